@@ -1,0 +1,37 @@
+"""Durable sessions for LLM agents, as Trio actors. Start with `open_host`.
+
+Only the names exported here are public.
+"""
+
+from actors import events
+from actors.backends.anthropic import AnthropicBackend
+from actors.backends.base import Backend, Completion, ModelError, Request, Stream, ToolSchema
+from actors.backends.cli import CliBackend
+from actors.backends.openai import OpenAIBackend
+from actors.backends.scripted import ScriptedBackend
+from actors.catalog import SessionPage
+from actors.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
+from actors.handle import History, SessionHandle
+from actors.host import Host, open_host
+from actors.messages import (
+    Address, Authority, Entry, Generation, Image, Inbound, Input, Origin, Outcome, Peer, Route, SessionRow,
+    ToolCall, Usage,
+)
+from actors.routing.ids import slug
+from actors.routing.keys import key_facts
+from actors.routing.router import Binding, NoAgent, Routed, Routing
+from actors.run import Run
+from actors.runtime.supervision import report_failure
+from actors.session.commands import COMMANDS
+from actors.specs import AgentSpec, Compaction, Limits, QueuePolicy, ResetRule, SendRule, SessionPolicy
+from actors.store.search import Hit
+from actors.store.sessions import SessionFilter
+from actors.store.view import StoreView
+from actors.text import decode_json
+from actors.tools.base import Tool, ToolContext, ToolError, tool
+from actors.tools.files import FILE_TOOLS
+from actors.tools.mcp import McpServer, open_mcp
+from actors.tools.sessions import SESSION_TOOLS
+
+__all__ = [
+]

@@ -1,0 +1,64 @@
+"""From an `Inbound` to the `Input` of one session: checked, routed and made safe. Pure."""
+
+import hashlib
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from actors.errors import Refused
+from actors.messages import Address, Inbound, Input, Origin
+from actors.routing import ids
+from actors.routing.keys import resolve_key
+from actors.routing.router import Routing, reply_route
+from actors.text import one_line, safe_text
+
+TEXT_MAX_CHARS = 1 << 20
+IMAGES_MAX_BYTES = 16 << 20
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def prepare(inbound: Inbound, routing: Routing, now: int) -> tuple[Address, Input]:
+    _check_content(inbound)
+    ids.checked(inbound.id, "idempotency key")
+    run_id, route, person, label = inbound.id, inbound.route, "", inbound.sender_name
+    if (origin := inbound.origin) is not None:
+        if inbound.agent is not None:
+            routing = replace(routing, default_agent=inbound.agent)
+        routed = routing.route(origin)
+        address, run_id, route = Address(routed.agent, routed.key), _run_id(origin, run_id), route or reply_route(origin)
+        if route is not None and route.kind == "direct":
+            person, label = routed.linked_as or f"{ids.channel_name(route.channel)}:{ids.trimmed(route.to)}", ""
+        elif inbound.sender:
+            label = f"{label} ({inbound.sender})" if label else inbound.sender
+    if inbound.session is not None or origin is None:
+        key = "main" if inbound.session is None else inbound.session
+        address = routing.resolve(key, inbound.agent)
+    text = safe_text(inbound.text)
+    digest = hashlib.blake2b(f"{address.key}\0{text}".encode(), digest_size=12)
+    for image in inbound.images:
+        digest.update(image.data)
+    # A name cannot close its own label, and so pass for another sender's message.
+    label = one_line(safe_text(label), 160).replace("[", "(").replace("]", ")") if label else ""
+    return address, Input(
+        run_id, address.key, digest.hexdigest(), text, at=now, kind=inbound.kind, mode=inbound.queue_mode,
+        route=route, sender=label, person=person, authority=inbound.authority, images=tuple(inbound.images),
+        timeout_s=inbound.timeout_s, delegation=inbound.delegation,
+    )
+
+
+def _check_content(inbound: Inbound) -> None:
+    if len(inbound.text) > TEXT_MAX_CHARS:
+        raise Refused(f"The message has more than {TEXT_MAX_CHARS:,} characters. Send it in parts.")
+    if not inbound.text.strip() and not inbound.images and inbound.kind != "compact":
+        raise Refused("message or attachment required")
+    if any(image.media_type not in IMAGE_TYPES or not image.data for image in inbound.images):
+        raise Refused(f"An attachment is empty or not a picture. Send one of: {', '.join(IMAGE_TYPES)}.")
+    if sum(len(image.data) for image in inbound.images) > IMAGES_MAX_BYTES:
+        raise Refused(f"The pictures come to more than {IMAGES_MAX_BYTES >> 20} MiB. Send smaller ones.")
+
+
+def _run_id(origin: Origin, message_id: str) -> str:
+    """A channel's message ids are unique only within one account's chat."""
+    chat = ids.trimmed(origin.peer.id) if origin.peer else ""
+    parts = (ids.channel_name(origin.channel), ids.account_name(origin.account_id), chat, message_id)
+    return ":".join(quote(part, safe="@+!$=") for part in parts)

@@ -1,0 +1,197 @@
+"""The Agent: one store, the actors that share it, and their supervisor.
+
+Recovery has one path. A Session that raises is loaded again from its rows; an Agent whose store breaks, or
+whose own actors raise, opens the store again and wakes the sessions with unfinished work. Both are what a
+new process does.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import apsw
+import trio
+
+from actors import events
+from actors.delivery.courier import Courier
+from actors.errors import StateError, TrioclawError, Unavailable
+from actors.messages import Address, Change
+from actors.runtime.clock import DAY_MS
+from actors.runtime.slots import Gate
+from actors.runtime.supervision import Restarts, leaves, report_failure
+from actors.services import AgentServices, HostServices
+from actors.session.actor import Session
+from actors.session.requests import Request
+from actors.session.rules import Rules
+from actors.store import inputs, outbox
+from actors.store.schema import store_path
+from actors.store.store import Store
+from actors.tools.base import as_tool
+from actors.turn.prompt import Workspace
+from actors.turn.recall import Recall
+
+T = TypeVar("T")
+
+SESSION_RESTARTS = (3, 60)
+AGENT_RESTARTS = (2, 5)
+LIVE_SESSIONS_MAX = 100_000
+
+log = logging.getLogger("trioclaw")
+
+
+class Agent:
+    def __init__(self, rules: Rules, shared: HostServices, state_dir: Path) -> None:
+        self.id, self.rules = rules.spec.id, rules
+        self.path = store_path(state_dir, self.id)
+        self.sessions: dict[str, Session] = {}
+        self._shared = shared
+        self._tools = {made.schema.name: made for made in map(as_tool, rules.spec.tools)}
+        if len(self._tools) < len(rules.spec.tools):
+            raise ValueError(f"Two tools of the agent {self.id} have one name. Rename one with tool(name=...).")
+        self._life: _Life | None = None
+        self._resting: set[str] = set()
+        self._in_doubt: list[Change] = []
+
+    @property
+    def ready(self) -> bool:
+        return self._life is not None
+
+    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        """Raises `StateError` if the store cannot be used at the first start; after that it never gives up."""
+        restarts, first = Restarts(*AGENT_RESTARTS), True
+        while True:
+            try:
+                async with trio.open_nursery() as nursery:
+                    await self._start(nursery)
+                    if first:
+                        first = False
+                        task_status.started()
+            except Exception as error:
+                if first:
+                    cause = next(leaves(error))
+                    raise (StateError(str(cause)) if isinstance(cause, TrioclawError) else error) from None
+                report_failure(f"The agent {self.id}", error)
+            finally:
+                self._end_life()
+            await trio.sleep(restarts.delay_s())
+
+    def post(self, key: str, request: Request, room: int) -> None:
+        """Look-up and enqueue are one step, so a message cannot reach an actor that is leaving."""
+        session = self.sessions.get(key)
+        if session is None:
+            if key in self._resting:
+                raise Unavailable(f"The session {key} keeps failing, and rests for a minute. See the gateway's log.")
+            if self._shared.sessions_live >= LIVE_SESSIONS_MAX:
+                raise Unavailable(f"{LIVE_SESSIONS_MAX} sessions are active. Try again shortly.")
+            session = self._wake(key)
+        session.mailbox.post(request, room)
+
+    async def use_store(self, key: str | None, use: Callable[[Store], Awaitable[T]]) -> T:
+        """For callers outside the Agent's nursery, who must not wait for ever on a store that has stopped."""
+        life = self._living()
+        with trio.CancelScope() as scope:
+            life.visitors.add(scope)
+            try:
+                return await use(life.store)
+            finally:
+                life.visitors.discard(scope)
+        raise self._away()
+
+    async def read(self, key: str | None, operation: str, work: Callable[[apsw.Connection], T]) -> T:
+        return await self.use_store(key, lambda store: store.read(operation, work))
+
+    async def _start(self, nursery: trio.Nursery) -> None:
+        shared = self._shared
+        store = Store(self.path, shared.writing, shared.reading, self._committed)
+        store.writer.in_doubt = self._in_doubt
+        nursery.start_soon(store.run)
+        busy = await store.survey(shared.clock() // DAY_MS)
+        lanes = await store.read("outbox lanes", outbox.lanes) if store.exists else []
+        await self._announce_doubted(store)
+        if not busy and not lanes:
+            await store.rest()
+        services = AgentServices(
+            shared, self.rules, self._tools, Workspace(self.rules.spec, shared.reading), Recall(store),
+            Gate(self.rules.spec.limits.subagent_turns), lambda _: store,
+            lambda: store.tokens_on(shared.clock() // DAY_MS),
+        )
+        life = self._life = _Life(nursery, store, services, Courier(shared.host, store))
+        for task in (services.workspace.run, services.recall.run, life.courier.run):
+            nursery.start_soon(task)
+        for lane in lanes:
+            life.courier.wake(lane)
+        for key in busy:
+            self._wake(key)
+        if busy:
+            log.info("Agent %s resumes %d sessions with unfinished work", self.id, len(busy))
+
+    async def _announce_doubted(self, store: Store) -> None:
+        """Clients outlive an Agent's restart, so they must hear of ends that its last batch did commit."""
+        if run_ids := [given.run_id for change in self._in_doubt for given, _ in change.ended]:
+            for known in (await store.read("find runs", partial(inputs.find, run_ids=run_ids))).values():
+                if (outcome := known.outcome).ended:
+                    self._shared.hub.publish(events.Ended(Address(self.id, outcome.key), (outcome.run_id,), outcome))
+        self._in_doubt.clear()
+
+    def _end_life(self) -> None:
+        life, self._life = self._life, None
+        for scope in life.visitors if life else ():
+            scope.cancel()
+        for session in list(self.sessions.values()):
+            self._remove(session, self._away())
+        self._resting.clear()
+
+    def _committed(self, batch: list[Change], took_s: float) -> None:
+        for change in batch:
+            for row in change.outbox:
+                self._living().courier.wake(row.lane)
+
+    def _living(self) -> "_Life":
+        if self._life is None:
+            raise self._away()
+        return self._life
+
+    def _away(self) -> Unavailable:
+        return Unavailable(f"The agent {self.id} is restarting or closed. Try again under the same idempotency key.")
+
+    def _wake(self, key: str, restarts: Restarts | None = None) -> Session:
+        life = self._living()
+        session = self.sessions[key] = Session(Address(self.id, key), life.services)
+        self._shared.sessions_live += 1
+        life.nursery.start_soon(self._supervise, session, restarts)
+        return session
+
+    def _remove(self, session: Session, error: Exception | None = None) -> None:
+        if self.sessions.get(session.address.key) is session:
+            del self.sessions[session.address.key]
+            self._shared.sessions_live -= 1
+        if error is not None:
+            session.refuse_all(error)
+
+    async def _supervise(self, session: Session, restarts: Restarts | None) -> None:
+        key = session.address.key
+        try:
+            await session.run(partial(self._remove, session))
+        except Exception as error:  # noqa: BLE001 - this is the supervisor
+            report_failure(f"The session {key}", error)
+            self._remove(session, Unavailable(f"The session {key} failed and is restarting. Try again."))
+            restarts = restarts or Restarts(*SESSION_RESTARTS)
+            self._resting.add(key)
+            if delay_s := restarts.delay_s():
+                await trio.sleep(delay_s)
+            self._resting.discard(key)
+            self._wake(key, restarts)
+
+
+@dataclass
+class _Life:
+    """What lasts from one start of the Agent to its next failure."""
+
+    nursery: trio.Nursery
+    store: Store
+    services: AgentServices
+    courier: Courier
+    visitors: set[trio.CancelScope] = field(default_factory=set)

@@ -1,0 +1,214 @@
+"""A coding agent's command line as a model: a subprocess that streams JSON lines and keeps its own session.
+
+It reads the lines of `claude -p --output-format stream-json` and of `codex exec --json`. All text goes in on
+standard input, never in an argument.
+"""
+
+import os
+import re
+import subprocess
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import trio
+
+from actors.backends.anthropic import usage_of
+from actors.backends.base import Backend, Completion, ModelError, Request, Stream
+from actors.messages import Entry, ToolCall, Usage
+from actors.text import cut_middle, decode_json, one_line, safe_text
+
+LINE_MAX_BYTES = 16 << 20
+ACTIVITY_MAX_CHARS = 20_000
+
+_LINE = msgspec.json.Decoder(dict[str, Any])
+_SESSION_ID = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
+_CODEX_TOOLS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
+
+
+class CliBackend(Backend):
+    """`resume_command` is used when the conversation has a session there, with `{sessionId}` filled in.
+
+    `ephemeral_args` are added when the program must keep no record. If it has none, such a call is refused.
+    """
+
+    self_contained = True
+
+    def __init__(
+        self, command: Sequence[str], *, name: str, resume_command: Sequence[str] = (),
+        ephemeral_args: Sequence[str] = (), env: Mapping[str, str] | None = None, cwd: Path | None = None,
+        context_window: int = 200_000, silence_s: float = 600,
+    ) -> None:
+        self.name, self.context_window, self.silence_s = name, context_window, silence_s
+        self._command, self._resume_command, self._ephemeral_args = command, resume_command, ephemeral_args
+        self._env, self._cwd = env, cwd
+
+    async def complete(self, request: Request, stream: Stream) -> Completion:
+        if request.ephemeral and not self._ephemeral_args:
+            raise ModelError(f"{self.name} has no ephemeral mode. Set its ephemeralArgs, or choose another model.")
+        if request.resume and self._resume_command and not request.ephemeral:
+            replies = [i for i, entry in enumerate(request.messages) if entry.model == self.name]
+            unseen = request.messages[replies[-1] + 1 :] if replies else request.messages
+            command = [part.replace("{sessionId}", request.resume) for part in self._resume_command]
+            output = _Output(stream, resumable=True)
+            await self._run(command, _prompt("", unseen), output)
+            if output.begun or not output.error:
+                return self._completion(output)
+            # The program has lost that session. A new one is given the whole history.
+        output = _Output(stream, resumable=not request.ephemeral)
+        command = [*self._command, *(self._ephemeral_args if request.ephemeral else ())]
+        await self._run(command, _prompt(request.system, request.messages), output)
+        return self._completion(output)
+
+    def _completion(self, output: "_Output") -> Completion:
+        if output.error:
+            raise ModelError(f"{self.name} failed: {one_line(safe_text(output.error), 400)}")
+        return Completion(output.text, usage=output.usage)
+
+    async def _run(self, command: list[str], prompt: str, output: "_Output") -> None:
+        complaints = bytearray()
+        try:
+            async with _process(command, self._env, self._cwd) as process, trio.open_nursery() as nursery:
+                assert process.stdin and process.stdout and process.stderr
+                nursery.start_soon(_feed, process.stdin, prompt.encode())
+                nursery.start_soon(_keep_tail, process.stderr, complaints)
+                await output.read(process.stdout)
+                with trio.move_on_after(5):  # Time to save its session.
+                    await process.wait()
+                await trio.lowlevel.checkpoint()
+                nursery.cancel_scope.cancel()
+        except* OSError as group:
+            raise ModelError(f"Cannot run {command[0]}: {group.exceptions[0]}. Install it or mend its command.") from None
+        except* ModelError as group:
+            raise group.exceptions[0] from None
+        if not output.ended:
+            output.error = output.error or complaints.decode(errors="replace") or "it ended without a result"
+
+
+@asynccontextmanager
+async def _process(command: list[str], env: Mapping[str, str] | None, cwd: Path | None) -> AsyncIterator[trio.Process]:
+    """Run in the process group of a guard, which kills that group when its pipe from us closes.
+
+    The kernel closes the pipe even if we are killed, so neither the program nor its children outlive us.
+    """
+    pipe = subprocess.PIPE
+    guard = await trio.lowlevel.open_process(["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=pipe, process_group=0)
+    started = [guard]
+    try:
+        with trio.CancelScope(shield=True):
+            started.append(await trio.lowlevel.open_process(
+                command, stdin=pipe, stdout=pipe, stderr=pipe, env={**os.environ, **(env or {})}, cwd=cwd,
+                process_group=guard.pid,
+            ))
+        yield started[-1]
+    finally:
+        with trio.CancelScope(shield=True):
+            for process in started:
+                for stream in (process.stdin, process.stdout, process.stderr):
+                    if stream is not None:
+                        await stream.aclose()
+                if process is not guard:
+                    process.kill()  # In case it has left the group.
+                await process.wait()
+
+
+async def _feed(stdin: trio.abc.SendStream, data: bytes) -> None:
+    with suppress(trio.BrokenResourceError):
+        async with stdin:
+            await stdin.send_all(data)
+
+
+async def _keep_tail(stderr: trio.abc.ReceiveStream, tail: bytearray) -> None:
+    async for data in stderr:
+        tail[:] = (tail + data)[-400:]
+
+
+def _prompt(system: str, messages: Sequence[Entry]) -> str:
+    alone = all(entry.role == "user" for entry in messages)
+    lines = [entry.text if alone else f"{entry.role}: {entry.text}" for entry in messages]
+    return "\n\n".join(filter(None, [system, *lines]))
+
+
+class _Output:
+    """A line that only announces the session is no start: the program prints it before it has a model."""
+
+    def __init__(self, stream: Stream, resumable: bool) -> None:
+        self._stream, self._resumable = stream, resumable
+        self.text = self.error = ""
+        self.usage: Usage | None = None
+        self.begun = self.ended = self._streaming = False
+        self._tools: dict[str, str] = {}
+
+    async def read(self, stdout: trio.abc.ReceiveStream) -> None:
+        rest = b""
+        while not self.ended:
+            data = await stdout.receive_some()
+            self._stream.alive()
+            *lines, rest = (rest + (data or b"\n")).split(b"\n")
+            if len(rest) > LINE_MAX_BYTES:
+                raise ModelError(f"The program wrote a line of over {LINE_MAX_BYTES >> 20} MiB.")
+            for line in lines:
+                with suppress(msgspec.DecodeError):  # Programs print banners and warnings too.
+                    await self._add(decode_json(line, _LINE))
+            if not data:
+                return
+
+    async def _add(self, line: dict[str, Any]) -> None:
+        match line:
+            case {"type": "system", "session_id": str(session)} | {"type": "thread.started", "thread_id": str(session)}:
+                if self._resumable and _SESSION_ID.fullmatch(session):
+                    await self._stream.resumable(session)
+            case {"type": "turn.started"}:
+                self._stream.started()
+            case {"type": "stream_event", "event": {"delta": {"text": str(text)}}} if not line.get("parent_tool_use_id"):
+                self.begun = self._streaming = True
+                self._stream.text(text)
+            case {"type": "assistant" | "user", "message": {"content": list(blocks)}} if not line.get("error"):
+                for block in blocks:
+                    await self._add_block(block, spoken=line["type"] == "assistant" and not line.get("parent_tool_use_id"))
+            case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
+                self._say(text)
+            case {"type": "item.started" | "item.completed", "item": {"id": str(call), "type": kind} as item} if (
+                kind in _CODEX_TOOLS
+            ):
+                await self._call(call, kind, {"command": item.get("command")})
+                if line["type"] == "item.completed":
+                    await self._result(call, item.get("aggregated_output") or "", item.get("status") == "failed")
+            case {"type": "result"}:
+                self.ended, self.usage = True, usage_of(line.get("usage") or {})
+                self.text = str(line.get("result") or self.text)
+                if line.get("is_error"):
+                    self.error = str(line.get("result") or line.get("errors") or line.get("subtype"))
+            case {"type": "turn.completed", "usage": dict(used)}:
+                counts = (used.get(f"{name}_tokens") or 0 for name in ("input", "output", "cached_input"))
+                self.ended, self.usage = True, Usage(*counts)
+            case {"type": "turn.failed", "error": {"message": str(message)}}:
+                self.ended, self.error = True, message
+
+    async def _add_block(self, block: object, spoken: bool) -> None:
+        match block:
+            case {"type": "text", "text": str(text)} if spoken:
+                self._say(text)
+            case {"type": "tool_use", "id": str(call), "name": str(name), "input": arguments}:
+                await self._call(call, name, arguments)
+            case {"type": "tool_result", "tool_use_id": str(call), **rest}:
+                await self._result(call, rest.get("content") or "", bool(rest.get("is_error")))
+
+    def _say(self, text: str) -> None:
+        if not self._streaming:
+            self._stream.text("\n\n" * bool(self.text) + text)
+        self.begun, self.text = True, text
+
+    async def _call(self, call: str, name: str, arguments: object) -> None:
+        if call not in self._tools:
+            self.begun, self._tools[call] = True, safe_text(name)
+            made = ToolCall(safe_text(call), self._tools[call], msgspec.json.encode(arguments).decode())
+            await self._stream.activity(Entry("assistant", calls=(made,)))
+
+    async def _result(self, call: str, content: object, error: bool) -> None:
+        if call in self._tools:
+            text = content if isinstance(content, str) else msgspec.json.encode(content).decode()
+            text = safe_text(cut_middle(text, ACTIVITY_MAX_CHARS))
+            await self._stream.activity(Entry("tool", text, call_id=safe_text(call), tool=self._tools[call], error=error))

@@ -1,0 +1,182 @@
+"""A small HTTP client: one origin, a stack of idle connections, and server-sent events.
+
+httpcore's own pool looks at every connection at the start and end of every request, which is too slow for
+thousands of streams. It is used here only to make connections, since it knows about proxies.
+"""
+
+import email.utils
+import functools
+import ipaddress
+import math
+import ssl
+import time
+import urllib.request
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import aclosing, suppress
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import httpcore2
+import trio
+
+from actors.errors import TrioclawError
+from actors.messages import Value
+
+CONNECT_WITHIN_S = 20
+KEEP_IDLE_S = 60
+BODY_MAX_BYTES = 16 << 20
+
+_TRANSPORT_ERRORS = (
+    httpcore2.NetworkError, httpcore2.TimeoutException, httpcore2.ProtocolError, httpcore2.ProxyError, OSError,
+)
+
+
+class HttpError(TrioclawError):
+    """No whole response came. `permanent` is set when trying again cannot help, as with a bad certificate."""
+
+    def __init__(self, message: str, *, permanent: bool = False) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+
+
+class Response(Value, frozen=True):
+    """`body` is empty if it was an event stream."""
+
+    status: int
+    headers: dict[bytes, bytes]
+    body: bytes
+
+    @property
+    def retry_after_s(self) -> float | None:
+        value = self.headers.get(b"retry-after", b"").decode("latin-1")
+        with suppress(ValueError):
+            return max(0.0, seconds) if math.isfinite(seconds := float(value)) else None
+        with suppress(ValueError):
+            return max(0.0, email.utils.parsedate_to_datetime(value).timestamp() - time.time())
+        return None
+
+
+class HttpClient:
+    """Unless `proxy` is given, follows `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`; loopback is always direct."""
+
+    def __init__(
+        self, base_url: str, headers: Mapping[str, str] | None = None, *,
+        proxy: str | None = None, ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        parts = urlsplit(base_url.strip())
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or not base_url.isascii():
+            raise ValueError("The URL must look like https://host[:port]/path, in ASCII and with no password")
+        self.host = parts.netloc
+        self._scheme, self._hostname, self._port = parts.scheme, parts.hostname, parts.port
+        self._path, self._query = parts.path.rstrip("/"), parts.query
+        given = {"host": parts.netloc, "user-agent": "trioclaw"} | {k.lower(): v for k, v in (headers or {}).items()}
+        if not all(text.isascii() and text.isprintable() for pair in given.items() for text in pair):
+            raise ValueError("The key and the headers must be plain ASCII on one line")
+        self._headers = [(name.encode(), value.strip().encode()) for name, value in given.items()]
+        self._proxy, self._ssl_context = proxy or _proxy_from_environment(parts.scheme, parts.hostname), ssl_context
+        self._idle: deque[httpcore2.AsyncConnectionInterface] = deque()
+
+    async def request(
+        self, method: str, path: str, body: bytes = b"", *, headers: Mapping[str, str] | None = None,
+        events: "EventParser | None" = None,
+    ) -> Response:
+        """`body` is JSON. With `events`, an event stream is fed to it as it arrives. The caller sets the deadline."""
+        target = self._path + path + (("&" if "?" in path else "?") + self._query if self._query else "")
+        url = httpcore2.URL(scheme=self._scheme, host=self._hostname, port=self._port, target=target or "/")
+        fields = [*self._headers, (b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        fields += [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
+        extensions = {"timeout": {"connect": CONNECT_WITHIN_S}}
+        request = httpcore2.Request(method, url, headers=fields, content=body, extensions=extensions)
+        connection, reusable = await self._take(url.origin), False
+        try:
+            response = await _read(await connection.handle_async_request(request), events)
+            reusable = connection.is_idle()
+            return response
+        except _TRANSPORT_ERRORS as error:
+            why = str(error) or type(error).__name__
+            raise HttpError(f"{self.host}: {why}", permanent="CERTIFICATE_VERIFY_FAILED" in why) from None
+        finally:
+            if reusable:
+                self._idle.append(connection)
+            else:
+                await _close(connection)
+
+    async def aclose(self) -> None:
+        while self._idle:
+            await _close(self._idle.pop())
+
+    async def _take(self, origin: httpcore2.Origin) -> httpcore2.AsyncConnectionInterface:
+        if len(self._idle) > 1 and self._idle[0].has_expired():  # So that the stack shrinks after a burst.
+            await _close(self._idle.popleft())
+        while self._idle:
+            if not (connection := self._idle.pop()).has_expired():
+                return connection
+            await _close(connection)
+        return self._factory.create_connection(origin)
+
+    @functools.cached_property
+    def _factory(self) -> httpcore2.AsyncConnectionPool:
+        proxy = None
+        if self._proxy:
+            parts = urlsplit(self._proxy if "://" in self._proxy else f"http://{self._proxy}")
+            auth = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+            proxy = httpcore2.Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", auth=auth)
+        # One context for all connections: building one reads every trusted certificate.
+        context = (self._ssl_context or httpcore2.default_ssl_context()) if self._scheme == "https" else None
+        return httpcore2.AsyncConnectionPool(ssl_context=context, proxy=proxy, keepalive_expiry=KEEP_IDLE_S)
+
+
+async def _read(response: httpcore2.Response, events: "EventParser | None") -> Response:
+    """Always to the end of the body: stopping at a stream's last event would cost the connection."""
+    headers = {name.lower(): value for name, value in response.headers}
+    if response.status != 200 or headers.get(b"content-type", b"").startswith(b"application/json"):
+        events = None
+    body = bytearray()
+    stream: Any = response.stream
+    async with aclosing(aiter(stream)) as chunks:
+        async for data in chunks:
+            if events is not None:
+                events.feed(data)
+                continue
+            body += data
+            if len(body) > BODY_MAX_BYTES:
+                raise HttpError(f"The response is larger than {BODY_MAX_BYTES >> 20} MiB", permanent=True)
+    await response.aclose()
+    if events is not None:
+        events.feed(b"\n\n")
+    return Response(response.status, headers, bytes(body))
+
+
+async def _close(connection: httpcore2.AsyncConnectionInterface) -> None:
+    with trio.move_on_after(1, shield=True), suppress(*_TRANSPORT_ERRORS):
+        await connection.aclose()
+
+
+def _proxy_from_environment(scheme: str, hostname: str) -> str | None:
+    with suppress(ValueError):
+        if hostname == "localhost" or ipaddress.ip_address(hostname).is_loopback:
+            return None
+    proxies = urllib.request.getproxies_environment()
+    return None if urllib.request.proxy_bypass(hostname) else proxies.get(scheme) or proxies.get("all")
+
+
+class EventParser:
+    """Server-sent events. `on_data` gets each event's data; `on_bytes` hears of anything, comments too."""
+
+    def __init__(self, on_data: Callable[[bytes], None], on_bytes: Callable[[], None]) -> None:
+        self._on_data, self._on_bytes = on_data, on_bytes
+        self._rest = b""
+        self._data: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> None:
+        self._on_bytes()
+        *lines, self._rest = (self._rest + chunk).split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._data.append(line[5:].strip())
+            elif self._data and not line.strip():
+                data, self._data = b"\n".join(self._data), []
+                self._on_data(data)
+        if len(self._rest) + sum(map(len, self._data)) > BODY_MAX_BYTES:
+            raise HttpError(f"An event is larger than {BODY_MAX_BYTES >> 20} MiB", permanent=True)

@@ -1,0 +1,236 @@
+"""OpenAI's streaming chat completions, as OpenAI and the servers that imitate it speak them."""
+
+import base64
+import ssl
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from actors.backends.base import Completion, ModelError, Request, Stream
+from actors.backends.http import HttpClient, HttpError
+from actors.backends.provider import HttpBackend, arguments_object
+from actors.messages import Entry, ToolCall, Usage
+from actors.text import decode_json
+
+# What some servers refuse, by a word of their error. Each is given up for good at its first refusal.
+_QUIRKS = ("stream_options", "max_completion_tokens", "alternate", "does not support tools")
+
+
+class OpenAIBackend(HttpBackend):
+    """A model on OpenAI, Ollama, vLLM, llama.cpp, OpenRouter or the like.
+
+    With no `model`, it is the first that the server lists. `params` go into every request.
+    """
+
+    def __init__(
+        self, model: str | None = None, *, base_url: str = "https://api.openai.com/v1", api_key: str | None = None,
+        name: str | None = None, context_window: int = 128_000, max_tokens: int | None = None,
+        takes_images: bool = False, silence_s: float = 300, headers: Mapping[str, str] | None = None,
+        params: Mapping[str, Any] | None = None, proxy: str | None = None, ssl_context: ssl.SSLContext | None = None,
+    ) -> None:
+        fields = ({"authorization": f"Bearer {api_key.strip()}"} if api_key else {}) | dict(headers or {})
+        super().__init__(HttpClient(base_url, fields, proxy=proxy, ssl_context=ssl_context), api_key)
+        self.name, self.context_window = name or f"openai/{model or 'default'}", context_window
+        self.takes_images, self.silence_s = takes_images, silence_s
+        self._model, self._max_tokens, self._params = model, max_tokens, dict(params or {})
+        self._quirks: set[str] = set()
+
+    async def complete(self, request: Request, stream: Stream) -> Completion:
+        self._model = self._model or await self._first_model()
+        while True:
+            reply, quirks = _Reply(stream, self._error), set(self._quirks)
+            try:
+                await self._post("/chat/completions", self._body(request), reply.add, stream)
+            except ModelError as error:
+                self._quirks.update(word for word in _QUIRKS if word in str(error))
+                if self._quirks == quirks or reply.begun:
+                    raise
+            else:
+                if not reply.finish:
+                    raise self._cut_off()
+                return reply.completion()
+
+    async def _first_model(self) -> str:
+        try:
+            response = await self._client.request("GET", "/models")
+            return msgspec.json.decode(response.body, type=_Models).data[0].id
+        except HttpError as error:
+            raise self._unreachable(error) from None
+        except (msgspec.DecodeError, IndexError):
+            raise ModelError(f"{self._client.host} lists no model (HTTP {response.status}). Check the key, or name a model.") from None
+
+    def _body(self, request: Request) -> dict[str, Any]:
+        messages = [{"role": "system", "content": request.system}] if request.system else []
+        for entry in request.messages:
+            message = _message(entry)
+            if "alternate" in self._quirks and messages and messages[-1]["role"] == message["role"] != "tool":
+                earlier = messages.pop()["content"]
+                message["content"] = _joined(earlier, message["content"])
+            messages.append(message)
+        body = {"model": self._model, "stream": True, "messages": messages, **self._params}
+        if "stream_options" not in self._quirks:
+            body["stream_options"] = {"include_usage": True}
+        if most := request.max_tokens or self._max_tokens:
+            body["max_completion_tokens" if "max_completion_tokens" in self._quirks else "max_tokens"] = most
+        if request.tools and "does not support tools" not in self._quirks:
+            body["tools"] = [{"type": "function", "function": schema} for schema in request.tools]
+        return body
+
+
+def _message(entry: Entry) -> dict[str, Any]:
+    message: dict[str, Any] = {"role": entry.role, "content": entry.text}
+    if entry.role == "tool":
+        message["tool_call_id"] = entry.call_id
+    elif entry.images:
+        urls = [f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}" for image in entry.images]
+        message["content"] = _parts(entry.text) + [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    elif entry.calls:
+        signed = entry.signed[0] if entry.signed else {}
+        message |= signed.get("message", {})
+        message["tool_calls"] = [
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _valid(call.arguments)}}
+            | signed.get(str(index), {})
+            for index, call in enumerate(entry.calls)
+        ]
+    return message
+
+
+def _valid(arguments: str) -> str:
+    return arguments if arguments_object(arguments) else "{}"
+
+
+def _parts(content: Any) -> list[Any]:
+    return content if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
+
+
+def _joined(earlier: Any, later: Any) -> Any:
+    both_text = isinstance(earlier, str) and isinstance(later, str)
+    return f"{earlier}\n\n{later}" if both_text else _parts(earlier) + _parts(later)
+
+
+class _Model(msgspec.Struct):
+    id: str
+
+
+class _Models(msgspec.Struct):
+    data: list[_Model]
+
+
+class _Function(msgspec.Struct):
+    name: str | None = None
+    arguments: str | dict[str, Any] | None = None
+
+
+class _CallPiece(msgspec.Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: dict[str, Any] | None = None
+
+
+class _Delta(msgspec.Struct):
+    content: str | list[dict[str, Any]] | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[_CallPiece] | None = None
+
+
+class _Choice(msgspec.Struct):
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+
+
+class _Details(msgspec.Struct):
+    cached_tokens: int | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Details | None = None
+
+
+class _Chunk(msgspec.Struct):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+_CHUNK = msgspec.json.Decoder(_Chunk)
+
+
+class _Call:
+    def __init__(self, piece: _CallPiece) -> None:
+        self.index, self.id, self.name, self.extra = piece.index, piece.id or "", "", piece.extra_content
+        self.arguments: list[str] = []
+
+
+class _Reply:
+    def __init__(self, stream: Stream, error: Callable[[int, bytes], ModelError]) -> None:
+        self._stream, self._error = stream, error
+        self.begun = False
+        self.finish = ""
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self._calls: list[_Call] = []
+        self._usage: Usage | None = None
+
+    def add(self, data: bytes) -> None:
+        if data == b"[DONE]":
+            self.finish = self.finish or "stop"
+        if data in (b"[DONE]", b""):
+            return
+        chunk = decode_json(data, _CHUNK)
+        if chunk.error or (chunk.choices and chunk.choices[0].finish_reason == "error"):
+            raise self._error(200, data)
+        if not self.begun:
+            self.begun = True
+            self._stream.started()
+        if (usage := chunk.usage) and usage.prompt_tokens:
+            cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
+            self._usage = Usage(usage.prompt_tokens, usage.completion_tokens or 0, cached or 0)
+        if chunk.choices:
+            choice = chunk.choices[0]
+            self.finish = choice.finish_reason or self.finish
+            if delta := choice.delta or choice.message:
+                self._add_delta(delta)
+
+    def _add_delta(self, delta: _Delta) -> None:
+        text = delta.content or delta.refusal
+        if isinstance(text, list):
+            text = "".join(str(part.get("text") or "") for part in text if part.get("type") == "text")
+        if text:
+            self._text.append(text)
+            self._stream.text(text)
+        if delta.reasoning_content:
+            self._reasoning.append(delta.reasoning_content)
+        for piece in delta.tool_calls or ():
+            call = self._call_of(piece)
+            call.extra = piece.extra_content or call.extra
+            if function := piece.function:
+                call.name = call.name or function.name or ""
+                given = function.arguments or ""
+                call.arguments.append(given if isinstance(given, str) else msgspec.json.encode(given).decode())
+
+    def _call_of(self, piece: _CallPiece) -> _Call:
+        """Servers leave out the index, or the id, or give every call index 0, or every piece a new id."""
+        named = bool(piece.function and piece.function.name)
+        for call in reversed(self._calls):
+            if piece.index in (None, call.index):
+                another = piece.id != call.id if piece.id else piece.index is None
+                if not (named and another and call.name):
+                    return call
+                break
+        self._calls.append(_Call(piece))
+        return self._calls[-1]
+
+    def completion(self) -> Completion:
+        # Gemini wants each call's signature back, and DeepSeek the reasoning that led to a call.
+        signed: dict[str, Any] = {str(i): {"extra_content": c.extra} for i, c in enumerate(self._calls) if c.extra}
+        if self._calls and self._reasoning:
+            signed["message"] = {"reasoning_content": "".join(self._reasoning)}
+        calls = tuple(ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls)
+        stop = "length" if self.finish == "length" else "stop"
+        return Completion("".join(self._text), calls, self._usage, stop, (signed,) if signed else ())

@@ -1,0 +1,74 @@
+"""What a host tells its listeners. All but `Delta` follow the commit that they report."""
+
+from typing import Literal
+
+from actors.messages import Address, Entry, Outcome, SessionRow, ToolCall, Value
+
+
+class Event(Value, frozen=True):
+    """Something happened in the session at `address`. New kinds may be added in any release."""
+
+    address: Address
+
+
+class RunEvent(Event, frozen=True):
+    """Something happened to these runs. Inputs that share a turn are listed together, oldest first."""
+
+    run_ids: tuple[str, ...]
+
+
+class TurnStarted(RunEvent, frozen=True):
+    """A turn began, or began again after an interruption."""
+
+    recovered: bool
+
+
+class Delta(RunEvent, frozen=True):
+    """Provisional text of the reply: `text` is all of it so far, and `added` its new end.
+
+    With `replace`, the text starts over, as it does after a tool call or a retry.
+    """
+
+    text: str
+    added: str
+    replace: bool = False
+
+
+class ToolStarted(RunEvent, frozen=True):
+    """A tool call is committed and about to run."""
+
+    call: ToolCall
+    parent_call: str = ""
+
+
+class ToolEnded(RunEvent, frozen=True):
+    """A tool's result is committed."""
+
+    result: Entry
+
+
+class Compacting(RunEvent, frozen=True):
+    """Compaction of the session's history started, ended or failed."""
+
+    phase: Literal["start", "end", "failed"]
+
+
+class Ended(RunEvent, frozen=True):
+    """A run's last event."""
+
+    outcome: Outcome
+
+
+class Stored(Event, frozen=True):
+    """An entry was added to the transcript of `session_id`."""
+
+    entry: Entry
+    session_id: str
+    row: SessionRow
+
+
+class Changed(Event, frozen=True):
+    """The session's row changed for `reason`. `row` is None once it is deleted."""
+
+    reason: str
+    row: SessionRow | None

@@ -1,0 +1,193 @@
+"""The Host: the root of the tree of tasks, and the door for everything outside it."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
+from functools import partial
+from pathlib import Path
+
+import trio
+from msgspec.structs import replace
+
+from actors import admission, catalog
+from actors.agent import Agent
+from actors.errors import NotFound, TrioclawError, Unavailable
+from actors.events import Event
+from actors.handle import SessionHandle
+from actors.messages import Inbound, Outcome
+from actors.routing import ids
+from actors.routing.keys import resolve_key
+from actors.routing.router import Routing
+from actors.run import Run
+from actors.runtime.clock import WallClock, system_clock
+from actors.runtime.lock import own_state_dir
+from actors.runtime.mailbox import Reply
+from actors.runtime.slots import Gate
+from actors.runtime.threads import Executor, Inline, Pool
+from actors.services import HostServices
+from actors.session import commands
+from actors.session.actor import CONTROL_ROOM, INPUT_ROOM
+from actors.session.requests import Admit, Pause
+from actors.session.rules import Rules
+from actors.specs import AgentSpec, SessionPolicy
+from actors.store import inputs
+from actors.store.search import Hit
+from actors.store.sessions import SessionFilter
+from actors.text import safe_text
+
+WRITER_THREADS = 4
+READER_THREADS = 4
+PAUSE_WITHIN_S = 5
+
+
+@asynccontextmanager
+async def open_host(
+    state_dir: str | os.PathLike[str],
+    agents: Sequence[AgentSpec],
+    *,
+    routing: Routing | None = None,
+    policy: SessionPolicy | None = None,
+    max_turns: int = 256,
+    paused: bool = False,
+    clock: WallClock = system_clock,
+    inline: bool = False,
+) -> AsyncIterator["Host"]:
+    """Own `state_dir`, resume its unfinished work, and run the agents until the block ends.
+
+    Leaving the block pauses the open turns; cancelling it is like a crash. Either way they go on at the next
+    start. Raises `StateError` if another process owns the folder, or a store in it is not ours to write.
+
+    A `paused` host takes no input and runs no turn; it is for looking after a state folder. For tests in virtual time, `clock` gives the date and `inline` runs the stores without threads.
+    """
+    path = Path(state_dir).expanduser().absolute()  # noqa: ASYNC240 - no file is touched
+    with ExitStack() as stack:
+        stack.enter_context(own_state_dir(path))
+        writing: Executor = Inline() if inline else stack.enter_context(closing(Pool("write", WRITER_THREADS)))
+        reading: Executor = Inline() if inline else stack.enter_context(closing(Pool("read", READER_THREADS)))
+        host = Host(path, routing or Routing(), policy or SessionPolicy())
+        host._shared = HostServices(host, clock, writing, reading, Gate(max_turns), draining=paused)
+        try:
+            async with trio.open_nursery() as nursery:
+                await host._start(nursery, agents)
+                yield host
+                await host.drain(0)
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            if len(group.exceptions) > 1:
+                raise
+            raise group.exceptions[0] from group.exceptions[0].__cause__  # The caller's own, not a group of one.
+        finally:
+            with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
+                for spec in agents:
+                    for backend in spec.backends():
+                        await backend.aclose()
+
+
+class Host:
+    """Made by `open_host`."""
+
+    _shared: HostServices
+
+    def __init__(self, state_dir: Path, routing: Routing, policy: SessionPolicy) -> None:
+        self.state_dir, self.routing, self.policy = state_dir, routing, policy
+        self._agents: dict[str, Agent] = {}
+
+    @property
+    def agents(self) -> Mapping[str, AgentSpec]:
+        return {name: agent.rules.spec for name, agent in self._agents.items()}
+
+    @property
+    def ready(self) -> bool:
+        """Whether every agent takes input."""
+        return not self._shared.draining and all(agent.ready for agent in self._agents.values())
+
+    def spec(self, agent: str) -> AgentSpec:
+        """Raises `NotFound` for an agent that the host does not have."""
+        return self._agent(agent).rules.spec
+
+    def store_path(self, agent: str) -> Path:
+        return self._agent(agent).path
+
+    async def send(self, inbound: Inbound) -> Run:
+        """Admit a message. Once this returns, it is on disk and will reach exactly one end.
+
+        Raises `Refused` for a bad message, `Conflict` if its id names another, and `Unavailable` if it cannot be
+        stored now. After `Unavailable` or cancellation it may have been admitted: send it again, with its id.
+        """
+        if self._shared.draining:
+            raise Unavailable("The gateway is shutting down. Send it again after the restart.")
+        address, given = admission.prepare(inbound, self.routing, self._shared.clock())
+        run, reply = self.run(address.agent, given.run_id), Reply[tuple[Outcome, bool]]()
+        room = CONTROL_ROOM if commands.parse(given.text, self.policy) else INPUT_ROOM
+        self._agent(address.agent).post(address.key, Admit(given, reply), room)
+        run.seen, run.repeat = await reply.wait()
+        return run
+
+    def run(self, agent: str, run_id: str) -> Run:
+        """A handle on a run that was admitted earlier, also by an earlier process."""
+        owner = self._agent(agent)
+
+        async def look_up() -> Outcome:
+            found = await owner.read(None, "find run", partial(inputs.find, run_ids=[safe_text(run_id)]))
+            if run_id in found:
+                return found[run_id].outcome
+            raise NotFound(f"The agent {owner.id} has no such run. Runs are kept for two days after they end.")
+
+        return Run(self._shared.hub, owner.id, run_id, look_up)
+
+    def session(self, key: str, agent: str | None = None) -> SessionHandle:
+        """A handle on a session. `key` may be short: `demo` is the default agent's `agent:<id>:demo`."""
+        address = self.routing.resolve(key, agent)
+        return SessionHandle(self._agent(address.agent), address.key)
+
+    async def sessions(
+        self, wanted: SessionFilter | None = None, *, agents: Sequence[str] | None = None,
+        limit: int = 100, offset: int = 0,
+    ) -> catalog.SessionPage:
+        """A page of the sessions of these agents, or of all."""
+        return await catalog.list_sessions(self._some(agents), wanted or SessionFilter(), limit, offset)
+
+    async def search(
+        self, query: str, *, agents: Sequence[str] | None = None, keys: Sequence[str] | None = None, limit: int = 20
+    ) -> list[tuple[str, Hit]]:
+        """User and assistant messages that hold every word of `query`, with their agents' ids, the best first."""
+        return await catalog.search_sessions(self._some(agents), query, keys, limit)
+
+    def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
+        """Call `listener` with every event while the block lasts. It must not block."""
+        return self._shared.hub.listen(listener)
+
+    async def drain(self, within_s: float) -> None:
+        """Refuse new input, give running turns that long to end, and pause the rest. Cannot be undone."""
+        self._shared.draining = True
+        with trio.move_on_after(within_s):
+            while self._shared.turns_running:  # noqa: ASYNC110 - an event would cost every turn; this is once
+                await trio.sleep(0.02)
+        replies = []
+        for agent in self._agents.values():
+            for session in agent.sessions.values():
+                replies.append(reply := Reply[None]())
+                session.mailbox.post(Pause(reply))
+        with trio.move_on_after(PAUSE_WITHIN_S):
+            for reply in replies:
+                with suppress(TrioclawError):  # Then it counts as a crash, which loses nothing either.
+                    await reply.wait()
+
+    async def _start(self, nursery: trio.Nursery, specs: Sequence[AgentSpec]) -> None:
+        if self.routing.default_agent is None and len(specs) == 1:
+            self.routing = replace(self.routing, default_agent=specs[0].id)
+        for spec in specs:
+            if not spec.id or spec.id != ids.slug(spec.id) or spec.id in self._agents:
+                raise ValueError(f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -.")
+            self._agents[spec.id] = Agent(Rules(spec, self.policy, self.routing), self._shared, self.state_dir)
+        nursery.start_soon(self._shared.hub.run)
+        for agent in self._agents.values():
+            await nursery.start(agent.run)
+
+    def _agent(self, name: str) -> Agent:
+        if (agent := self._agents.get(name) or self._agents.get(ids.slug(name))) is None:
+            raise NotFound(f'Agent "{ids.slug(name)}" is not configured. Check the agent id.')
+        return agent
+
+    def _some(self, names: Sequence[str] | None) -> list[Agent]:
+        return list(self._agents.values()) if names is None else [self._agent(name) for name in names]

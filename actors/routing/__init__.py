@@ -1,0 +1,1 @@
+"""Which agent and which session a message belongs to."""

@@ -1,0 +1,1 @@
+"""What every actor is built from: mailboxes, replies, threads, turn slots and events."""

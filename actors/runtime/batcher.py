@@ -1,0 +1,48 @@
+"""Many callers' questions answered in one trip to a thread.
+
+Each trip, and each SQLite step within it, must win the GIL back from a busy loop. One statement for a
+hundred sessions costs about what one statement for a single session does.
+"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+from actors.errors import TrioclawError, Unavailable
+from actors.runtime.mailbox import Mailbox, Reply
+
+Q = TypeVar("Q")
+A = TypeVar("A")
+
+
+class Batcher(Generic[Q, A]):
+    """`answer` is given up to `limit` questions and returns their answers in order."""
+
+    def __init__(self, answer: Callable[[list[Q]], Awaitable[Sequence[A]]], limit: int) -> None:
+        self._answer, self._limit = answer, limit
+        self._mailbox = Mailbox[tuple[Q, Reply[A]]]("A reader")
+
+    async def ask(self, question: Q) -> A:
+        reply = Reply[A]()
+        self._mailbox.post((question, reply))
+        return await reply.wait()
+
+    async def run(self) -> None:
+        while True:
+            batch = [await self._mailbox.receive()]
+            while len(batch) < self._limit and self._mailbox:
+                batch.append(self._mailbox.take())
+            await self._serve([item for item in batch if item is not None])
+
+    async def _serve(self, batch: list[tuple[Q, Reply[A]]]) -> None:
+        try:
+            answers = await self._answer([question for question, _ in batch])
+        except TrioclawError as error:
+            if len(batch) == 1 or isinstance(error, Unavailable):
+                for _, reply in batch:
+                    reply.fail(error)
+            else:  # One unreadable row must fail alone.
+                for item in batch:
+                    await self._serve([item])
+        else:
+            for (_, reply), answer in zip(batch, answers, strict=True):
+                reply.set(answer)

@@ -1,0 +1,46 @@
+"""What a Session and its Turn are handed by their Host and their Agent."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from actors.runtime.clock import WallClock
+from actors.runtime.hub import Hub
+from actors.runtime.slots import Gate
+from actors.runtime.threads import Executor
+from actors.runtime.waits import Waits
+from actors.session.rules import Rules
+from actors.store.store import Store
+from actors.tools.base import Tool
+from actors.turn.prompt import Workspace
+from actors.turn.recall import Recall
+
+if TYPE_CHECKING:
+    from actors.host import Host
+
+
+@dataclass
+class HostServices:
+    host: "Host"
+    clock: WallClock
+    writing: Executor
+    reading: Executor
+    slots: Gate
+    hub: Hub = field(default_factory=Hub)
+    suspects: Gate = field(default_factory=lambda: Gate(1))
+    waits: Waits = field(default_factory=Waits)
+    draining: bool = False
+    turns_running: int = 0
+    sessions_live: int = 0
+
+
+@dataclass(frozen=True)
+class AgentServices:
+    shared: HostServices
+    rules: Rules
+    tools: Mapping[str, Tool]
+    workspace: Workspace
+    recall: Recall
+    subagent_slots: Gate
+    store_for: Callable[[str], Store]
+    tokens_today: Callable[[], int]

@@ -1,0 +1,1 @@
+"""The Session actor, and the pure decisions that it carries out."""

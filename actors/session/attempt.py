@@ -1,0 +1,82 @@
+"""One attempt at a turn: the Turn task's side of its Session."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import trio
+
+from actors.errors import Unavailable
+from actors.messages import Address, Entry, Input, SessionRow
+from actors.runtime.mailbox import Mailbox, Reply
+from actors.runtime.slots import Seat
+from actors.services import AgentServices
+from actors.session import queue, turns
+from actors.session.draft import Draft
+from actors.session.requests import Edit, Request
+from actors.turn.deltas import Deltas
+
+T = TypeVar("T")
+
+STORE_RETRY_S = 1
+
+
+class Attempt:
+    """The Turn reads its fields, which the Session keeps current, and writes only by asking the Session."""
+
+    def __init__(
+        self, address: Address, services: AgentServices, mailbox: Mailbox[Request], seat: Seat,
+        row: SessionRow, inputs: list[Input], context: list[Entry], recovering: bool,
+    ) -> None:
+        assert row.turn is not None
+        self.address, self.services, self.seat = address, services, seat
+        self.row, self.context = row, context
+        self.turn_id = row.turn.id
+        self.lead = next(given for given in inputs if given.run_id == self.turn_id)
+        self.run_ids = row.turn.run_ids
+        self.recovering = recovering
+        self.backend_started = False
+        self.steering = False
+        """Input waits to join this turn."""
+        self.over = False
+        self.scope = trio.CancelScope()
+        self.deltas = Deltas(services.shared.hub, address, lambda: self.run_ids)
+        self._mailbox = mailbox
+        self.update(row, inputs)
+
+    def update(self, row: SessionRow | None, inputs: list[Input]) -> None:
+        """Called by the Session after each commit."""
+        if row is None or row.turn is None or row.turn.id != self.turn_id or not row.turn.live:
+            self.cancel()
+            return
+        self.row, self.run_ids = row, row.turn.run_ids
+        waiting = [given for given in inputs if given.run_id not in self.run_ids]
+        self.steering = bool(waiting and queue.steering(self.lead, self.turn_id, waiting))
+
+    def cancel(self) -> None:
+        self.over = True
+        self.deltas.close()
+        self.scope.cancel()
+
+    async def edit(self, decide: Callable[[Draft], T]) -> T:
+        """Have the Session commit a decision. A full disk is waited out: the turn cannot go on without it."""
+        while True:
+            reply = Reply[T]()
+            self._mailbox.post(Edit(decide, reply, self))
+            try:
+                return await reply.wait()
+            except Unavailable:
+                await trio.sleep(STORE_RETRY_S)
+
+    async def record(self, entry: Entry) -> Entry:
+        return await self.edit(lambda draft: turns.record(draft, entry))
+
+    async def steer(self) -> None:
+        if self.steering:
+            await self.edit(lambda draft: turns.join(draft, queue.steering(self.lead, self.turn_id, draft.waiting)))
+
+    def note_backend_start(self) -> None:
+        """Refresh the recovery budget. A first attempt has used none, so a plain turn writes nothing here."""
+        if not self.backend_started:
+            self.backend_started = True
+            if self.recovering:
+                self._mailbox.post(Edit(lambda draft: draft.set_turn(failed_starts=0), Reply(), self))

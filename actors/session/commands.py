@@ -1,0 +1,180 @@
+"""Chat commands. Pure.
+
+A command is an input like any other, with an idempotency key and one end, but it skips the queue and
+neither it nor its reply enters the transcript.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Literal, get_args
+
+from msgspec.structs import replace
+
+from actors.errors import Refused
+from actors.messages import DropPolicy, Generation, Input, QueueMode, QueueSetting, Value
+from actors.routing.keys import key_facts
+from actors.session import lifecycle, queue, reports, turns
+from actors.session.draft import Draft
+from actors.specs import SessionPolicy
+
+QUEUE_CAP_MAX = 1000
+
+COMMANDS = {
+    "new": "[model] [message]: start a new conversation",
+    "reset": "[message]: the same, keeping the model",
+    "stop": ": cancel the turn and everything queued",
+    "status": ": model, context, queue and recovery",
+    "context": "list: what the system prompt holds",
+    "compact": "[instructions]: summarise the history",
+    "queue": "[mode] [debounce:1s] [cap:20] [drop:old]: what messages do during a turn",
+    "model": "[name]: show or switch the model",
+    "sessions": ": list this chat's earlier conversations",
+    "resume": "<number>: return to one of them",
+    "help": ": this list",
+}
+
+_COMMAND = re.compile(r"/([a-z]+)(?:@\w+)?(?::\s*|\s+|$)", re.IGNORECASE)
+
+
+class Command(Value, frozen=True):
+    name: str
+    argument: str = ""
+
+
+class Facts(Value, frozen=True):
+    """What the actor looked up because a command needs it."""
+
+    generations: Sequence[Generation] = ()
+    prompt: Sequence[tuple[str, int]] = ()
+    agent_tokens: int = 0
+
+
+def parse(text: str, policy: SessionPolicy) -> Command | None:
+    """The command that `text` is, if any. An unknown `/word` is ordinary text."""
+    if not policy.chat_commands:
+        return None
+    text = text.strip()
+    if (match := _COMMAND.match(text)) and (name := match[1].lower()) in COMMANDS:
+        return Command(name, text[match.end() :])
+    for trigger in policy.reset_triggers:
+        start, rest = text[: len(trigger)], text[len(trigger) :]
+        if trigger and start.lower() == trigger.lower() and (not rest or rest[0].isspace()):
+            return Command("reset", rest.strip())
+    return None
+
+
+def run(draft: Draft, given: Input, command: Command, facts: Facts) -> None:
+    """Raises `Refused`, with the words to reply with, if the command cannot be carried out."""
+    _authorise(given, command)
+    if command.name == "stop":
+        stopped = turns.stop(draft, "Stopped by /stop.")
+        draft.end(given, "answered", text="Stopped." if stopped else "Nothing is running.", stopped=tuple(stopped))
+    elif command.name == "compact":
+        if draft.maybe_row is None:
+            raise Refused("There is nothing to compact yet.")
+        queue.admit(draft, replace(given, kind="compact", text=command.argument))
+    elif command.name in ("new", "reset"):
+        _start_again(draft, given, command)
+    else:
+        draft.end(given, "answered", text=_REPLIES[command.name](draft, given, command.argument, facts))
+
+
+def _authorise(given: Input, command: Command) -> None:
+    needs: Literal["operator", "owner"]
+    if command.name in ("new", "reset", "resume"):
+        needs = "owner"
+    elif command.name in ("stop", "compact", "sessions") or (command.name in ("queue", "model") and command.argument):
+        needs = "operator"
+    else:
+        return
+    role = given.authority.role
+    # A guest is alone in their own direct chat. An operator reaches every session, so has none of their own.
+    if role not in ("owner", needs) and not (role == "guest" and key_facts(given.key).kind == "direct"):
+        raise Refused(
+            f"You are not authorised to use /{command.name} here, since others share this session. "
+            "Ask its owner."
+        )
+
+
+def _ensure_session(draft: Draft) -> None:
+    if draft.maybe_row is None:
+        lifecycle.create(draft)
+    draft.reason = draft.reason or "patch"
+
+
+def _start_again(draft: Draft, given: Input, command: Command) -> None:
+    lifecycle.start_again(draft)
+    text = command.argument
+    words = text.split(maxsplit=1)
+    if command.name == "new" and words and draft.rules.spec.find_model(words[0]):
+        lifecycle.set_model(draft, words[0])
+        text = "".join(words[1:])
+    if text or given.images:
+        queue.admit(draft, replace(given, text=text))
+    else:
+        model = draft.rules.spec.backend_for(draft.row.model).name
+        draft.end(given, "answered", text=f"New session started, with {model}.")
+
+
+def _model(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
+    spec = draft.rules.spec
+    if argument.lower() not in ("", "list", "status"):
+        _ensure_session(draft)
+        lifecycle.set_model(draft, argument)
+        return f"Model set to {spec.backend_for(draft.row.model).name}."
+    current = spec.backend_for(draft.maybe_row.model if draft.maybe_row else None).name
+    return f"Model: {current}\nAvailable: {', '.join(spec.model_names())}\nSwitch with /model <name> or /model default."
+
+
+def _queue(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
+    if argument:
+        _ensure_session(draft)
+        draft.set(queue=_queue_setting(draft.row.queue, argument))
+    return reports.queue_line(draft, given)
+
+
+def _queue_setting(setting: QueueSetting, argument: str) -> QueueSetting:
+    for word in argument.lower().split():
+        name, value = re.split("[:=]", word + ":", maxsplit=2)[:2]
+        if word in ("default", "reset"):
+            setting = QueueSetting()
+        elif word in get_args(QueueMode):
+            setting = replace(setting, mode=word)
+        elif name == "drop" and value in get_args(DropPolicy):
+            setting = replace(setting, drop=value)
+        elif name == "cap" and re.fullmatch("[0-9]{1,4}", value) and 1 <= int(value) <= QUEUE_CAP_MAX:
+            setting = replace(setting, cap=int(value))
+        elif name == "debounce" and (time := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?)(ms|s|m|)", value)):
+            setting = replace(setting, quiet_ms=round(float(time[1]) * {"s": 1000, "m": 60_000}.get(time[2], 1)))
+        else:
+            raise Refused(
+                "Usage: /queue [steer|followup|collect|interrupt|default] [debounce:500ms] "
+                f"[cap:1-{QUEUE_CAP_MAX}] [drop:summarize|old|new]"
+            )
+    return setting
+
+
+def _resume(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
+    earlier = [generation for generation in facts.generations if generation.ended_at and generation.last_seq]
+    wanted = argument.lower() or "1"
+    chosen = [g for number, g in enumerate(earlier, 1) if wanted == str(number)]
+    chosen = chosen or [g for g in earlier if len(wanted) >= 4 and g.session_id.startswith(wanted)]
+    if len(chosen) != 1:
+        raise Refused("There is no such earlier conversation here. Send /sessions, then /resume with its number.")
+    lifecycle.return_to(draft, chosen[0])
+    return f"Resumed: {chosen[0].title or chosen[0].session_id}"
+
+
+def _help(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
+    return "\n".join(f"/{name}{' ' * (usage[0] != ':')}{usage}" for name, usage in COMMANDS.items())
+
+
+_REPLIES: dict[str, Callable[[Draft, Input, str, Facts], str]] = {
+    "status": lambda draft, given, _, facts: reports.status(draft, given, facts.agent_tokens),
+    "context": lambda draft, given, _, facts: reports.context(draft, facts.prompt),
+    "sessions": lambda draft, given, _, facts: reports.generations(draft, facts.generations),
+    "model": _model,
+    "queue": _queue,
+    "resume": _resume,
+    "help": _help,
+}

@@ -1,0 +1,188 @@
+"""A session's next state, in the making. Pure: no clock, no store.
+
+A decision edits a `Draft`. The actor commits it as one transaction, and only then adopts it and publishes
+its events. A draft that is refused, or that cannot be stored, is thrown away and leaves no trace.
+"""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from actors import events
+from actors.errors import NotFound
+from actors.messages import (
+    Address, Change, Delegation, Effect, Entry, Generation, Inbound, Input, Notice, OutboxRow, Outcome,
+    RunStatus, Send, SessionRow, Usage,
+)
+from actors.runtime.clock import DAY_MS
+from actors.session.rules import Rules
+from actors.text import cut_middle, one_line
+
+REPORT_MAX_CHARS = 20_000
+
+
+class Draft:
+    def __init__(
+        self, address: Address, rules: Rules, row: SessionRow | None, inputs: list[Input], now: int
+    ) -> None:
+        self.address, self.rules, self.now = address, rules, now
+        self.before = self.maybe_row = row
+        self.inputs = list(inputs)
+        """The inputs that have not ended, oldest first: those of the open turn, then those that wait."""
+        self.streamed = ""
+        """What the open turn has streamed and not yet recorded."""
+        self.reason = ""
+        self.claim: str | None = None
+        self.copy_from: str | None = None
+        self.forget_notices = False
+        self.tokens = 0
+        self.accepted: list[Input] = []
+        self.ended: list[tuple[Input, Outcome]] = []
+        self.entries: list[tuple[str, Entry]] = []
+        self.generations: list[Generation] = []
+        self.notices: list[Notice] = []
+        self.heard: list[Notice] = []
+        self.outbox: list[OutboxRow] = []
+        self.events: list[events.Event] = []
+        self.warnings: list[str] = []
+
+    @property
+    def row(self) -> SessionRow:
+        if self.maybe_row is None:
+            raise NotFound(f"No session found: {self.address.key}. List the sessions to see their keys.")
+        return self.maybe_row
+
+    @property
+    def run_ids(self) -> tuple[str, ...]:
+        """Those of the open turn."""
+        row = self.maybe_row
+        return row.turn.run_ids if row is not None and row.turn is not None else ()
+
+    @property
+    def waiting(self) -> list[Input]:
+        running = self.run_ids
+        return [given for given in self.inputs if given.run_id not in running]
+
+    @property
+    def running(self) -> list[Input]:
+        running = self.run_ids
+        return [given for given in self.inputs if given.run_id in running]
+
+    def set(self, **fields: Any) -> None:
+        self.maybe_row = replace(self.row, **fields)
+
+    def set_turn(self, **fields: Any) -> None:
+        assert self.row.turn is not None
+        self.set(turn=replace(self.row.turn, **fields))
+
+    def append(self, entry: Entry) -> Entry:
+        row, run_ids = self.row, self.run_ids
+        run_id = entry.run_id or (run_ids[0] if run_ids else "")
+        entry = replace(entry, seq=row.last_seq + 1, at=entry.at or self.now, run_id=run_id)
+        if entry.role in ("user", "assistant") and entry.text:
+            line = one_line(entry.text, 120)
+            title = row.title or (one_line(line, 60) if entry.role == "user" else "")
+            self.set(last_seq=entry.seq, preview=line, title=title)
+        else:
+            self.set(last_seq=entry.seq)
+        self.entries.append((row.session_id, entry))
+        self.events.append(events.Stored(self.address, entry, row.session_id, self.row))
+        for call in entry.calls:
+            self.events.append(events.ToolStarted(self.address, run_ids, call, entry.parent_call))
+        if entry.role == "tool":
+            self.events.append(events.ToolEnded(self.address, run_ids, entry))
+        return entry
+
+    def spend(self, usage: Usage) -> None:
+        row, day, tokens = self.row, self.now // DAY_MS, usage.input + usage.output
+        self.tokens += tokens
+        self.set(
+            input_tokens=row.input_tokens + usage.input,
+            output_tokens=row.output_tokens + usage.output,
+            day=day,
+            day_tokens=tokens + (row.day_tokens if row.day == day else 0),
+        )
+
+    def accept(self, given: Input) -> Input:
+        given = replace(given, order=self.inputs[-1].order + 1 if self.inputs else 0)
+        self.inputs.append(given)
+        self.accepted.append(given)
+        return given
+
+    def end(self, given: Input, status: RunStatus, **details: Any) -> Outcome:
+        """Give an input its one end."""
+        self.inputs = [other for other in self.inputs if other is not given]
+        self.accepted = [other for other in self.accepted if other is not given]
+        route = given.route if given.route and self.rules.may_send(given.key, given.route) else None
+        session_id = self.maybe_row.session_id if self.maybe_row else ""
+        outcome = Outcome(
+            given.run_id, given.key, status, ended_at=self.now, session_id=session_id, route=route, **details
+        )
+        self.ended.append((given, outcome))
+        self.events.append(events.Ended(self.address, (given.run_id,), outcome))
+        if given.delegation is not None and given.kind != "report":
+            self._report(given, given.delegation, outcome)
+        return outcome
+
+    def post(self, row_id: str, to: Address, effect: Effect) -> None:
+        self.outbox.append(OutboxRow(row_id, f"{to.agent} {to.key}", effect))
+
+    def notify_main(self, topic: str, text: str) -> None:
+        self.notices.append(Notice(self.rules.main_key, topic, text, self.now))
+
+    @property
+    def changed(self) -> bool:
+        return self.maybe_row is not self.before or bool(self.accepted or self.ended or self.notices)
+
+    def seal(self) -> Change:
+        """The transaction. Nothing may be edited afterwards."""
+        before, row = self.before, self.maybe_row
+        touched = row is not before or bool(self.accepted)
+        if row is not None and touched:
+            row = self.maybe_row = replace(row, updated_at=self.now, open_inputs=len(self.inputs))
+        if touched and self.reason:
+            self.events.append(events.Changed(self.address, self.reason, row))
+        return Change(
+            self.address.key,
+            row if touched else None,
+            claim=self.claim,
+            accepted=tuple(self.accepted),
+            ended=tuple(self.ended),
+            entries=tuple(self.entries),
+            generations=tuple(self.generations),
+            copy_from=self.copy_from,
+            notices=tuple(self.notices),
+            heard=tuple(self.heard),
+            forget_notices=self.forget_notices,
+            outbox=tuple(self.outbox),
+            tokens=self.tokens,
+            deleted=row is None and before is not None,
+            count_change=_counted(row) - _counted(before),
+            reason=self.reason,
+        )
+
+    def _report(self, given: Input, delegation: Delegation, outcome: Outcome) -> None:
+        who = "The subagent" if delegation.lineage else "The session"
+        if outcome.status == "answered":
+            text = f"{who} {given.key} has answered:\n{cut_middle(outcome.text, REPORT_MAX_CHARS)}"
+        else:
+            text = f"{who} {given.key} did not answer ({outcome.status}). {outcome.error}"
+        inbound = Inbound(
+            text=text,
+            id=report_id(given.run_id),
+            session=delegation.parent.key,
+            agent=delegation.parent.agent,
+            route=delegation.route,
+            authority=given.authority,
+            kind="report",
+            delegation=Delegation(self.address, delegation.hops + 1),
+        )
+        self.post(inbound.id, delegation.parent, Send(inbound))
+
+
+def report_id(run_id: str) -> str:
+    return f"report:{run_id}"
+
+
+def _counted(row: SessionRow | None) -> int:
+    return row is not None and row.archived_at is None

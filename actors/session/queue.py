@@ -1,0 +1,111 @@
+"""The queue policy: what becomes of a new input, and which inputs go into a turn. Pure."""
+
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from actors.errors import Refused
+from actors.messages import DropPolicy, Input, QueueMode, SessionRow, Value
+from actors.routing.keys import key_facts
+from actors.session import lifecycle, turns
+from actors.session.draft import Draft, report_id
+from actors.specs import QueuePolicy
+from actors.text import one_line
+
+DROPPED_LINES_KEPT = 20
+
+
+class Settings(Value, frozen=True):
+    mode: QueueMode
+    quiet_ms: int
+    cap: int
+    drop: DropPolicy
+
+
+def settings(policy: QueuePolicy, row: SessionRow | None, given: Input) -> Settings:
+    channel = given.route.channel.strip().lower() if given.route else "webchat"
+    mode = policy.by_channel.get(channel, policy.mode)
+    quiet_ms = policy.quiet_ms_by_channel.get(channel, policy.quiet_ms)
+    if row is None:
+        return Settings(mode, quiet_ms, policy.cap, policy.drop)
+    own = row.queue
+    quiet_ms = quiet_ms if own.quiet_ms is None else own.quiet_ms
+    return Settings(own.mode or mode, quiet_ms, own.cap or policy.cap, own.drop or policy.drop)
+
+
+def admit(draft: Draft, given: Input) -> None:
+    _open_session(draft, given)
+    rule = settings(draft.rules.policy.queue, draft.row, given)
+    # Only a person steers or interrupts. What a program sends gets a turn of its own.
+    mode = (given.mode or rule.mode) if given.kind == "user" else "followup"
+    if mode == "interrupt" and not draft.row.exhausted:
+        for other in _droppable(draft):
+            draft.end(other, "cancelled", error="A newer message interrupted this one.")
+        turns.abort(draft, "A newer message interrupted this one.")
+    during = draft.run_ids[0] if draft.run_ids else draft.inputs[-1].during if draft.inputs else ""
+    given = draft.accept(replace(given, mode=mode, during=during))
+    _note_source(draft, given)
+    queued = _droppable(draft)
+    if not draft.run_ids and not draft.row.exhausted:
+        queued = queued[1:]  # The first waits for a slot, not for a turn.
+    excess = queued[rule.cap :] if rule.drop == "new" else queued[: -rule.cap]
+    for other in excess:
+        draft.end(other, "dropped", error=f"The session's queue is full ({rule.cap} messages). Send it again later.")
+        if rule.drop == "summarize":
+            draft.set(dropped=(*draft.row.dropped, one_line(other.text, 160))[-DROPPED_LINES_KEPT:])
+
+
+def _droppable(draft: Draft) -> list[Input]:
+    """A delegated run's result is never dropped. Their number is bounded where they are delegated."""
+    return [given for given in draft.waiting if given.kind != "report"]
+
+
+def _open_session(draft: Draft, given: Input) -> None:
+    if given.kind == "report":
+        children = tuple(child for child in draft.row.children if report_id(child.run_id) != given.run_id)
+        if children == draft.row.children:
+            raise Refused("The session was stopped, and no longer waits for this result.")
+        draft.set(children=children)
+    elif draft.maybe_row is None:
+        lifecycle.create(draft, delegation=given.delegation)
+    if draft.row.archived_at is not None:
+        if given.route is None:
+            raise Refused(f'Session "{given.key}" is archived. Restore it before starting new work.')
+        draft.set(archived_at=None, archive_reason=None)
+    draft.reason = draft.reason or "send"
+
+
+def _note_source(draft: Draft, given: Input) -> None:
+    if given.route is None or given.kind != "user":
+        return
+    row, facts = draft.row, key_facts(given.key)
+    draft.set(route=given.route, took_group_input=row.took_group_input or given.route.kind != "direct")
+    if facts.kind == "group":
+        draft.notify_main(f"group {given.key}", f"There was activity in {given.key}")
+    elif given.person and given.person not in row.senders and len(row.senders) < 2:
+        draft.set(senders=(*row.senders, given.person))
+        if row.senders and facts.kind == "main":
+            draft.warnings.append(
+                f"A second person's direct messages share {given.key}, so each can learn what the other said. "
+                'Set session.dmScope to "per-channel-peer", or link one person\'s ids in session.identityLinks.'
+            )
+
+
+def next_batch(waiting: list[Input]) -> list[Input]:
+    """The inputs of the next turn."""
+    first = waiting[0]
+    return _mergeable(waiting, first, "collect") if first.mode == "collect" else [first]
+
+
+def steering(lead: Input, turn_id: str, waiting: list[Input]) -> list[Input]:
+    """The inputs that join the open turn now.
+
+    One left over from an earlier turn is a follow-up, unless a later one joins: then it goes along, since
+    the transcript keeps the order in which messages were sent.
+    """
+    batch = _mergeable(waiting, lead, "steer") if lead.kind == "user" else []
+    return batch if batch and batch[-1].during == turn_id else []
+
+
+def _mergeable(waiting: list[Input], lead: Input, mode: QueueMode) -> list[Input]:
+    return list(takewhile(lambda g: (g.mode, g.route, g.authority) == (mode, lead.route, lead.authority), waiting))

@@ -1,0 +1,61 @@
+"""The messages that a Session receives."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from actors.messages import Entry, Input, Outcome, Value
+from actors.runtime.mailbox import Reply
+from actors.session.draft import Draft
+
+T = TypeVar("T")
+
+
+class Admit(Value, frozen=True):
+    """Answered, once the input is committed, with its status and whether it is a repeat."""
+
+    given: Input
+    reply: Reply[tuple[Outcome, bool]]
+
+
+class Edit(Value, Generic[T], frozen=True):
+    """Apply a pure decision, and answer with its result once that is committed.
+
+    One that comes from a turn names its `attempt`, and changes nothing if that attempt is over.
+    """
+
+    decide: Callable[[Draft], T]
+    reply: Reply[T]
+    attempt: object = None
+
+
+class Delete(Value, frozen=True):
+    """Answered with the archive files, or None if there was no such session."""
+
+    reply: Reply[list[Path] | None]
+
+
+class Pause(Value, frozen=True):
+    """The host is closing: leave the turn to recovery, without calling it a crash."""
+
+    reply: Reply[None]
+
+
+class Failure(Value, frozen=True):
+    """Why a turn has no reply. `in_backend` is set if the model could not be made to answer."""
+
+    error: str
+    in_backend: bool = False
+
+
+class AttemptEnded(Value, frozen=True):
+    """The Turn task has exited. `result` is None if it was cancelled."""
+
+    result: Entry | Failure | None
+
+
+class SlotReady(Value, frozen=True):
+    pass
+
+
+Request = Admit | Edit[Any] | Delete | Pause | AttemptEnded | SlotReady

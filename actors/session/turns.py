@@ -1,0 +1,153 @@
+"""What beginning, advancing and ending a turn does to a session. Pure."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from actors import events
+from actors.messages import Cancel, Entry, Input, Notice, OpenCall, OpenTurn, RunStatus
+from actors.session.draft import Draft
+
+INTERRUPTED_CALL = "The turn ended before this call returned. Whether it took effect is unknown."
+
+
+def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> None:
+    run_ids = tuple(given.run_id for given in batch)
+    draft.set(turn=OpenTurn(run_ids, draft.now), status="running", error="")
+    draft.reason = draft.reason or "start"
+    draft.events.append(events.TurnStarted(draft.address, run_ids, recovered=False))
+    if batch[0].kind == "compact":
+        return
+    if notices and not draft.forget_notices:
+        draft.heard += notices
+        lines = [note.text + f" ({note.count} times)" * (note.count > 1) for note in notices]
+        draft.append(Entry("system", "\n".join(lines)))
+    _enter(draft, batch)
+
+
+def join(draft: Draft, batch: Sequence[Input]) -> None:
+    """Steer: make waiting inputs part of the open turn."""
+    if not batch:
+        return
+    draft.set_turn(run_ids=(*draft.run_ids, *(given.run_id for given in batch)))
+    _enter(draft, batch)
+
+
+def _enter(draft: Draft, batch: Sequence[Input]) -> None:
+    if dropped := draft.row.dropped:
+        text = "The queue was full, so messages were dropped unanswered. The latest began:\n"
+        draft.append(Entry("system", text + "\n".join(f"- {line}" for line in dropped)))
+        draft.set(dropped=())
+    for given in batch:
+        role = "system" if given.kind == "report" else "user"
+        draft.append(Entry(role, given.text, at=given.at, run_id=given.run_id, sender=given.sender, images=given.images))
+        if given.kind == "user":
+            draft.set(interacted_at=given.at)
+
+
+def resume(draft: Draft) -> None:
+    """Commit a recovery attempt before it is made, so that one that kills the process counts."""
+    turn = draft.row.turn
+    assert turn is not None
+    draft.set_turn(live=True, failed_starts=turn.failed_starts + 1, attempted_at=draft.now)
+    draft.reason = "recover"
+    draft.events.append(events.TurnStarted(draft.address, turn.run_ids, recovered=True))
+
+
+def pause(draft: Draft, *, refund: bool) -> None:
+    """A clean stop costs the turn nothing: not a crash, and not the attempt that it cut short."""
+    turn = draft.row.turn
+    assert turn is not None
+    draft.set_turn(live=False, failed_starts=max(0, turn.failed_starts - refund))
+
+
+def record(draft: Draft, entry: Entry) -> Entry:
+    """Add an entry of the open turn, and keep the turn's counts."""
+    turn = draft.row.turn
+    assert turn is not None
+    if entry.usage is not None:
+        draft.spend(entry.usage)
+        if entry.role == "assistant":
+            draft.set(context_tokens=entry.usage.input + entry.usage.output)
+    if entry.calls:
+        opened = tuple(OpenCall(call.id, call.name, entry.parent_call) for call in entry.calls)
+        draft.set_turn(open_calls=turn.open_calls + opened, rounds=turn.rounds + (not entry.parent_call))
+    if entry.role == "tool":
+        draft.set_turn(open_calls=tuple(call for call in turn.open_calls if call.id != entry.call_id))
+        if not entry.stop:  # A result that we wrote in the tool's place proves nothing about it.
+            draft.set_turn(crashes=0, tool_crashes=0)
+    return draft.append(entry)
+
+
+def answer(draft: Draft, reply: Entry) -> None:
+    _close_calls(draft)
+    if reply.role == "assistant":
+        reply = record(draft, reply)
+    _close(draft, "answered", text=reply.text, seq=reply.seq, usage=reply.usage)
+
+
+def fail(draft: Draft, error: str, *, withdraw: bool) -> None:
+    """With `withdraw`, the model never sees the turn's messages again: one may be what it choked on."""
+    _close_calls(draft)
+    draft.append(Entry("notice", error, error=True, stop="error", withdraws=draft.run_ids if withdraw else ()))
+    draft.set(error=error)
+    _close(draft, "failed", error=error)
+
+
+def exhaust(draft: Draft, reason: str) -> None:
+    error = (
+        f"This message was interrupted and could not be resumed: {reason}. The history is kept and later "
+        'messages are held. Send /new or /reset to start again, or choose "Resume in new session".'
+    )
+    fail(draft, error, withdraw=False)
+    draft.set(exhausted=reason)
+    draft.reason = "exhausted"
+    draft.warnings.append(f"Recovery of {draft.address.key} is exhausted: {reason}")
+
+
+def stop(draft: Draft, why: str, run_id: str | None = None) -> list[str]:
+    """Cancel the waiting input and then the turn, or only `run_id`. Returns the runs that ended."""
+    if draft.maybe_row is None:
+        return []
+    stopped = [given for given in draft.waiting if run_id in (None, given.run_id)]
+    for given in stopped:
+        draft.end(given, "cancelled", error=why)
+    if stopped:
+        draft.set()
+    if run_id is None or run_id in draft.run_ids:
+        stopped += draft.running
+        abort(draft, why)
+        if children := draft.row.children:
+            for child in children:
+                draft.post(f"cancel:{child.run_id}", child.address, Cancel(child))
+            draft.set(children=())
+    if run_id is None and (draft.row.exhausted or draft.row.dropped):
+        draft.set(exhausted="", dropped=())
+    draft.reason = "abort"
+    return [given.run_id for given in stopped]
+
+
+def abort(draft: Draft, why: str) -> None:
+    """End the open turn, if there is one, and keep the text that it had streamed."""
+    if draft.row.turn is None:
+        return
+    _close_calls(draft)
+    seq = draft.append(Entry("assistant", draft.streamed, stop="aborted")).seq if draft.streamed else 0
+    _close(draft, "cancelled", error=why, text=draft.streamed, seq=seq)
+
+
+def _close_calls(draft: Draft) -> None:
+    assert draft.row.turn is not None
+    for call in reversed(draft.row.turn.open_calls):
+        record(draft, unknown_result(call, INTERRUPTED_CALL))
+
+
+def unknown_result(call: OpenCall, text: str) -> Entry:
+    return Entry("tool", text, call_id=call.id, tool=call.name, parent_call=call.parent, error=True, stop="unknown")
+
+
+def _close(draft: Draft, status: RunStatus, **details: Any) -> None:
+    for given in draft.running:
+        draft.end(given, status, **details)
+    shown = {"answered": "done", "failed": "failed", "cancelled": "killed"}[status]
+    draft.set(turn=None, status=shown, replied_at=draft.now)
+    draft.reason = "end"

@@ -1,0 +1,127 @@
+"""What a host's author decides: the agents, and the policy that their sessions follow."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from actors.backends.base import Backend
+from actors.messages import DropPolicy, QueueMode, Value
+from actors.tools.base import ToolLike
+
+Visibility = Literal["self", "tree", "agent", "all"]
+
+
+class Limits(Value, frozen=True, kw_only=True):
+    """What ends a runaway. Days are UTC days; None is no limit."""
+
+    turn_s: float = 48 * 3600
+    tool_s: float = 900
+    tool_rounds: int = 100
+    session_tokens_per_day: int | None = None
+    agent_tokens_per_day: int | None = None
+    subagent_turns: int = 8
+    """Turns of this agent's subagents that run at once."""
+    subagent_depth: int = 5
+
+
+class Compaction(Value, frozen=True, kw_only=True):
+    """How a long history is shortened.
+
+    Without `ahead`, it is summarised only on an overflow error or on request. With `memory_flush`, lasting
+    facts are first saved to the workspace; None means yes, unless direct messages are isolated, because
+    all private sessions read those notes. With `prune_after_s`, old tool results are trimmed in requests
+    once the provider's prompt cache has had that long to expire.
+    """
+
+    ahead: bool = True
+    keep_recent_tokens: int = 20_000
+    memory_flush: bool | None = None
+    prune_after_s: float | None = None
+    backend: Backend | None = None
+
+
+class AgentSpec(Value, frozen=True):
+    """One agent: its model, prompt and tools.
+
+    `models` are the other backends that a session may switch to, by the names people type. `visibility` says
+    which sessions the session tools reach, and `recall` whether private conversations draw on each other;
+    None is `tree` and off when direct messages are isolated, else `all` and on. `reach` holds glob patterns
+    for the other agents that its tools may see and write to, and `spawn_agents` for those it may spawn.
+    """
+
+    id: str
+    backend: Backend
+    instructions: str = ""
+    tools: Sequence[ToolLike] = ()
+    fallbacks: Sequence[Backend] = ()
+    models: Mapping[str, Backend] = {}
+    workspace: Path | None = None
+    workspace_prompt: bool = True
+    limits: Limits = Limits()
+    compaction: Compaction = Compaction()
+    visibility: Visibility | None = None
+    recall: bool | None = None
+    reach: Sequence[str] = ("*",)
+    spawn_agents: Sequence[str] = ()
+
+    def backends(self) -> list[Backend]:
+        return [self.backend, *self.fallbacks, *self.models.values()]
+
+    def find_model(self, name: str) -> Backend | None:
+        """The backend that a person means by `name`: `provider/model`, an alias, or a model's id alone."""
+        known = {b.name: b for b in self.backends()} | dict(self.models)
+        wanted = name.lower()
+        exact = [b for alias, b in known.items() if alias.lower() == wanted]
+        bare = [b for alias, b in known.items() if alias.lower().partition("/")[2] == wanted]
+        return next(iter(exact + bare), None)
+
+    def backend_for(self, model: str | None) -> Backend:
+        """The backend of a session whose row names `model`. One no longer configured gives the default."""
+        return (self.find_model(model) if model else None) or self.backend
+
+    def model_names(self) -> list[str]:
+        return list(dict.fromkeys(b.name for b in self.backends()))
+
+
+class QueuePolicy(Value, frozen=True, kw_only=True):
+    """What input does while a turn runs."""
+
+    mode: QueueMode = "steer"
+    by_channel: Mapping[str, QueueMode] = {}
+    quiet_ms: int = 500
+    quiet_ms_by_channel: Mapping[str, int] = {}
+    cap: int = 20
+    drop: DropPolicy = "summarize"
+
+
+class ResetRule(Value, frozen=True, kw_only=True, rename="camel"):
+    """When a session starts afresh by itself. A rule with no `mode` is daily."""
+
+    mode: Literal["none", "daily", "idle"] | None = None
+    at_hour: int | None = None
+    idle_minutes: float | None = None
+    timezone: str | None = None
+
+
+class SendRule(Value, frozen=True, kw_only=True):
+    """Allows or denies delivery where all of the fields that are set fit."""
+
+    allow: bool
+    channel: str = ""
+    chat_type: str = ""
+    key_prefix: str = ""
+    raw_key_prefix: str = ""
+
+
+class SessionPolicy(Value, frozen=True, kw_only=True):
+    """How all of a host's sessions queue, reset and deliver."""
+
+    queue: QueuePolicy = QueuePolicy()
+    reset: ResetRule | None = None
+    reset_by_type: Mapping[str, ResetRule] = {}
+    reset_by_channel: Mapping[str, ResetRule] = {}
+    reset_triggers: Sequence[str] = ()
+    chat_commands: bool = True
+    notify_on_create: bool = True
+    send_rules: Sequence[SendRule] = ()
+    send_by_default: bool = True

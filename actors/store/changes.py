@@ -1,0 +1,68 @@
+"""Many sessions' changes, written with one statement a table."""
+
+from collections.abc import Sequence
+
+import apsw
+
+from actors.messages import Change
+from actors.store import entries, generations, inputs, notices, outbox, rows, sessions, usage
+
+# Changes in a batch belong to different sessions, so only the order within one change matters.
+_ORDER = (
+    sessions.DELETE,
+    sessions.UPSERT,
+    generations.UPSERT,
+    entries.COPY,
+    entries.INSERT,
+    inputs.UPSERT,
+    notices.FORGET,
+    notices.HEARD,
+    notices.ADD,
+    outbox.INSERT,
+    usage.ADD,
+)
+
+
+class Packed:
+    """A change, encoded by its own session: one that cannot be encoded never reaches a batch."""
+
+    __slots__ = ("change", "parts", "size")
+
+    def __init__(self, change: Change) -> None:
+        row, encode = change.row, rows.encode
+        parts = [(inputs.UPSERT, inputs.packed_open(given)) for given in change.accepted]
+        parts += [(inputs.UPSERT, inputs.packed_ended(*pair)) for pair in change.ended]
+        parts += [(entries.INSERT, encode((owner, entry.seq, entry))) for owner, entry in change.entries]
+        for sql, values in (
+            (generations.UPSERT, change.generations),
+            (notices.ADD, change.notices),
+            (notices.HEARD, change.heard),
+            (outbox.INSERT, change.outbox),
+        ):
+            parts += [(sql, encode(value)) for value in values]
+        if change.deleted:
+            parts.append((sessions.DELETE, encode(change.key)))
+        if change.forget_notices:
+            parts.append((notices.FORGET, encode(change.key)))
+        if row is not None:
+            parts.append((sessions.UPSERT, sessions.packed(row)))
+            if change.copy_from:
+                parts.append((entries.COPY, encode((change.copy_from, row.session_id))))
+            if change.tokens:
+                parts.append((usage.ADD, encode((row.day, change.tokens))))
+        self.change, self.parts, self.size = change, parts, sum(len(part) for _, part in parts)
+
+
+def apply(db: apsw.Connection, batch: Sequence[Packed]) -> list[inputs.Known | None]:
+    """Write the batch. For each change: None, or the input that already has the run id it claims."""
+    claims = [packed.change.claim for packed in batch if packed.change.claim is not None]
+    known = inputs.find(db, claims) if claims else {}
+    results = [known.get(packed.change.claim or "") for packed in batch]
+    by_statement: dict[str, list[bytes]] = {sql: [] for sql in _ORDER}
+    for packed, repeat in zip(batch, results, strict=True):
+        if repeat is None:
+            for sql, part in packed.parts:
+                by_statement[sql].append(part)
+    for sql, parts in by_statement.items():
+        rows.write(db, sql, parts)
+    return results

@@ -1,0 +1,41 @@
+"""The `entries` table: transcripts. A row is never changed."""
+
+from itertools import accumulate
+
+import apsw
+
+from actors.messages import Entry
+from actors.store import rows
+
+CONTEXT_MAX_ENTRIES = 5000
+PURGE_SLICE_ROWS = 500
+
+INSERT = "INSERT INTO entries (session_id, seq, body) SELECT value->>0, value->>1, value->2 FROM json_each(?1)"
+COPY = """
+INSERT INTO entries (session_id, seq, body)
+SELECT copy.value->>1, seq, body FROM json_each(?1) AS copy JOIN entries ON session_id = copy.value->>0
+"""
+
+
+def contexts(db: apsw.Connection, wanted: list[tuple[str, int, int]]) -> list[list[Entry]]:
+    """For each (session id, boundary, last seq): what a request may hold. Only an import exceeds the cap."""
+    spans = [(session, max(start, last - CONTEXT_MAX_ENTRIES + 1)) for session, start, last in wanted]
+    select = """
+    SELECT (SELECT concat('[', group_concat(body, ','), ']') FROM (
+        SELECT body FROM entries WHERE session_id = span.value->>0 AND seq >= span.value->>1 ORDER BY seq
+    )) AS body FROM json_each(?) AS span
+    """
+    return rows.read(db, list[Entry], select, rows.text(spans))
+
+
+def page(db: apsw.Connection, session_id: str, first: int, last: int, max_bytes: int) -> list[Entry]:
+    """Entries `first` to `last`. If those exceed `max_bytes`, the newest that fit, but at least one."""
+    span = "FROM entries WHERE session_id = ? AND seq BETWEEN ? AND ? ORDER BY seq"
+    sizes = rows.read(db, int, f"SELECT octet_length(body) AS body {span} DESC", session_id, first, last)
+    fitting = max(1, sum(total <= max_bytes for total in accumulate(sizes)))
+    return rows.read(db, Entry, f"SELECT body {span}", session_id, max(first, last - fitting + 1), last)
+
+
+def lines_after(db: apsw.Connection, session_id: str, seq: int, limit: int) -> list[tuple[int, str]]:
+    select = "SELECT seq, body FROM entries WHERE session_id = ? AND seq > ? ORDER BY seq LIMIT ?"
+    return [(number, body) for number, body in db.execute(select, [session_id, seq, limit])]

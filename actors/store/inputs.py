@@ -1,0 +1,59 @@
+"""The `inputs` table: every acknowledged message until it ends, and then its outcome."""
+
+import apsw
+from msgspec.structs import replace
+
+from actors.messages import Entry, Input, Outcome, Value
+from actors.store import rows
+
+UPSERT = """
+INSERT INTO inputs SELECT value->>0, value->>1, value->>2, value->>3, value->4 FROM json_each(?1) WHERE true
+ON CONFLICT (run_id) DO UPDATE SET ended_at = excluded.ended_at, body = excluded.body
+"""
+
+
+class Known(Value, frozen=True):
+    """An input that the store already has."""
+
+    digest: str
+    outcome: Outcome
+
+
+def packed_open(given: Input) -> bytes:
+    return rows.encode((given.run_id, given.key, given.digest, None, given))
+
+
+def packed_ended(given: Input, outcome: Outcome) -> bytes:
+    # A reply in the transcript is not stored twice, and so goes when its session does.
+    kept = replace(outcome, text="") if outcome.seq else outcome
+    return rows.encode((given.run_id, given.key, given.digest, outcome.ended_at, kept))
+
+
+def open_by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, list[Input]]:
+    select = "SELECT body FROM inputs WHERE ended_at IS NULL AND key IN (SELECT value FROM json_each(?))"
+    found: dict[str, list[Input]] = {}
+    for given in sorted(rows.read(db, Input, select, rows.text(keys)), key=lambda given: given.order):
+        found.setdefault(given.key, []).append(given)
+    return found
+
+
+def busy_keys(db: apsw.Connection) -> list[str]:
+    """The sessions with unfinished work. Reads nothing about any other."""
+    return rows.read(db, str, "SELECT json_quote(key) AS body FROM inputs WHERE ended_at IS NULL GROUP BY key")
+
+
+def find(db: apsw.Connection, run_ids: list[str]) -> dict[str, Known]:
+    select = """
+    SELECT json_array(digest, iif(ended_at IS NOT NULL, json(body), json_object(
+        'run_id', run_id, 'key', key, 'status', iif(run_id IN (
+            SELECT value FROM sessions, json_each(sessions.body, '$.turn.run_ids') WHERE sessions.key = inputs.key
+        ), 'running', 'queued')
+    )), json((
+        SELECT body FROM entries WHERE session_id = inputs.body->>'session_id' AND seq = inputs.body->>'seq'
+    ))) AS body FROM inputs WHERE run_id IN (SELECT value FROM json_each(?))
+    """
+    found = rows.read(db, tuple[str, Outcome, Entry | None], select, rows.text(run_ids))
+    return {
+        outcome.run_id: Known(digest, replace(outcome, text=reply.text) if reply else outcome)
+        for digest, outcome, reply in found
+    }

@@ -1,0 +1,70 @@
+"""A few read connections. Each read is one short transaction, tracked by name while it lasts."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import apsw
+import msgspec
+import trio
+
+from actors.errors import StateError, Unavailable
+from actors.runtime.threads import Executor
+from actors.store import schema
+
+T = TypeVar("T")
+
+CONNECTIONS = 3
+
+
+class _Reader:
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.db: apsw.Connection | None = None
+        self.operation = ""
+        self.thread = 0
+
+
+class Readers:
+    def __init__(self, path: Path, executor: Executor) -> None:
+        self._path, self._executor = path, executor
+        self._all = [_Reader(number) for number in range(CONNECTIONS)]
+        self._idle = list(self._all)
+        self._free = trio.Semaphore(CONNECTIONS)
+
+    async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
+        async with self._free:
+            reader = self._idle.pop()
+            reader.operation = operation
+            try:
+                return await self._executor.run(partial(self._in_transaction, reader, work))
+            except apsw.Error as error:
+                raise Unavailable(f"Cannot read {self._path}: {error}. Check the disk, then try again.") from None
+            except msgspec.DecodeError:
+                raise StateError(f"A row of {self._path} is damaged ({operation}). Restore a backup.") from None
+            finally:
+                reader.operation = ""
+                self._idle.append(reader)
+
+    async def close(self) -> None:
+        """Close the idle connections. A later read opens one again."""
+        open_ones = [reader.db for reader in self._idle if reader.db is not None]
+        for reader in self._idle:
+            reader.db = None
+        for db in open_ones:
+            await self._executor.run(partial(db.close, True))
+
+    def _in_transaction(self, reader: _Reader, work: Callable[[apsw.Connection], T]) -> T:
+        reader.thread = threading.get_native_id()
+        if reader.db is None:
+            if schema.stored_version(self._path) == 0:  # Reading must not create a store.
+                empty = schema.open_for_writing(None)
+                try:
+                    return work(empty)
+                finally:
+                    empty.close()
+            reader.db = schema.open_for_reading(self._path)
+        with reader.db:
+            return work(reader.db)

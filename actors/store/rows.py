@@ -1,0 +1,35 @@
+"""Rows cross between Python and SQLite as one JSON text.
+
+APSW lets go of the GIL at every step, and winning it back from a busy loop can take milliseconds. So a
+statement takes all of its rows as one array, and returns all of them in one step.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+import apsw
+import msgspec
+
+T = TypeVar("T")
+
+encode = msgspec.json.Encoder().encode
+
+
+def text(value: object) -> str:
+    return encode(value).decode()
+
+
+def write(db: apsw.Connection, sql: str, rows: Sequence[bytes]) -> None:
+    """Run `sql`, which reads `json_each(?1)`, on encoded rows."""
+    if rows:
+        db.execute(sql, [(b"[" + b",".join(rows) + b"]").decode()])
+
+
+def read(db: apsw.Connection, shape: type[T], select: str, *values: Any) -> list[T]:
+    """The rows of `select`, in its order. Its one column is JSON text, and is named `body`."""
+    joined = db.execute(f"SELECT group_concat(body, ',') FROM ({select})", values).get
+    return msgspec.json.decode(f"[{joined or ''}]", type=list[shape])  # type: ignore[valid-type]
+
+
+def first(rows: Iterable[T]) -> T | None:
+    return next(iter(rows), None)

@@ -1,0 +1,195 @@
+"""The schema, its migrations, and opening a database.
+
+Every table has a primary key. Columns beside a JSON `body` repeat what an index needs. `counts` and the
+search index can be derived from the other tables.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import apsw
+
+from actors.errors import StateError
+
+APPLICATION_ID = 0x54434C57  # "TCLW"
+BUSY_TIMEOUT_MS = 2000
+WAL_KEPT_BYTES = 8 << 20
+
+SEARCH_INDEX = """
+CREATE VIRTUAL TABLE search USING fts5(
+    text, scope, content='', contentless_delete=1, tokenize='unicode61 remove_diacritics 2'
+);
+"""
+
+_VERSION_1 = """
+CREATE TABLE sessions (
+    key TEXT PRIMARY KEY NOT NULL,
+    updated_at INTEGER NOT NULL,
+    archived INTEGER NOT NULL,
+    pinned INTEGER NOT NULL,
+    label TEXT,
+    parent_key TEXT,
+    root_key TEXT,
+    body TEXT NOT NULL
+);
+CREATE INDEX sessions_recent ON sessions (archived, updated_at);
+CREATE UNIQUE INDEX sessions_label ON sessions (label) WHERE label IS NOT NULL;
+CREATE INDEX sessions_pinned ON sessions (archived, updated_at) WHERE pinned;
+CREATE INDEX sessions_parent ON sessions (parent_key, archived, updated_at) WHERE parent_key IS NOT NULL;
+CREATE INDEX sessions_root ON sessions (root_key) WHERE root_key IS NOT NULL;
+
+CREATE TABLE counts (name TEXT PRIMARY KEY NOT NULL, value INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO counts VALUES ('archived=0', 0), ('archived=1', 0), ('indexed', 0);
+CREATE TRIGGER session_added AFTER INSERT ON sessions BEGIN
+    UPDATE counts SET value = value + 1 WHERE name = 'archived=' || new.archived;
+END;
+CREATE TRIGGER session_removed AFTER DELETE ON sessions BEGIN
+    UPDATE counts SET value = value - 1 WHERE name = 'archived=' || old.archived;
+END;
+CREATE TRIGGER session_moved AFTER UPDATE OF archived ON sessions WHEN old.archived != new.archived BEGIN
+    UPDATE counts SET value = value - 1 WHERE name = 'archived=' || old.archived;
+    UPDATE counts SET value = value + 1 WHERE name = 'archived=' || new.archived;
+END;
+
+-- A generation with no key is deleted, and its entries are being removed a slice at a time.
+CREATE TABLE generations (
+    session_id TEXT PRIMARY KEY NOT NULL,
+    key TEXT,
+    ended_at INTEGER,
+    body TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX generations_key ON generations (key);
+CREATE INDEX generations_ended ON generations (ended_at) WHERE ended_at IS NOT NULL;
+
+-- AUTOINCREMENT: the search index remembers the last id that it has seen.
+CREATE TABLE entries (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    session_id TEXT NOT NULL,
+    seq INTEGER NOT NULL,
+    body TEXT NOT NULL,
+    UNIQUE (session_id, seq)
+);
+
+-- `body` is the Input while ended_at is NULL, and the Outcome afterwards.
+CREATE TABLE inputs (
+    run_id TEXT PRIMARY KEY NOT NULL,
+    key TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    ended_at INTEGER,
+    body TEXT NOT NULL
+);
+CREATE INDEX inputs_open ON inputs (key) WHERE ended_at IS NULL;
+CREATE INDEX inputs_ended ON inputs (ended_at) WHERE ended_at IS NOT NULL;
+
+CREATE TABLE notices (
+    key TEXT NOT NULL,
+    topic TEXT NOT NULL,
+    text TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    count INTEGER NOT NULL,
+    PRIMARY KEY (key, topic)
+) WITHOUT ROWID;
+
+CREATE TABLE outbox (
+    position INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    lane TEXT NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX outbox_lane ON outbox (lane, position);
+
+CREATE TABLE usage (day INTEGER PRIMARY KEY, tokens INTEGER NOT NULL);
+"""
+
+MIGRATIONS: Sequence[str] = (_VERSION_1 + SEARCH_INDEX,)
+"""Script n takes a database from version n to n + 1, in one transaction. A released one never changes."""
+
+
+def store_path(state_dir: Path, agent: str) -> Path:
+    return state_dir / "agents" / agent / "agent" / "openclaw-agent.sqlite"
+
+
+def stored_version(path: Path) -> int:
+    """The schema's version, 0 if there is none yet. Raises `StateError` for a file that is not ours to write.
+
+    It looks through a read-only connection, since even closing another kind may checkpoint the file.
+    """
+    if not path.exists():
+        return 0
+    try:
+        db = apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY)
+        try:
+            db.set_busy_timeout(BUSY_TIMEOUT_MS)
+            owner, version = db.pragma("application_id"), int(db.pragma("user_version"))
+            empty = not db.execute("SELECT count(*) FROM sqlite_schema").get
+        finally:
+            db.close()
+    except apsw.Error as error:
+        raise StateError(
+            f"Cannot read {path}: {error}. Check its permissions and the free disk space, or restore a backup."
+        ) from None
+    if owner != APPLICATION_ID and not empty:
+        raise StateError(
+            f"{path} was not written by trioclaw, and is left untouched. If it is OpenClaw's, point "
+            f"TRIOCLAW_STATE_DIR at a new folder and run: trioclaw import {path.parents[3]}"
+        )
+    if version > len(MIGRATIONS):
+        raise StateError(
+            f"{path} is from a newer trioclaw (format {version}; this one knows {len(MIGRATIONS)}), and is left "
+            "untouched. Upgrade with: pip install --upgrade <the source that you installed trioclaw from>"
+        )
+    return version
+
+
+def open_for_writing(path: Path | None) -> apsw.Connection:
+    """Open the database at `path`, or a new one in memory, and bring it to the newest version."""
+    version = 0
+    if path is not None:
+        version = stored_version(path)
+        if not path.exists():
+            _create(path)
+    db = apsw.Connection(":memory:" if path is None else str(path))
+    try:
+        db.set_busy_timeout(BUSY_TIMEOUT_MS)
+        if version == 0:
+            db.pragma("auto_vacuum", "INCREMENTAL")  # Silently ignored once the journal mode is WAL.
+        db.pragma("journal_mode", "WAL")
+        db.pragma("synchronous", "FULL")
+        db.pragma("fullfsync", True)  # On macOS a plain fsync stops at the drive's cache.
+        db.pragma("temp_store", "MEMORY")
+        db.pragma("journal_size_limit", WAL_KEPT_BYTES)
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            with db:
+                db.execute(script).fetchall()
+                db.pragma("application_id", APPLICATION_ID)
+                db.pragma("user_version", number)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def open_for_reading(path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE) -> apsw.Connection:
+    """By default the connection may tidy the WAL away if it is the last to close. It changes no row."""
+    db = apsw.Connection(str(path), flags)
+    db.set_busy_timeout(BUSY_TIMEOUT_MS)
+    db.pragma("query_only", True)
+    db.pragma("temp_store", "MEMORY")
+    return db
+
+
+def _create(path: Path) -> None:
+    for folder in reversed(path.parents[:3]):
+        folder.mkdir(0o700, exist_ok=True)
+    path.touch(0o600)
+    for folder in path.parents[:4]:  # SQLite syncs the folder that holds its WAL, but not those above it.
+        sync_folder(folder)
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

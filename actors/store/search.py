@@ -1,0 +1,189 @@
+"""The full-text index of user and assistant entries, and everything that must keep it in step.
+
+It is contentless and trails the `entries` table; `counts.indexed` is the last id that it has seen. A search
+first brings it up to date. Its `scope` column holds a token for the session and one for private sessions,
+so that visibility is part of the match and applies before any limit.
+"""
+
+import hashlib
+import logging
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import apsw
+
+from actors.messages import Entry, Value
+from actors.routing.keys import key_facts
+from actors.store import rows
+from actors.store.entries import PURGE_SLICE_ROWS
+from actors.store.schema import SEARCH_INDEX
+
+SLICE_ROWS = 500
+INDEXED_MAX_CHARS = 100_000
+QUERY_MAX_TERMS = 32
+CANDIDATES = 200
+SNIPPET_CHARS = 200
+
+# Scripts written without spaces, and Hangul, whose words carry their endings: each character is a token.
+_UNSPACED = re.compile(
+    "([\u0e00-\u0eff\u1100-\u11ff\u3005\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff"
+    "\U00020000-\U0003ffff])"
+)
+_ACCENTS = re.compile("[\u0300-\u036f]")
+
+log = logging.getLogger("trioclaw")
+
+
+class Hit(Value, frozen=True):
+    """An entry that a search found. A higher `score` is a better match."""
+
+    key: str
+    session_id: str
+    seq: int
+    role: str
+    at: int
+    snippet: str
+    score: float
+
+
+class Found(Value, frozen=True, array_like=True):
+    id: int
+    key: str
+    session_id: str
+    entry: Entry
+
+
+def folded(text: str) -> str:
+    """Text as it is compared: without case, accents or width."""
+    if text.isascii():
+        return text.lower()
+    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).casefold()
+
+
+def _tokens(text: str) -> str:
+    return text if text.isascii() else _UNSPACED.sub(r" \1 ", folded(text))
+
+
+def _scope(key: str) -> str:
+    return "k" + hashlib.blake2b(key.encode(), digest_size=8).hexdigest()
+
+
+def _phrase(term: str) -> str:
+    """A quoted string is all that a user's words ever become, so they are never FTS syntax."""
+    return '"' + _tokens(term).replace('"', '""') + '"'
+
+
+def is_behind(db: apsw.Connection) -> bool:
+    return bool(db.execute("SELECT max(id) > (SELECT value FROM counts WHERE name = 'indexed') FROM entries").get)
+
+
+def index_slice(db: apsw.Connection) -> None:
+    select = """
+    SELECT json_array(id, key, iif(entries.body->>'role' IN ('user', 'assistant'),
+        substr(entries.body->>'text', 1, ?), NULL)) AS body
+    FROM entries LEFT JOIN generations USING (session_id)
+    WHERE id > (SELECT value FROM counts WHERE name = 'indexed') ORDER BY id LIMIT ?
+    """
+    fresh = rows.read(db, tuple[int, str | None, str | None], select, INDEXED_MAX_CHARS, SLICE_ROWS)
+    if not fresh:
+        return
+    documents = [
+        rows.encode((number, _tokens(text), _scope(key) + " private" * key_facts(key).private))
+        for number, key, text in fresh
+        if key and text
+    ]
+    insert = "INSERT INTO search (rowid, text, scope) SELECT value->>0, value->>1, value->>2 FROM json_each(?1)"
+    if _change_index(db, insert, documents):
+        db.execute("UPDATE counts SET value = ? WHERE name = 'indexed'", [fresh[-1][0]])
+
+
+def purge_slice(db: apsw.Connection) -> bool:
+    """Remove some entries of deleted generations. Returns whether there may be more."""
+    gone = "SELECT session_id FROM generations WHERE key IS NULL LIMIT ?1"
+    select = f"SELECT id AS body FROM entries WHERE session_id IN ({gone}) LIMIT ?1"
+    doomed = [b"%d" % number for number in rows.read(db, int, select, PURGE_SLICE_ROWS)]
+    _change_index(db, "DELETE FROM search WHERE rowid IN (SELECT value FROM json_each(?1))", doomed)
+    rows.write(db, "DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?1))", doomed)
+    if len(doomed) == PURGE_SLICE_ROWS:
+        return True
+    db.execute(f"DELETE FROM generations WHERE session_id IN ({gone})", [PURGE_SLICE_ROWS])
+    return db.changes() == PURGE_SLICE_ROWS
+
+
+def _change_index(db: apsw.Connection, sql: str, parts: Sequence[bytes]) -> bool:
+    """Returns False if the index was damaged, and has been emptied instead."""
+    try:
+        with db:  # Releasing the savepoint makes FTS write now, while its failure can still be caught.
+            rows.write(db, sql, parts)
+    except (apsw.CorruptError, apsw.SQLError, apsw.ConstraintError):
+        start_over(db)
+        return False
+    return True
+
+
+def start_over(db: apsw.Connection) -> None:
+    """Replace the index with an empty one, which `index_slice` then fills."""
+    log.warning("Rebuilding the search index of %s", db.filename)
+    # DROP TABLE would first open the index, which a damaged one refuses.
+    db.pragma("writable_schema", True)
+    db.execute("DELETE FROM sqlite_schema WHERE name = 'search'")
+    db.pragma("writable_schema", "RESET")
+    for shadow in ("data", "idx", "docsize", "config"):
+        db.execute(f"DROP TABLE IF EXISTS search_{shadow}")
+    db.execute(SEARCH_INDEX)
+    db.execute("UPDATE counts SET value = 0 WHERE name = 'indexed'")
+
+
+def newest(db: apsw.Connection, matches: Sequence[str], limit: int) -> list[list[Found]] | None:
+    """For each FTS query, its newest entries. None if the index is damaged."""
+    select = """
+    SELECT (SELECT concat('[', group_concat(
+        concat('[', id, ',', json_quote(generations.key), ',', json_quote(session_id), ',',
+            json_remove(entries.body, '$.images', '$.signed', '$.calls'), ']'), ','), ']')
+        FROM (SELECT rowid AS id FROM search WHERE search MATCH query.value ORDER BY rowid DESC LIMIT ?2)
+        JOIN entries USING (id) JOIN generations USING (session_id) WHERE generations.key IS NOT NULL
+    ) AS body FROM json_each(?1) AS query
+    """
+    try:
+        return rows.read(db, list[Found], select, rows.text(matches), limit)
+    except (apsw.CorruptError, apsw.SQLError):
+        return None
+
+
+def private_match(term: str, outside: str) -> str:
+    return f"(text:{_phrase(term)} AND scope:private) NOT scope:{_scope(outside)}"
+
+
+def terms_of(query: str) -> list[str]:
+    return [term for term in folded(query).split() if any(map(str.isalnum, term))][:QUERY_MAX_TERMS]
+
+
+def find(db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int) -> list[Hit] | None:
+    """Entries that hold every word of `query`, in these sessions or all. None if the index is damaged.
+
+    Only the newest matches are ranked: ranking all would cost time in proportion to the whole store.
+    """
+    terms = terms_of(query)
+    if not terms or keys == []:
+        return []
+    match = f"text:({' '.join(map(_phrase, terms))})"
+    if keys is not None:
+        match += f" AND scope:({' OR '.join(map(_scope, keys))})"
+    found = newest(db, [match], max(limit, CANDIDATES))
+    if found is None:
+        return None
+    return sorted((hit(item, terms) for item in found[0]), key=lambda one: (-one.score, -one.at))[:limit]
+
+
+def hit(found: Found, terms: Sequence[str]) -> Hit:
+    entry = found.entry
+    plain = folded(entry.text)
+    score = sum(1 + math.log1p(plain.count(term)) for term in terms) / math.log(len(plain) + 100) * 5
+    place = min((at for term in terms if (at := plain.find(term)) >= 0), default=0)
+    # Folding changes the length of some text; the same share of the way in is near enough.
+    start = max(0, place * len(entry.text) // max(len(plain), 1) - SNIPPET_CHARS // 4)
+    end = start + SNIPPET_CHARS
+    snippet = "…" * (start > 0) + " ".join(entry.text[start:end].split()) + "…" * (end < len(entry.text))
+    return Hit(found.key, found.session_id, entry.seq, entry.role, entry.at, snippet, round(score, 3))

@@ -1,0 +1,82 @@
+"""The `sessions` table."""
+
+from typing import Any
+
+import apsw
+
+from actors.messages import Address, SessionRow, Value
+from actors.store import rows
+
+UPSERT = """
+INSERT INTO sessions SELECT value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6, value->7
+FROM json_each(?1) WHERE true
+ON CONFLICT (key) DO UPDATE SET updated_at = excluded.updated_at, archived = excluded.archived,
+    pinned = excluded.pinned, label = excluded.label, parent_key = excluded.parent_key, body = excluded.body
+"""
+DELETE = """
+DELETE FROM sessions WHERE key IN (SELECT value FROM json_each(?1));
+UPDATE generations SET key = NULL, ended_at = NULL, body = '{}' WHERE key IN (SELECT value FROM json_each(?1));
+DELETE FROM notices WHERE key IN (SELECT value FROM json_each(?1))
+"""
+
+
+class SessionFilter(Value, frozen=True, kw_only=True):
+    """Which sessions to list. `archived=None` takes both kinds; `search` looks in key, label and title."""
+
+    archived: bool | None = False
+    pinned: bool = False
+    updated_since: int | None = None
+    parent_key: str | None = None
+    label: str | None = None
+    search: str = ""
+    key_suffix: str = ""
+    descendants_of: tuple[Address, ...] = ()
+    """A session's lineage and then its own address."""
+
+
+def packed(row: SessionRow) -> bytes:
+    root = row.lineage[0].key if row.lineage else None
+    flags = (row.archived_at is not None, row.pinned_at is not None)
+    return rows.encode((row.key, row.updated_at, *flags, row.label, row.parent_key, root, row))
+
+
+def by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, SessionRow]:
+    select = "SELECT body FROM sessions WHERE key IN (SELECT value FROM json_each(?))"
+    return {row.key: row for row in rows.read(db, SessionRow, select, rows.text(keys))}
+
+
+def page(db: apsw.Connection, wanted: SessionFilter, limit: int, offset: int) -> tuple[list[SessionRow], int]:
+    """Rows, the last written first, and how many there are in all."""
+    states = {False: "0", True: "1", None: "0, 1"}[wanted.archived]
+    narrowing, values = _narrowing(wanted)
+    where = " AND ".join([f"archived IN ({states})", *narrowing])
+    select = f"SELECT body FROM sessions WHERE {where} ORDER BY updated_at DESC, rowid DESC LIMIT ? OFFSET ?"
+    found = rows.read(db, SessionRow, select, *values, limit, offset)
+    if narrowing:
+        return found, db.execute(f"SELECT count(*) FROM sessions WHERE {where}", values).get
+    return found, sum(count(db, state) for state in (False, True) if wanted.archived in (state, None))
+
+
+def count(db: apsw.Connection, archived: bool = False) -> int:
+    return int(db.execute("SELECT value FROM counts WHERE name = ?", [f"archived={archived:d}"]).get)
+
+
+def _narrowing(wanted: SessionFilter) -> tuple[list[str], list[Any]]:
+    tests: dict[str, list[Any]] = {}
+    if wanted.pinned:
+        tests["pinned"] = []
+    if wanted.updated_since is not None:
+        tests["updated_at >= ?"] = [wanted.updated_since]
+    if wanted.parent_key is not None:
+        tests["parent_key = ?"] = [wanted.parent_key]
+    if wanted.label is not None:
+        tests["label = ?"] = [wanted.label]
+    if wanted.search:
+        tests["instr(lower(concat_ws(' ', key, label, body->>'title')), lower(?))"] = [wanted.search]
+    if wanted.key_suffix:
+        tests["instr(replace(key, '-', ''), ':' || ?)"] = [wanted.key_suffix]
+    if line := wanted.descendants_of:
+        tests["root_key = ? AND body->'lineage'->(? + 0) = json(?)"] = [
+            line[0].key, len(line) - 1, rows.text(line[-1])
+        ]
+    return list(tests), [value for values in tests.values() for value in values]

@@ -1,0 +1,195 @@
+"""One store: its Writer and Readers, and the few facts that are kept in memory beside them.
+
+With no path it lives in memory, and its reads go through the Writer's connection.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import apsw
+import trio
+
+from actors.errors import StateError, TrioclawError, Unavailable
+from actors.messages import Change, Entry, Input, Notice, SessionRow
+from actors.runtime.batcher import Batcher
+from actors.runtime.threads import Executor
+from actors.store import entries, inputs, notices, schema, search, sessions, usage
+from actors.store.readers import Readers
+from actors.store.writer import Writer
+
+T = TypeVar("T")
+Q = TypeVar("Q")
+
+REST_AFTER_S = 60
+INDEX_AFTER_ENTRIES = 256
+
+
+class Store:
+    """`committed` hears of each batch of changes. A new `Store` is made each time that an Agent starts."""
+
+    def __init__(
+        self, path: Path | None, writing: Executor, reading: Executor,
+        committed: Callable[[list[Change], float], None],
+    ) -> None:
+        self.path = path
+        self.exists = False
+        """Whether `survey` found a database."""
+        self.reading = reading
+        self.writer = Writer(path, writing, self._note)
+        self.readers = None if path is None else Readers(path, reading)
+        self._committed = committed
+        self._loads = Batcher(partial(self._read_many, "load sessions", _load), 256)
+        self._contexts = Batcher(partial(self._read_many, "load contexts", entries.contexts), 32)
+        self._used = trio.Event()
+        self._noticed: set[str] = set()
+        self._tokens = (0, 0)
+        self._unindexed = 0
+        self._index_wanted = trio.Event()
+        self._held: dict[str, trio.Event] = {}
+
+    async def run(self) -> None:
+        try:
+            async with trio.open_nursery() as nursery:
+                for task in (self.writer.run, self._loads.run, self._contexts.run, self._index_in_background):
+                    nursery.start_soon(task)
+                if self.path is not None:
+                    await self._rest_when_idle()
+        finally:
+            if self.readers is not None:
+                await self.readers.close()
+
+    async def survey(self, day: int) -> list[str]:
+        """Migrate if need be, and return the keys of the sessions with unfinished work."""
+        assert self.path is not None
+        version = await self.reading.run(partial(schema.stored_version, self.path))
+        self.exists = version > 0
+        if not self.exists:
+            return []
+        if version < len(schema.MIGRATIONS):
+            await self.write(lambda _: None)
+        busy, noticed, tokens = await self.read(
+            "survey", lambda db: (inputs.busy_keys(db), notices.keys(db), usage.on_day(db, day))
+        )
+        self._noticed, self._tokens = set(noticed), (day, tokens)
+        return busy
+
+    async def commit(self, change: Change) -> inputs.Known | None:
+        return await self.writer.commit(change)
+
+    async def write(self, work: Callable[[apsw.Connection], T]) -> T:
+        self._used.set()
+        return await self.writer.execute(work)
+
+    async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
+        self._used.set()
+        if self.readers is None:
+            return await self.writer.execute(work)
+        return await self.readers.read(operation, work)
+
+    async def load(self, key: str) -> tuple[SessionRow | None, list[Input]]:
+        while held := self._held.get(key):
+            await held.wait()
+        return await self._loads.ask(key)
+
+    @contextmanager
+    def holding(self, keys: list[str]) -> Iterator[None]:
+        """Keep these sessions, which have no actor, from loading while their rows are changed."""
+        released = trio.Event()
+        self._held.update(dict.fromkeys(keys, released))
+        try:
+            yield
+        finally:
+            for key in keys:
+                del self._held[key]
+            released.set()
+
+    async def context(self, row: SessionRow) -> list[Entry]:
+        return await self._contexts.ask((row.session_id, row.context_from, row.last_seq))
+
+    async def notices(self, key: str) -> list[Notice]:
+        """Costs no read for a session that has none."""
+        if key not in self._noticed:
+            return []
+        self._noticed.discard(key)
+        found = None
+        try:
+            found = await self.read("notices", partial(notices.waiting, key=key))
+        finally:
+            if found != []:
+                self._noticed.add(key)
+        return found
+
+    def tokens_on(self, day: int) -> int:
+        return self._tokens[1] if self._tokens[0] == day else 0
+
+    async def index(self) -> None:
+        """Bring the search index up to date, a slice at a time."""
+        self._unindexed = 0
+        while await self.read("index lag", search.is_behind):
+            await self.write(search.index_slice)
+
+    async def search(self, work: Callable[[apsw.Connection], T | None]) -> T:
+        """Run `work` on an index that is up to date. It returns None if the index is damaged, to have it rebuilt."""
+        with suppress(Unavailable):  # On a full disk, what is indexed can still be searched.
+            await self.index()
+        if (found := await self.read("search", work)) is None:
+            await self.write(search.start_over)
+            await self.index()
+            if (found := await self.read("search", work)) is None:
+                raise StateError(f"The search index of {self.path} cannot be rebuilt. Restore a backup.")
+        return found
+
+    async def purge(self) -> None:
+        """Remove the entries of deleted generations, a slice at a time."""
+        while await self.write(search.purge_slice):
+            pass
+
+    async def rest(self) -> None:
+        """Close the files until they are next needed."""
+        assert self.readers is not None
+        await self.readers.close()
+        await self.writer.rest()
+
+    def _note(self, batch: list[Change], took_s: float) -> None:
+        self._used.set()
+        for change in batch:
+            self._noticed.update(notice.key for notice in change.notices)
+            self._unindexed += len(change.entries)
+            if change.tokens and change.row is not None:
+                self._tokens = (change.row.day, self.tokens_on(change.row.day) + change.tokens)
+        if self._unindexed >= INDEX_AFTER_ENTRIES:
+            self._index_wanted.set()
+        self._committed(batch, took_s)
+
+    async def _read_many(
+        self, operation: str, work: Callable[[apsw.Connection, list[Q]], list[T]], questions: list[Q]
+    ) -> list[T]:
+        return await self.read(operation, lambda db: work(db, questions))
+
+    async def _index_in_background(self) -> None:
+        """Outside the transactions that add the entries, so that a damaged index can never fail one."""
+        while self.path is not None:
+            await self._index_wanted.wait()
+            self._index_wanted = trio.Event()
+            try:
+                await self.index()
+            except TrioclawError:
+                await trio.sleep(REST_AFTER_S)
+
+    async def _rest_when_idle(self) -> None:
+        while True:
+            await self._used.wait()
+            self._used = trio.Event()
+            await trio.sleep(REST_AFTER_S)
+            if not self._used.is_set():
+                await self.rest()
+
+
+def _load(db: apsw.Connection, keys: list[str]) -> list[tuple[SessionRow | None, list[Input]]]:
+    found = sessions.by_keys(db, keys)
+    busy = [key for key, row in found.items() if row.open_inputs]
+    waiting = inputs.open_by_keys(db, busy) if busy else {}
+    return [(found.get(key), waiting.get(key, [])) for key in keys]

@@ -1,0 +1,55 @@
+"""A look at a store from outside its host, whether or not that is running."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import apsw
+
+from actors.errors import StateError
+from actors.messages import Entry, Generation, SessionRow
+from actors.store import entries, generations, inputs, schema, sessions
+from actors.store.sessions import SessionFilter
+
+T = TypeVar("T")
+
+PAGE_ENTRIES = 200
+
+
+class StoreView:
+    """Blocking, read-only, and takes no lock. Each call is one short transaction. Raises `StateError`."""
+
+    def __init__(self, state_dir: Path, agent: str) -> None:
+        self.path = schema.store_path(state_dir, agent)
+
+    def sessions(self, wanted: SessionFilter, limit: int | None = None) -> tuple[list[SessionRow], int]:
+        """The last written first, and how many fit the filter in all."""
+        return self._read(partial(sessions.page, wanted=wanted, limit=-1 if limit is None else limit, offset=0))
+
+    def row(self, key: str) -> SessionRow | None:
+        return self._read(partial(sessions.by_keys, keys=[key])).get(key)
+
+    def busy_keys(self) -> list[str]:
+        """The sessions with input that has not ended."""
+        return self._read(inputs.busy_keys)
+
+    def generations(self, key: str) -> list[Generation]:
+        return self._read(partial(generations.of_key, key=key))
+
+    def entries(self, session_id: str, first: int, last: int) -> Iterator[Entry]:
+        for start in range(max(first, 1), last + 1, PAGE_ENTRIES):
+            end = min(start + PAGE_ENTRIES - 1, last)
+            yield from self._read(partial(entries.page, session_id=session_id, first=start, last=end, max_bytes=1 << 62))
+
+    def _read(self, work: Callable[[apsw.Connection], T]) -> T:
+        try:
+            if schema.stored_version(self.path) == 0:
+                db = schema.open_for_writing(None)
+            else:
+                db = schema.open_for_reading(self.path, apsw.SQLITE_OPEN_READONLY)
+            with closing(db), db:
+                return work(db)
+        except apsw.Error as error:
+            raise StateError(f"Cannot read {self.path}: {error}. Check the disk, or restore a backup.") from None

@@ -1,0 +1,174 @@
+"""The Writer: the only task with a write connection.
+
+Whatever waits when a commit ends becomes the next batch, so one sync serves many sessions. Nothing is
+answered before COMMIT returns. What a failure means:
+
+- a full disk or a foreign lock: nothing was written, and the whole batch is refused as retryable;
+- an I/O error: the outcome is unknown, so `run` raises and the Agent reopens the store and recovers;
+- anything else: each write is tried alone, and only the bad one fails.
+"""
+
+import logging
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import apsw
+
+from actors.errors import Refused, StateError, TrioclawError, Unavailable
+from actors.messages import Change
+from actors.runtime.mailbox import Mailbox, Reply
+from actors.runtime.supervision import report_failure
+from actors.runtime.threads import Executor
+from actors.store import changes, schema
+from actors.store.inputs import Known
+
+T = TypeVar("T")
+
+BATCH_MAX_CHANGES = 512
+BATCH_MAX_BYTES = 4 << 20
+
+log = logging.getLogger("trioclaw")
+
+
+class StoreBroken(TrioclawError):
+    """A write may or may not have happened. Only reopening the store can tell."""
+
+
+class _Commit:
+    __slots__ = ("packed", "reply")
+
+    def __init__(self, change: Change) -> None:
+        self.packed = changes.Packed(change)
+        self.reply = Reply[Known | None]()
+
+
+class _Job(Generic[T]):
+    def __init__(self, work: Callable[[apsw.Connection], T] | None) -> None:
+        self.work = work
+        self.reply = Reply[T]()
+
+
+class Writer:
+    """`committed` hears of each batch, and the seconds that it took, before any of it is answered."""
+
+    def __init__(
+        self, path: Path | None, executor: Executor, committed: Callable[[list[Change], float], None]
+    ) -> None:
+        self.in_doubt: list[Change] = []
+        self._path, self._executor, self._committed = path, executor, committed
+        self._mailbox = Mailbox[_Commit | _Job[Any]]("The store")
+        self._db: apsw.Connection | None = None
+        self._refusing = False
+
+    async def commit(self, change: Change) -> Known | None:
+        """Once called, the write happens even if the caller is cancelled."""
+        commit = _Commit(change)
+        self._mailbox.post(commit)  # Bounded by construction: a session has one write under way.
+        return await commit.reply.wait()
+
+    async def execute(self, work: Callable[[apsw.Connection], T]) -> T:
+        """Run `work` in a transaction of its own, between batches. It must be short."""
+        job = _Job(work)
+        self._mailbox.post(job)
+        return await job.reply.wait()
+
+    async def rest(self) -> None:
+        """Close the connection until it is next needed."""
+        job = _Job[None](None)
+        self._mailbox.post(job)
+        await job.reply.wait()
+
+    async def run(self) -> None:
+        ahead: _Commit | _Job[Any] | None = None
+        try:
+            while True:
+                first, ahead = ahead or await self._mailbox.receive(), None
+                if isinstance(first, _Job):
+                    await self._do(first)
+                elif first is not None:
+                    batch, ahead = self._gather(first)
+                    await self._write(batch)
+        finally:
+            if self._path is not None:
+                await self.close()
+
+    async def close(self) -> None:
+        db, self._db = self._db, None
+        if db is not None:
+            await self._executor.run(partial(db.close, True))
+
+    def _gather(self, first: _Commit) -> tuple[list[_Commit], _Commit | _Job[Any] | None]:
+        """A batch, and the first message that must wait for the next."""
+        batch, size, claims = [first], first.packed.size, {first.packed.change.claim}
+        while len(batch) < BATCH_MAX_CHANGES and size < BATCH_MAX_BYTES and self._mailbox:
+            item = self._mailbox.take()
+            if not isinstance(item, _Commit) or (item.packed.change.claim or 0) in claims:
+                return batch, item
+            batch.append(item)
+            size += item.packed.size
+            claims.add(item.packed.change.claim)
+        return batch, None
+
+    async def _write(self, batch: list[_Commit]) -> None:
+        began = time.perf_counter()
+        try:
+            results = await self._transact(partial(changes.apply, batch=[item.packed for item in batch]))
+        except StoreBroken:
+            self.in_doubt += [item.packed.change for item in batch]
+            raise
+        except TrioclawError as error:
+            for item in batch:
+                if len(batch) == 1 or isinstance(error, Unavailable):
+                    item.reply.fail(error)
+                else:
+                    await self._write([item])
+            return
+        written = [item.packed.change for item, repeat in zip(batch, results, strict=True) if repeat is None]
+        if written and self._refusing:
+            self._refusing = False
+            log.warning("%s takes writes again", self._path)
+        self._committed(written, time.perf_counter() - began)
+        for item, result in zip(batch, results, strict=True):
+            item.reply.set(result)
+
+    async def _do(self, job: _Job[Any]) -> None:
+        try:
+            job.reply.set(await (self.close() if job.work is None else self._transact(job.work)))
+        except (Unavailable, Refused, StateError) as error:
+            job.reply.fail(error)
+
+    async def _transact(self, work: Callable[[apsw.Connection], T]) -> T:
+        try:
+            return await self._executor.run(partial(self._in_transaction, work))
+        except apsw.IOError as error:
+            raise StoreBroken(f"Writing {self._path} failed: {error}. Check the disk.") from None
+        except (apsw.FullError, apsw.BusyError, apsw.CantOpenError, apsw.ReadOnlyError, OSError) as error:
+            cure = "Stop the program that is writing to it" if isinstance(error, apsw.BusyError) else (
+                "Free disk space and check its permissions"
+            )
+            if not self._refusing:
+                self._refusing = True
+                log.error("Cannot write %s: %s. %s; input is refused until then.", self._path, error, cure)
+            raise Unavailable(f"The store cannot be written: {error}. {cure}, then try again.") from None
+        except TrioclawError:
+            raise
+        except Exception as error:
+            if isinstance(error, apsw.ConstraintError) and "sessions.label" in str(error):
+                raise Refused("That label is already in use. Choose another.") from None
+            report_failure(f"A write to {self._path}", error)
+            raise StateError("The store rejected a write. See the gateway's log.") from error
+
+    def _in_transaction(self, work: Callable[[apsw.Connection], T]) -> T:
+        db = self._db = self._db or schema.open_for_writing(self._path)
+        db.execute("BEGIN IMMEDIATE")
+        try:
+            result = work(db)
+            db.execute("COMMIT")
+        except BaseException:
+            if db.in_transaction:  # A full disk has rolled it back already.
+                db.execute("ROLLBACK")
+            raise
+        return result

@@ -1,0 +1,130 @@
+"""Tools: typed Python functions, and what they are given to work with."""
+
+import inspect
+import re
+import typing
+from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, overload
+
+import msgspec
+import trio
+
+from actors.backends.base import ToolSchema
+from actors.errors import TrioclawError
+from actors.messages import Address, Outcome, Value
+
+if TYPE_CHECKING:
+    from actors.host import Host
+
+
+class ToolError(TrioclawError):
+    """Raise it from a tool to give the model this message as the call's failure."""
+
+
+class ToolContext(Protocol):
+    """A parameter of this type is filled in by the host and hidden from the model."""
+
+    @property
+    def call_id(self) -> str:
+        """Unique to this call, and the same if it is repeated after a crash: an idempotency key."""
+
+    @property
+    def session(self) -> Address: ...
+
+    @property
+    def workspace(self) -> Path | None: ...
+
+    @property
+    def host(self) -> "Host": ...
+
+    async def call(self, name: str, /, **arguments: Any) -> str:
+        """Run another of the agent's tools, committed like any call. A repeat gets the recorded result."""
+
+    async def send(self, to: Address, text: str, *, wait_s: float = 0) -> Outcome:
+        """Send to another session, once however often this call is repeated.
+
+        With `wait_s`, wait that long for the reply, without holding a turn slot. Otherwise the reply comes
+        later, as a message to this session. Stopping this session cancels the run.
+        """
+
+    async def spawn(
+        self, task: str, *, agent: str | None = None, label: str | None = None,
+        model: str | None = None, wait_s: float = 0,
+    ) -> Outcome:
+        """Like `send`, to a new subagent session."""
+
+
+class Tool(Value, frozen=True):
+    """What `tool` makes. Build one directly when the schema does not come from a function."""
+
+    schema: ToolSchema
+    run: Callable[[dict[str, Any], ToolContext], Awaitable[object]]
+    safe_to_repeat: bool = False
+    timeout_s: float | None = None
+
+
+ToolLike = Tool | Callable[..., Any]
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(
+    *, name: str | None = None, safe_to_repeat: bool = False, timeout_s: float | None = None
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    safe_to_repeat: bool = False,
+    timeout_s: float | None = None,
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Make a tool of an async or blocking function. Its docstring and annotations are shown to the model.
+
+    A blocking one runs in a thread, which is abandoned if the call is stopped. Only a tool that is
+    `safe_to_repeat` runs again when a crash has left its outcome unknown.
+    """
+    make = partial(_from_function, name=name, safe_to_repeat=safe_to_repeat, timeout_s=timeout_s)
+    return make if function is None else make(function)
+
+
+def as_tool(candidate: ToolLike) -> Tool:
+    return candidate if isinstance(candidate, Tool) else tool(candidate)
+
+
+def _from_function(
+    function: Callable[..., Any], name: str | None, safe_to_repeat: bool, timeout_s: float | None
+) -> Tool:
+    name = name or function.__name__
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        raise ValueError(f"Models refuse the tool name {name!r}. Pass name= with 1 to 64 letters, digits, _ or -.")
+    hints = typing.get_type_hints(function, include_extras=True)
+    contexts = [key for key, hint in hints.items() if hint is ToolContext]
+    fields: list[Any] = []
+    for key, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise ValueError(f"The tool {name} takes {parameter}. A model can pass only named arguments.")
+        if key not in contexts:
+            default = () if parameter.default is parameter.empty else (parameter.default,)
+            fields.append((key, hints.get(key, Any), *default))
+    shape = msgspec.defstruct("Arguments", fields, kw_only=True)
+    definitions = msgspec.json.schema(shape)["$defs"]
+    parameters = definitions.pop("Arguments")
+    del parameters["title"]
+    if definitions:
+        parameters["$defs"] = definitions
+
+    async def run(arguments: dict[str, Any], context: ToolContext) -> object:
+        try:
+            given = msgspec.structs.asdict(msgspec.convert(arguments, shape, strict=False))
+        except msgspec.ValidationError as error:
+            raise ToolError(f"Bad arguments: {error}") from None
+        bound = partial(function, **given, **dict.fromkeys(contexts, context))
+        if inspect.iscoroutinefunction(function):
+            return await bound()
+        return await trio.to_thread.run_sync(bound, abandon_on_cancel=True)
+
+    return Tool(ToolSchema(name, inspect.getdoc(function) or "", parameters), run, safe_to_repeat, timeout_s)

@@ -1,0 +1,1 @@
+"""One turn: model calls, tools and compaction."""

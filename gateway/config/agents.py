@@ -1,0 +1,109 @@
+"""From the config's roster to the specs that a host runs."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import actors
+from gateway.config import schema, tools
+from gateway.config.models import Catalog
+from gateway.config.settings import Settings
+from gateway.config.units import duration_ms
+from gateway.demo import DemoBackend
+
+
+def agent_specs(settings: Settings, mcp_tools: Sequence[actors.Tool] = ()) -> list[actors.AgentSpec]:
+    """Raises `ConfigError` if a model cannot be used. Opens no connection."""
+    catalog = Catalog(settings)
+    offered = [*actors.SESSION_TOOLS, *actors.FILE_TOOLS, *mcp_tools]
+    specs = [_spec(settings, agent_id, catalog, offered) for agent_id in settings.agents]
+    settings.findings.raise_errors()
+    return specs
+
+
+def mcp_servers(settings: Settings) -> list[tuple[actors.McpServer, schema.ToolFilter]]:
+    servers = []
+    for name, written in settings.config.mcp.servers.items():
+        if written.enabled and bool(written.command) == bool(written.url):
+            settings.findings.error(f"mcp.servers.{name}", "Give either a command or a url.")
+        elif written.enabled:
+            server = actors.McpServer(
+                name=name, command=[written.command or "", *written.args], url=written.url, headers=written.headers,
+                env={key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in written.env.items()},
+                cwd=written.cwd and str(settings.path(written.cwd)),
+                transport="streamable-http" if written.transport == "streamable-http" else "sse",
+                connect_s=written.connection_timeout_ms / 1000,
+                call_s=written.request_timeout_ms and written.request_timeout_ms / 1000,
+            )
+            servers.append((server, written.tool_filter))
+    settings.findings.raise_errors()
+    return servers
+
+
+def workspace_of(settings: Settings, agent_id: str) -> Path:
+    own, shared = settings.agents[agent_id].workspace, settings.config.agents.defaults.workspace
+    if own:
+        return settings.path(own)
+    base = settings.path(shared) if shared else settings.state_dir / "workspace"
+    # Beside the default agent's, not inside it, where that agent's file tools would reach.
+    return base if agent_id == settings.routing.default_agent else base.parent / f"{base.name}-{agent_id}"
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
+
+
+def _spec(settings: Settings, agent_id: str, catalog: Catalog, offered: list[actors.Tool]) -> actors.AgentSpec:
+    config, agent = settings.config, settings.agents[agent_id]
+    defaults = config.agents.defaults
+    own, shared = (
+        choice if isinstance(choice, schema.ModelChoice) else schema.ModelChoice(choice)
+        for choice in (agent.model, defaults.model)
+    )
+    path = f"agents.entries.{agent_id}.model" if own.primary else "agents.defaults.model"
+    backend = catalog.backend(own.primary or shared.primary or catalog.default_name(), path, required=True)
+    names = _first(own.fallbacks, None if own.primary else shared.fallbacks, [])
+    fallbacks = [catalog.backend(name, f"{path}.fallbacks", required=False) for name in names]
+    visibility, others = config.tools.sessions.visibility, config.tools.agent_to_agent
+    reaches = others.enabled and tools.matches(agent_id, others.allow or ["*"])
+    memories = (agent.memory.search, config.memory.search)
+    searches = _first(*(memory.enabled for memory in memories), True)
+    return actors.AgentSpec(
+        agent_id,
+        backend or DemoBackend(settings.findings.file),
+        tools=tools.allowed_tools(settings, agent_id, offered),
+        fallbacks=[other for other in fallbacks if other is not None],
+        models=catalog.choices(agent.model_policy or defaults.model_policy),
+        workspace=workspace_of(settings, agent_id),
+        workspace_prompt=defaults.context_injection != "never",
+        limits=_limits(agent, defaults),
+        compaction=_compaction(defaults, catalog),
+        visibility="tree" if tools.is_sandboxed(settings, agent) and visibility != "self" else visibility,
+        recall=searches and _first(*(memory.remember_across_conversations for memory in memories)),
+        reach=[name.lower() for name in others.allow or ["*"]] if reaches else [],
+        spawn_agents=[name.lower() for name in _first(agent.subagents.allow_agents, defaults.subagents.allow_agents, [])],
+    )
+
+
+def _limits(agent: schema.Agent, defaults: schema.AgentDefaults) -> actors.Limits:
+    own, shared, usual = agent.limits, defaults.limits, actors.Limits()
+    return actors.Limits(
+        turn_s=defaults.timeout_seconds or math.inf,
+        tool_s=own.tool_timeout_seconds or shared.tool_timeout_seconds or usual.tool_s,
+        tool_rounds=own.tool_rounds or shared.tool_rounds or usual.tool_rounds,
+        session_tokens_per_day=own.session_tokens_per_day or shared.session_tokens_per_day,
+        agent_tokens_per_day=own.agent_tokens_per_day or shared.agent_tokens_per_day,
+        subagent_turns=agent.subagents.max_concurrent or defaults.subagents.max_concurrent or usual.subagent_turns,
+        subagent_depth=agent.subagents.max_spawn_depth or defaults.subagents.max_spawn_depth or usual.subagent_depth,
+    )
+
+
+def _compaction(defaults: schema.AgentDefaults, catalog: Catalog) -> actors.Compaction:
+    written, pruning = defaults.compaction, defaults.context_pruning
+    model = catalog.backend(written.model, "agents.defaults.compaction.model", required=False) if written.model else None
+    return actors.Compaction(
+        ahead=written.enabled, keep_recent_tokens=written.keep_recent_tokens, backend=model,
+        memory_flush=written.memory_flush.enabled,
+        prune_after_s=duration_ms(pruning.ttl, "m") / 1000 if pruning.mode == "cache-ttl" else None,
+    )

@@ -1,0 +1,125 @@
+"""Checks plain data against the schema. msgspec would stop at the first mistake; this finds them all."""
+
+import math
+import re
+from typing import Any
+
+import msgspec
+from msgspec import inspect as kinds
+
+from gateway.config.problems import Findings, child, did_you_mean
+from gateway.config.schema import Config, Section, Strict
+
+# Ignoring a misspelling of one of these would quietly undo what it restricts.
+_MUST_NOT_BE_MISSED = ("session", "bindings", "tools")
+_BAD = object()
+
+
+def check_config(data: Any, findings: Findings) -> Config:
+    """The config without whatever is wrong in it, so that later checks can add their findings."""
+    value = _check(data, kinds.type_info(Config), "", findings)
+    return Config() if value is _BAD else msgspec.convert(value, Config)
+
+
+def _check(value: Any, expected: kinds.Type, path: str, findings: Findings) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # JSON5 has one kind of number: 2e4 is an integer.
+    options = expected.types if isinstance(expected, kinds.UnionType) else (expected,)
+    for option in options:
+        kind = option.type if isinstance(option, kinds.Metadata) else option
+        if isinstance(kind, kinds.StructType) and isinstance(value, dict):
+            return _check_section(value, kind, path, findings)
+        if isinstance(kind, kinds.DictType) and isinstance(value, dict):
+            checked = {key: _check(item, kind.value_type, child(path, key), findings) for key, item in value.items()}
+            return {key: item for key, item in checked.items() if item is not _BAD}
+        if isinstance(kind, kinds.ListType) and isinstance(value, list):
+            items = [_check(item, kind.item_type, child(path, i), findings) for i, item in enumerate(value)]
+            return _BAD if _BAD in items else items
+        if _fits(value, kind):
+            return value
+    wanted = " or ".join(_wanted(option) for option in options if not isinstance(option, kinds.NoneType))
+    findings.error(path, f"Expected {wanted}.{_hint(value, options)}")
+    return _BAD
+
+
+def _check_section(value: dict[str, Any], kind: kinds.StructType, path: str, findings: Findings) -> Any:
+    section: Any = kind.cls
+    assert issubclass(section, Section)
+    fields = {field.encode_name: field for field in kind.fields}
+    result = {}
+    for key, item in value.items():
+        where = child(path, key)
+        if key in fields:
+            if (checked := _check(item, fields[key].type, where, findings)) is not _BAD:
+                result[key] = checked
+        elif key in section.retired:
+            cure = f"Run `trioclaw doctor --fix`, which puts {section.retired[key]} in its place."
+            findings.error(where, f"This key is retired. {cure}")
+        elif key in section.unused:
+            findings.ignored.append(where)
+        elif issubclass(section, Strict):
+            hint = did_you_mean(key, fields) or f" Remove it, or use one of: {', '.join(fields)}."
+            findings.error(where, f"Unknown key.{hint}")
+        elif section is Config and (hint := did_you_mean(key, _MUST_NOT_BE_MISSED, 0.85)):
+            findings.error(where, f"Unknown key.{hint}")
+        else:
+            findings.ignored.append(where)
+            if hint := did_you_mean(key, fields, 0.88):
+                findings.warn(where, f"Unknown key, ignored.{hint}")
+    missing = [name for name, field in fields.items() if field.required and name not in result]
+    for name in missing:
+        if name not in value:
+            findings.error(child(path, name), f"Missing. Add it, as {_wanted(fields[name].type)}.")
+    return _BAD if missing else result
+
+
+def _fits(value: Any, kind: kinds.Type) -> bool:
+    match kind:
+        case kinds.AnyType():
+            return True
+        case kinds.NoneType():
+            return value is None
+        case kinds.BoolType():
+            return isinstance(value, bool)
+        case kinds.LiteralType():
+            return any(value == choice and type(value) is type(choice) for choice in kind.values)
+        case kinds.StrType():
+            valid = isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value)
+            return valid and bool(re.search(kind.pattern or "", value))
+        case kinds.IntType() | kinds.FloatType():
+            if type(value) not in ((int,) if isinstance(kind, kinds.IntType) else (int, float)):
+                return False
+            least, most = (-math.inf if kind.ge is None else kind.ge), (math.inf if kind.le is None else kind.le)
+            return bool(least <= value <= most and (kind.gt is None or value > kind.gt))
+    return False
+
+
+def _wanted(kind: kinds.Type) -> str:
+    match kind:
+        case kinds.Metadata(extra_json_schema={"description": str(description)}):
+            return description
+        case kinds.LiteralType():
+            return "one of " * (len(kind.values) > 1) + ", ".join(msgspec.json.encode(v).decode() for v in kind.values)
+        case kinds.IntType() | kinds.FloatType():
+            name = "a whole number" if isinstance(kind, kinds.IntType) else "a number"
+            if kind.le is not None and kind.le < 1e9:
+                return f"{name} from {kind.ge} to {kind.le}"
+            return f"{name} above {kind.gt}" if kind.gt is not None else f"{name}, {kind.ge or 0} or more"
+        case kinds.ListType():
+            return "a list in [ ]"
+        case kinds.StrType():
+            return "text in quotes"
+        case kinds.BoolType():
+            return "true or false"
+    return "an object in { }"
+
+
+def _hint(value: Any, options: tuple[kinds.Type, ...]) -> str:
+    if isinstance(value, str):
+        choices = [v for o in options if isinstance(o, kinds.LiteralType) for v in o.values if isinstance(v, str)]
+        if "${" in value:
+            return " Its environment variable is not set."
+        if re.fullmatch(r"\s*(true|false|[0-9.]+)\s*", value) and not choices:
+            return " Remove the quotes."
+        return did_you_mean(value, choices, 0.5)
+    return " Put it in quotes." if type(value) in (int, float) and "text" in _wanted(options[0]) else ""

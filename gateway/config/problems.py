@@ -1,0 +1,53 @@
+"""What is wrong with a config, or worth a warning. Everything is collected, so that it is all told at once."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """`message` holds no value from the config that could be a secret."""
+
+    path: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class ConfigError(Exception):
+    def __init__(self, file: Path, problems: list[Problem]) -> None:
+        super().__init__("\n".join([f"Bad config in {file}:", *(f"  - {problem}" for problem in problems)]))
+        self.file, self.problems = file, problems
+
+
+class Findings:
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.errors: list[Problem] = []
+        self.warnings: list[Problem] = []
+        self.ignored: list[str] = []
+
+    def error(self, path: str, message: str) -> None:
+        if (problem := Problem(path, message)) not in self.errors:
+            self.errors.append(problem)
+
+    def warn(self, path: str, message: str) -> None:
+        if (problem := Problem(path, message)) not in self.warnings:
+            self.warnings.append(problem)
+
+    def raise_errors(self) -> None:
+        if self.errors:
+            raise ConfigError(self.file, self.errors)
+
+
+def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
+    by_folded = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.strip().lower(), by_folded, 1, cutoff)
+    return f' Did you mean "{by_folded[close[0]]}"?' if close else ""
+
+
+def child(path: str, key: str | int) -> str:
+    return f"{path}.{key}" if path else str(key)

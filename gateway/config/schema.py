@@ -1,0 +1,385 @@
+"""The part of `openclaw.json` that trioclaw reads, key for key.
+
+An unknown key is an error in a `Strict` section, and is listed as ignored anywhere else.
+"""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import msgspec
+from msgspec import Meta
+
+from gateway.config.units import Duration, Size
+
+Count = Annotated[int, Meta(ge=1, le=1 << 53)]
+Whole = Annotated[int, Meta(ge=0, le=1 << 53)]
+Positive = Annotated[float, Meta(gt=0, le=1e15)]
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Name = Annotated[str, Meta(pattern=r"\S", description="text that is not blank")]
+DmScope = Literal["main", "per-peer", "per-channel-peer", "per-account-channel-peer"]
+GroupScope = Literal["per-group", "main"]
+QueueMode = Literal["steer", "followup", "collect", "interrupt"]
+
+
+class Section(msgspec.Struct, frozen=True, rename="camel"):
+    unused: ClassVar[tuple[str, ...]] = ()
+    """Keys that are valid in OpenClaw and have no effect here."""
+    retired: ClassVar[dict[str, str]] = {}
+    """Keys that OpenClaw once had, and what stands in their place."""
+
+
+class Strict(Section, frozen=True):
+    pass
+
+
+class Switch(Section, frozen=True):
+    enabled: bool | None = None
+
+
+class SecretRef(Section, frozen=True):
+    unused = ("provider",)
+    source: str
+    id: str
+
+
+Secret = str | SecretRef
+
+
+class Reset(Strict, frozen=True):
+    mode: Literal["none", "daily", "idle"] | None = None
+    at_hour: Annotated[int, Meta(ge=0, le=23)] | None = None
+    idle_minutes: Count | None = None
+    timezone: str | None = None
+
+
+class ResetByType(Strict, frozen=True):
+    retired: ClassVar[dict[str, str]] = {"dm": "resetByType.direct"}
+    direct: Reset | None = None
+    group: Reset | None = None
+    thread: Reset | None = None
+
+
+class SendMatch(Strict, frozen=True):
+    channel: str = ""
+    chat_type: Literal["direct", "group", "channel", "dm"] | None = None
+    key_prefix: str = ""
+    raw_key_prefix: str = ""
+
+
+class SendRule(Strict, frozen=True):
+    action: Literal["allow", "deny"]
+    match: SendMatch = SendMatch()
+
+
+class SendPolicy(Strict, frozen=True):
+    default: Literal["allow", "deny"] = "allow"
+    rules: list[SendRule] = []
+
+
+class ThreadBindings(Strict, frozen=True):
+    unused = ("defaultSpawnContext",)
+    enabled: bool = True
+    spawn_sessions: bool = True
+    idle_hours: Amount = 24
+    max_age_hours: Amount = 0
+
+
+class Maintenance(Strict, frozen=True):
+    unused = ("coldStorage",)
+    retired: ClassVar[dict[str, str]] = {"rotateBytes": "nothing", "pruneDays": "pruneAfter"}
+    mode: Literal["enforce", "warn"] = "enforce"
+    prune_after: Duration = "30d"
+    archive_dashboard_after: Duration | Literal[False] = "7d"
+    max_entries: Count = 5000
+    preserve_recent: Duration | Literal[False] = False
+    reset_archive_retention: Duration | Literal[False] = False
+    max_disk_bytes: Size | Literal[False] = "10gb"
+    high_water_bytes: Size = 0
+
+
+class Session(Strict, frozen=True):
+    unused = ("mainKey", "store", "sharing")
+    retired: ClassVar[dict[str, str]] = {"idleMinutes": 'reset: {mode: "idle", idleMinutes: ...}'}
+    scope: Literal["per-sender", "global"] = "per-sender"
+    dm_scope: DmScope = "main"
+    group_scope: GroupScope = "per-group"
+    notify_on_create: bool = True
+    identity_links: dict[str, list[str]] = {}
+    reset_triggers: list[str] = []
+    reset: Reset | None = None
+    reset_by_type: ResetByType = ResetByType()
+    reset_by_channel: dict[str, Reset] = {}
+    send_policy: SendPolicy = SendPolicy()
+    thread_bindings: ThreadBindings = ThreadBindings()
+    maintenance: Maintenance = Maintenance()
+
+
+class PeerMatch(Strict, frozen=True):
+    kind: Literal["direct", "group", "channel", "dm"]
+    id: Name
+
+
+class BindingMatch(Strict, frozen=True):
+    channel: Name
+    account_id: str | None = None
+    peer: PeerMatch | None = None
+    guild_id: str | None = None
+    team_id: str | None = None
+    roles: list[str] = []
+
+
+class BindingSession(Strict, frozen=True):
+    dm_scope: DmScope | None = None
+    group_scope: GroupScope | None = None
+
+
+class Binding(Strict, frozen=True):
+    unused = ("acp",)
+    agent_id: Name
+    match: BindingMatch
+    type: Literal["route", "acp"] = "route"
+    comment: str = ""
+    session: BindingSession = BindingSession()
+
+
+class Queue(Section, frozen=True):
+    mode: QueueMode = "steer"
+    by_channel: dict[str, QueueMode] = {}
+    debounce_ms: Whole = 500
+    debounce_ms_by_channel: dict[str, Whole] = {}
+    cap: Count = 20
+    drop: Literal["summarize", "old", "new"] = "summarize"
+
+
+class Messages(Section, frozen=True):
+    queue: Queue = Queue()
+
+
+class Commands(Section, frozen=True):
+    text: bool = True
+
+
+class ToolList(Section, frozen=True):
+    profile: Literal["minimal", "coding", "messaging", "full"] | None = None
+    allow: list[str] = []
+    also_allow: list[str] = []
+    deny: list[str] = []
+
+
+class NestedToolList(Section, frozen=True):
+    tools: ToolList = ToolList()
+
+
+class SessionTools(Section, frozen=True):
+    visibility: Literal["self", "tree", "agent", "all"] | None = None
+
+
+class AgentToAgent(Section, frozen=True):
+    enabled: bool = True
+    allow: list[str] = []
+
+
+class AgentTools(ToolList, frozen=True):
+    by_provider: dict[str, ToolList] = {}
+    tools_by_sender: dict[str, ToolList] = {}
+    sandbox: NestedToolList = NestedToolList()
+    subagents: NestedToolList = NestedToolList()
+
+
+class Tools(AgentTools, frozen=True):
+    sessions: SessionTools = SessionTools()
+    agent_to_agent: AgentToAgent = AgentToAgent()
+
+
+class ToolFilter(Section, frozen=True):
+    include: list[str] = []
+    exclude: list[str] = []
+
+
+class McpServer(Section, frozen=True):
+    enabled: bool = True
+    command: Name | None = None
+    args: list[str] = []
+    env: dict[str, str | int | bool] = {}
+    cwd: str | None = None
+    url: Name | None = None
+    transport: Literal["stdio", "sse", "streamable-http"] | None = None
+    headers: dict[str, str] = {}
+    connection_timeout_ms: Count = 30_000
+    request_timeout_ms: Count | None = None
+    tool_filter: ToolFilter = ToolFilter()
+
+
+class Mcp(Section, frozen=True):
+    servers: dict[str, McpServer] = {}
+
+
+class Model(Section, frozen=True):
+    id: Name
+    name: str = ""
+    api: str | None = None
+    input: list[str] | None = None
+    context_window: Count | None = None
+    context_tokens: Count | None = None
+    max_tokens: Count | None = None
+
+
+class Provider(Section, frozen=True):
+    base_url: str | None = None
+    api_key: Secret | None = None
+    api: str | None = None
+    headers: dict[str, Secret] = {}
+    timeout_seconds: Positive | None = None
+    models: list[Model] = []
+
+
+class Models(Section, frozen=True):
+    providers: dict[str, Provider] = {}
+
+
+class ModelChoice(Section, frozen=True):
+    primary: Name | None = None
+    fallbacks: list[Name] | None = None
+
+
+class ModelOptions(Section, frozen=True):
+    alias: str | None = None
+    params: dict[str, Any] = {}
+
+
+class ModelPolicy(Section, frozen=True):
+    allow: list[str] = []
+
+
+class CliBackend(Section, frozen=True):
+    command: Name | None = None
+    args: list[str] | None = None
+    resume_args: list[str] | None = None
+    ephemeral_args: list[str] | None = None
+    model_arg: str | None = None
+    env: dict[str, str] = {}
+
+
+class Sandbox(Section, frozen=True):
+    mode: str | None = None
+    workspace_access: Literal["none", "ro", "rw"] | None = None
+
+
+class Subagents(Section, frozen=True):
+    max_concurrent: Count | None = None
+    max_spawn_depth: Count | None = None
+    allow_agents: list[str] | None = None
+
+
+class MemorySearch(Section, frozen=True):
+    enabled: bool | None = None
+    remember_across_conversations: bool | None = None
+
+
+class Memory(Section, frozen=True):
+    search: MemorySearch = MemorySearch()
+
+
+class Compaction(Section, frozen=True):
+    enabled: bool = True
+    keep_recent_tokens: Count = 20_000
+    model: Name | None = None
+    memory_flush: Switch = Switch()
+
+
+class Pruning(Section, frozen=True):
+    mode: Literal["off", "cache-ttl"] = "off"
+    ttl: Duration = "5m"
+
+
+class Limits(Section, frozen=True):
+    tool_rounds: Count | None = None
+    tool_timeout_seconds: Positive | None = None
+    session_tokens_per_day: Count | None = None
+    agent_tokens_per_day: Count | None = None
+
+
+class AgentCommon(Section, frozen=True):
+    model: Name | ModelChoice | None = None
+    workspace: str | None = None
+    sandbox: Sandbox = Sandbox()
+    subagents: Subagents = Subagents()
+    limits: Limits = Limits()
+    model_policy: ModelPolicy | None = None
+
+
+class Agent(AgentCommon, frozen=True):
+    id: Name | None = None
+    name: str | None = None
+    default: bool = False
+    tools: AgentTools = AgentTools()
+    memory: Memory = Memory()
+
+
+class SystemAgent(Section, frozen=True):
+    agent_id: str | None = None
+
+
+class AgentDefaults(AgentCommon, frozen=True):
+    models: dict[str, ModelOptions] = {}
+    cli_backends: dict[str, CliBackend] = {}
+    max_concurrent: Count = 256
+    timeout_seconds: Amount = 172_800
+    context_injection: str = "always"
+    system_agent: SystemAgent = SystemAgent()
+    compaction: Compaction = Compaction()
+    context_pruning: Pruning = Pruning()
+
+
+class Agents(Section, frozen=True):
+    ownership: str | None = None
+    defaults: AgentDefaults = AgentDefaults()
+    entries: dict[str, Agent] = {}
+    roster: list[Agent] = msgspec.field(default=[], name="list")
+
+
+class RateLimit(Section, frozen=True):
+    max_attempts: Count = 10
+    window_ms: Count = 60_000
+    lockout_ms: Count = 300_000
+    exempt_loopback: bool = True
+
+
+class Auth(Section, frozen=True):
+    mode: Literal["token", "password", "none", "trusted-proxy"] = "token"
+    token: Secret | None = None
+    password: Secret | None = None
+    rate_limit: RateLimit = RateLimit()
+
+
+class ControlUi(Section, frozen=True):
+    allowed_origins: list[str] = []
+
+
+class Gateway(Section, frozen=True):
+    mode: str = "local"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 18789
+    bind: Literal["loopback", "lan", "auto", "custom", "tailnet"] = "loopback"
+    custom_bind_host: Name | None = None
+    auth: Auth = Auth()
+    control_ui: ControlUi = ControlUi()
+    trusted_proxies: list[str] = []
+    tls: Switch = Switch()
+
+
+class Logging(Section, frozen=True):
+    level: Literal["silent", "fatal", "error", "warn", "info", "debug", "trace"] = "info"
+
+
+class Config(Section, frozen=True):
+    env: dict[str, Any] = {}
+    gateway: Gateway = Gateway()
+    logging: Logging = Logging()
+    agents: Agents = Agents()
+    models: Models = Models()
+    session: Session = Session()
+    bindings: list[Binding] = []
+    messages: Messages = Messages()
+    commands: Commands = Commands()
+    tools: Tools = Tools()
+    mcp: Mcp = Mcp()
+    memory: Memory = Memory()

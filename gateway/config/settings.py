@@ -1,0 +1,177 @@
+"""A checked config, and the routing and session policy that it stands for. Needs no model and no token."""
+
+import ipaddress
+import os
+import re
+import zoneinfo
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+import actors
+from gateway.config import schema
+from gateway.config.check import check_config
+from gateway.config.problems import Findings, did_you_mean
+from gateway.config.source import is_unresolved, read_config
+
+_RESTRICTS = re.compile(r"allow|deny|sandbox|policy|role|scope|elevated|permission|readonly|sharing", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Settings:
+    state_dir: Path
+    config: schema.Config
+    environ: Mapping[str, str]
+    findings: Findings
+    agents: Mapping[str, schema.Agent]
+    routing: actors.Routing
+    policy: actors.SessionPolicy
+
+    def secret(self, value: schema.Secret | None) -> str | None:
+        """None if it names a variable that is not set: the name itself must never serve as the secret."""
+        if isinstance(value, schema.SecretRef):
+            return self.environ.get(value.id) if value.source == "env" else None
+        return None if value is None or is_unresolved(value) else value.strip() or None
+
+    def path(self, written: str) -> Path:
+        return self.findings.file.parent / os.path.expanduser(written)
+
+    @property
+    def bind_host(self) -> str:
+        gateway = self.config.gateway
+        return {"lan": "0.0.0.0", "custom": gateway.custom_bind_host or ""}.get(gateway.bind, "127.0.0.1")
+
+
+def find_state_dir(environ: Mapping[str, str] = os.environ) -> Path:
+    return Path(environ.get("TRIOCLAW_STATE_DIR") or "~/.trioclaw").expanduser().absolute()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def load_settings(state_dir: Path, environ: Mapping[str, str] = os.environ, file: Path | None = None) -> Settings:
+    """Raises `ConfigError` with every mistake that it finds."""
+    findings = Findings(file or state_dir / "openclaw.json")
+    data, environ = read_config(findings.file, environ, findings)
+    config = check_config(data, findings)
+    agents = _roster(config.agents, findings)
+    routing, policy = _routing(config, agents, findings), _policy(config, findings)
+    settings = Settings(state_dir, config, environ, findings, agents, routing, policy)
+    _check_gateway(settings)
+    for path in findings.ignored:
+        if _RESTRICTS.search(path.rpartition(".")[2]):
+            findings.warn(path, "This looks like a limit on access, and trioclaw does not enforce it.")
+    findings.raise_errors()
+    return settings
+
+
+def _roster(section: schema.Agents, findings: Findings) -> dict[str, schema.Agent]:
+    written = [(f"agents.entries.{name}", name, agent) for name, agent in section.entries.items()]
+    written += [(f"agents.list.{index}.id", agent.id or "", agent) for index, agent in enumerate(section.roster)]
+    agents: dict[str, schema.Agent] = {}
+    for path, name, agent in written:
+        if not (agent_id := actors.slug(name)):
+            findings.error(path, "An agent needs an id with a letter from a to z or a digit. Give it one.")
+        elif agents.setdefault(agent_id, agent) is not agent:
+            findings.error(path, f'Another agent has the id "{agent_id}" too. Rename one.')
+    return agents or {"main": schema.Agent()}
+
+
+def known_agent(name: str, path: str, agents: Mapping[str, schema.Agent], findings: Findings) -> str:
+    if actors.slug(name) not in agents:
+        hint = did_you_mean(name, agents) or " Add it under agents.entries."
+        findings.error(path, f'There is no agent "{name}".{hint}')
+    return actors.slug(name)
+
+
+def _default_agent(section: schema.Agents, agents: Mapping[str, schema.Agent], findings: Findings) -> str | None:
+    marked = [name for name, agent in agents.items() if agent.default]
+    if len(marked) > 1:
+        findings.error("agents", f"{' and '.join(marked)} are each marked default. Keep one mark.")
+    if (system := section.defaults.system_agent.agent_id) and (section.ownership == "explicit" or not marked):
+        return known_agent(system, "agents.defaults.systemAgent.agentId", agents, findings)
+    return next(iter(marked or agents)) if marked or len(agents) == 1 else None
+
+
+def _routing(config: schema.Config, agents: Mapping[str, schema.Agent], findings: Findings) -> actors.Routing:
+    bindings = []
+    for index, written in enumerate(config.bindings):
+        if written.type == "acp":
+            findings.warn(f"bindings.{index}", "ACP is not supported: these messages go to the agent itself.")
+        match, peer = written.match, written.match.peer
+        bindings.append(
+            actors.Binding(
+                known_agent(written.agent_id, f"bindings.{index}.agentId", agents, findings),
+                match.channel, match.account_id, peer and actors.Peer(peer.kind, peer.id), match.guild_id,
+                match.team_id, match.roles, written.session.dm_scope, written.session.group_scope,
+            )
+        )
+    session = config.session
+    return actors.Routing(
+        default_agent=_default_agent(config.agents, agents, findings), bindings=bindings, dm_scope=session.dm_scope,
+        group_scope=session.group_scope, scope=session.scope, identity_links=session.identity_links,
+    )
+
+
+def check_timezone(name: str | None, path: str, findings: Findings) -> None:
+    if name is not None and name not in (zones := zoneinfo.available_timezones()):
+        hint = did_you_mean(name, zones) or ' Use an IANA name, such as "Europe/Berlin".'
+        findings.error(path, f"Unknown time zone.{hint}")
+
+
+def _policy(config: schema.Config, findings: Findings) -> actors.SessionPolicy:
+    session, queue = config.session, config.messages.queue
+
+    def reset(rule: schema.Reset, path: str) -> actors.ResetRule:
+        check_timezone(rule.timezone, f"session.{path}.timezone", findings)
+        return actors.ResetRule(**msgspec.structs.asdict(rule))
+
+    for channel in session.reset_by_channel:
+        if channel != channel.strip().lower():
+            findings.warn(f"session.resetByChannel.{channel}", "This never applies. Write the channel in lower case.")
+    by_type = msgspec.structs.asdict(session.reset_by_type)
+    return actors.SessionPolicy(
+        queue=actors.QueuePolicy(
+            mode=queue.mode, by_channel={name.lower(): mode for name, mode in queue.by_channel.items()},
+            quiet_ms=queue.debounce_ms, quiet_ms_by_channel=queue.debounce_ms_by_channel, cap=queue.cap, drop=queue.drop,
+        ),
+        reset=session.reset and reset(session.reset, "reset"),
+        reset_by_type={name: reset(rule, f"resetByType.{name}") for name, rule in by_type.items() if rule},
+        reset_by_channel={name: reset(rule, f"resetByChannel.{name}") for name, rule in session.reset_by_channel.items()},
+        reset_triggers=[trigger.strip() for trigger in session.reset_triggers],
+        chat_commands=config.commands.text,
+        notify_on_create=session.notify_on_create,
+        send_by_default=session.send_policy.default == "allow",
+        send_rules=[
+            actors.SendRule(
+                allow=rule.action == "allow", channel=rule.match.channel, key_prefix=rule.match.key_prefix.strip(),
+                chat_type="direct" if rule.match.chat_type == "dm" else rule.match.chat_type or "",
+                raw_key_prefix=rule.match.raw_key_prefix.strip(),
+            )
+            for rule in session.send_policy.rules
+        ],
+    )
+
+
+def _check_gateway(settings: Settings) -> None:
+    gateway, findings = settings.config.gateway, settings.findings
+    if gateway.auth.mode in ("none", "trusted-proxy"):
+        findings.warn("gateway.auth.mode", "trioclaw always requires a token, and does so here too.")
+    if gateway.bind == "tailnet":
+        findings.warn("gateway.bind", 'Listening on loopback only. Use "custom" with customBindHost.')
+    if not settings.bind_host:
+        findings.error("gateway.customBindHost", 'Missing. bind: "custom" needs the address to listen on.')
+    if gateway.tls.enabled:
+        tell = findings.warn if is_loopback(settings.bind_host) else findings.error
+        tell("gateway.tls", "trioclaw does not speak TLS itself. Bind to loopback, behind a proxy that does.")
+    for index, proxy in enumerate(gateway.trusted_proxies):
+        try:
+            ipaddress.ip_network(proxy, strict=False)
+        except ValueError:
+            findings.error(f"gateway.trustedProxies.{index}", "Expected an IP address or a network such as 10.0.0.0/8.")

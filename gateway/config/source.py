@@ -1,0 +1,105 @@
+"""The config as plain data: JSON5 read, `$include` merged and `${VAR}` filled in."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyjson5
+
+from gateway.config.problems import ConfigError, Findings, Problem, child
+
+FILE_MAX_BYTES = 2 << 20
+INCLUDES_MAX = 200
+
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")
+_ONLY_COMMENTS = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+
+
+def read_config(file: Path, environ: Mapping[str, str], findings: Findings) -> tuple[Any, dict[str, str]]:
+    """The data, and the environment with the config's own `env` beneath it."""
+    data = _Includes().read(file, ()) if file.exists() or file.is_symlink() else {}
+    own = data.get("env") if isinstance(data, dict) else None
+    own = own if isinstance(own, dict) else {}
+    own |= own["vars"] if isinstance(own.get("vars"), dict) else {}
+    variables = {name: value for name, value in own.items() if isinstance(value, str)}
+    variables |= {name: value for name, value in environ.items() if value}
+    return _substitute(data, "", variables, findings), variables
+
+
+def is_unresolved(text: str) -> bool:
+    return _VARIABLE.search(text) is not None
+
+
+def parse(file: Path) -> Any:
+    def fail(message: str) -> ConfigError:
+        return ConfigError(file, [Problem("", message)])
+
+    try:
+        if file.stat().st_size > FILE_MAX_BYTES:
+            raise fail(f"The file is larger than {FILE_MAX_BYTES >> 20} MiB. Split it with $include.")
+        text = file.read_text(encoding="utf-8-sig")
+        return {} if _ONLY_COMMENTS.fullmatch(text) else pyjson5.decode(text)
+    except OSError as error:
+        raise fail(f"Cannot read it: {error.strerror}. Check the path and its permissions.") from None
+    except UnicodeError:
+        raise fail("The file is not UTF-8 text. Save it as UTF-8.") from None
+    except pyjson5.Json5DecoderException as error:  # Its other fields hold the config so far, secrets included.
+        near = re.search(r" near (\d+)", error.message or "")
+        before = text[: int(near[1])] if near else text
+        line, column = before.count("\n") + 1, len(before.rpartition("\n")[2])
+        what = re.sub(r" near \d+", "", error.message or "")
+        raise fail(
+            f"Line {line}, column {column}: not valid JSON5 ({what}). Look there for a missing comma, quote or bracket."
+        ) from None
+
+
+class _Includes:
+    def __init__(self) -> None:
+        self._count = 0
+
+    def read(self, file: Path, above: tuple[Path, ...]) -> Any:
+        self._count += 1
+        if file.resolve() in above or self._count > INCLUDES_MAX:
+            message = f"It includes itself, or more than {INCLUDES_MAX} files in all. Remove an $include."
+            raise ConfigError(file, [Problem("$include", message)])
+        return self._expand(parse(file), file, (*above, file.resolve()))
+
+    def _expand(self, data: Any, file: Path, above: tuple[Path, ...]) -> Any:
+        if isinstance(data, list):
+            return [self._expand(item, file, above) for item in data]
+        if not isinstance(data, dict):
+            return data
+        own = {key: self._expand(value, file, above) for key, value in data.items() if key != "$include"}
+        if "$include" not in data:
+            return own
+        names = data["$include"] if isinstance(data["$include"], list) else [data["$include"]]
+        merged: Any = {}
+        for name in names:
+            if not isinstance(name, str) or not name.isprintable():
+                raise ConfigError(file, [Problem("$include", "Give a file's path, or a list of them.")])
+            merged = _merge(merged, self.read(file.parent / Path(name).expanduser(), above))
+        if own and not isinstance(merged, dict):
+            raise ConfigError(file, [Problem("$include", "The file holds no object, so remove the keys beside it.")])
+        return _merge(merged, own) if own else merged
+
+
+def _merge(below: Any, above: Any) -> Any:
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: _merge(below.get(key), value) for key, value in above.items()}
+    return below + above if isinstance(below, list) and isinstance(above, list) else above
+
+
+def _substitute(data: Any, path: str, variables: Mapping[str, str], findings: Findings) -> Any:
+    def fill(match: re.Match[str]) -> str:
+        if match[1]:
+            return match[0][1:]
+        if match[2] not in variables:
+            findings.warn(path, f"The environment variable {match[2]} is not set. Set it, here or in env.vars.")
+        return variables.get(match[2], match[0])
+
+    if isinstance(data, dict):
+        return {key: _substitute(value, child(path, key), variables, findings) for key, value in data.items()}
+    if isinstance(data, list):
+        return [_substitute(item, child(path, index), variables, findings) for index, item in enumerate(data)]
+    return _VARIABLE.sub(fill, data) if isinstance(data, str) else data

@@ -1,0 +1,38 @@
+"""Durations and sizes, as OpenClaw's config writes them."""
+
+import re
+from typing import Annotated
+
+from msgspec import Meta
+
+_NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]+)?)"
+_MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+
+Duration = (
+    Annotated[
+        str,
+        Meta(
+            pattern=rf"(?i)^\s*(?:{_NUMBER}|(?:{_NUMBER}(?:ms|s|m|h|d))+)\s*$",
+            description='a duration such as "30d" or "1d12h" (units: ms, s, m, h, d)',
+        ),
+    ]
+    | Annotated[float, Meta(ge=0, le=1e15)]
+)
+Size = (
+    Annotated[str, Meta(pattern=rf"(?i)^\s*{_NUMBER}\s*[kmgt]?b?\s*$", description='a size such as "500mb" or "10gb"')]
+    | Annotated[float, Meta(ge=0, le=1e18)]
+)
+
+
+def duration_ms(value: str | float, bare_unit: str) -> int:
+    if not isinstance(value, str):
+        return round(value * _MS[bare_unit])
+    parts = re.findall(rf"({_NUMBER})(ms|s|m|h|d|)", value.lower())
+    return round(sum(float(number) * _MS[unit or bare_unit] for number, unit in parts))
+
+
+def size_bytes(value: str | float) -> int:
+    if not isinstance(value, str):
+        return round(value)
+    number, unit = re.findall(rf"({_NUMBER})\s*([kmgt]?)", value.lower())[0]
+    return round(float(number) * (1 << 10 * " kmgt".index(unit or " ")))

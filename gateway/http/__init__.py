@@ -1,0 +1,1 @@
+"""The one port, and what is served on it besides the WebSocket."""

@@ -1,0 +1,1 @@
+"""OpenClaw's WebSocket protocol 4."""
