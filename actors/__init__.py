@@ -14,24 +14,107 @@ from actors.errors import Conflict, NotFound, Refused, StateError, TrioclawError
 from actors.handle import History, SessionHandle
 from actors.host import Host, open_host
 from actors.messages import (
-    Address, Authority, Entry, Generation, Image, Inbound, Input, Origin, Outcome, Peer, Route, SessionRow,
-    ToolCall, Usage,
+    Address,
+    Authority,
+    Entry,
+    Generation,
+    Image,
+    Inbound,
+    Input,
+    Origin,
+    Outcome,
+    Peer,
+    Route,
+    SessionRow,
+    ToolCall,
+    Usage,
 )
 from actors.routing.ids import slug
 from actors.routing.keys import key_facts
 from actors.routing.router import Binding, NoAgent, Routed, Routing
 from actors.run import Run
+from actors.runtime.clock import system_clock
 from actors.runtime.supervision import report_failure
 from actors.session.commands import COMMANDS
+from actors.session.reports import ago
 from actors.specs import AgentSpec, Compaction, Limits, QueuePolicy, ResetRule, SendRule, SessionPolicy
+from actors.store.schema import sync_folder
 from actors.store.search import Hit
 from actors.store.sessions import SessionFilter
 from actors.store.view import StoreView
-from actors.text import decode_json
+from actors.text import decode_json, one_line
 from actors.tools.base import Tool, ToolContext, ToolError, tool
 from actors.tools.files import FILE_TOOLS
 from actors.tools.mcp import McpServer, open_mcp
 from actors.tools.sessions import SESSION_TOOLS
 
 __all__ = [
+    "COMMANDS",
+    "FILE_TOOLS",
+    "SESSION_TOOLS",
+    "Address",
+    "AgentSpec",
+    "AnthropicBackend",
+    "Authority",
+    "Backend",
+    "Binding",
+    "CliBackend",
+    "Compaction",
+    "Completion",
+    "Conflict",
+    "Entry",
+    "Generation",
+    "History",
+    "Hit",
+    "Host",
+    "Image",
+    "Inbound",
+    "Input",
+    "Limits",
+    "McpServer",
+    "ModelError",
+    "NoAgent",
+    "NotFound",
+    "OpenAIBackend",
+    "Origin",
+    "Outcome",
+    "Peer",
+    "QueuePolicy",
+    "Refused",
+    "Request",
+    "ResetRule",
+    "Route",
+    "Routed",
+    "Routing",
+    "Run",
+    "ScriptedBackend",
+    "SendRule",
+    "SessionFilter",
+    "SessionHandle",
+    "SessionPage",
+    "SessionPolicy",
+    "SessionRow",
+    "StateError",
+    "StoreView",
+    "Stream",
+    "Tool",
+    "ToolCall",
+    "ToolContext",
+    "ToolError",
+    "ToolSchema",
+    "TrioclawError",
+    "Unavailable",
+    "Usage",
+    "ago",
+    "decode_json",
+    "events",
+    "key_facts",
+    "one_line",
+    "open_host",
+    "open_mcp",
+    "report_failure",
+    "slug",
+    "sync_folder",
+    "system_clock",
+    "tool",
 ]

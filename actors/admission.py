@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from actors.errors import Refused
 from actors.messages import Address, Inbound, Input, Origin
 from actors.routing import ids
-from actors.routing.keys import resolve_key
 from actors.routing.router import Routing, reply_route
 from actors.text import one_line, safe_text
 
@@ -25,9 +24,16 @@ def prepare(inbound: Inbound, routing: Routing, now: int) -> tuple[Address, Inpu
         if inbound.agent is not None:
             routing = replace(routing, default_agent=inbound.agent)
         routed = routing.route(origin)
-        address, run_id, route = Address(routed.agent, routed.key), _run_id(origin, run_id), route or reply_route(origin)
+        address, run_id, route = (
+            Address(routed.agent, routed.key),
+            _run_id(origin, run_id),
+            route or reply_route(origin),
+        )
         if route is not None and route.kind == "direct":
-            person, label = routed.linked_as or f"{ids.channel_name(route.channel)}:{ids.trimmed(route.to)}", ""
+            person, label = (
+                routed.linked_as or f"{ids.channel_name(route.channel)}:{ids.trimmed(route.to)}",
+                "",
+            )
         elif inbound.sender:
             label = f"{label} ({inbound.sender})" if label else inbound.sender
     if inbound.session is not None or origin is None:
@@ -40,9 +46,20 @@ def prepare(inbound: Inbound, routing: Routing, now: int) -> tuple[Address, Inpu
     # A name cannot close its own label, and so pass for another sender's message.
     label = one_line(safe_text(label), 160).replace("[", "(").replace("]", ")") if label else ""
     return address, Input(
-        run_id, address.key, digest.hexdigest(), text, at=now, kind=inbound.kind, mode=inbound.queue_mode,
-        route=route, sender=label, person=person, authority=inbound.authority, images=tuple(inbound.images),
-        timeout_s=inbound.timeout_s, delegation=inbound.delegation,
+        run_id,
+        address.key,
+        digest.hexdigest(),
+        text,
+        at=now,
+        kind=inbound.kind,
+        mode=inbound.queue_mode,
+        route=route,
+        sender=label,
+        person=person,
+        authority=inbound.authority,
+        images=tuple(inbound.images),
+        timeout_s=inbound.timeout_s,
+        delegation=inbound.delegation,
     )
 
 

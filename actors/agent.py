@@ -50,7 +50,9 @@ class Agent:
         self._shared = shared
         self._tools = {made.schema.name: made for made in map(as_tool, rules.spec.tools)}
         if len(self._tools) < len(rules.spec.tools):
-            raise ValueError(f"Two tools of the agent {self.id} have one name. Rename one with tool(name=...).")
+            raise ValueError(
+                f"Two tools of the agent {self.id} have one name. Rename one with tool(name=...)."
+            )
         self._life: _Life | None = None
         self._resting: set[str] = set()
         self._in_doubt: list[Change] = []
@@ -69,7 +71,7 @@ class Agent:
                     if first:
                         first = False
                         task_status.started()
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001 - this is the supervisor
                 if first:
                     cause = next(leaves(error))
                     raise (StateError(str(cause)) if isinstance(cause, TrioclawError) else error) from None
@@ -83,7 +85,9 @@ class Agent:
         session = self.sessions.get(key)
         if session is None:
             if key in self._resting:
-                raise Unavailable(f"The session {key} keeps failing, and rests for a minute. See the gateway's log.")
+                raise Unavailable(
+                    f"The session {key} keeps failing, and rests for a minute. See the gateway's log."
+                )
             if self._shared.sessions_live >= LIVE_SESSIONS_MAX:
                 raise Unavailable(f"{LIVE_SESSIONS_MAX} sessions are active. Try again shortly.")
             session = self._wake(key)
@@ -114,8 +118,13 @@ class Agent:
         if not busy and not lanes:
             await store.rest()
         services = AgentServices(
-            shared, self.rules, self._tools, Workspace(self.rules.spec, shared.reading), Recall(store),
-            Gate(self.rules.spec.limits.subagent_turns), lambda _: store,
+            shared,
+            self.rules,
+            self._tools,
+            Workspace(self.rules.spec, shared.reading),
+            Recall(store),
+            Gate(self.rules.spec.limits.subagent_turns),
+            lambda _: store,
             lambda: store.tokens_on(shared.clock() // DAY_MS),
         )
         life = self._life = _Life(nursery, store, services, Courier(shared.host, store))
@@ -133,7 +142,9 @@ class Agent:
         if run_ids := [given.run_id for change in self._in_doubt for given, _ in change.ended]:
             for known in (await store.read("find runs", partial(inputs.find, run_ids=run_ids))).values():
                 if (outcome := known.outcome).ended:
-                    self._shared.hub.publish(events.Ended(Address(self.id, outcome.key), (outcome.run_id,), outcome))
+                    self._shared.hub.publish(
+                        events.Ended(Address(self.id, outcome.key), (outcome.run_id,), outcome)
+                    )
         self._in_doubt.clear()
 
     def _end_life(self) -> None:
@@ -155,7 +166,9 @@ class Agent:
         return self._life
 
     def _away(self) -> Unavailable:
-        return Unavailable(f"The agent {self.id} is restarting or closed. Try again under the same idempotency key.")
+        return Unavailable(
+            f"The agent {self.id} is restarting or closed. Try again under the same idempotency key."
+        )
 
     def _wake(self, key: str, restarts: Restarts | None = None) -> Session:
         life = self._living()

@@ -24,7 +24,9 @@ class SessionPage(Value, frozen=True):
     total: int
 
 
-async def list_sessions(agents: Sequence[Agent], wanted: SessionFilter, limit: int, offset: int) -> SessionPage:
+async def list_sessions(
+    agents: Sequence[Agent], wanted: SessionFilter, limit: int, offset: int
+) -> SessionPage:
     if not 1 <= limit <= PAGE_MAX_ROWS or not 0 <= offset < 1 << 31:
         raise Refused(f"A page holds 1 to {PAGE_MAX_ROWS} sessions. Ask for the rest with an offset.")
     # With several agents, any of them may hold all of the rows up to this page's end.

@@ -54,7 +54,12 @@ class SessionHandle:
         return found.get(self._key)
 
     async def history(
-        self, *, limit: int = 200, offset: int = 0, session_id: str | None = None, max_bytes: int = PAGE_MAX_BYTES
+        self,
+        *,
+        limit: int = 200,
+        offset: int = 0,
+        session_id: str | None = None,
+        max_bytes: int = PAGE_MAX_BYTES,
     ) -> History:
         """The newest `limit` entries that lie `offset` from the end, of an earlier generation if one is named."""
         if not 1 <= limit <= PAGE_MAX_ENTRIES or offset < 0:
@@ -103,13 +108,24 @@ class SessionHandle:
         return await self._change(decide)
 
     async def patch(
-        self, *, label: str | None | UnsetType = UNSET, model: str | None | UnsetType = UNSET,
-        model_locked: bool | None = None, pinned: bool | None = None, archived: bool | None = None,
-        unread: bool | None = None, expected_session_id: str | None = None,
+        self,
+        *,
+        label: str | UnsetType | None = UNSET,
+        model: str | UnsetType | None = UNSET,
+        model_locked: bool | None = None,
+        pinned: bool | None = None,
+        archived: bool | None = None,
+        unread: bool | None = None,
+        expected_session_id: str | None = None,
     ) -> SessionRow:
         """Change the settings that are given. Archiving stops its work and unpins it."""
         wanted = lifecycle.Patch(
-            label=label, model=model, model_locked=model_locked, pinned=pinned, archived=archived, unread=unread,
+            label=label,
+            model=model,
+            model_locked=model_locked,
+            pinned=pinned,
+            archived=archived,
+            unread=unread,
             expected_session_id=expected_session_id,
         )
         return await self._change(partial(lifecycle.patch, wanted=wanted))

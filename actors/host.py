@@ -16,7 +16,6 @@ from actors.events import Event
 from actors.handle import SessionHandle
 from actors.messages import Inbound, Outcome
 from actors.routing import ids
-from actors.routing.keys import resolve_key
 from actors.routing.router import Routing
 from actors.run import Run
 from actors.runtime.clock import WallClock, system_clock
@@ -57,12 +56,15 @@ async def open_host(
     Leaving the block pauses the open turns; cancelling it is like a crash. Either way they go on at the next
     start. Raises `StateError` if another process owns the folder, or a store in it is not ours to write.
 
-    A `paused` host takes no input and runs no turn; it is for looking after a state folder. For tests in virtual time, `clock` gives the date and `inline` runs the stores without threads.
+    A `paused` host takes no input and runs no turn; it is for looking after a state folder.
+    For tests in virtual time, `clock` gives the date and `inline` runs the stores without threads.
     """
     path = Path(state_dir).expanduser().absolute()  # noqa: ASYNC240 - no file is touched
     with ExitStack() as stack:
         stack.enter_context(own_state_dir(path))
-        writing: Executor = Inline() if inline else stack.enter_context(closing(Pool("write", WRITER_THREADS)))
+        writing: Executor = (
+            Inline() if inline else stack.enter_context(closing(Pool("write", WRITER_THREADS)))
+        )
         reading: Executor = Inline() if inline else stack.enter_context(closing(Pool("read", READER_THREADS)))
         host = Host(path, routing or Routing(), policy or SessionPolicy())
         host._shared = HostServices(host, clock, writing, reading, Gate(max_turns), draining=paused)
@@ -75,7 +77,9 @@ async def open_host(
         except BaseExceptionGroup as group:
             if len(group.exceptions) > 1:
                 raise
-            raise group.exceptions[0] from group.exceptions[0].__cause__  # The caller's own, not a group of one.
+            raise group.exceptions[0] from group.exceptions[
+                0
+            ].__cause__  # The caller's own, not a group of one.
         finally:
             with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
                 for spec in agents:
@@ -100,6 +104,10 @@ class Host:
     def ready(self) -> bool:
         """Whether every agent takes input."""
         return not self._shared.draining and all(agent.ready for agent in self._agents.values())
+
+    def now(self) -> int:
+        """The host's date, in Unix milliseconds."""
+        return self._shared.clock()
 
     def spec(self, agent: str) -> AgentSpec:
         """Raises `NotFound` for an agent that the host does not have."""
@@ -131,7 +139,9 @@ class Host:
             found = await owner.read(None, "find run", partial(inputs.find, run_ids=[safe_text(run_id)]))
             if run_id in found:
                 return found[run_id].outcome
-            raise NotFound(f"The agent {owner.id} has no such run. Runs are kept for two days after they end.")
+            raise NotFound(
+                f"The agent {owner.id} has no such run. Runs are kept for two days after they end."
+            )
 
         return Run(self._shared.hub, owner.id, run_id, look_up)
 
@@ -141,14 +151,23 @@ class Host:
         return SessionHandle(self._agent(address.agent), address.key)
 
     async def sessions(
-        self, wanted: SessionFilter | None = None, *, agents: Sequence[str] | None = None,
-        limit: int = 100, offset: int = 0,
+        self,
+        wanted: SessionFilter | None = None,
+        *,
+        agents: Sequence[str] | None = None,
+        limit: int = 100,
+        offset: int = 0,
     ) -> catalog.SessionPage:
         """A page of the sessions of these agents, or of all."""
         return await catalog.list_sessions(self._some(agents), wanted or SessionFilter(), limit, offset)
 
     async def search(
-        self, query: str, *, agents: Sequence[str] | None = None, keys: Sequence[str] | None = None, limit: int = 20
+        self,
+        query: str,
+        *,
+        agents: Sequence[str] | None = None,
+        keys: Sequence[str] | None = None,
+        limit: int = 20,
     ) -> list[tuple[str, Hit]]:
         """User and assistant messages that hold every word of `query`, with their agents' ids, the best first."""
         return await catalog.search_sessions(self._some(agents), query, keys, limit)
@@ -178,8 +197,12 @@ class Host:
             self.routing = replace(self.routing, default_agent=specs[0].id)
         for spec in specs:
             if not spec.id or spec.id != ids.slug(spec.id) or spec.id in self._agents:
-                raise ValueError(f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -.")
-            self._agents[spec.id] = Agent(Rules(spec, self.policy, self.routing), self._shared, self.state_dir)
+                raise ValueError(
+                    f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -."
+                )
+            self._agents[spec.id] = Agent(
+                Rules(spec, self.policy, self.routing), self._shared, self.state_dir
+            )
         nursery.start_soon(self._shared.hub.run)
         for agent in self._agents.values():
             await nursery.start(agent.run)

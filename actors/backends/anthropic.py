@@ -22,14 +22,26 @@ class AnthropicBackend(HttpBackend):
     """A Claude model. `params` go into every request: `{"thinking": {"type": "adaptive"}}` turns thinking on."""
 
     def __init__(
-        self, model: str, *, base_url: str = "https://api.anthropic.com", api_key: str | None = None,
-        name: str | None = None, context_window: int = 200_000, max_tokens: int | None = None,
-        takes_images: bool = True, silence_s: float = 300, headers: Mapping[str, str] | None = None,
-        params: Mapping[str, Any] | None = None, proxy: str | None = None, ssl_context: ssl.SSLContext | None = None,
+        self,
+        model: str,
+        *,
+        base_url: str = "https://api.anthropic.com",
+        api_key: str | None = None,
+        name: str | None = None,
+        context_window: int = 200_000,
+        max_tokens: int | None = None,
+        takes_images: bool = True,
+        silence_s: float = 300,
+        headers: Mapping[str, str] | None = None,
+        params: Mapping[str, Any] | None = None,
+        proxy: str | None = None,
+        ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         fields = {"anthropic-version": API_VERSION} | ({"x-api-key": api_key.strip()} if api_key else {})
         root = base_url.rstrip("/").removesuffix("/v1")
-        super().__init__(HttpClient(root, fields | dict(headers or {}), proxy=proxy, ssl_context=ssl_context), api_key)
+        super().__init__(
+            HttpClient(root, fields | dict(headers or {}), proxy=proxy, ssl_context=ssl_context), api_key
+        )
         self.name, self.context_window = name or f"anthropic/{model}", context_window
         self.takes_images, self.silence_s = takes_images, silence_s
         self._model, self._max_tokens, self._params = model, max_tokens or 16_000, dict(params or {})
@@ -42,7 +54,9 @@ class AnthropicBackend(HttpBackend):
                 raise self._cut_off()
             return reply.completion()
         except (KeyError, TypeError) as error:
-            raise ModelError(f"{self.name} sent an event without its {error}. Check its api setting.") from None
+            raise ModelError(
+                f"{self.name} sent an event without its {error}. Check its api setting."
+            ) from None
 
     def _body(self, request: Request) -> dict[str, Any]:
         messages: list[dict[str, Any]] = []
@@ -75,14 +89,23 @@ class AnthropicBackend(HttpBackend):
 def _blocks(entry: Entry) -> list[dict[str, Any]]:
     if entry.role == "tool":
         content = entry.text or "(no output)"
-        return [{"type": "tool_result", "tool_use_id": entry.call_id, "content": content, "is_error": entry.error}]
+        return [
+            {"type": "tool_result", "tool_use_id": entry.call_id, "content": content, "is_error": entry.error}
+        ]
     blocks = list(entry.signed)
     for image in entry.images:  # msgspec writes bytes as base64.
-        blocks.append({"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.data}})
+        blocks.append(
+            {
+                "type": "image",
+                "source": {"type": "base64", "media_type": image.media_type, "data": image.data},
+            }
+        )
     if entry.text.strip():
         blocks.append({"type": "text", "text": entry.text})
     for call in entry.calls:
-        blocks.append({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_object(call.arguments)})
+        blocks.append(
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_object(call.arguments)}
+        )
     return blocks
 
 
@@ -128,11 +151,16 @@ class _Reply:
 
     def completion(self) -> Completion:
         blocks = [
-            block | {field: block.get(field, "") + "".join(pieces) for field, pieces in self._pieces[index].items()}
+            block
+            | {field: block.get(field, "") + "".join(pieces) for field, pieces in self._pieces[index].items()}
             for index, block in self._blocks.items()
         ]
         calls = tuple(
-            ToolCall(b["id"], b["name"], b.get("partial_json") or msgspec.json.encode(b.get("input") or {}).decode())
+            ToolCall(
+                b["id"],
+                b["name"],
+                b.get("partial_json") or msgspec.json.encode(b.get("input") or {}).decode(),
+            )
             for b in blocks
             if b["type"] == "tool_use"
         )

@@ -37,9 +37,16 @@ class CliBackend(Backend):
     self_contained = True
 
     def __init__(
-        self, command: Sequence[str], *, name: str, resume_command: Sequence[str] = (),
-        ephemeral_args: Sequence[str] = (), env: Mapping[str, str] | None = None, cwd: Path | None = None,
-        context_window: int = 200_000, silence_s: float = 600,
+        self,
+        command: Sequence[str],
+        *,
+        name: str,
+        resume_command: Sequence[str] = (),
+        ephemeral_args: Sequence[str] = (),
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+        context_window: int = 200_000,
+        silence_s: float = 600,
     ) -> None:
         self.name, self.context_window, self.silence_s = name, context_window, silence_s
         self._command, self._resume_command, self._ephemeral_args = command, resume_command, ephemeral_args
@@ -47,7 +54,9 @@ class CliBackend(Backend):
 
     async def complete(self, request: Request, stream: Stream) -> Completion:
         if request.ephemeral and not self._ephemeral_args:
-            raise ModelError(f"{self.name} has no ephemeral mode. Set its ephemeralArgs, or choose another model.")
+            raise ModelError(
+                f"{self.name} has no ephemeral mode. Set its ephemeralArgs, or choose another model."
+            )
         if request.resume and self._resume_command and not request.ephemeral:
             replies = [i for i, entry in enumerate(request.messages) if entry.model == self.name]
             unseen = request.messages[replies[-1] + 1 :] if replies else request.messages
@@ -80,7 +89,9 @@ class CliBackend(Backend):
                 await trio.lowlevel.checkpoint()
                 nursery.cancel_scope.cancel()
         except* OSError as group:
-            raise ModelError(f"Cannot run {command[0]}: {group.exceptions[0]}. Install it or mend its command.") from None
+            raise ModelError(
+                f"Cannot run {command[0]}: {group.exceptions[0]}. Install it or mend its command."
+            ) from None
         except* ModelError as group:
             raise group.exceptions[0] from None
         if not output.ended:
@@ -88,20 +99,31 @@ class CliBackend(Backend):
 
 
 @asynccontextmanager
-async def _process(command: list[str], env: Mapping[str, str] | None, cwd: Path | None) -> AsyncIterator[trio.Process]:
+async def _process(
+    command: list[str], env: Mapping[str, str] | None, cwd: Path | None
+) -> AsyncIterator[trio.Process]:
     """Run in the process group of a guard, which kills that group when its pipe from us closes.
 
     The kernel closes the pipe even if we are killed, so neither the program nor its children outlive us.
     """
     pipe = subprocess.PIPE
-    guard = await trio.lowlevel.open_process(["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=pipe, process_group=0)
+    guard = await trio.lowlevel.open_process(
+        ["/bin/sh", "-c", "read _; kill -KILL 0"], stdin=pipe, process_group=0
+    )
     started = [guard]
     try:
         with trio.CancelScope(shield=True):
-            started.append(await trio.lowlevel.open_process(
-                command, stdin=pipe, stdout=pipe, stderr=pipe, env={**os.environ, **(env or {})}, cwd=cwd,
-                process_group=guard.pid,
-            ))
+            started.append(
+                await trio.lowlevel.open_process(
+                    command,
+                    stdin=pipe,
+                    stdout=pipe,
+                    stderr=pipe,
+                    env={**os.environ, **(env or {})},
+                    cwd=cwd,
+                    process_group=guard.pid,
+                )
+            )
         yield started[-1]
     finally:
         with trio.CancelScope(shield=True):
@@ -157,25 +179,37 @@ class _Output:
 
     async def _add(self, line: dict[str, Any]) -> None:
         match line:
-            case {"type": "system", "session_id": str(session)} | {"type": "thread.started", "thread_id": str(session)}:
+            case {"type": "system", "session_id": str(session)} | {
+                "type": "thread.started",
+                "thread_id": str(session),
+            }:
                 if self._resumable and _SESSION_ID.fullmatch(session):
                     await self._stream.resumable(session)
             case {"type": "turn.started"}:
                 self._stream.started()
-            case {"type": "stream_event", "event": {"delta": {"text": str(text)}}} if not line.get("parent_tool_use_id"):
+            case {"type": "stream_event", "event": {"delta": {"text": str(text)}}} if not line.get(
+                "parent_tool_use_id"
+            ):
                 self.begun = self._streaming = True
                 self._stream.text(text)
-            case {"type": "assistant" | "user", "message": {"content": list(blocks)}} if not line.get("error"):
+            case {"type": "assistant" | "user", "message": {"content": list(blocks)}} if not line.get(
+                "error"
+            ):
                 for block in blocks:
-                    await self._add_block(block, spoken=line["type"] == "assistant" and not line.get("parent_tool_use_id"))
+                    await self._add_block(
+                        block, spoken=line["type"] == "assistant" and not line.get("parent_tool_use_id")
+                    )
             case {"type": "item.completed", "item": {"type": "agent_message", "text": str(text)}}:
                 self._say(text)
-            case {"type": "item.started" | "item.completed", "item": {"id": str(call), "type": kind} as item} if (
-                kind in _CODEX_TOOLS
-            ):
+            case {
+                "type": "item.started" | "item.completed",
+                "item": {"id": str(call), "type": kind} as item,
+            } if kind in _CODEX_TOOLS:
                 await self._call(call, kind, {"command": item.get("command")})
                 if line["type"] == "item.completed":
-                    await self._result(call, item.get("aggregated_output") or "", item.get("status") == "failed")
+                    await self._result(
+                        call, item.get("aggregated_output") or "", item.get("status") == "failed"
+                    )
             case {"type": "result"}:
                 self.ended, self.usage = True, usage_of(line.get("usage") or {})
                 self.text = str(line.get("result") or self.text)
@@ -211,4 +245,6 @@ class _Output:
         if call in self._tools:
             text = content if isinstance(content, str) else msgspec.json.encode(content).decode()
             text = safe_text(cut_middle(text, ACTIVITY_MAX_CHARS))
-            await self._stream.activity(Entry("tool", text, call_id=safe_text(call), tool=self._tools[call], error=error))
+            await self._stream.activity(
+                Entry("tool", text, call_id=safe_text(call), tool=self._tools[call], error=error)
+            )

@@ -28,7 +28,11 @@ KEEP_IDLE_S = 60
 BODY_MAX_BYTES = 16 << 20
 
 _TRANSPORT_ERRORS = (
-    httpcore2.NetworkError, httpcore2.TimeoutException, httpcore2.ProtocolError, httpcore2.ProxyError, OSError,
+    httpcore2.NetworkError,
+    httpcore2.TimeoutException,
+    httpcore2.ProtocolError,
+    httpcore2.ProxyError,
+    OSError,
 )
 
 
@@ -61,30 +65,53 @@ class HttpClient:
     """Unless `proxy` is given, follows `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`; loopback is always direct."""
 
     def __init__(
-        self, base_url: str, headers: Mapping[str, str] | None = None, *,
-        proxy: str | None = None, ssl_context: ssl.SSLContext | None = None,
+        self,
+        base_url: str,
+        headers: Mapping[str, str] | None = None,
+        *,
+        proxy: str | None = None,
+        ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         parts = urlsplit(base_url.strip())
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or not base_url.isascii():
+        if (
+            parts.scheme not in ("http", "https")
+            or not parts.hostname
+            or parts.username
+            or not base_url.isascii()
+        ):
             raise ValueError("The URL must look like https://host[:port]/path, in ASCII and with no password")
         self.host = parts.netloc
         self._scheme, self._hostname, self._port = parts.scheme, parts.hostname, parts.port
         self._path, self._query = parts.path.rstrip("/"), parts.query
-        given = {"host": parts.netloc, "user-agent": "trioclaw"} | {k.lower(): v for k, v in (headers or {}).items()}
+        given = {"host": parts.netloc, "user-agent": "trioclaw"} | {
+            k.lower(): v for k, v in (headers or {}).items()
+        }
         if not all(text.isascii() and text.isprintable() for pair in given.items() for text in pair):
             raise ValueError("The key and the headers must be plain ASCII on one line")
         self._headers = [(name.encode(), value.strip().encode()) for name, value in given.items()]
-        self._proxy, self._ssl_context = proxy or _proxy_from_environment(parts.scheme, parts.hostname), ssl_context
+        self._proxy, self._ssl_context = (
+            proxy or _proxy_from_environment(parts.scheme, parts.hostname),
+            ssl_context,
+        )
         self._idle: deque[httpcore2.AsyncConnectionInterface] = deque()
 
     async def request(
-        self, method: str, path: str, body: bytes = b"", *, headers: Mapping[str, str] | None = None,
+        self,
+        method: str,
+        path: str,
+        body: bytes = b"",
+        *,
+        headers: Mapping[str, str] | None = None,
         events: "EventParser | None" = None,
     ) -> Response:
         """`body` is JSON. With `events`, an event stream is fed to it as it arrives. The caller sets the deadline."""
         target = self._path + path + (("&" if "?" in path else "?") + self._query if self._query else "")
         url = httpcore2.URL(scheme=self._scheme, host=self._hostname, port=self._port, target=target or "/")
-        fields = [*self._headers, (b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        fields = [
+            *self._headers,
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(body)),
+        ]
         fields += [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
         extensions = {"timeout": {"connect": CONNECT_WITHIN_S}}
         request = httpcore2.Request(method, url, headers=fields, content=body, extensions=extensions)

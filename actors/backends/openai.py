@@ -24,10 +24,20 @@ class OpenAIBackend(HttpBackend):
     """
 
     def __init__(
-        self, model: str | None = None, *, base_url: str = "https://api.openai.com/v1", api_key: str | None = None,
-        name: str | None = None, context_window: int = 128_000, max_tokens: int | None = None,
-        takes_images: bool = False, silence_s: float = 300, headers: Mapping[str, str] | None = None,
-        params: Mapping[str, Any] | None = None, proxy: str | None = None, ssl_context: ssl.SSLContext | None = None,
+        self,
+        model: str | None = None,
+        *,
+        base_url: str = "https://api.openai.com/v1",
+        api_key: str | None = None,
+        name: str | None = None,
+        context_window: int = 128_000,
+        max_tokens: int | None = None,
+        takes_images: bool = False,
+        silence_s: float = 300,
+        headers: Mapping[str, str] | None = None,
+        params: Mapping[str, Any] | None = None,
+        proxy: str | None = None,
+        ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         fields = ({"authorization": f"Bearer {api_key.strip()}"} if api_key else {}) | dict(headers or {})
         super().__init__(HttpClient(base_url, fields, proxy=proxy, ssl_context=ssl_context), api_key)
@@ -58,7 +68,9 @@ class OpenAIBackend(HttpBackend):
         except HttpError as error:
             raise self._unreachable(error) from None
         except (msgspec.DecodeError, IndexError):
-            raise ModelError(f"{self._client.host} lists no model (HTTP {response.status}). Check the key, or name a model.") from None
+            raise ModelError(
+                f"{self._client.host} lists no model (HTTP {response.status}). Check the key, or name a model."
+            ) from None
 
     def _body(self, request: Request) -> dict[str, Any]:
         messages = [{"role": "system", "content": request.system}] if request.system else []
@@ -83,13 +95,22 @@ def _message(entry: Entry) -> dict[str, Any]:
     if entry.role == "tool":
         message["tool_call_id"] = entry.call_id
     elif entry.images:
-        urls = [f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}" for image in entry.images]
-        message["content"] = _parts(entry.text) + [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+        urls = [
+            f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}"
+            for image in entry.images
+        ]
+        message["content"] = _parts(entry.text) + [
+            {"type": "image_url", "image_url": {"url": url}} for url in urls
+        ]
     elif entry.calls:
         signed = entry.signed[0] if entry.signed else {}
         message |= signed.get("message", {})
         message["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _valid(call.arguments)}}
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": _valid(call.arguments)},
+            }
             | signed.get(str(index), {})
             for index, call in enumerate(entry.calls)
         ]
@@ -212,7 +233,9 @@ class _Reply:
             if function := piece.function:
                 call.name = call.name or function.name or ""
                 given = function.arguments or ""
-                call.arguments.append(given if isinstance(given, str) else msgspec.json.encode(given).decode())
+                call.arguments.append(
+                    given if isinstance(given, str) else msgspec.json.encode(given).decode()
+                )
 
     def _call_of(self, piece: _CallPiece) -> _Call:
         """Servers leave out the index, or the id, or give every call index 0, or every piece a new id."""
@@ -228,7 +251,9 @@ class _Reply:
 
     def completion(self) -> Completion:
         # Gemini wants each call's signature back, and DeepSeek the reasoning that led to a call.
-        signed: dict[str, Any] = {str(i): {"extra_content": c.extra} for i, c in enumerate(self._calls) if c.extra}
+        signed: dict[str, Any] = {
+            str(i): {"extra_content": c.extra} for i, c in enumerate(self._calls) if c.extra
+        }
         if self._calls and self._reasoning:
             signed["message"] = {"reasoning_content": "".join(self._reasoning)}
         calls = tuple(ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls)

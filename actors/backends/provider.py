@@ -27,7 +27,9 @@ class HttpBackend(Backend):
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def _post(self, path: str, body: dict[str, Any], on_data: Callable[[bytes], None], stream: Stream) -> None:
+    async def _post(
+        self, path: str, body: dict[str, Any], on_data: Callable[[bytes], None], stream: Stream
+    ) -> None:
         """`on_data` gets each event, or the whole body if the server did not stream."""
         try:
             parser = EventParser(on_data, stream.alive)
@@ -39,7 +41,9 @@ class HttpBackend(Backend):
         except HttpError as error:
             raise self._unreachable(error) from None
         except msgspec.DecodeError as error:
-            raise ModelError(f"{self.name} sent what its API does not allow ({error}). Check its api setting.") from None
+            raise ModelError(
+                f"{self.name} sent what its API does not allow ({error}). Check its api setting."
+            ) from None
 
     def _error(self, status: int, body: bytes, retry_after_s: float | None = None) -> ModelError:
         """`status` is 200 for an error inside a stream."""

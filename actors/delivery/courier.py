@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 RETRY_S = 2
 
 
-
 class Courier:
     def __init__(self, host: "Host", store: Store) -> None:
         self._host, self._store = host, store

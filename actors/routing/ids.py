@@ -23,7 +23,9 @@ KNOWN_CHANNELS = frozenset(
 )
 
 # What JavaScript's `trim` removes, which is not what `str.strip` does.
-_SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(map(chr, range(0x2000, 0x200B)))
+_SPACE = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
 _PLAIN = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 

@@ -72,7 +72,9 @@ def resolve_key(key: str, agent: str | None, default_agent: str | None, scope: s
     owner = slug(checked(agent, "agent id")) if agent else default_agent
     if full := _FULL.fullmatch(rest):
         if agent and owner != slug(full[1]):
-            raise Refused(f'The session key belongs to agent "{slug(full[1])}", not "{owner}". Name one of them.')
+            raise Refused(
+                f'The session key belongs to agent "{slug(full[1])}", not "{owner}". Name one of them.'
+            )
         owner, rest = slug(full[1]), full[2]
     if owner is None:
         raise Refused("There are several agents and no default. Name one, as in agent:<id>:main.")

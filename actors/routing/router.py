@@ -107,7 +107,9 @@ class Routing(Value, frozen=True, kw_only=True):
             peer_id = _direct_id(source)
             mark = ids.MARK if self._is_linked_name(peer_id, source.channel, scope) else ""
             peer = mark + ids.peer_segment(peer_id)
-        prefix = {"per-peer": "", "per-channel-peer": f"{channel}:"}.get(scope, f"{channel}:{source.account}:")
+        prefix = {"per-peer": "", "per-channel-peer": f"{channel}:"}.get(
+            scope, f"{channel}:{source.account}:"
+        )
         return f"{prefix}direct:{peer}"
 
     def _linked_name(self, source: "_Source") -> str | None:
@@ -115,7 +117,9 @@ class Routing(Value, frozen=True, kw_only=True):
         for name, entries in self.identity_links.items():
             for entry in entries if ids.trimmed(name) else ():
                 peer = _linked_id(entry, source.channel)
-                if peer is not None and (peer == source.peer if exact else peer.lower() == source.peer.lower()):
+                if peer is not None and (
+                    peer == source.peer if exact else peer.lower() == source.peer.lower()
+                ):
                     return ids.trimmed(name).lower()
         return None
 
@@ -215,7 +219,9 @@ def _linked_id(entry: str, channel: str) -> str | None:
 
 def _direct_id(source: _Source) -> str:
     # A Matrix thread is an event in one room, so it tells two people apart by itself: OpenClaw's key stands.
-    keeps_case = source.channel not in ids.KNOWN_CHANNELS or (source.channel == "matrix" and not source.thread)
+    keeps_case = source.channel not in ids.KNOWN_CHANNELS or (
+        source.channel == "matrix" and not source.thread
+    )
     return source.peer if keeps_case else source.peer.lower()
 
 

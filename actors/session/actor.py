@@ -128,7 +128,9 @@ class Session:
             if (known := await self._commit(draft)) is None:
                 return self._admitted(draft, given), False
         if known.digest != given.digest:
-            raise Conflict("This idempotency key was already used for another message or session. Use a new key.")
+            raise Conflict(
+                "This idempotency key was already used for another message or session. Use a new key."
+            )
         return known.outcome, True
 
     async def _draft_admission(self, given: Input) -> Draft:
@@ -167,7 +169,7 @@ class Session:
         return commands.Facts(agent_tokens=self._services.tokens_today())
 
     async def _edit(self, request: Edit[Any]) -> None:
-        if request.attempt is not None and (self.attempt is not request.attempt or self.attempt.over):
+        if request.attempt not in (None, self.attempt if self.attempt and not self.attempt.over else None):
             return  # A stop or reset came first. The task that asked is being cancelled.
         draft = self._draft()
         result = request.decide(draft)
@@ -235,7 +237,13 @@ class Session:
 
     async def _begin_if_free(self, draft: Draft) -> None:
         row = draft.maybe_row
-        if row is None or row.exhausted or not draft.inputs or self._shared.draining or not self._claim_seat(row):
+        if (
+            row is None
+            or row.exhausted
+            or not draft.inputs
+            or self._shared.draining
+            or not self._claim_seat(row)
+        ):
             return
         batch = queue.next_batch(draft.inputs)
         lifecycle.roll_over_if_stale(draft, batch[0])

@@ -24,8 +24,15 @@ class Attempt:
     """The Turn reads its fields, which the Session keeps current, and writes only by asking the Session."""
 
     def __init__(
-        self, address: Address, services: AgentServices, mailbox: Mailbox[Request], seat: Seat,
-        row: SessionRow, inputs: list[Input], context: list[Entry], recovering: bool,
+        self,
+        address: Address,
+        services: AgentServices,
+        mailbox: Mailbox[Request],
+        seat: Seat,
+        row: SessionRow,
+        inputs: list[Input],
+        context: list[Entry],
+        recovering: bool,
     ) -> None:
         assert row.turn is not None
         self.address, self.services, self.seat = address, services, seat
@@ -72,7 +79,9 @@ class Attempt:
 
     async def steer(self) -> None:
         if self.steering:
-            await self.edit(lambda draft: turns.join(draft, queue.steering(self.lead, self.turn_id, draft.waiting)))
+            await self.edit(
+                lambda draft: turns.join(draft, queue.steering(self.lead, self.turn_id, draft.waiting))
+            )
 
     def note_backend_start(self) -> None:
         """Refresh the recovery budget. A first attempt has used none, so a plain turn writes nothing here."""

@@ -68,7 +68,9 @@ def run(draft: Draft, given: Input, command: Command, facts: Facts) -> None:
     _authorise(given, command)
     if command.name == "stop":
         stopped = turns.stop(draft, "Stopped by /stop.")
-        draft.end(given, "answered", text="Stopped." if stopped else "Nothing is running.", stopped=tuple(stopped))
+        draft.end(
+            given, "answered", text="Stopped." if stopped else "Nothing is running.", stopped=tuple(stopped)
+        )
     elif command.name == "compact":
         if draft.maybe_row is None:
             raise Refused("There is nothing to compact yet.")
@@ -83,7 +85,9 @@ def _authorise(given: Input, command: Command) -> None:
     needs: Literal["operator", "owner"]
     if command.name in ("new", "reset", "resume"):
         needs = "owner"
-    elif command.name in ("stop", "compact", "sessions") or (command.name in ("queue", "model") and command.argument):
+    elif command.name in ("stop", "compact", "sessions") or (
+        command.name in ("queue", "model") and command.argument
+    ):
         needs = "operator"
     else:
         return
@@ -145,7 +149,9 @@ def _queue_setting(setting: QueueSetting, argument: str) -> QueueSetting:
         elif name == "cap" and re.fullmatch("[0-9]{1,4}", value) and 1 <= int(value) <= QUEUE_CAP_MAX:
             setting = replace(setting, cap=int(value))
         elif name == "debounce" and (time := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?)(ms|s|m|)", value)):
-            setting = replace(setting, quiet_ms=round(float(time[1]) * {"s": 1000, "m": 60_000}.get(time[2], 1)))
+            setting = replace(
+                setting, quiet_ms=round(float(time[1]) * {"s": 1000, "m": 60_000}.get(time[2], 1))
+            )
         else:
             raise Refused(
                 "Usage: /queue [steer|followup|collect|interrupt|default] [debounce:500ms] "
@@ -160,7 +166,9 @@ def _resume(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
     chosen = [g for number, g in enumerate(earlier, 1) if wanted == str(number)]
     chosen = chosen or [g for g in earlier if len(wanted) >= 4 and g.session_id.startswith(wanted)]
     if len(chosen) != 1:
-        raise Refused("There is no such earlier conversation here. Send /sessions, then /resume with its number.")
+        raise Refused(
+            "There is no such earlier conversation here. Send /sessions, then /resume with its number."
+        )
     lifecycle.return_to(draft, chosen[0])
     return f"Resumed: {chosen[0].title or chosen[0].session_id}"
 

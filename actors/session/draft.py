@@ -11,8 +11,21 @@ from msgspec.structs import replace
 from actors import events
 from actors.errors import NotFound
 from actors.messages import (
-    Address, Change, Delegation, Effect, Entry, Generation, Inbound, Input, Notice, OutboxRow, Outcome,
-    RunStatus, Send, SessionRow, Usage,
+    Address,
+    Change,
+    Delegation,
+    Effect,
+    Entry,
+    Generation,
+    Inbound,
+    Input,
+    Notice,
+    OutboxRow,
+    Outcome,
+    RunStatus,
+    Send,
+    SessionRow,
+    Usage,
 )
 from actors.runtime.clock import DAY_MS
 from actors.session.rules import Rules

@@ -13,8 +13,8 @@ LABEL_MAX_CHARS = 512
 
 
 class Patch(Value, frozen=True, kw_only=True):
-    label: str | None | UnsetType = UNSET
-    model: str | None | UnsetType = UNSET
+    label: str | UnsetType | None = UNSET
+    model: str | UnsetType | None = UNSET
     model_locked: bool | None = None
     pinned: bool | None = None
     archived: bool | None = None
@@ -75,10 +75,23 @@ def _replace_generation(draft: Draft, new: Generation) -> None:
         Generation(new.session_id, row.key, draft.now),
     ]
     draft.set(
-        session_id=new.session_id, started_at=draft.now, interacted_at=None, last_seq=new.last_seq,
-        context_from=new.context_from, title=new.title, preview="", status="", error="", exhausted="",
-        unsigned_before=0, backend_session=None, context_tokens=0, input_tokens=0, output_tokens=0,
-        compactions=0, flushed=False,
+        session_id=new.session_id,
+        started_at=draft.now,
+        interacted_at=None,
+        last_seq=new.last_seq,
+        context_from=new.context_from,
+        title=new.title,
+        preview="",
+        status="",
+        error="",
+        exhausted="",
+        unsigned_before=0,
+        backend_session=None,
+        context_tokens=0,
+        input_tokens=0,
+        output_tokens=0,
+        compactions=0,
+        flushed=False,
     )
     draft.forget_notices, draft.reason = True, "reset"
 

@@ -50,7 +50,9 @@ def admit(draft: Draft, given: Input) -> None:
         queued = queued[1:]  # The first waits for a slot, not for a turn.
     excess = queued[rule.cap :] if rule.drop == "new" else queued[: -rule.cap]
     for other in excess:
-        draft.end(other, "dropped", error=f"The session's queue is full ({rule.cap} messages). Send it again later.")
+        draft.end(
+            other, "dropped", error=f"The session's queue is full ({rule.cap} messages). Send it again later."
+        )
         if rule.drop == "summarize":
             draft.set(dropped=(*draft.row.dropped, one_line(other.text, 160))[-DROPPED_LINES_KEPT:])
 
@@ -108,4 +110,6 @@ def steering(lead: Input, turn_id: str, waiting: list[Input]) -> list[Input]:
 
 
 def _mergeable(waiting: list[Input], lead: Input, mode: QueueMode) -> list[Input]:
-    return list(takewhile(lambda g: (g.mode, g.route, g.authority) == (mode, lead.route, lead.authority), waiting))
+    return list(
+        takewhile(lambda g: (g.mode, g.route, g.authority) == (mode, lead.route, lead.authority), waiting)
+    )

@@ -76,7 +76,7 @@ def _recovery(draft: Draft) -> str:
     row = draft.maybe_row
     if row is not None and row.exhausted:
         return f"exhausted ({row.exhausted}). Send /new or /reset"
-    if row is None or row.turn is None or not row.turn.attempted_at and row.turn.live:
+    if row is None or row.turn is None or (not row.turn.attempted_at and row.turn.live):
         return "not needed"
     return f"{row.turn.failed_starts} of {len(recovery.BACKOFF_S)} attempts used, {row.turn.crashes} crashes"
 
@@ -95,7 +95,9 @@ def _reset(draft: Draft, given: Input) -> str:
 def context(draft: Draft, parts: Sequence[tuple[str, int]]) -> str:
     lines = [f"- {name}: {size:,} characters (about {size // 4:,} tokens)" for name, size in parts]
     used = draft.maybe_row.context_tokens if draft.maybe_row else 0
-    return "\n".join(["The system prompt holds:", *(lines or ["- nothing"]), f"Last request: {used:,} tokens"])
+    return "\n".join(
+        ["The system prompt holds:", *(lines or ["- nothing"]), f"Last request: {used:,} tokens"]
+    )
 
 
 def generations(draft: Draft, found: Sequence[Generation]) -> str:
@@ -107,4 +109,6 @@ def generations(draft: Draft, found: Sequence[Generation]) -> str:
         f"ended {ago(g.ended_at or 0, draft.now)})"
         for number, g in enumerate(earlier[:GENERATIONS_LISTED], 1)
     ]
-    return "\n".join(["Earlier conversations, the latest first:", *lines, "Return to one with /resume <number>."])
+    return "\n".join(
+        ["Earlier conversations, the latest first:", *lines, "Return to one with /resume <number>."]
+    )

@@ -1,7 +1,7 @@
 """What beginning, advancing and ending a turn does to a session. Pure."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from actors import events
 from actors.messages import Cancel, Entry, Input, Notice, OpenCall, OpenTurn, RunStatus
@@ -38,8 +38,12 @@ def _enter(draft: Draft, batch: Sequence[Input]) -> None:
         draft.append(Entry("system", text + "\n".join(f"- {line}" for line in dropped)))
         draft.set(dropped=())
     for given in batch:
-        role = "system" if given.kind == "report" else "user"
-        draft.append(Entry(role, given.text, at=given.at, run_id=given.run_id, sender=given.sender, images=given.images))
+        role: Literal["system", "user"] = "system" if given.kind == "report" else "user"
+        draft.append(
+            Entry(
+                role, given.text, at=given.at, run_id=given.run_id, sender=given.sender, images=given.images
+            )
+        )
         if given.kind == "user":
             draft.set(interacted_at=given.at)
 
@@ -88,7 +92,9 @@ def answer(draft: Draft, reply: Entry) -> None:
 def fail(draft: Draft, error: str, *, withdraw: bool) -> None:
     """With `withdraw`, the model never sees the turn's messages again: one may be what it choked on."""
     _close_calls(draft)
-    draft.append(Entry("notice", error, error=True, stop="error", withdraws=draft.run_ids if withdraw else ()))
+    draft.append(
+        Entry("notice", error, error=True, stop="error", withdraws=draft.run_ids if withdraw else ())
+    )
     draft.set(error=error)
     _close(draft, "failed", error=error)
 
@@ -142,7 +148,9 @@ def _close_calls(draft: Draft) -> None:
 
 
 def unknown_result(call: OpenCall, text: str) -> Entry:
-    return Entry("tool", text, call_id=call.id, tool=call.name, parent_call=call.parent, error=True, stop="unknown")
+    return Entry(
+        "tool", text, call_id=call.id, tool=call.name, parent_call=call.parent, error=True, stop="unknown"
+    )
 
 
 def _close(draft: Draft, status: RunStatus, **details: Any) -> None:

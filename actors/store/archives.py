@@ -45,7 +45,9 @@ async def write_archives(store: Store, row: SessionRow, now: int) -> list[Path]:
         try:
             while lines:
                 await store.reading.run(partial(archive.add, [line for _, line in lines]))
-                after = partial(entries.lines_after, session_id=session_id, seq=lines[-1][0], limit=PAGE_ENTRIES)
+                after = partial(
+                    entries.lines_after, session_id=session_id, seq=lines[-1][0], limit=PAGE_ENTRIES
+                )
                 lines = await store.read("archive", after)
             paths.append(await store.reading.run(archive.finish))
         except (OSError, EOFError, zstd.ZstdError) as error:

@@ -10,10 +10,12 @@ from actors.store import rows
 CONTEXT_MAX_ENTRIES = 5000
 PURGE_SLICE_ROWS = 500
 
-INSERT = "INSERT INTO entries (session_id, seq, body) SELECT value->>0, value->>1, value->2 FROM json_each(?1)"
+INSERT = (
+    "INSERT INTO entries (session_id, seq, body) SELECT value->>0, value->>1, value->2 FROM json_each(:rows)"
+)
 COPY = """
 INSERT INTO entries (session_id, seq, body)
-SELECT copy.value->>1, seq, body FROM json_each(?1) AS copy JOIN entries ON session_id = copy.value->>0
+SELECT copy.value->>1, seq, body FROM json_each(:rows) AS copy JOIN entries ON session_id = copy.value->>0
 """
 
 

@@ -7,7 +7,7 @@ from actors.store import rows
 
 UPSERT = """
 INSERT OR REPLACE INTO generations
-SELECT value->>'session_id', value->>'key', value->>'ended_at', value FROM json_each(?1)
+SELECT value->>'session_id', value->>'key', value->>'ended_at', value FROM json_each(:rows)
 """
 
 

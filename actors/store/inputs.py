@@ -7,7 +7,7 @@ from actors.messages import Entry, Input, Outcome, Value
 from actors.store import rows
 
 UPSERT = """
-INSERT INTO inputs SELECT value->>0, value->>1, value->>2, value->>3, value->4 FROM json_each(?1) WHERE true
+INSERT INTO inputs SELECT value->>0, value->>1, value->>2, value->>3, value->4 FROM json_each(:rows) WHERE true
 ON CONFLICT (run_id) DO UPDATE SET ended_at = excluded.ended_at, body = excluded.body
 """
 
@@ -39,7 +39,9 @@ def open_by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, list[Input]]
 
 def busy_keys(db: apsw.Connection) -> list[str]:
     """The sessions with unfinished work. Reads nothing about any other."""
-    return rows.read(db, str, "SELECT json_quote(key) AS body FROM inputs WHERE ended_at IS NULL GROUP BY key")
+    return rows.read(
+        db, str, "SELECT json_quote(key) AS body FROM inputs WHERE ended_at IS NULL GROUP BY key"
+    )
 
 
 def find(db: apsw.Connection, run_ids: list[str]) -> dict[str, Known]:

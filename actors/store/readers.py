@@ -41,9 +41,13 @@ class Readers:
             try:
                 return await self._executor.run(partial(self._in_transaction, reader, work))
             except apsw.Error as error:
-                raise Unavailable(f"Cannot read {self._path}: {error}. Check the disk, then try again.") from None
+                raise Unavailable(
+                    f"Cannot read {self._path}: {error}. Check the disk, then try again."
+                ) from None
             except msgspec.DecodeError:
-                raise StateError(f"A row of {self._path} is damaged ({operation}). Restore a backup.") from None
+                raise StateError(
+                    f"A row of {self._path} is damaged ({operation}). Restore a backup."
+                ) from None
             finally:
                 reader.operation = ""
                 self._idle.append(reader)
@@ -67,4 +71,5 @@ class Readers:
                     empty.close()
             reader.db = schema.open_for_reading(self._path)
         with reader.db:
-            return work(reader.db)
+            result = work(reader.db)
+        return result

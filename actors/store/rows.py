@@ -20,9 +20,9 @@ def text(value: object) -> str:
 
 
 def write(db: apsw.Connection, sql: str, rows: Sequence[bytes]) -> None:
-    """Run `sql`, which reads `json_each(?1)`, on encoded rows."""
+    """Run `sql`, which reads `json_each(:rows)`, on encoded rows."""
     if rows:
-        db.execute(sql, [(b"[" + b",".join(rows) + b"]").decode()])
+        db.execute(sql, {"rows": (b"[" + b",".join(rows) + b"]").decode()})
 
 
 def read(db: apsw.Connection, shape: type[T], select: str, *values: Any) -> list[T]:

@@ -76,7 +76,9 @@ def _phrase(term: str) -> str:
 
 
 def is_behind(db: apsw.Connection) -> bool:
-    return bool(db.execute("SELECT max(id) > (SELECT value FROM counts WHERE name = 'indexed') FROM entries").get)
+    return bool(
+        db.execute("SELECT max(id) > (SELECT value FROM counts WHERE name = 'indexed') FROM entries").get
+    )
 
 
 def index_slice(db: apsw.Connection) -> None:
@@ -94,7 +96,9 @@ def index_slice(db: apsw.Connection) -> None:
         for number, key, text in fresh
         if key and text
     ]
-    insert = "INSERT INTO search (rowid, text, scope) SELECT value->>0, value->>1, value->>2 FROM json_each(?1)"
+    insert = (
+        "INSERT INTO search (rowid, text, scope) SELECT value->>0, value->>1, value->>2 FROM json_each(:rows)"
+    )
     if _change_index(db, insert, documents):
         db.execute("UPDATE counts SET value = ? WHERE name = 'indexed'", [fresh[-1][0]])
 
@@ -104,8 +108,8 @@ def purge_slice(db: apsw.Connection) -> bool:
     gone = "SELECT session_id FROM generations WHERE key IS NULL LIMIT ?1"
     select = f"SELECT id AS body FROM entries WHERE session_id IN ({gone}) LIMIT ?1"
     doomed = [b"%d" % number for number in rows.read(db, int, select, PURGE_SLICE_ROWS)]
-    _change_index(db, "DELETE FROM search WHERE rowid IN (SELECT value FROM json_each(?1))", doomed)
-    rows.write(db, "DELETE FROM entries WHERE id IN (SELECT value FROM json_each(?1))", doomed)
+    _change_index(db, "DELETE FROM search WHERE rowid IN (SELECT value FROM json_each(:rows))", doomed)
+    rows.write(db, "DELETE FROM entries WHERE id IN (SELECT value FROM json_each(:rows))", doomed)
     if len(doomed) == PURGE_SLICE_ROWS:
         return True
     db.execute(f"DELETE FROM generations WHERE session_id IN ({gone})", [PURGE_SLICE_ROWS])

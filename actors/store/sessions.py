@@ -9,14 +9,14 @@ from actors.store import rows
 
 UPSERT = """
 INSERT INTO sessions SELECT value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6, value->7
-FROM json_each(?1) WHERE true
+FROM json_each(:rows) WHERE true
 ON CONFLICT (key) DO UPDATE SET updated_at = excluded.updated_at, archived = excluded.archived,
     pinned = excluded.pinned, label = excluded.label, parent_key = excluded.parent_key, body = excluded.body
 """
 DELETE = """
-DELETE FROM sessions WHERE key IN (SELECT value FROM json_each(?1));
-UPDATE generations SET key = NULL, ended_at = NULL, body = '{}' WHERE key IN (SELECT value FROM json_each(?1));
-DELETE FROM notices WHERE key IN (SELECT value FROM json_each(?1))
+DELETE FROM sessions WHERE key IN (SELECT value FROM json_each(:rows));
+UPDATE generations SET key = NULL, ended_at = NULL, body = '{}' WHERE key IN (SELECT value FROM json_each(:rows));
+DELETE FROM notices WHERE key IN (SELECT value FROM json_each(:rows))
 """
 
 
@@ -77,6 +77,8 @@ def _narrowing(wanted: SessionFilter) -> tuple[list[str], list[Any]]:
         tests["instr(replace(key, '-', ''), ':' || ?)"] = [wanted.key_suffix]
     if line := wanted.descendants_of:
         tests["root_key = ? AND body->'lineage'->(? + 0) = json(?)"] = [
-            line[0].key, len(line) - 1, rows.text(line[-1])
+            line[0].key,
+            len(line) - 1,
+            rows.text(line[-1]),
         ]
     return list(tests), [value for values in tests.values() for value in values]

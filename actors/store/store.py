@@ -31,7 +31,10 @@ class Store:
     """`committed` hears of each batch of changes. A new `Store` is made each time that an Agent starts."""
 
     def __init__(
-        self, path: Path | None, writing: Executor, reading: Executor,
+        self,
+        path: Path | None,
+        writing: Executor,
+        reading: Executor,
         committed: Callable[[list[Change], float], None],
     ) -> None:
         self.path = path

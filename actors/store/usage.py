@@ -3,7 +3,7 @@
 import apsw
 
 ADD = """
-INSERT INTO usage SELECT value->>0, sum(value->>1) FROM json_each(?1) GROUP BY 1
+INSERT INTO usage SELECT value->>0, sum(value->>1) FROM json_each(:rows) GROUP BY 1
 ON CONFLICT DO UPDATE SET tokens = tokens + excluded.tokens
 """
 

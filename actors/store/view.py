@@ -26,7 +26,9 @@ class StoreView:
 
     def sessions(self, wanted: SessionFilter, limit: int | None = None) -> tuple[list[SessionRow], int]:
         """The last written first, and how many fit the filter in all."""
-        return self._read(partial(sessions.page, wanted=wanted, limit=-1 if limit is None else limit, offset=0))
+        return self._read(
+            partial(sessions.page, wanted=wanted, limit=-1 if limit is None else limit, offset=0)
+        )
 
     def row(self, key: str) -> SessionRow | None:
         return self._read(partial(sessions.by_keys, keys=[key])).get(key)
@@ -41,7 +43,9 @@ class StoreView:
     def entries(self, session_id: str, first: int, last: int) -> Iterator[Entry]:
         for start in range(max(first, 1), last + 1, PAGE_ENTRIES):
             end = min(start + PAGE_ENTRIES - 1, last)
-            yield from self._read(partial(entries.page, session_id=session_id, first=start, last=end, max_bytes=1 << 62))
+            yield from self._read(
+                partial(entries.page, session_id=session_id, first=start, last=end, max_bytes=1 << 62)
+            )
 
     def _read(self, work: Callable[[apsw.Connection], T]) -> T:
         try:
@@ -50,6 +54,9 @@ class StoreView:
             else:
                 db = schema.open_for_reading(self.path, apsw.SQLITE_OPEN_READONLY)
             with closing(db), db:
-                return work(db)
+                result = work(db)
+            return result
         except apsw.Error as error:
-            raise StateError(f"Cannot read {self.path}: {error}. Check the disk, or restore a backup.") from None
+            raise StateError(
+                f"Cannot read {self.path}: {error}. Check the disk, or restore a backup."
+            ) from None

@@ -146,8 +146,10 @@ class Writer:
         except apsw.IOError as error:
             raise StoreBroken(f"Writing {self._path} failed: {error}. Check the disk.") from None
         except (apsw.FullError, apsw.BusyError, apsw.CantOpenError, apsw.ReadOnlyError, OSError) as error:
-            cure = "Stop the program that is writing to it" if isinstance(error, apsw.BusyError) else (
-                "Free disk space and check its permissions"
+            cure = (
+                "Stop the program that is writing to it"
+                if isinstance(error, apsw.BusyError)
+                else ("Free disk space and check its permissions")
             )
             if not self._refusing:
                 self._refusing = True

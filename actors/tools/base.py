@@ -50,8 +50,13 @@ class ToolContext(Protocol):
         """
 
     async def spawn(
-        self, task: str, *, agent: str | None = None, label: str | None = None,
-        model: str | None = None, wait_s: float = 0,
+        self,
+        task: str,
+        *,
+        agent: str | None = None,
+        label: str | None = None,
+        model: str | None = None,
+        wait_s: float = 0,
     ) -> Outcome:
         """Like `send`, to a new subagent session."""
 
@@ -100,7 +105,9 @@ def _from_function(
 ) -> Tool:
     name = name or function.__name__
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        raise ValueError(f"Models refuse the tool name {name!r}. Pass name= with 1 to 64 letters, digits, _ or -.")
+        raise ValueError(
+            f"Models refuse the tool name {name!r}. Pass name= with 1 to 64 letters, digits, _ or -."
+        )
     hints = typing.get_type_hints(function, include_extras=True)
     contexts = [key for key, hint in hints.items() if hint is ToolContext]
     fields: list[Any] = []

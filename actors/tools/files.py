@@ -18,7 +18,9 @@ def read(context: ToolContext, path: str, offset: int = 1, limit: int = 2000) ->
     target = _inside(context, path)
     try:
         if target.is_dir():
-            return "\n".join(sorted(item.name + "/" * item.is_dir() for item in target.iterdir())) or "(empty)"
+            return (
+                "\n".join(sorted(item.name + "/" * item.is_dir() for item in target.iterdir())) or "(empty)"
+            )
         if not target.is_file():
             raise ToolError(f"There is no file {path}. Read its folder to see what is there.")
         with target.open(encoding="utf-8-sig", errors="replace") as file:
@@ -39,7 +41,9 @@ def write(context: ToolContext, path: str, content: str) -> str:
     target = _inside(context, path)
     if target.is_dir():
         raise ToolError(f"{path} is a folder. Name a file.")
-    draft = target.with_name(f".{secrets.token_hex(8)}.part")  # A crash leaves the old file or the new, whole.
+    draft = target.with_name(
+        f".{secrets.token_hex(8)}.part"
+    )  # A crash leaves the old file or the new, whole.
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("x", encoding="utf-8") as file:

@@ -99,7 +99,9 @@ class _Link:
         transport: Any
         if server.url is None:
             program, *args = server.command
-            parameters = mcp.StdioServerParameters(command=program, args=args, env=dict(server.env), cwd=server.cwd)
+            parameters = mcp.StdioServerParameters(
+                command=program, args=args, env=dict(server.env), cwd=server.cwd
+            )
             # What the server prints may quote a conversation, so it stays out of our log.
             transport = mcp.stdio_client(parameters, errlog=subprocess.DEVNULL)  # type: ignore[arg-type]
         elif server.transport == "sse":
@@ -135,7 +137,9 @@ class _Link:
             if error.code == mcp.types.CONNECTION_CLOSED and client is self._client:
                 self._lost.set()
             raise ToolError(f"The MCP server {self._server.name} failed: {error}") from None
-        parts = [getattr(getattr(part, "resource", part), "text", f"[{part.type}]") for part in result.content]
+        parts = [
+            getattr(getattr(part, "resource", part), "text", f"[{part.type}]") for part in result.content
+        ]
         text = "\n".join(parts) or msgspec.json.encode(result.structured_content).decode()
         if result.is_error:
             raise ToolError(text)

@@ -45,16 +45,22 @@ class _View:
         """A hidden session gets the same answer whether or not it exists."""
         address = self.me
         if name and name != "current":
-            address = self.host.session(name, agent or (None if name.startswith("agent:") else self.me.agent)).address
+            address = self.host.session(
+                name, agent or (None if name.startswith("agent:") else self.me.agent)
+            ).address
         row = await self.host.session(address.key, address.agent).row()
         if not self._sees(address, row):
-            raise ToolError(f"{address.key} is not visible from here (tools.sessions.visibility is {self.visibility}).")
+            raise ToolError(
+                f"{address.key} is not visible from here (tools.sessions.visibility is {self.visibility})."
+            )
         return address, row
 
     def _sees(self, address: Address, row: SessionRow | None) -> bool:
         if self.visibility in ("agent", "all"):
             return address.agent in self.agents
-        return address == self.me or (self.visibility == "tree" and row is not None and self.me in row.lineage)
+        return address == self.me or (
+            self.visibility == "tree" and row is not None and self.me in row.lineage
+        )
 
     def may_spawn(self, agent: str | None) -> bool:
         return agent is None or agent in self._spawnable
@@ -70,14 +76,22 @@ def _clamped(limit: int) -> int:
 
 def _shown(agent: str, row: SessionRow) -> dict[str, Any]:
     return {
-        "sessionKey": row.key, "agentId": agent, "kind": key_facts(row.key).kind, "title": row.label or row.title,
-        "status": row.status or "new", "updatedAt": row.updated_at,
+        "sessionKey": row.key,
+        "agentId": agent,
+        "kind": key_facts(row.key).kind,
+        "title": row.label or row.title,
+        "status": row.status or "new",
+        "updatedAt": row.updated_at,
     }
 
 
 def _delegated(outcome: Outcome) -> dict[str, Any]:
     if not outcome.ended:
-        return {"status": "accepted", "sessionKey": outcome.key, "note": "Its answer will come as a message. Do not poll."}
+        return {
+            "status": "accepted",
+            "sessionKey": outcome.key,
+            "note": "Its answer will come as a message. Do not poll.",
+        }
     return {"status": outcome.status, "sessionKey": outcome.key, "reply": outcome.text or outcome.error}
 
 
@@ -122,19 +136,29 @@ async def sessions_search(context: ToolContext, query: str, limit: int = 10) -> 
 
 @tool(safe_to_repeat=True)
 async def sessions_send(
-    context: ToolContext, sessionKey: str, message: str, timeoutSeconds: float = 30, agentId: str | None = None
+    context: ToolContext,
+    sessionKey: str,
+    message: str,
+    timeoutSeconds: float = 30,
+    agentId: str | None = None,
 ) -> dict[str, Any]:
     """Send a message to another session and wait for its reply. With timeoutSeconds 0 the reply comes later."""
     address, row = await _View(context).find(sessionKey, agentId)
     if row is None and key_facts(address.key).kind != "main":
-        raise ToolError(f"There is no session {address.key}. Use sessions_list, or sessions_spawn for a new one.")
+        raise ToolError(
+            f"There is no session {address.key}. Use sessions_list, or sessions_spawn for a new one."
+        )
     return _delegated(await context.send(address, message, wait_s=max(timeoutSeconds, 0)))
 
 
 @tool(safe_to_repeat=True)
 async def sessions_spawn(
-    context: ToolContext, task: str, label: str | None = None, agentId: str | None = None,
-    model: str | None = None, wait: bool = False,
+    context: ToolContext,
+    task: str,
+    label: str | None = None,
+    agentId: str | None = None,
+    model: str | None = None,
+    wait: bool = False,
 ) -> dict[str, Any]:
     """Give a task to a subagent, which sees only the task. Its result comes later as a message, or now with wait."""
     if not _View(context).may_spawn(agentId):
@@ -152,9 +176,20 @@ async def session_status(context: ToolContext, sessionKey: str | None = None) ->
         raise ToolError(f"There is no session {address.key}. Use sessions_list.")
     backend = context.host.spec(address.agent).backend_for(row.model)
     return _shown(address.agent, row) | {
-        "model": backend.name, "contextTokens": row.context_tokens, "contextWindow": backend.context_window,
-        "openInputs": row.open_inputs, "delegatedRuns": len(row.children), "compactions": row.compactions,
+        "model": backend.name,
+        "contextTokens": row.context_tokens,
+        "contextWindow": backend.context_window,
+        "openInputs": row.open_inputs,
+        "delegatedRuns": len(row.children),
+        "compactions": row.compactions,
     }
 
 
-SESSION_TOOLS = (sessions_list, sessions_history, sessions_search, sessions_send, sessions_spawn, session_status)
+SESSION_TOOLS = (
+    sessions_list,
+    sessions_history,
+    sessions_search,
+    sessions_send,
+    sessions_spawn,
+    session_status,
+)

@@ -98,7 +98,9 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     await _flush_memory(attempt, backend, window, older)
     replaced = sum(map(size, older))
     try:
-        summary = Entry("summary", await _summarise(attempt, backend, window, older, focus), model=backend.name)
+        summary = Entry(
+            "summary", await _summarise(attempt, backend, window, older, focus), model=backend.name
+        )
         problem = ""
         if not summary.text:
             problem = "the model gave an empty summary"
@@ -107,7 +109,9 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     except ModelError as error:
         problem = str(error).rstrip(".")
     if problem:
-        await attempt.edit(partial(_announce, phase="failed", text=f"Compaction failed: {problem}. Nothing was lost."))
+        await attempt.edit(
+            partial(_announce, phase="failed", text=f"Compaction failed: {problem}. Nothing was lost.")
+        )
         return Compacted(problem)
     before = sum(map(size, entries))
     after = before - replaced + size(summary)
@@ -115,7 +119,9 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     return Compacted("", before, after)
 
 
-async def _summarise(attempt: Attempt, backend: Backend, window: int, older: list[Entry], focus: str | None) -> str:
+async def _summarise(
+    attempt: Attempt, backend: Backend, window: int, older: list[Entry], focus: str | None
+) -> str:
     task = SUMMARISE + (f" Pay attention to this: {focus}" if focus else "")
     for tries_left in range(SMALLER_WINDOWS, -1, -1):
         summary = ""
@@ -152,7 +158,9 @@ async def _flush_memory(attempt: Attempt, backend: Backend, window: int, older: 
 async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, transcript: str) -> str:
     most = max(64, min(SUMMARY_MAX_TOKENS, window // 10))
     message = Entry("user", f"<conversation>\n{transcript}\n</conversation>")
-    completion = await call_model(attempt, backend, Request(task, [message], max_tokens=most, ephemeral=True), shown=False)
+    completion = await call_model(
+        attempt, backend, Request(task, [message], max_tokens=most, ephemeral=True), shown=False
+    )
     if completion.usage is not None:
         await attempt.edit(partial(Draft.spend, usage=completion.usage))
     return safe_text(completion.text).strip()
@@ -165,6 +173,8 @@ def _announce(draft: Draft, phase: Literal["start", "failed"], text: str) -> Non
 
 def _move_boundary(draft: Draft, summary: Entry, first_kept: int, tokens: int) -> None:
     turns.record(draft, summary)
-    draft.set(context_from=first_kept, context_tokens=tokens, compactions=draft.row.compactions + 1, flushed=False)
+    draft.set(
+        context_from=first_kept, context_tokens=tokens, compactions=draft.row.compactions + 1, flushed=False
+    )
     draft.events.append(events.Compacting(draft.address, draft.run_ids, "end"))
     draft.reason = "compact"

@@ -44,7 +44,9 @@ async def run_turn(attempt: Attempt) -> Entry | Failure:
     except Exception as error:  # noqa: BLE001 - a bug in a backend ends its turn, and the queue goes on
         report_failure(f"A turn of {attempt.address.key}", error)
         return Failure(f"The turn failed with an internal {type(error).__name__}. See the gateway's log.")
-    return Failure(f"The turn timed out after {limit_s:g} s. Raise agents.defaults.timeoutSeconds.", in_backend=True)
+    return Failure(
+        f"The turn timed out after {limit_s:g} s. Raise agents.defaults.timeoutSeconds.", in_backend=True
+    )
 
 
 class _Turn:
@@ -54,7 +56,9 @@ class _Turn:
         self._backend = self._spec.backend_for(attempt.row.model)
         self._tools = self._services.tools
         if denied := attempt.lead.authority.deny_tools:
-            self._tools = {n: t for n, t in self._tools.items() if not any(fnmatch(n, glob) for glob in denied)}
+            self._tools = {
+                n: t for n, t in self._tools.items() if not any(fnmatch(n, glob) for glob in denied)
+            }
         self._compact_ahead = self._spec.compaction.ahead
 
     async def run(self) -> Entry | Failure:
@@ -89,21 +93,29 @@ class _Turn:
         limits, row = self._spec.limits, self._attempt.row
         if row.turn is not None and row.turn.rounds >= limits.tool_rounds:
             return Failure(f"Stopped after {limits.tool_rounds} rounds of tools. Send a message to go on.")
-        if (most := limits.session_tokens_per_day) is not None:
-            if row.day == self._services.shared.clock() // DAY_MS and row.day_tokens >= most:
-                return Failure(f"This session has used its {most:,} tokens for today. The count restarts at 00:00 UTC.")
+        today = row.day_tokens if row.day == self._services.shared.clock() // DAY_MS else 0
+        if (most := limits.session_tokens_per_day) is not None and today >= most:
+            return Failure(
+                f"This session has used its {most:,} tokens for today. The count restarts at 00:00 UTC."
+            )
         if (most := limits.agent_tokens_per_day) is not None and self._services.tokens_today() >= most:
-            return Failure(f"This agent has used its {most:,} tokens for today. The count restarts at 00:00 UTC.")
+            return Failure(
+                f"This agent has used its {most:,} tokens for today. The count restarts at 00:00 UTC."
+            )
         return None
 
     async def _compact_on_request(self) -> Entry | Failure:
         backend = self._backend
         if backend.self_contained:
             return Entry("notice", f"{backend.name} compacts its own history.")
-        done = await compaction.compact(self._attempt, backend, backend.context_window, focus=self._attempt.lead.text)
+        done = await compaction.compact(
+            self._attempt, backend, backend.context_window, focus=self._attempt.lead.text
+        )
         if done.problem:
             return Entry("notice", safe_text(f"Not compacted: {done.problem}."))
-        return Entry("notice", f"Compacted from about {done.tokens_before:,} to {done.tokens_after:,} tokens.")
+        return Entry(
+            "notice", f"Compacted from about {done.tokens_before:,} to {done.tokens_after:,} tokens."
+        )
 
     async def _ask_any_model(self, system: str) -> Entry:
         """A model that was chosen for this session, or locked, is not replaced behind its user's back."""
@@ -154,7 +166,9 @@ class _Turn:
             await attempt.edit(partial(Draft.set, unsigned_before=attempt.row.last_seq + 1))
         return self._reply(backend, request, completion)
 
-    def _request(self, backend: Backend, system: str, unsigned: bool = False, cut_to: int | None = None) -> Request:
+    def _request(
+        self, backend: Backend, system: str, unsigned: bool = False, cut_to: int | None = None
+    ) -> Request:
         row, entries = self._attempt.row, visible(self._attempt.context)
         if (pause_s := self._spec.compaction.prune_after_s) is not None:
             entries = prune(entries, backend.context_window, pause_s)
@@ -179,14 +193,21 @@ class _Turn:
     def _reply(self, backend: Backend, request: Request, completion: Completion) -> Entry:
         calls, text = completion.calls, safe_text(completion.text)
         if calls and completion.stop == "length":
-            raise ModelError(f"{backend.name} ran out of tokens inside a tool call, which was not run. Raise its maxTokens.")
+            raise ModelError(
+                f"{backend.name} ran out of tokens inside a tool call, which was not run. Raise its maxTokens."
+            )
         if len(calls) > CALLS_MAX:
             raise ModelError(f"{backend.name} made over {CALLS_MAX} tool calls at once, and none was run.")
         if calls:
             taken = {call.id for entry in self._attempt.context for call in entry.calls}
             calls = tuple(_with_own_id(call, taken) for call in calls)
         entry = Entry(
-            "assistant", text, calls=calls, model=backend.name, usage=completion.usage, signed=completion.signed,
+            "assistant",
+            text,
+            calls=calls,
+            model=backend.name,
+            usage=completion.usage,
+            signed=completion.signed,
             stop="toolUse" if calls else completion.stop,
         )
         # Token limits must hold on a server that reports no usage, too.

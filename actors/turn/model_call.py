@@ -55,7 +55,9 @@ class _Stream:
         self._hear(now := trio.current_time())
         self._chars += len(added)
         if self._chars > REPLY_MAX_CHARS:
-            raise ModelError(f"{self._backend.name} sent over {REPLY_MAX_CHARS} characters. Set its maxTokens.")
+            raise ModelError(
+                f"{self._backend.name} sent over {REPLY_MAX_CHARS} characters. Set its maxTokens."
+            )
         if added and self._shown:
             self._attempt.deltas.add(added, now)
 

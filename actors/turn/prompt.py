@@ -59,7 +59,9 @@ class Workspace:
         try:
             shared, memory = await self._executor.run(self._read_all)
         except OSError as error:
-            raise Unavailable(f"Cannot read {error.filename}: {error.strerror}. Mend the workspace.") from None
+            raise Unavailable(
+                f"Cannot read {error.filename}: {error.strerror}. Mend the workspace."
+            ) from None
         return [shared + memory if private else shared for private in wanted]
 
     def _read_all(self) -> tuple[Parts, Parts]:

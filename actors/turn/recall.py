@@ -65,7 +65,9 @@ class Recall:
         matches = [search.private_match(term, outside=key) for key, term in pairs]
         found, private = await self._store.search(partial(_fetch, matches)) if pairs else ([], set())
         by_pair = dict(zip(pairs, found, strict=True))
-        return [self._best({t: by_pair.get((key, t), []) for t in terms}, private) for key, terms in questions]
+        return [
+            self._best({t: by_pair.get((key, t), []) for t in terms}, private) for key, terms in questions
+        ]
 
     def _best(self, by_term: dict[str, list[search.Found]], private: set[str]) -> list[search.Hit]:
         weights: dict[int, float] = {}

@@ -69,7 +69,9 @@ def _as_user(entry: Entry, backend: Backend) -> Entry:
     if entry.sender:
         entry = replace(entry, text=f"[{entry.sender}] {entry.text}")
     if entry.images and not backend.takes_images:
-        entry = replace(entry, text=f"{entry.text}\n[An image was attached, which this model cannot see]", images=())
+        entry = replace(
+            entry, text=f"{entry.text}\n[An image was attached, which this model cannot see]", images=()
+        )
     return entry if entry.text.strip() or entry.images else replace(entry, text="[Empty message]")
 
 

@@ -43,7 +43,9 @@ _ARGUMENTS = msgspec.json.Decoder(dict[str, Any])
 
 
 class ToolStep:
-    def __init__(self, attempt: Attempt, tools: Mapping[str, Tool], window: int, deadline: trio.CancelScope) -> None:
+    def __init__(
+        self, attempt: Attempt, tools: Mapping[str, Tool], window: int, deadline: trio.CancelScope
+    ) -> None:
         self.attempt, self.tools = attempt, tools
         # A result may fill about a third of the window.
         self._result_chars = min(RESULT_MAX_CHARS, window)
@@ -77,20 +79,30 @@ class ToolStep:
 
     async def call(self, call: ToolCall, step: int, parent: str, replay: bool) -> Entry:
         found = self.tools.get(call.name)
+        if replay and not (found and found.safe_to_repeat):
+            done = [
+                e
+                for e in self.attempt.context
+                if e.seq > step and e.role == "tool" and e.parent_call == call.id
+            ]
+            text = UNKNOWN + "".join(f"\nIt had called {e.tool}, which returned: {e.text}" for e in done)
+            return await self._record(call, parent, text, error=True, stop="unknown")
         if found is None:
             text = f"There is no tool called {call.name}. Use one of: {', '.join(self.tools) or 'none'}."
             return await self._record(call, parent, text, error=True)
-        if replay and not found.safe_to_repeat:
-            done = [e for e in self.attempt.context if e.seq > step and e.role == "tool" and e.parent_call == call.id]
-            text = UNKNOWN + "".join(f"\nIt had called {e.tool}, which returned: {e.text}" for e in done)
-            return await self._record(call, parent, text, error=True, stop="unknown")
         limit_s = found.timeout_s or self.attempt.services.rules.spec.limits.tool_s
-        text, failed = f"The tool did not finish in {limit_s:g} s and was stopped. It may have taken effect.", True
+        text, failed = (
+            f"The tool did not finish in {limit_s:g} s and was stopped. It may have taken effect.",
+            True,
+        )
         try:
             with trio.move_on_after(limit_s):
                 arguments = decode_json(call.arguments, _ARGUMENTS)
                 result = await found.run(arguments, _Context(self, call, step))
-                text, failed = result if isinstance(result, str) else msgspec.json.encode(result, enc_hook=str).decode(), False
+                text, failed = (
+                    result if isinstance(result, str) else msgspec.json.encode(result, enc_hook=str).decode(),
+                    False,
+                )
         except TrioclawError as error:
             text = str(error)
         except Exception as error:  # noqa: BLE001 - a tool's bug is its call's failure, and the model's to handle
@@ -135,7 +147,9 @@ class _Context:
     async def call(self, name: str, /, **arguments: Any) -> str:
         if self._call.id.count("/") >= NESTING_MAX:
             raise ToolError(f"Tool calls may nest only {NESTING_MAX} deep.")
-        call = ToolCall(f"{self._call.id}/{self._number(name, arguments)}", name, msgspec.json.encode(arguments).decode())
+        call = ToolCall(
+            f"{self._call.id}/{self._number(name, arguments)}", name, msgspec.json.encode(arguments).decode()
+        )
         since = [entry for entry in self._attempt.context if entry.seq > self._seq]
         result = next((entry for entry in since if entry.call_id == call.id), None)
         if result is None:
@@ -152,8 +166,13 @@ class _Context:
         return await self._delegate(self.host.session(to.key, to.agent).address, text, run_id, wait_s)
 
     async def spawn(
-        self, task: str, *, agent: str | None = None, label: str | None = None,
-        model: str | None = None, wait_s: float = 0,
+        self,
+        task: str,
+        *,
+        agent: str | None = None,
+        label: str | None = None,
+        model: str | None = None,
+        wait_s: float = 0,
     ) -> Outcome:
         lineage = (*self._attempt.row.lineage, self.session)
         depth = self._attempt.services.rules.spec.limits.subagent_depth
@@ -170,8 +189,14 @@ class _Context:
         if hops > HOPS_MAX:
             raise Refused(f"Sessions have passed this along {HOPS_MAX} times without a person. Answer now.")
         inbound = Inbound(
-            text=safe_text(text), id=run_id, session=to.key, agent=to.agent, kind="agent", authority=lead.authority,
-            sender_name=self.session.key, delegation=Delegation(self.session, hops, lead.route, **birth),
+            text=safe_text(text),
+            id=run_id,
+            session=to.key,
+            agent=to.agent,
+            kind="agent",
+            authority=lead.authority,
+            sender_name=self.session.key,
+            delegation=Delegation(self.session, hops, lead.route, **birth),
         )
         with attempt.services.shared.waits.waiting(self.session, to) if wait_s else nullcontext():
             await attempt.edit(partial(children.expect, child=child, inbound=inbound))

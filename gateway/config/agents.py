@@ -29,8 +29,14 @@ def mcp_servers(settings: Settings) -> list[tuple[actors.McpServer, schema.ToolF
             settings.findings.error(f"mcp.servers.{name}", "Give either a command or a url.")
         elif written.enabled:
             server = actors.McpServer(
-                name=name, command=[written.command or "", *written.args], url=written.url, headers=written.headers,
-                env={key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in written.env.items()},
+                name=name,
+                command=[written.command or "", *written.args],
+                url=written.url,
+                headers=written.headers,
+                env={
+                    key: str(value).lower() if isinstance(value, bool) else str(value)
+                    for key, value in written.env.items()
+                },
                 cwd=written.cwd and str(settings.path(written.cwd)),
                 transport="streamable-http" if written.transport == "streamable-http" else "sse",
                 connect_s=written.connection_timeout_ms / 1000,
@@ -54,7 +60,9 @@ def _first(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
 
 
-def _spec(settings: Settings, agent_id: str, catalog: Catalog, offered: list[actors.Tool]) -> actors.AgentSpec:
+def _spec(
+    settings: Settings, agent_id: str, catalog: Catalog, offered: list[actors.Tool]
+) -> actors.AgentSpec:
     config, agent = settings.config, settings.agents[agent_id]
     defaults = config.agents.defaults
     own, shared = (
@@ -82,7 +90,9 @@ def _spec(settings: Settings, agent_id: str, catalog: Catalog, offered: list[act
         visibility="tree" if tools.is_sandboxed(settings, agent) and visibility != "self" else visibility,
         recall=searches and _first(*(memory.remember_across_conversations for memory in memories)),
         reach=[name.lower() for name in others.allow or ["*"]] if reaches else [],
-        spawn_agents=[name.lower() for name in _first(agent.subagents.allow_agents, defaults.subagents.allow_agents, [])],
+        spawn_agents=[
+            name.lower() for name in _first(agent.subagents.allow_agents, defaults.subagents.allow_agents, [])
+        ],
     )
 
 
@@ -94,16 +104,26 @@ def _limits(agent: schema.Agent, defaults: schema.AgentDefaults) -> actors.Limit
         tool_rounds=own.tool_rounds or shared.tool_rounds or usual.tool_rounds,
         session_tokens_per_day=own.session_tokens_per_day or shared.session_tokens_per_day,
         agent_tokens_per_day=own.agent_tokens_per_day or shared.agent_tokens_per_day,
-        subagent_turns=agent.subagents.max_concurrent or defaults.subagents.max_concurrent or usual.subagent_turns,
-        subagent_depth=agent.subagents.max_spawn_depth or defaults.subagents.max_spawn_depth or usual.subagent_depth,
+        subagent_turns=agent.subagents.max_concurrent
+        or defaults.subagents.max_concurrent
+        or usual.subagent_turns,
+        subagent_depth=agent.subagents.max_spawn_depth
+        or defaults.subagents.max_spawn_depth
+        or usual.subagent_depth,
     )
 
 
 def _compaction(defaults: schema.AgentDefaults, catalog: Catalog) -> actors.Compaction:
     written, pruning = defaults.compaction, defaults.context_pruning
-    model = catalog.backend(written.model, "agents.defaults.compaction.model", required=False) if written.model else None
+    model = (
+        catalog.backend(written.model, "agents.defaults.compaction.model", required=False)
+        if written.model
+        else None
+    )
     return actors.Compaction(
-        ahead=written.enabled, keep_recent_tokens=written.keep_recent_tokens, backend=model,
+        ahead=written.enabled,
+        keep_recent_tokens=written.keep_recent_tokens,
+        backend=model,
         memory_flush=written.memory_flush.enabled,
         prune_after_s=duration_ms(pruning.ttl, "m") / 1000 if pruning.mode == "cache-ttl" else None,
     )

@@ -30,7 +30,9 @@ def _check(value: Any, expected: kinds.Type, path: str, findings: Findings) -> A
         if isinstance(kind, kinds.StructType) and isinstance(value, dict):
             return _check_section(value, kind, path, findings)
         if isinstance(kind, kinds.DictType) and isinstance(value, dict):
-            checked = {key: _check(item, kind.value_type, child(path, key), findings) for key, item in value.items()}
+            checked = {
+                key: _check(item, kind.value_type, child(path, key), findings) for key, item in value.items()
+            }
             return {key: item for key, item in checked.items() if item is not _BAD}
         if isinstance(kind, kinds.ListType) and isinstance(value, list):
             items = [_check(item, kind.item_type, child(path, i), findings) for i, item in enumerate(value)]
@@ -89,7 +91,10 @@ def _fits(value: Any, kind: kinds.Type) -> bool:
         case kinds.IntType() | kinds.FloatType():
             if type(value) not in ((int,) if isinstance(kind, kinds.IntType) else (int, float)):
                 return False
-            least, most = (-math.inf if kind.ge is None else kind.ge), (math.inf if kind.le is None else kind.le)
+            least, most = (
+                (-math.inf if kind.ge is None else kind.ge),
+                (math.inf if kind.le is None else kind.le),
+            )
             return bool(least <= value <= most and (kind.gt is None or value > kind.gt))
     return False
 
@@ -99,7 +104,9 @@ def _wanted(kind: kinds.Type) -> str:
         case kinds.Metadata(extra_json_schema={"description": str(description)}):
             return description
         case kinds.LiteralType():
-            return "one of " * (len(kind.values) > 1) + ", ".join(msgspec.json.encode(v).decode() for v in kind.values)
+            return "one of " * (len(kind.values) > 1) + ", ".join(
+                msgspec.json.encode(v).decode() for v in kind.values
+            )
         case kinds.IntType() | kinds.FloatType():
             name = "a whole number" if isinstance(kind, kinds.IntType) else "a number"
             if kind.le is not None and kind.le < 1e9:
@@ -116,7 +123,9 @@ def _wanted(kind: kinds.Type) -> str:
 
 def _hint(value: Any, options: tuple[kinds.Type, ...]) -> str:
     if isinstance(value, str):
-        choices = [v for o in options if isinstance(o, kinds.LiteralType) for v in o.values if isinstance(v, str)]
+        choices = [
+            v for o in options if isinstance(o, kinds.LiteralType) for v in o.values if isinstance(v, str)
+        ]
         if "${" in value:
             return " Its environment variable is not set."
         if re.fullmatch(r"\s*(true|false|[0-9.]+)\s*", value) and not choices:

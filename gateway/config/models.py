@@ -23,11 +23,18 @@ _BASE_URLS = {
 _CLAUDE_ARGS = ["-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"]
 _CLI_BACKENDS = {
     "claude-cli": schema.CliBackend(
-        "claude", _CLAUDE_ARGS, [*_CLAUDE_ARGS, "--resume", "{sessionId}"], ["--no-session-persistence"], "--model"
+        "claude",
+        _CLAUDE_ARGS,
+        [*_CLAUDE_ARGS, "--resume", "{sessionId}"],
+        ["--no-session-persistence"],
+        "--model",
     ),
     "codex-cli": schema.CliBackend(
-        "codex", ["exec", "--json", "--skip-git-repo-check"],
-        ["exec", "resume", "{sessionId}", "-", "--json", "--skip-git-repo-check"], ["--ephemeral"], "--model",
+        "codex",
+        ["exec", "--json", "--skip-git-repo-check"],
+        ["exec", "resume", "{sessionId}", "-", "--json", "--skip-git-repo-check"],
+        ["--ephemeral"],
+        "--model",
     ),
 }
 _APIS = ("openai-completions", "openai-responses", "ollama", "anthropic-messages")
@@ -39,7 +46,9 @@ class Catalog:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._findings = settings, settings.findings
         self._providers, self._defaults = settings.config.models.providers, settings.config.agents.defaults
-        self._aliases = {options.alias: name for name, options in self._defaults.models.items() if options.alias}
+        self._aliases = {
+            options.alias: name for name, options in self._defaults.models.items() if options.alias
+        }
         self._made: dict[str, actors.Backend] = {}
 
     def default_name(self) -> str:
@@ -66,7 +75,9 @@ class Catalog:
 
     def backend(self, name: str, path: str, *, required: bool) -> actors.Backend | None:
         name = self._aliases.get(name, name).strip()
-        name = next((full for full in self._listed() if "/" not in name and full.partition("/")[2] == name), name)
+        name = next(
+            (full for full in self._listed() if "/" not in name and full.partition("/")[2] == name), name
+        )
         try:
             if name not in self._made:
                 self._made[name] = self._make(name)
@@ -75,7 +86,9 @@ class Catalog:
         return self._made.get(name)
 
     def _listed(self) -> list[str]:
-        return [f"{name}/{model.id}" for name, provider in self._providers.items() for model in provider.models]
+        return [
+            f"{name}/{model.id}" for name, provider in self._providers.items() for model in provider.models
+        ]
 
     def _make(self, name: str) -> actors.Backend:
         provider, _, model = name.partition("/")
@@ -96,16 +109,29 @@ class Catalog:
         model = next((model for model in written.models if model.id == model_id), schema.Model(model_id))
         api = model.api or written.api or ("anthropic-messages" if provider == "anthropic" else _APIS[0])
         if api not in _APIS:
-            raise ValueError(f'{path}.api is not one that trioclaw speaks. Use "{_APIS[0]}" or "{_APIS[-1]}".')
+            raise ValueError(
+                f'{path}.api is not one that trioclaw speaks. Use "{_APIS[0]}" or "{_APIS[-1]}".'
+            )
         variable = provider.upper().replace("-", "_")
-        base_url = written.base_url or settings.environ.get(f"{variable}_BASE_URL") or _BASE_URLS.get(provider, "")
+        base_url = (
+            written.base_url or settings.environ.get(f"{variable}_BASE_URL") or _BASE_URLS.get(provider, "")
+        )
         if api == "ollama":
             base_url = base_url.rstrip("/").removesuffix("/v1") + "/v1"
-        key = settings.secret(written.api_key) if written.api_key else settings.environ.get(f"{variable}_API_KEY")
+        key = (
+            settings.secret(written.api_key)
+            if written.api_key
+            else settings.environ.get(f"{variable}_API_KEY")
+        )
         if isinstance(written.api_key, schema.SecretRef) and key is None:
-            self._findings.warn(f"{path}.apiKey", 'No key found. Only source: "env" is read; set that variable.')
+            self._findings.warn(
+                f"{path}.apiKey", 'No key found. Only source: "env" is read; set that variable.'
+            )
         options: dict[str, Any] = {
-            "base_url": base_url, "api_key": key, "name": f"{provider}/{model_id}", "max_tokens": model.max_tokens,
+            "base_url": base_url,
+            "api_key": key,
+            "name": f"{provider}/{model_id}",
+            "max_tokens": model.max_tokens,
             "headers": {field: settings.secret(value) or "" for field, value in written.headers.items()},
             "takes_images": "image" in model.input if model.input else provider in ("openai", "anthropic"),
             "params": _request_params(self._defaults.models.get(f"{provider}/{model_id}"), api),
@@ -134,7 +160,10 @@ class Catalog:
         flag = own.model_arg or base.model_arg
         chosen = [flag, model] if flag and model != "default" else []
         return actors.CliBackend(
-            [program, *args, *chosen], name=f"{provider}/{model}", ephemeral_args=ephemeral, env=own.env,
+            [program, *args, *chosen],
+            name=f"{provider}/{model}",
+            ephemeral_args=ephemeral,
+            env=own.env,
             resume_command=[program, *resume, *chosen] if resume else [],
         )
 
@@ -142,7 +171,9 @@ class Catalog:
 def _request_params(options: schema.ModelOptions | None, api: str) -> dict[str, Any]:
     """Of OpenClaw's per-model `params`, those that mean something in a request."""
     given = options.params if options else {}
-    params = {wire: given[key] for key, wire in (("temperature", "temperature"), ("topP", "top_p")) if key in given}
+    params = {
+        wire: given[key] for key, wire in (("temperature", "temperature"), ("topP", "top_p")) if key in given
+    }
     if api == "anthropic-messages" and (thinking := given.get("thinking", "off")) != "off":
         params["thinking"] = thinking if isinstance(thinking, dict) else {"type": "adaptive"}
     extra = given.get("extra_body", given.get("extraBody"))

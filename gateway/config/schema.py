@@ -368,6 +368,7 @@ class Gateway(Section, frozen=True):
 
 class Logging(Section, frozen=True):
     level: Literal["silent", "fatal", "error", "warn", "info", "debug", "trace"] = "info"
+    console_style: Literal["pretty", "compact", "json"] = "pretty"
 
 
 class Config(Section, frozen=True):
@@ -383,3 +384,4 @@ class Config(Section, frozen=True):
     tools: Tools = Tools()
     mcp: Mcp = Mcp()
     memory: Memory = Memory()
+    channels: dict[str, Any] = {}

@@ -16,7 +16,9 @@ from gateway.config.check import check_config
 from gateway.config.problems import Findings, did_you_mean
 from gateway.config.source import is_unresolved, read_config
 
-_RESTRICTS = re.compile(r"allow|deny|sandbox|policy|role|scope|elevated|permission|readonly|sharing", re.IGNORECASE)
+_RESTRICTS = re.compile(
+    r"allow|deny|sandbox|policy|role|scope|elevated|permission|readonly|sharing", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,11 @@ def is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-def load_settings(state_dir: Path, environ: Mapping[str, str] = os.environ, file: Path | None = None) -> Settings:
+def load_settings(
+    state_dir: Path | None = None, environ: Mapping[str, str] = os.environ, file: Path | None = None
+) -> Settings:
     """Raises `ConfigError` with every mistake that it finds."""
+    state_dir = state_dir or find_state_dir(environ)
     findings = Findings(file or state_dir / "openclaw.json")
     data, environ = read_config(findings.file, environ, findings)
     config = check_config(data, findings)
@@ -73,7 +78,9 @@ def load_settings(state_dir: Path, environ: Mapping[str, str] = os.environ, file
 
 def _roster(section: schema.Agents, findings: Findings) -> dict[str, schema.Agent]:
     written = [(f"agents.entries.{name}", name, agent) for name, agent in section.entries.items()]
-    written += [(f"agents.list.{index}.id", agent.id or "", agent) for index, agent in enumerate(section.roster)]
+    written += [
+        (f"agents.list.{index}.id", agent.id or "", agent) for index, agent in enumerate(section.roster)
+    ]
     agents: dict[str, schema.Agent] = {}
     for path, name, agent in written:
         if not (agent_id := actors.slug(name)):
@@ -90,7 +97,9 @@ def known_agent(name: str, path: str, agents: Mapping[str, schema.Agent], findin
     return actors.slug(name)
 
 
-def _default_agent(section: schema.Agents, agents: Mapping[str, schema.Agent], findings: Findings) -> str | None:
+def _default_agent(
+    section: schema.Agents, agents: Mapping[str, schema.Agent], findings: Findings
+) -> str | None:
     marked = [name for name, agent in agents.items() if agent.default]
     if len(marked) > 1:
         findings.error("agents", f"{' and '.join(marked)} are each marked default. Keep one mark.")
@@ -108,14 +117,24 @@ def _routing(config: schema.Config, agents: Mapping[str, schema.Agent], findings
         bindings.append(
             actors.Binding(
                 known_agent(written.agent_id, f"bindings.{index}.agentId", agents, findings),
-                match.channel, match.account_id, peer and actors.Peer(peer.kind, peer.id), match.guild_id,
-                match.team_id, match.roles, written.session.dm_scope, written.session.group_scope,
+                match.channel,
+                match.account_id,
+                actors.Peer(peer.kind, peer.id) if peer else None,
+                match.guild_id,
+                match.team_id,
+                match.roles,
+                written.session.dm_scope,
+                written.session.group_scope,
             )
         )
     session = config.session
     return actors.Routing(
-        default_agent=_default_agent(config.agents, agents, findings), bindings=bindings, dm_scope=session.dm_scope,
-        group_scope=session.group_scope, scope=session.scope, identity_links=session.identity_links,
+        default_agent=_default_agent(config.agents, agents, findings),
+        bindings=bindings,
+        dm_scope=session.dm_scope,
+        group_scope=session.group_scope,
+        scope=session.scope,
+        identity_links=session.identity_links,
     )
 
 
@@ -134,23 +153,33 @@ def _policy(config: schema.Config, findings: Findings) -> actors.SessionPolicy:
 
     for channel in session.reset_by_channel:
         if channel != channel.strip().lower():
-            findings.warn(f"session.resetByChannel.{channel}", "This never applies. Write the channel in lower case.")
+            findings.warn(
+                f"session.resetByChannel.{channel}", "This never applies. Write the channel in lower case."
+            )
     by_type = msgspec.structs.asdict(session.reset_by_type)
     return actors.SessionPolicy(
         queue=actors.QueuePolicy(
-            mode=queue.mode, by_channel={name.lower(): mode for name, mode in queue.by_channel.items()},
-            quiet_ms=queue.debounce_ms, quiet_ms_by_channel=queue.debounce_ms_by_channel, cap=queue.cap, drop=queue.drop,
+            mode=queue.mode,
+            by_channel={name.lower(): mode for name, mode in queue.by_channel.items()},
+            quiet_ms=queue.debounce_ms,
+            quiet_ms_by_channel=queue.debounce_ms_by_channel,
+            cap=queue.cap,
+            drop=queue.drop,
         ),
-        reset=session.reset and reset(session.reset, "reset"),
+        reset=reset(session.reset, "reset") if session.reset else None,
         reset_by_type={name: reset(rule, f"resetByType.{name}") for name, rule in by_type.items() if rule},
-        reset_by_channel={name: reset(rule, f"resetByChannel.{name}") for name, rule in session.reset_by_channel.items()},
+        reset_by_channel={
+            name: reset(rule, f"resetByChannel.{name}") for name, rule in session.reset_by_channel.items()
+        },
         reset_triggers=[trigger.strip() for trigger in session.reset_triggers],
         chat_commands=config.commands.text,
         notify_on_create=session.notify_on_create,
         send_by_default=session.send_policy.default == "allow",
         send_rules=[
             actors.SendRule(
-                allow=rule.action == "allow", channel=rule.match.channel, key_prefix=rule.match.key_prefix.strip(),
+                allow=rule.action == "allow",
+                channel=rule.match.channel,
+                key_prefix=rule.match.key_prefix.strip(),
                 chat_type="direct" if rule.match.chat_type == "dm" else rule.match.chat_type or "",
                 raw_key_prefix=rule.match.raw_key_prefix.strip(),
             )
@@ -174,4 +203,6 @@ def _check_gateway(settings: Settings) -> None:
         try:
             ipaddress.ip_network(proxy, strict=False)
         except ValueError:
-            findings.error(f"gateway.trustedProxies.{index}", "Expected an IP address or a network such as 10.0.0.0/8.")
+            findings.error(
+                f"gateway.trustedProxies.{index}", "Expected an IP address or a network such as 10.0.0.0/8."
+            )

@@ -21,7 +21,7 @@ def read_config(file: Path, environ: Mapping[str, str], findings: Findings) -> t
     data = _Includes().read(file, ()) if file.exists() or file.is_symlink() else {}
     own = data.get("env") if isinstance(data, dict) else None
     own = own if isinstance(own, dict) else {}
-    own |= own["vars"] if isinstance(own.get("vars"), dict) else {}
+    own = own | own["vars"] if isinstance(own.get("vars"), dict) else own
     variables = {name: value for name, value in own.items() if isinstance(value, str)}
     variables |= {name: value for name, value in environ.items() if value}
     return _substitute(data, "", variables, findings), variables
@@ -44,7 +44,9 @@ def parse(file: Path) -> Any:
         raise fail(f"Cannot read it: {error.strerror}. Check the path and its permissions.") from None
     except UnicodeError:
         raise fail("The file is not UTF-8 text. Save it as UTF-8.") from None
-    except pyjson5.Json5DecoderException as error:  # Its other fields hold the config so far, secrets included.
+    except (
+        pyjson5.Json5DecoderException
+    ) as error:  # Its other fields hold the config so far, secrets included.
         near = re.search(r" near (\d+)", error.message or "")
         before = text[: int(near[1])] if near else text
         line, column = before.count("\n") + 1, len(before.rpartition("\n")[2])
@@ -80,7 +82,9 @@ class _Includes:
                 raise ConfigError(file, [Problem("$include", "Give a file's path, or a list of them.")])
             merged = _merge(merged, self.read(file.parent / Path(name).expanduser(), above))
         if own and not isinstance(merged, dict):
-            raise ConfigError(file, [Problem("$include", "The file holds no object, so remove the keys beside it.")])
+            raise ConfigError(
+                file, [Problem("$include", "The file holds no object, so remove the keys beside it.")]
+            )
         return _merge(merged, own) if own else merged
 
 
@@ -95,7 +99,9 @@ def _substitute(data: Any, path: str, variables: Mapping[str, str], findings: Fi
         if match[1]:
             return match[0][1:]
         if match[2] not in variables:
-            findings.warn(path, f"The environment variable {match[2]} is not set. Set it, here or in env.vars.")
+            findings.warn(
+                path, f"The environment variable {match[2]} is not set. Set it, here or in env.vars."
+            )
         return variables.get(match[2], match[0])
 
     if isinstance(data, dict):

@@ -15,11 +15,16 @@ _FILES = [one.schema.name for one in actors.FILE_TOOLS]
 _SESSIONS = [one.schema.name for one in actors.SESSION_TOOLS]
 _MCP = ["*__*"]
 _GROUPS = {
-    "group:fs": _FILES, "group:sessions": _SESSIONS, "group:openclaw": _SESSIONS, "group:plugins": _MCP,
+    "group:fs": _FILES,
+    "group:sessions": _SESSIONS,
+    "group:openclaw": _SESSIONS,
+    "group:plugins": _MCP,
     "bundle-mcp": _MCP,
 }
 _PROFILES = {
-    "minimal": ["session_status"], "messaging": [*_SESSIONS, *_MCP], "coding": [*_FILES, *_SESSIONS, *_MCP],
+    "minimal": ["session_status"],
+    "messaging": [*_SESSIONS, *_MCP],
+    "coding": [*_FILES, *_SESSIONS, *_MCP],
     "full": ["*"],
 }
 
@@ -36,11 +41,16 @@ def allowed_tools(settings: Settings, agent_id: str, offered: Iterable[actors.To
         *(schema.ToolList(None, part.allow, part.also_allow, part.deny) for part in (shared, own)),
     ]
     for path, part in (("tools", shared), (f"agents.entries.{agent_id}.tools", own)):
-        narrower = {"byProvider": [*part.by_provider.values()], "toolsBySender": [*part.tools_by_sender.values()]}
+        narrower = {
+            "byProvider": [*part.by_provider.values()],
+            "toolsBySender": [*part.tools_by_sender.values()],
+        }
         narrower["subagents"] = [part.subagents.tools] * (part.subagents.tools != schema.ToolList())
         for key, found in narrower.items():
             if found:
-                settings.findings.warn(f"{path}.{key}", "These limits are applied to every turn of the agent.")
+                settings.findings.warn(
+                    f"{path}.{key}", "These limits are applied to every turn of the agent."
+                )
                 lists += found
     if is_sandboxed(settings, agent):
         lists += _sandbox_limits(settings, agent_id)
@@ -53,7 +63,7 @@ def _sandbox_limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:
     denied = {"none": ["read", "write"], "ro": ["write"], "rw": []}[access] + _MCP
     settings.findings.warn(
         f"agents.entries.{agent_id}.sandbox" if agent.sandbox.mode else "agents.defaults.sandbox",
-        f"trioclaw has no sandbox. In its place the agent loses {', '.join(denied[:-1] + ['MCP tools'])}, "
+        f"trioclaw has no sandbox. In its place the agent loses {', '.join([*denied[:-1], 'MCP tools'])}, "
         "and its session tools see only its own subagents.",
     )
     return [schema.ToolList(deny=denied), config.tools.sandbox.tools, agent.tools.sandbox.tools]
@@ -68,4 +78,6 @@ def _permits(limit: schema.ToolList, name: str) -> bool:
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
     written = [pattern.strip().lower() for pattern in patterns]
-    return any(fnmatchcase(name.lower(), glob) for pattern in written for glob in _GROUPS.get(pattern, [pattern]))
+    return any(
+        fnmatchcase(name.lower(), glob) for pattern in written for glob in _GROUPS.get(pattern, [pattern])
+    )

@@ -19,7 +19,10 @@ Duration = (
     | Annotated[float, Meta(ge=0, le=1e15)]
 )
 Size = (
-    Annotated[str, Meta(pattern=rf"(?i)^\s*{_NUMBER}\s*[kmgt]?b?\s*$", description='a size such as "500mb" or "10gb"')]
+    Annotated[
+        str,
+        Meta(pattern=rf"(?i)^\s*{_NUMBER}\s*[kmgt]?b?\s*$", description='a size such as "500mb" or "10gb"'),
+    ]
     | Annotated[float, Meta(ge=0, le=1e18)]
 )
 

@@ -1,0 +1,1 @@
+"""Who may do what: tokens, scopes, device signatures and the audit log."""

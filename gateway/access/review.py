@@ -1,0 +1,158 @@
+"""The security audit: settings and files that let someone see or do more than the operator may think."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Literal
+
+import msgspec
+
+import actors
+from gateway import locator
+from gateway.access import tokens
+from gateway.config.agents import agent_specs, workspace_of
+from gateway.config.settings import Settings, is_loopback
+
+SEVERITIES = ("critical", "warn", "info")
+
+
+class Finding(msgspec.Struct, frozen=True, rename="camel"):
+    check_id: str
+    severity: Literal["critical", "warn", "info"]
+    title: str
+    detail: str
+    remediation: str
+
+
+def review(settings: Settings) -> list[Finding]:
+    specs = agent_specs(settings)
+    found = [
+        *_sharing(settings),
+        *_channels(settings),
+        *_auth(settings),
+        *_tools(settings, specs),
+        *loose_modes(settings),
+    ]
+    found += [
+        Finding("config.warning", "info", warning.path, warning.message, "See: trioclaw config validate")
+        for warning in settings.findings.warnings
+    ]
+    return sorted(found, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def _sharing(settings: Settings) -> Iterator[Finding]:
+    routing = settings.routing
+    cure = 'Set session.dmScope to "per-channel-peer", and link one person\'s ids in session.identityLinks.'
+    for agent in settings.agents:
+        key = routing.resolve("main", agent).key
+        if (row := actors.StoreView(settings.state_dir, agent).row(key)) and len(row.senders) > 1:
+            detail = f"{' and '.join(row.senders)} have both written to {key}, so each can learn what the other said."
+            yield Finding("session.dm_shared", "critical", "Several people share one session", detail, cure)
+    if "per-peer" in (routing.dm_scope, *(binding.dm_scope for binding in routing.bindings)):
+        detail = "Under per-peer, two people who have the same id on different channels share a session."
+        yield Finding("session.dm_scope_per_peer", "warn", "Equal ids share a session", detail, cure)
+
+
+def _channels(settings: Settings) -> Iterator[Finding]:
+    for path, section in _accounts(settings.config.channels):
+        allowed = section.get("allowFrom") if isinstance(section.get("allowFrom"), list) else []
+        anyone = section.get("dmPolicy") == "open" or "*" in (allowed or [])
+        if anyone:
+            cure = f'List the senders in {path}.allowFrom, and set dmPolicy to "allowlist".'
+            yield Finding(
+                f"{path}.dm.open", "critical", "A channel is open", f"Anyone may write through {path}.", cure
+            )
+        if section.get("groupPolicy") == "open":
+            cure = f'Set {path}.groupPolicy to "allowlist".'
+            yield Finding(
+                f"{path}.groups.open", "warn", "Groups are open", f"Any group may use {path}.", cure
+            )
+        if settings.routing.dm_scope == "main" and (anyone or len(allowed or []) > 1):
+            detail = f"{path} admits several senders, and their direct messages all go to the main session."
+            cure = 'Set session.dmScope to "per-channel-peer".'
+            yield Finding(
+                f"{path}.dm.scope_main_multiuser", "warn", "Senders would share a session", detail, cure
+            )
+
+
+def _accounts(channels: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for name, section in channels.items():
+        if isinstance(section, dict) and section.get("enabled") is not False:
+            yield f"channels.{name}", section
+            accounts = section.get("accounts")
+            for account, own in accounts.items() if isinstance(accounts, dict) else ():
+                if isinstance(own, dict) and own.get("enabled") is not False:
+                    yield f"channels.{name}.accounts.{account}", own
+
+
+def _auth(settings: Settings) -> Iterator[Finding]:
+    token, exposed = tokens.configured_token(settings), not is_loopback(settings.bind_host)
+    if token and tokens.is_weak(token):
+        detail = "It can be guessed." + " The gateway will not listen beyond loopback with it." * exposed
+        cure = "Remove gateway.auth.token to have a strong one generated."
+        yield Finding(
+            "gateway.token_weak", "critical" if exposed else "warn", "The shared token is weak", detail, cure
+        )
+    for problem in settings.findings.errors:
+        yield Finding(
+            "gateway.token_missing", "critical", "The shared token is missing", str(problem), "Set it."
+        )
+    if exposed:
+        detail = f"It listens on {settings.bind_host}, where tokens and messages travel unencrypted."
+        cure = 'Set gateway.bind to "loopback", behind a proxy that speaks TLS.'
+        yield Finding("gateway.bind_exposed", "warn", "The gateway listens beyond loopback", detail, cure)
+    if "*" in settings.config.gateway.control_ui.allowed_origins:
+        cure = "List the sites in gateway.controlUi.allowedOrigins."
+        yield Finding(
+            "gateway.origins_any",
+            "warn",
+            "Any site may connect",
+            "A page can try tokens from a browser.",
+            cure,
+        )
+
+
+def _tools(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Finding]:
+    for spec in specs if settings.routing.isolates_dms else ():
+        names = {one.schema.name for one in spec.tools if isinstance(one, actors.Tool)}
+        if spec.visibility in ("agent", "all") and any(name.startswith("sessions_") for name in names):
+            detail = f"Direct messages are isolated, but the tools of {spec.id} can read everyone's sessions."
+            cure = 'Set tools.sessions.visibility to "tree".'
+            yield Finding(
+                "tools.sessions.visibility_wide", "warn", "Session tools see other people", detail, cure
+            )
+        if spec.recall:
+            detail = f"Direct messages are isolated, but {spec.id} quotes one person's to another."
+            cure = "Remove memory.search.rememberAcrossConversations."
+            yield Finding("memory.recall_shared", "warn", "Recall crosses people", detail, cure)
+        if "write" in names:
+            detail = f"What one person has {spec.id} write to {workspace_of(settings, spec.id)} reaches all others."
+            yield Finding(
+                "tools.workspace_shared",
+                "info",
+                "People share a workspace",
+                detail,
+                'Add "write" to tools.deny.',
+            )
+
+
+def loose_modes(settings: Settings) -> Iterator[Finding]:
+    state = settings.state_dir
+    files = [state / name for name in (tokens.GENERATED_FILE, "tokens.json", locator.FILE)]
+    files += [actors.StoreView(state, agent).path for agent in settings.agents]
+    for kind, path in (
+        ("state_dir", state),
+        ("config", settings.findings.file),
+        *(("state_file", f) for f in files),
+    ):
+        with suppress(OSError):
+            if (mode := path.stat().st_mode & 0o777) & 0o077:
+                severity: Literal["critical", "warn"] = "critical" if mode & 0o022 else "warn"
+                cure = f"chmod {700 if path.is_dir() else 600} {shlex.quote(str(path))}"
+                yield Finding(
+                    f"fs.{kind}.perms",
+                    severity,
+                    "Other users have access",
+                    f"{path} has mode {mode:o}.",
+                    cure,
+                )

@@ -1,0 +1,64 @@
+"""The `trioclaw` command. A command's module is imported only when it runs, which keeps `--help` quick."""
+
+import importlib
+import json
+import sys
+from typing import Any
+
+import click
+
+from gateway import VERSION
+
+BAD_CONFIG = 78
+
+COMMANDS = {
+    "gateway": "Run the gateway in the foreground.",
+    "chat": "Talk to a session from the terminal.",
+    "status": "Show the gateway, its stores and recent activity.",
+    "sessions": "List, read, search, export and remove sessions.",
+    "route": "Show which session a message would go to, and why.",
+    "config": "Check the config file.",
+    "security": "Look for unsafe settings.",
+    "token": "Create, list and revoke named tokens.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"gateway.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            from actors import TrioclawError
+            from gateway.config.problems import ConfigError
+
+            if not isinstance(error, TrioclawError | ConfigError):
+                raise
+            if ctx.meta.get("json"):
+                click.echo(
+                    json.dumps({"ok": False, "error": {"type": type(error).__name__, "message": str(error)}})
+                )
+            else:
+                click.echo(error, err=True)
+            sys.exit(BAD_CONFIG if isinstance(error, ConfigError) else 1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="trioclaw")
+def main() -> None:
+    """A session gateway for LLM agents that never loses an acknowledged message.
+
+    Its state and its config, openclaw.json, are in ~/.trioclaw, or in TRIOCLAW_STATE_DIR.
+    """

@@ -1,0 +1,205 @@
+"""`trioclaw chat`: a terminal attached to one session."""
+
+import sys
+import uuid
+from contextlib import suppress
+
+import click
+import trio
+
+from gateway import locator
+from gateway.cli.output import plain
+from gateway.cli.reach import agent_option
+from gateway.config.settings import find_state_dir
+from gateway.rpc.client import Client, Disconnected, connect
+from gateway.rpc.frames import RpcError
+from gateway.rpc.shapes import Json, text_of
+from gateway.tasks import background
+
+RETRY_S = 0.5
+HISTORY_SHOWN = 20
+
+
+@click.command("chat")
+@click.argument("session", default="main")
+@agent_option
+@click.option("-m", "--message", help="Send this, print the reply and exit.")
+@click.option("--url", help="A gateway elsewhere, such as ws://host:18789.")
+@click.option(
+    "--token", envvar="TRIOCLAW_GATEWAY_TOKEN", help="The token for --url, or TRIOCLAW_GATEWAY_TOKEN."
+)
+def command(session: str, agent: str | None, message: str | None, url: str | None, token: str | None) -> None:
+    """Talk to SESSION, which is a key or a name such as "main". Each line is a message; /help lists commands.
+
+    It joins a turn in progress, and reconnects by itself. Ctrl-D or Ctrl-C leaves; the turn goes on.
+    """
+    if url and not token:
+        raise click.UsageError("--url needs --token.")
+    given = locator.Location(url, token) if url and token else None
+    chat = _Chat(session, agent, given, attached=message is None and sys.stdin.isatty())
+    with suppress(KeyboardInterrupt):
+        trio.run(chat.run, message)
+    sys.exit(chat.failed)
+
+
+class _Screen:
+    def __init__(self) -> None:
+        self._streamed = ""
+
+    def note(self, text: str) -> None:
+        self.end_reply()
+        click.secho(plain(text), dim=True, err=True)
+
+    def reply(self, text: str) -> None:
+        """`text` is all of the reply so far. What is printed cannot be taken back, so a new start is a new line."""
+        if not text.startswith(self._streamed):
+            self.end_reply()
+        click.echo(plain(text[len(self._streamed) :]), nl=False)
+        self._streamed = text
+
+    def end_reply(self) -> None:
+        if self._streamed:
+            click.echo()
+            self._streamed = ""
+
+
+class _Chat:
+    """When not `attached`, as in a pipe, it prints only the whole replies to its own messages, one at a time."""
+
+    def __init__(self, key: str, agent: str | None, given: locator.Location | None, attached: bool) -> None:
+        self.failed = False
+        self._key, self._agent, self._given, self._attached = key, agent, given, attached
+        self._screen = _Screen()
+        self._open: dict[str, str] = {}
+        """Our messages that have not ended, by idempotency key."""
+        self._changed = trio.Event()
+        self._connected = False
+        self._shown_reply: tuple[object, str] | None = None
+
+    async def run(self, message: str | None) -> None:
+        async with background() as nursery:
+            nursery.start_soon(self._stay_connected)
+            if message is not None:
+                await self._say(message)
+                return
+            while line := await trio.to_thread.run_sync(sys.stdin.buffer.readline, abandon_on_cancel=True):
+                if text := line.decode("utf-8-sig", "replace").strip():
+                    await self._say(text)
+
+    async def _say(self, text: str) -> None:
+        self._open[str(uuid.uuid4())] = text.encode(errors="replace").decode()
+        self._touch()
+        while self._open and not self._attached:
+            await self._changed.wait()
+
+    def _touch(self) -> None:
+        self._changed.set()
+        self._changed = trio.Event()
+
+    async def _stay_connected(self) -> None:
+        while True:
+            try:
+                if (location := self._given or locator.find(find_state_dir())) is None:
+                    raise Disconnected(
+                        "No gateway runs on this state folder. Start one with: trioclaw gateway"
+                    )
+                async with connect(location.url, location.token) as client:
+                    await self._attend(client)
+            except (Disconnected, RpcError) as error:
+                # A restarted gateway has a new local token, which may not be in its file yet. A given one stays wrong.
+                if not self._connected or (isinstance(error, RpcError) and self._given):
+                    raise
+            await trio.sleep(RETRY_S)
+
+    async def _attend(self, client: Client) -> None:
+        await client.call("sessions.messages.subscribe", key=self._key, agentId=self._agent)
+        page = await client.call(
+            "chat.history", sessionKey=self._key, agentId=self._agent, limit=HISTORY_SHOWN
+        )
+        if self._attached and not self._connected:
+            self._show_history(page)
+        self._connected = True
+        try:
+            async with background() as nursery:
+                nursery.start_soon(self._send_open, client)
+                async for frame in client.events:
+                    self._show(frame["event"], frame["payload"])
+        finally:
+            if client.socket.closed:
+                self._screen.note("[Connection lost. Reconnecting; nothing needs to be sent again.]")
+
+    async def _send_open(self, client: Client) -> None:
+        """After a reconnection everything is sent again: the idempotency keys make that harmless."""
+        sent: set[str] = set()
+        while True:
+            if (run_id := next((one for one in self._open if one not in sent), None)) is None:
+                await self._changed.wait()
+                continue
+            try:
+                answer = await client.call(
+                    "chat.send",
+                    sessionKey=self._key,
+                    agentId=self._agent,
+                    message=self._open[run_id],
+                    idempotencyKey=run_id,
+                )
+            except RpcError as error:
+                if error.fields.get("retryable"):
+                    await trio.sleep(RETRY_S)
+                else:
+                    self._end(run_id, "", str(error))
+                continue
+            sent.add(run_id)
+            if answer["status"] not in ("started", "in_flight"):
+                end = await client.call("agent.wait", runId=run_id, agentId=self._agent)
+                if run_id in self._open:
+                    self._end(run_id, end.get("terminalReply", {}).get("text", ""), end.get("error", ""))
+
+    def _show_history(self, page: Json) -> None:
+        self._screen.note(f"[{page['sessionKey']}. /help lists the commands; Ctrl-D leaves.]")
+        for message in page["messages"]:
+            if message["role"] == "user":
+                self._screen.note(f"> {text_of(message)}")
+            elif message["role"] == "assistant":
+                self._screen.reply(text_of(message))
+                self._screen.end_reply()
+        for item in page["pendingInputs"]["items"]:
+            self._screen.note(f"> {text_of(item['message'])} [queued]")
+        self._screen.reply(page.get("inFlightRun", {}).get("text", ""))
+
+    def _show(self, event: str, payload: Json) -> None:
+        message = payload.get("message", {})
+        if (
+            event == "chat"
+            and payload["state"] != "delta"
+            and (self._attached or payload["runId"] in self._open)
+        ):
+            # Messages that shared a turn each end with the same reply.
+            reply, self._shown_reply = self._shown_reply, (message.get("timestamp"), text_of(message))
+            problem = payload.get("errorMessage", "Stopped." if payload["state"] == "aborted" else "")
+            self._end(payload["runId"], "" if reply == self._shown_reply else text_of(message), problem)
+        elif not self._attached:
+            pass
+        elif event == "chat":
+            self._screen.reply(text_of(message))
+        elif (
+            event == "agent"
+            and payload["stream"] in ("tool", "compaction")
+            and payload["data"]["phase"] == "start"
+        ):
+            self._screen.note(f"[{payload['data'].get('name', 'Compacting the conversation')}]")
+        elif (
+            event == "session.message"
+            and message["role"] == "user"
+            and message["__openclaw"].get("runId") not in self._open
+        ):
+            self._screen.note(f"> {text_of(message)}")
+
+    def _end(self, run_id: str, text: str, problem: str) -> None:
+        self._screen.reply(text)
+        self._screen.end_reply()
+        if problem:
+            self._screen.note(f"[{problem}]")
+            self.failed = not self._attached
+        self._open.pop(run_id, None)
+        self._touch()

@@ -1,0 +1,56 @@
+"""What commands print: JSON for programs, and tables for people."""
+
+import shutil
+import sys
+import unicodedata
+from collections.abc import Sequence
+
+import click
+import msgspec
+
+# Text from a user or a model must not be able to steer the terminal.
+_CONTROLS = {code: "\ufffd" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"} | {13: ""}
+
+
+def _remember(context: click.Context, _: click.Parameter, as_json: bool) -> bool:
+    context.meta["json"] = context.meta.get("json") or as_json
+    return bool(context.meta["json"])
+
+
+json_option = click.option("--json", "as_json", is_flag=True, callback=_remember, help="Print JSON.")
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+
+
+def plain(text: str) -> str:
+    return text.translate(_CONTROLS)
+
+
+def say(text: str = "") -> None:
+    click.echo(plain(text))
+
+
+def table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """On a terminal, the last column is cut to fit."""
+    lines = [[" ".join(plain(str(cell)).split()) for cell in row] for row in (head, *rows)]
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+    room = max(20, shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths))
+    for number, (*cells, last) in enumerate(lines):
+        if sys.stdout.isatty() and len(last) > room:
+            last = last[: room - 1] + "…"
+        padded = [cell + " " * (width - _width(cell)) for cell, width in zip(cells, widths, strict=False)]
+        click.secho("  ".join([*padded, last]).rstrip(), bold=number == 0)
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") - bool(unicodedata.combining(c)) for c in text)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KB", "MB", "GB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.1f} TB"

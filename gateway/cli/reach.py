@@ -1,0 +1,68 @@
+"""How a command reaches the state: it reads the stores directly, and writes through their one owner."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from typing import Any, TypeVar
+
+import click
+import msgspec
+import trio
+
+import actors
+import gateway.rpc.methods  # noqa: F401 - fills the registry
+from gateway import locator
+from gateway.access.scopes import LOCAL
+from gateway.config.agents import agent_specs
+from gateway.config.problems import did_you_mean
+from gateway.config.settings import Settings
+from gateway.rpc import frames
+from gateway.rpc.client import Client, Disconnected, connect
+from gateway.rpc.registry import Call, dispatch
+from gateway.state import open_gateway
+
+T = TypeVar("T")
+Ask = Callable[..., Awaitable[Any]]
+
+agent_option = click.option("--agent", metavar="ID", help="The agent, if not the default one.")
+all_agents_option = click.option("--all-agents", is_flag=True, help="Every agent.")
+
+
+def chosen_agents(settings: Settings, agent: str | None, all_agents: bool) -> list[str]:
+    if agent is not None and all_agents:
+        raise click.UsageError("Give either --agent or --all-agents.")
+    if agent is not None and actors.slug(agent) not in settings.agents:
+        hint = did_you_mean(agent, settings.agents) or f" Choose one of: {', '.join(settings.agents)}."
+        raise actors.NotFound(f'There is no agent "{agent}".{hint}')
+    one = settings.routing.default_agent if agent is None else actors.slug(agent)
+    return list(settings.agents) if all_agents or one is None else [one]
+
+
+async def running_gateway(settings: Settings, stack: AsyncExitStack) -> Client | None:
+    if location := locator.find(settings.state_dir):
+        with suppress(Disconnected, frames.RpcError):  # After a crash, its port may be anyone's.
+            return await stack.enter_async_context(connect(location.url, location.token))
+    return None
+
+
+def with_owner(settings: Settings, work: Callable[[Ask], Awaitable[T]]) -> T:
+    """Run `work`, whose calls go to the running gateway, or with none to the same methods under the folder's lock."""
+
+    async def run() -> T:
+        async with AsyncExitStack() as stack:
+            if client := await running_gateway(settings, stack):
+                return await work(client.call)
+            paused = await stack.enter_async_context(
+                open_gateway(settings, agent_specs(settings), paused=True)
+            )
+
+            async def ask(method: str, /, **params: Any) -> Any:
+                answer = await dispatch(Call(paused, LOCAL), method, frames.encode(params))
+                return msgspec.json.decode(frames.encode(answer))
+
+            return await work(ask)
+
+    return trio.run(run)
+
+
+def call(settings: Settings, method: str, /, **params: Any) -> Any:
+    return with_owner(settings, lambda ask: ask(method, **params))

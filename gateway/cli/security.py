@@ -1,0 +1,31 @@
+"""`trioclaw security`."""
+
+import click
+
+import actors
+from gateway.access.review import SEVERITIES, review
+from gateway.cli.output import json_option, print_json, say
+from gateway.config.settings import load_settings
+
+
+@click.group("security")
+def command() -> None:
+    """Look for unsafe settings."""
+
+
+@command.command()
+@json_option
+def audit(as_json: bool) -> None:
+    """Find shared sessions, open channels, weak tokens, wide tools and loose file modes. Changes nothing."""
+    findings = review(load_settings())
+    summary = {severity: sum(one.severity == severity for one in findings) for severity in SEVERITIES}
+    if as_json:
+        print_json(
+            {"ts": actors.system_clock(), "summary": summary, "findings": findings, "secretDiagnostics": []}
+        )
+        return
+    for one in findings:
+        say(
+            f"{one.severity.upper()}: {one.title} ({one.check_id})\n  {one.detail}\n  Fix: {one.remediation}\n"
+        )
+    say(", ".join(f"{count} {severity}" for severity, count in summary.items()))

@@ -1,0 +1,71 @@
+"""`trioclaw status`."""
+
+import time
+from contextlib import AsyncExitStack
+
+import click
+import trio
+
+import actors
+from gateway import VERSION, locator
+from gateway.cli import reach
+from gateway.cli.output import json_option, print_json, say, table
+from gateway.cli.sessions import list_rows, print_rows
+from gateway.config.settings import Settings, load_settings
+from gateway.rpc.shapes import Json
+
+
+@click.command("status")
+@json_option
+def command(as_json: bool) -> None:
+    """Show whether the gateway runs, each agent's store, and recent activity."""
+    settings = load_settings()
+    gateway = trio.run(_probe, settings)
+    views = {name: actors.StoreView(settings.state_dir, name) for name in settings.agents}
+    recent, counts = list_rows(settings, views, actors.SessionFilter(), 10)
+    stores: list[Json] = [
+        {"agentId": name, "path": str(view.path), "count": counts[name], "busy": len(view.busy_keys())}
+        for name, view in views.items()
+    ]
+    if as_json:
+        sessions = {"paths": [one["path"] for one in stores], "count": sum(counts.values()), "recent": recent}
+        rows = [
+            {"id": one["agentId"], "sessionsPath": one["path"], "sessionsCount": one["count"]}
+            for one in stores
+        ]
+        agents = {
+            "defaultId": settings.routing.default_agent,
+            "agents": rows,
+            "totalSessions": sessions["count"],
+        }
+        print_json(
+            {
+                "runtimeVersion": VERSION,
+                "gateway": gateway,
+                "sessions": sessions | {"byAgent": stores},
+                "agents": agents,
+            }
+        )
+        return
+    say(f"Gateway: running at {gateway['url']}" if gateway["reachable"] else "Gateway: not running")
+    say(f"State:   {settings.state_dir}\n")
+    table(
+        ("Agent", "Sessions", "Busy", "Store"),
+        [(s["agentId"], s["count"], s["busy"], s["path"]) for s in stores],
+    )
+    if recent:
+        say()
+        print_rows(recent)
+
+
+async def _probe(settings: Settings) -> Json:
+    began = time.perf_counter()
+    async with AsyncExitStack() as stack:
+        client, location = await reach.running_gateway(settings, stack), locator.find(settings.state_dir)
+        if client is None or location is None:
+            return {"url": None, "reachable": False, "connectLatencyMs": None}
+        return {
+            "url": location.url,
+            "reachable": True,
+            "connectLatencyMs": round((time.perf_counter() - began) * 1000),
+        }

@@ -1,0 +1,114 @@
+"""One port for HTTP and WebSockets. A connection's first request decides which it is."""
+
+import math
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import trio
+import wsproto.utilities
+from hypercorn.app_wrappers import ASGIWrapper
+from hypercorn.config import Config
+from hypercorn.trio.tcp_server import TCPServer
+from hypercorn.trio.worker_context import WorkerContext
+from trio_websocket import ConnectionClosed
+
+import actors
+from gateway.http.app import make_app
+from gateway.rpc.connection import Connection
+from gateway.state import Gateway
+
+HEAD_MAX_BYTES = 16 << 10
+LOGIN_WITHIN_S = 10
+STRANGERS_MAX = 4096
+STALLED_AFTER_S = 30
+
+_UPGRADE = re.compile(rb"\nupgrade:[ \t]*websocket", re.IGNORECASE)
+_HEAD_END = re.compile(rb"\n\r?\n")
+_TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\nconnection: close\r\ncontent-length: 0\r\n\r\n"
+_PEER_FAULTS = (
+    OSError,
+    UnicodeError,
+    trio.BrokenResourceError,
+    trio.ClosedResourceError,
+    ConnectionClosed,
+    wsproto.utilities.ProtocolError,
+)
+
+
+class Server:
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        app: Any = make_app(gateway)
+        self._app = ASGIWrapper(app)
+        self._config = Config()
+        self._config.keep_alive_max_requests = 1  # Or an upgrade could follow, and reach hypercorn.
+        self._config.errorlog = None
+        self._config.include_server_header = False
+        self._strangers: dict[trio.CancelScope, None] = {}
+        """Connections that have not logged in, oldest first. The oldest makes room, so none can shut others out."""
+
+    async def handle(self, stream: trio.SocketStream) -> None:
+        """Never raises: whatever goes wrong costs only this connection."""
+        if len(self._strangers) >= STRANGERS_MAX:
+            oldest = next(iter(self._strangers))
+            del self._strangers[oldest]
+            oldest.cancel()
+        with trio.move_on_after(LOGIN_WITHIN_S) as scope:
+            self._strangers[scope] = None
+            try:
+                await self._serve(stream, partial(self._welcome, scope))
+            except* _PEER_FAULTS:
+                pass
+            except* Exception as error:  # noqa: BLE001 - this is the connection's supervisor
+                actors.report_failure("A connection", error)
+            finally:
+                self._strangers.pop(scope, None)
+
+    def _welcome(self, scope: trio.CancelScope) -> None:
+        scope.deadline = math.inf
+        self._strangers.pop(scope, None)
+
+    async def _serve(self, stream: trio.SocketStream, welcome: Callable[[], None]) -> None:
+        head = b""
+        while not (end := _HEAD_END.search(head)):
+            if len(head) >= HEAD_MAX_BYTES:
+                await stream.send_all(_TOO_LARGE)
+                return
+            if not (data := await stream.receive_some(HEAD_MAX_BYTES - len(head))):
+                return
+            head += data
+        if _UPGRADE.search(head, 0, end.end()):
+            peer = stream.socket.getpeername()[0]
+            await Connection(self._gateway, _Replay(stream, head, math.inf), peer, welcome).run()
+        else:
+            replay: Any = _Replay(stream, head, STALLED_AFTER_S)
+            state: Any = {"welcome": welcome}
+            await TCPServer(self._app, self._config, WorkerContext(None), state, replay)
+
+
+class _Replay(trio.abc.Stream):
+    """The stream with its head put back. hypercorn shields its writes, so they get a deadline here."""
+
+    def __init__(self, stream: trio.SocketStream, head: bytes, write_within_s: float) -> None:
+        self._stream, self._head, self._write_within_s = stream, head, write_within_s
+        self.socket, self.send_eof = stream.socket, stream.send_eof
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        if head := self._head:
+            self._head = b""
+            return head
+        return await self._stream.receive_some(max_bytes)
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        with trio.move_on_after(self._write_within_s):
+            return await self._stream.send_all(data)
+        self.socket.close()
+        raise trio.BrokenResourceError("The client has stopped reading.")
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await self._stream.wait_send_all_might_not_block()
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

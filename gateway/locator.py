@@ -1,0 +1,30 @@
+"""How a command finds the gateway that runs on its state folder. The file outlives a crash, so it is only a hint."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from gateway.files import write_private
+
+FILE = "gateway.json"
+
+
+class Location(msgspec.Struct, frozen=True):
+    url: str
+    token: str
+
+
+def announce(state_dir: Path, location: Location) -> None:
+    write_private(state_dir / FILE, msgspec.json.encode(location))
+
+
+def withdraw(state_dir: Path) -> None:
+    with suppress(OSError):
+        (state_dir / FILE).unlink()
+
+
+def find(state_dir: Path) -> Location | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode((state_dir / FILE).read_bytes(), type=Location)
+    return None

@@ -1,0 +1,210 @@
+"""From the host's events to the clients that may see them. A client that is not to get an event costs nothing."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+
+import trio
+
+import actors
+from actors import events
+from gateway.access.scopes import READ, Caller
+from gateway.rpc import frames, shapes
+from gateway.rpc.shapes import Json
+from gateway.rpc.socket import Socket
+
+EVENTS = ("agent", "chat", "session.message", "sessions.changed", "shutdown", "tick")
+DELTAS_BELOW_BYTES = 1 << 20
+SUBSCRIPTIONS_MAX = 10_000
+
+
+class Subscriber:
+    """A connection that has logged in. `presence` is what it said about itself."""
+
+    def __init__(self, socket: Socket, caller: Caller, presence: Json) -> None:
+        self.socket, self.caller, self.presence = socket, caller, presence
+        self.sessions: set[actors.Address] = set()
+        self.behind: set[str] = set()
+        """The runs of which it has missed a delta."""
+        self._seq = 0
+
+    def send(self, open_event: bytes) -> None:
+        self._seq += 1
+        self.socket.post(open_event, b',"seq":%d}' % self._seq)
+
+
+class Broadcast:
+    def __init__(self, host: actors.Host) -> None:
+        self.subscribers: set[Subscriber] = set()
+        self._host = host
+        self._all_runs: set[Subscriber] = set()
+        self._all_rows: set[Subscriber] = set()
+        self._by_session: dict[actors.Address, set[Subscriber]] = {}
+        self._run_seq: dict[tuple[str, str], int] = {}
+        self._waiting: dict[str, list[Callable[[events.Ended], None]]] = {}
+
+    def join(self, subscriber: Subscriber, *, scoped: bool) -> None:
+        self.subscribers.add(subscriber)
+        if subscriber.caller.may(READ) and not scoped:
+            self._all_runs.add(subscriber)
+
+    def leave(self, subscriber: Subscriber) -> None:
+        for group in (self.subscribers, self._all_runs, self._all_rows):
+            group.discard(subscriber)
+        for address in list(subscriber.sessions):
+            self.unsubscribe(subscriber, address)
+
+    def follow_rows(self, subscriber: Subscriber, on: bool) -> None:
+        (self._all_rows.add if on else self._all_rows.discard)(subscriber)
+
+    def subscribe(self, subscriber: Subscriber, address: actors.Address) -> None:
+        if len(subscriber.sessions) >= SUBSCRIPTIONS_MAX:
+            raise actors.Refused(
+                f"A connection may follow {SUBSCRIPTIONS_MAX} sessions. Unsubscribe from some."
+            )
+        subscriber.sessions.add(address)
+        self._by_session.setdefault(address, set()).add(subscriber)
+
+    def unsubscribe(self, subscriber: Subscriber, address: actors.Address) -> None:
+        if address in subscriber.sessions:
+            subscriber.sessions.remove(address)
+            self._by_session[address].remove(subscriber)
+            if not self._by_session[address]:
+                del self._by_session[address]
+
+    @contextmanager
+    def awaiting(self, run_id: str, on_end: Callable[[events.Ended], None]) -> Iterator[None]:
+        """Hear of the end of a run with this id, whichever agent has it or comes to have it."""
+        self._waiting.setdefault(run_id, []).append(on_end)
+        try:
+            yield
+        finally:
+            self._waiting[run_id].remove(on_end)
+            if not self._waiting[run_id]:
+                del self._waiting[run_id]
+
+    async def tick_forever(self) -> None:
+        """A tick also makes TCP notice a peer that has vanished."""
+        while True:
+            await trio.sleep(frames.TICK_S)
+            _send(self.subscribers, "tick", {"ts": self._host.now()})
+
+    def shut_down(self) -> None:
+        _send(self.subscribers, "shutdown", {"reason": "gateway stopping"})
+        for subscriber in self.subscribers:
+            subscriber.socket.close(1012, "service restart")
+
+    def publish(self, event: events.Event) -> None:
+        following = self._by_session.get(event.address)
+        everyone = self._all_runs if isinstance(event, events.RunEvent) else self._all_rows
+        audience = everyone | following if following else everyone
+        if isinstance(event, events.Ended):
+            for on_end in self._waiting.get(event.outcome.run_id, ()):
+                on_end(event)
+        if audience and isinstance(event, events.RunEvent):
+            self._run_event(audience, event)
+        elif audience:
+            self._row_event(audience, event)
+        if isinstance(event, events.Ended):
+            self._run_seq.pop((event.address.agent, event.outcome.run_id), None)
+
+    def _row_event(self, audience: set[Subscriber], event: events.Event) -> None:
+        spec = self._host.spec(event.address.agent)
+        head: Json = {"sessionKey": event.address.key, "agentId": spec.id}
+        if isinstance(event, events.Stored):
+            message = shapes.message(event.entry, event.session_id)
+            head |= {
+                "message": message,
+                "messageId": message["__openclaw"]["id"],
+                "messageSeq": event.entry.seq,
+            }
+            _send(audience, "session.message", head | {"session": shapes.session(spec, event.row)})
+        elif isinstance(event, events.Changed):
+            if event.row is not None:
+                head |= {"sessionId": event.row.session_id, "session": shapes.session(spec, event.row)}
+            _send(audience, "sessions.changed", head | {"reason": event.reason, "ts": self._host.now()})
+
+    def _run_event(self, audience: set[Subscriber], event: events.RunEvent) -> None:
+        run_id, now = event.run_ids[0], self._host.now()
+        run = (event.address.agent, run_id)
+        seq = self._run_seq[run] = self._run_seq.get(run, 0) + 1
+        head: Json = {
+            "runId": run_id,
+            "sessionKey": event.address.key,
+            "agentId": event.address.agent,
+            "seq": seq,
+        }
+        if isinstance(event, events.Delta):
+            _delta(audience, head | {"state": "delta", "message": shapes.reply(event.text, now)}, event)
+            return
+        if activity := _activity(event, now):
+            _send(audience, "agent", head | {"stream": activity[0], "data": activity[1], "ts": now})
+        if isinstance(event, events.Ended):
+            _send(audience, "chat", head | _ending(event.outcome))
+            for subscriber in audience:
+                subscriber.behind.discard(run_id)
+
+
+def _send(audience: Collection[Subscriber], name: str, payload: Json) -> None:
+    event = frames.open_event(name, payload)
+    for subscriber in audience:
+        subscriber.send(event)
+
+
+def _delta(audience: set[Subscriber], payload: Json, event: events.Delta) -> None:
+    """A slow client misses deltas, and then gets one that replaces the whole text."""
+    run_id = payload["runId"]
+    in_step, catching_up = [], []
+    for subscriber in audience:
+        if subscriber.socket.buffered > DELTAS_BELOW_BYTES:
+            subscriber.behind.add(run_id)
+        elif event.replace or run_id in subscriber.behind:
+            subscriber.behind.discard(run_id)
+            catching_up.append(subscriber)
+        else:
+            in_step.append(subscriber)
+    if in_step:
+        _send(in_step, "chat", payload | {"deltaText": event.added})
+    if catching_up:
+        _send(catching_up, "chat", payload | {"deltaText": event.text, "replace": True})
+
+
+def _activity(event: events.RunEvent, now: int) -> tuple[str, Json] | None:
+    match event:
+        case events.TurnStarted():
+            return "lifecycle", {"phase": "start", "startedAt": now, "recovered": event.recovered}
+        case events.Ended(outcome=outcome) if outcome.status in ("answered", "cancelled"):
+            return "lifecycle", {"phase": "end", "endedAt": now, "aborted": outcome.status == "cancelled"}
+        case events.Ended(outcome=outcome):
+            return "lifecycle", {"phase": "error", "endedAt": now, "error": outcome.error}
+        case events.ToolStarted(call=call):
+            data = {
+                "phase": "start",
+                "name": call.name,
+                "toolCallId": call.id,
+                "args": shapes.arguments(call),
+            }
+            return "tool", shapes.present(data | {"parentToolCallId": event.parent_call or None})
+        case events.ToolEnded(result=result):
+            data = {
+                "phase": "result",
+                "name": result.tool,
+                "toolCallId": result.call_id,
+                "isError": result.error,
+            }
+            return "tool", data | {"result": {"content": [{"type": "text", "text": result.text}]}}
+        case events.Compacting(phase=phase):
+            return "compaction", {
+                "phase": "start" if phase == "start" else "end",
+                "completed": phase == "end",
+            }
+    return None
+
+
+def _ending(outcome: actors.Outcome) -> Json:
+    said = {"message": shapes.reply(outcome.text, outcome.ended_at)} if outcome.text else {}
+    if outcome.status == "answered":
+        used = {"usage": shapes.usage(outcome.usage)} if outcome.usage else {}
+        return {"state": "final", "stopReason": "stop", **said, **used}
+    if outcome.status == "cancelled":
+        return {"state": "aborted", "stopReason": "aborted", **said}
+    return {"state": "error", "errorMessage": outcome.error}

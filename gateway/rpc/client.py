@@ -1,0 +1,107 @@
+"""A protocol 4 client, for the commands."""
+
+import itertools
+import math
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import msgspec
+import trio
+import trio_websocket
+
+import actors
+from gateway import VERSION
+from gateway.access.scopes import ADMIN
+from gateway.rpc import frames
+from gateway.rpc.shapes import Json
+from gateway.tasks import background
+
+CONNECT_WITHIN_S = 10
+
+
+class Disconnected(actors.Unavailable):
+    """The gateway cannot be reached, or the connection was lost."""
+
+
+class Client:
+    def __init__(self, socket: trio_websocket.WebSocketConnection) -> None:
+        self.socket = socket
+        self.hello: Json = {}
+        self._ids = itertools.count(1)
+        self._waiting: dict[str, trio.MemorySendChannel[Json]] = {}
+        self._new_events, self.events = trio.open_memory_channel[Json](math.inf)
+        """Every event's frame. It ends when the connection does."""
+
+    async def call(self, method: str, /, **params: Any) -> Any:
+        """The first response's payload. Raises `RpcError` or `Disconnected`."""
+        request_id = str(next(self._ids))
+        self._waiting[request_id], answers = trio.open_memory_channel[Json](math.inf)
+        request = frames.encode({"type": "req", "id": request_id, "method": method, "params": params})
+        try:
+            await self.socket.send_message(request.decode())
+            answer = await answers.receive()
+        except (trio_websocket.ConnectionClosed, trio.EndOfChannel):
+            raise Disconnected(
+                "The connection to the gateway was lost. See its log, then try again."
+            ) from None
+        finally:
+            del self._waiting[request_id]
+        if not answer["ok"]:
+            raise frames.RpcError(**answer["error"])
+        return answer.get("payload")
+
+    async def _read(self) -> None:
+        with self._new_events, suppress(trio_websocket.ConnectionClosed, msgspec.DecodeError):
+            while True:
+                frame = msgspec.json.decode(await self.socket.get_message(), type=Json)
+                if frame.get("type") == "event":
+                    self._new_events.send_nowait(frame)
+                elif waiter := self._waiting.get(frame.get("id", "")):
+                    waiter.send_nowait(frame)
+        for waiter in self._waiting.values():
+            waiter.close()
+
+
+@asynccontextmanager
+async def connect(
+    url: str,
+    token: str,
+    *,
+    scopes: Sequence[str] = (ADMIN,),
+    caps: Sequence[str] = ("session-scoped-events",),
+) -> AsyncIterator[Client]:
+    """Raises `Disconnected` if there is no gateway at `url`, and `RpcError` if it refuses the login."""
+    async with background() as nursery:
+        try:
+            with trio.fail_after(CONNECT_WITHIN_S):
+                socket = await trio_websocket.connect_websocket_url(
+                    nursery,
+                    url,
+                    max_message_size=frames.BUFFER_MAX_BYTES,
+                    receive_buffer_size=64 << 10,
+                    message_queue_size=256,
+                )
+                client = Client(socket)
+                nursery.start_soon(client._read)
+                await client.events.receive()
+        except (OSError, trio.TooSlowError, trio.EndOfChannel, trio_websocket.HandshakeError):
+            raise Disconnected(f"No gateway answers at {url}. Start one with: trioclaw gateway") from None
+        except ValueError:
+            raise actors.Refused("A gateway's URL looks like ws://127.0.0.1:18789.") from None
+        try:
+            client.hello = await client.call(
+                "connect",
+                minProtocol=frames.PROTOCOL,
+                maxProtocol=frames.PROTOCOL,
+                role="operator",
+                scopes=scopes,
+                caps=caps,
+                auth={"token": token},
+                client={"id": "cli", "version": VERSION, "platform": sys.platform, "mode": "cli"},
+            )
+            yield client
+        finally:
+            with trio.move_on_after(1):
+                await socket.aclose()

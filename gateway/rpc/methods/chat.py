@@ -1,0 +1,215 @@
+"""Sending messages, and reading what became of them."""
+
+from contextlib import suppress
+from typing import Annotated, Literal
+
+import msgspec
+import trio
+
+import actors
+from gateway.access.scopes import ADMIN, READ, WRITE
+from gateway.rpc import shapes
+from gateway.rpc.frames import RpcError
+from gateway.rpc.registry import Call, Count, Params, Whole, method
+from gateway.rpc.shapes import Json
+
+PENDING_PAGE = 20
+Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
+
+
+class Attachment(Params, frozen=True):
+    content: bytes
+    mime_type: str = ""
+
+
+class Message(Params, frozen=True, kw_only=True):
+    message: str
+    idempotency_key: str
+    session_key: str = "main"
+    agent_id: str | None = None
+    attachments: list[Attachment] = []
+    queue_mode: Literal["steer", "followup", "collect", "interrupt"] | None = None
+
+
+class Send(Message, frozen=True, kw_only=True):
+    session_key: str
+    timeout_ms: Seconds = 0
+
+
+class AgentTurn(Message, frozen=True, kw_only=True):
+    timeout: Seconds = 0
+
+
+async def admit(call: Call, params: Message, timeout_s: float = 0) -> actors.Run:
+    session = call.session(params.session_key, params.agent_id)
+    if not session.may_send():
+        raise RpcError("send blocked by session policy. See session.sendPolicy.")
+    inbound = actors.Inbound(
+        text=params.message,
+        id=params.idempotency_key,
+        session=session.address.key,
+        agent=session.address.agent,
+        authority=call.caller.authority,
+        queue_mode=params.queue_mode,
+        timeout_s=timeout_s or None,
+        images=tuple(actors.Image(one.mime_type.lower(), one.content) for one in params.attachments),
+    )
+    return await call.host.send(inbound)
+
+
+@method("chat.send", WRITE)
+async def send(call: Call, params: Send) -> Json:
+    run = await admit(call, params, params.timeout_ms / 1000)
+    assert run.seen is not None
+    answer = {"runId": run.id, "status": shapes.run_status(run.seen) if run.repeat else "started"}
+    return answer if run.seen.stopped is None else answer | _aborted(list(run.seen.stopped))
+
+
+@method("agent", WRITE)
+async def agent(call: Call, params: AgentTurn) -> Json:
+    """Answers twice: at the acknowledgement, and at the end."""
+    run, accepted_at = await admit(call, params, params.timeout), call.host.now()
+    where = {"runId": run.id, "sessionKey": run.session.key, "agentId": run.agent}
+    call.respond_early(where | {"status": "accepted", "acceptedAt": accepted_at})
+    outcome = await run.result()
+    if outcome.status in ("failed", "dropped"):
+        raise RpcError(outcome.error, "UNAVAILABLE", retryable=False, details=where)
+    aborted = outcome.status == "cancelled"
+    meta = {"durationMs": max(0, outcome.ended_at - accepted_at), "aborted": aborted}
+    payloads = [{"text": outcome.text, "mediaUrl": None}] if outcome.text else []
+    result = {"payloads": payloads, "meta": meta | {"agentMeta": {"sessionId": outcome.session_id}}}
+    summary = "aborted" if aborted else "completed"
+    return where | {"status": shapes.run_status(outcome), "summary": summary, "result": result}
+
+
+class Wait(Params, frozen=True):
+    run_id: str
+    agent_id: str | None = None
+    timeout_ms: Seconds = 30_000
+
+
+@method("agent.wait", READ)
+async def wait(call: Call, params: Wait) -> Json:
+    agents = [call.host.spec(params.agent_id).id] if params.agent_id else call.host.agents
+    ends: list[actors.Outcome] = []
+    ended = trio.Event()
+
+    def note(agent: str, outcome: actors.Outcome) -> None:
+        if outcome.ended and agent in agents:
+            ends.append(outcome)
+            ended.set()
+
+    with call.gateway.broadcast.awaiting(
+        params.run_id, lambda event: note(event.address.agent, event.outcome)
+    ):
+        for name in agents:
+            with suppress(actors.NotFound):
+                note(name, await call.host.run(name, params.run_id).status())
+                break
+        with trio.move_on_after(params.timeout_ms / 1000):
+            await ended.wait()
+    if not ends:
+        return {"runId": params.run_id, "status": "timeout"}
+    outcome = ends[0]
+    said = {"disposition": "visible", "text": outcome.text} if outcome.text else None
+    answer = {"runId": params.run_id, "status": "ok" if outcome.status == "answered" else "error"}
+    more = {"outcome": outcome.status, "endedAt": outcome.ended_at, "error": outcome.error or None}
+    return shapes.present(answer | more | {"terminalReply": said})
+
+
+class Abort(Params, frozen=True):
+    session_key: str
+    agent_id: str | None = None
+    run_id: str | None = None
+
+
+@method("chat.abort", WRITE)
+async def abort(call: Call, params: Abort) -> Json:
+    return _aborted(await call.session(params.session_key, params.agent_id).stop(params.run_id))
+
+
+def _aborted(run_ids: list[str]) -> Json:
+    return {"ok": True, "aborted": bool(run_ids), "runIds": run_ids}
+
+
+class Compact(Params, frozen=True):
+    key: str
+    agent_id: str | None = None
+    instructions: str = ""
+    max_lines: int | None = None
+
+
+@method("sessions.compact", ADMIN)
+async def compact(call: Call, params: Compact) -> Json:
+    if params.max_lines is not None:
+        raise RpcError(
+            "maxLines would cut the transcript, which is never done here. Leave it out to summarise."
+        )
+    session = call.session(params.key, params.agent_id)
+    answer = {"ok": True, "key": session.address.key, "compacted": False}
+    if (before := await session.row()) is None:
+        return answer | {"reason": "There is no such session."}
+    inbound = actors.Inbound.to(before.key, params.instructions, agent=session.address.agent, kind="compact")
+    outcome = await (await call.host.send(inbound)).result()
+    page = await session.history(limit=100)
+    summaries = [
+        entry for entry in page.entries if entry.role == "summary" and entry.run_id == outcome.run_id
+    ]
+    if not summaries or page.row is None:
+        return answer | {"reason": outcome.text or outcome.error}
+    result = {
+        "summary": summaries[-1].text,
+        "firstKeptEntryId": shapes.message_id(page.row.session_id, page.row.context_from),
+        "tokensBefore": before.context_tokens,
+        "tokensAfter": page.row.context_tokens,
+    }
+    return answer | {"compacted": True, "result": result}
+
+
+class History(Params, frozen=True):
+    session_key: str
+    agent_id: str | None = None
+    session_id: str | None = None
+    limit: int = 200
+    offset: Whole = 0
+    max_bytes: Count = 1 << 53
+    pending_before: Count | None = None
+
+
+@method("chat.startup", READ)
+@method("chat.history", READ)
+async def history(call: Call, params: History) -> Json:
+    session = call.session(params.session_key, params.agent_id)
+    page = await session.history(
+        limit=params.limit, offset=params.offset, session_id=params.session_id, max_bytes=params.max_bytes
+    )
+    row, spec = page.row, call.host.spec(session.address.agent)
+    session_id = params.session_id or (row.session_id if row else "")
+    reached = params.offset + len(page.entries)
+    answer = {
+        "sessionKey": session.address.key,
+        "sessionId": session_id or None,
+        "messages": [shapes.message(entry, session_id) for entry in page.entries],
+        "pendingInputs": _pending(page, params),
+        "totalMessages": page.total,
+        "hasMore": reached < page.total,
+        "nextOffset": reached if reached < page.total else None,
+        "defaults": shapes.model(spec.backend),
+        "sessionInfo": shapes.session(spec, row) if row else None,
+        "inFlightRun": {"runId": row.turn.id, "text": page.streamed} if row and row.turn else None,
+    }
+    return shapes.present(answer)
+
+
+def _pending(page: actors.History, params: History) -> Json:
+    """The newest page, as with the transcript. An input's position is one more than its order."""
+    before = [given for given in page.pending if given.order + 1 < (params.pending_before or 1 << 62)]
+    shown: list[actors.Input] = []
+    room = 4 << 20
+    while before and len(shown) < min(params.limit, PENDING_PAGE) and room > 0:
+        shown.insert(0, given := before.pop())
+        room -= len(given.text) + sum(len(image.data) for image in given.images)
+    items = [shapes.pending_input(given, held=bool(page.row and page.row.exhausted)) for given in shown]
+    return {"items": items, "total": len(page.pending)} | (
+        {"nextBefore": shown[0].order + 1} if before else {}
+    )

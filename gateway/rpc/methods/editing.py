@@ -1,0 +1,116 @@
+"""Creating, changing and removing sessions."""
+
+import uuid
+
+from msgspec import UNSET, UnsetType
+
+import actors
+from gateway.access.scopes import ADMIN, WRITE
+from gateway.rpc import shapes
+from gateway.rpc.methods import chat
+from gateway.rpc.methods.listing import OneSession
+from gateway.rpc.registry import Call, Params, method
+from gateway.rpc.shapes import Json
+
+
+def _changed(call: Call, session: actors.SessionHandle, row: actors.SessionRow) -> Json:
+    spec = call.host.spec(session.address.agent)
+    return {
+        "ok": True,
+        "key": row.key,
+        "agentId": spec.id,
+        "sessionId": row.session_id,
+        "path": str(call.host.store_path(spec.id)),
+        "entry": shapes.session(spec, row),
+        "resolved": shapes.model(spec.backend_for(row.model)),
+    }
+
+
+class Create(Params, frozen=True):
+    key: str | None = None
+    agent_id: str | None = None
+    label: str | None = None
+    model: str | None = None
+    parent_session_key: str | None = None
+    message: str = ""
+    attachments: list[chat.Attachment] = []
+    idempotency_key: str | None = None
+
+
+@method("sessions.create", WRITE)
+async def create(call: Call, params: Create) -> Json:
+    # A repeat under one idempotency key must find the session that the first try made.
+    name = uuid.uuid5(uuid.NAMESPACE_URL, params.idempotency_key) if params.idempotency_key else uuid.uuid4()
+    agent = params.agent_id or (None if params.key else call.gateway.default_agent)
+    session = call.session(params.key or f"dashboard:{name}", agent)
+    address = session.address
+    parent = call.session(params.parent_session_key or "main", address.agent).address.key
+    row = await session.create(
+        label=params.label, model=params.model, parent_key=None if parent == address.key else parent
+    )
+    answer = _changed(call, session, row) | {"runStarted": False}
+    if not params.message.strip() and not params.attachments:
+        return answer
+    first = chat.Message(
+        message=params.message,
+        idempotency_key=params.idempotency_key or str(name),
+        session_key=address.key,
+        agent_id=address.agent,
+        attachments=params.attachments,
+    )
+    return answer | {"runStarted": True, "runId": (await chat.admit(call, first)).id}
+
+
+class Patch(OneSession, frozen=True):
+    label: str | UnsetType | None = UNSET
+    model: str | UnsetType | None = UNSET
+    model_selection_locked: bool | None = None
+    pinned: bool | None = None
+    archived: bool | None = None
+    unread: bool | None = None
+    expected_session_id: str | None = None
+
+
+@method("sessions.patch", WRITE)
+async def patch(call: Call, params: Patch) -> Json:
+    if params.model_selection_locked is not None:
+        call.require(ADMIN)
+    session = call.session(params.key, params.agent_id)
+    row = await session.patch(
+        label=params.label,
+        model=params.model,
+        model_locked=params.model_selection_locked,
+        pinned=params.pinned,
+        archived=params.archived,
+        unread=params.unread,
+        expected_session_id=params.expected_session_id,
+    )
+    return _changed(call, session, row)
+
+
+@method("sessions.reset", ADMIN)
+async def reset(call: Call, params: OneSession) -> Json:
+    session = call.session(params.key, params.agent_id)
+    return _changed(call, session, await session.reset())
+
+
+@method("sessions.recover", WRITE)
+async def recover(call: Call, params: OneSession) -> Json:
+    session = call.session(params.key, params.agent_id)
+    held = (await session.history(limit=1)).pending
+    answer = _changed(call, session, await session.recover())
+    return answer | {
+        "continuation": {"status": "started", "runId": held[0].run_id} if held else {"status": "idle"}
+    }
+
+
+@method("sessions.delete", ADMIN)
+async def delete(call: Call, params: OneSession) -> Json:
+    session = call.session(params.key, params.agent_id)
+    files = await session.delete()
+    return {
+        "ok": True,
+        "key": session.address.key,
+        "deleted": files is not None,
+        "archived": [*map(str, files or ())],
+    }

@@ -1,0 +1,204 @@
+"""Finding sessions, and following them."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+import actors
+from gateway.access.scopes import READ
+from gateway.rpc import shapes
+from gateway.rpc.frames import RpcError
+from gateway.rpc.registry import Call, Params, Whole, method
+from gateway.rpc.shapes import Json
+
+Minutes = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
+Keys = Annotated[list[str], msgspec.Meta(max_length=200)]
+Text = Annotated[str, msgspec.Meta(max_length=8192)]
+
+
+class OneSession(Params, frozen=True):
+    key: str
+    agent_id: str | None = None
+
+
+class List(Params, frozen=True):
+    limit: int = 100
+    offset: Whole = 0
+    agent_id: str | None = None
+    archived: bool | Literal["all"] = False
+    pinned: bool = False
+    active_minutes: Minutes | None = None
+    label: Text | None = None
+    search: Text = ""
+    spawned_by: Text | None = None
+
+
+@method("sessions.list", READ)
+async def list_sessions(call: Call, params: List) -> Json:
+    host = call.host
+    wanted = actors.SessionFilter(
+        archived=None if params.archived == "all" else params.archived,
+        pinned=params.pinned,
+        label=params.label,
+        search=params.search.strip(),
+        parent_key=params.spawned_by,
+        updated_since=host.now() - round(params.active_minutes * 60_000) if params.active_minutes else None,
+    )
+    agents = [params.agent_id] if params.agent_id else list(host.agents)
+    page = await host.sessions(wanted, agents=agents, limit=params.limit, offset=params.offset)
+    reached = params.offset + len(page.rows)
+    return {
+        "ts": host.now(),
+        "path": str(host.store_path(agents[0])) if len(agents) == 1 else "(multiple)",
+        "count": len(page.rows),
+        "totalCount": page.total,
+        "limitApplied": params.limit,
+        "nextOffset": reached if reached < page.total else None,
+        "hasMore": reached < page.total,
+        "defaults": shapes.model(host.spec(params.agent_id or call.gateway.default_agent).backend),
+        "sessions": [shapes.session(host.spec(agent), row) for agent, row in page.rows],
+    }
+
+
+@method("sessions.describe", READ)
+async def describe(call: Call, params: OneSession) -> Json:
+    session = call.session(params.key, params.agent_id)
+    row = await session.row()
+    if row is None:
+        return {"session": None}
+    earlier = [
+        {
+            "sessionId": one.session_id,
+            "startedAt": one.started_at,
+            "endedAt": one.ended_at,
+            "title": one.title,
+        }
+        for one in await session.generations()
+        if one.ended_at is not None
+    ]
+    return {
+        "session": shapes.session(call.host.spec(session.address.agent), row),
+        "generations": earlier[:100],
+    }
+
+
+class Resolve(Params, frozen=True):
+    key: str | None = None
+    label: Text | None = None
+    short_id: Annotated[str, msgspec.Meta(pattern="^[0-9a-fA-F-]{4,36}$")] | None = None
+    agent_id: str | None = None
+    allow_missing: bool = False
+
+
+@method("sessions.resolve", READ)
+async def resolve(call: Call, params: Resolve) -> Json:
+    if sum(map(bool, (params.key, params.label, params.short_id))) != 1:
+        raise RpcError("Give one of key, label and shortId.")
+    if params.key:
+        session = call.session(params.key, params.agent_id)
+        found = [(session.address.agent, row)] if (row := await session.row()) else []
+    else:
+        suffix = (params.short_id or "").replace("-", "").lower()
+        wanted = actors.SessionFilter(archived=None, label=params.label or None, key_suffix=suffix)
+        found = (await call.host.sessions(wanted, agents=_some(params.agent_id), limit=2)).rows
+    if len(found) > 1:
+        raise RpcError("Several sessions fit. Give the key, or an agentId.")
+    if not found and not params.allow_missing:
+        raise RpcError("No session found. List the sessions to see their keys.")
+    return {"ok": True, "key": found[0][1].key, "agentId": found[0][0]} if found else {"ok": False}
+
+
+class Preview(Params, frozen=True):
+    keys: Keys
+    agent_id: str | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=100)] = 12
+    max_chars: Annotated[int, msgspec.Meta(ge=1, le=2000)] = 240
+
+
+@method("sessions.preview", READ)
+async def preview(call: Call, params: Preview) -> Json:
+    previews = []
+    for key in params.keys:
+        page = await call.session(key, params.agent_id).history(limit=params.limit)
+        items = [
+            {"role": entry.role, "text": actors.one_line(entry.text, params.max_chars)}
+            for entry in page.entries
+            if entry.role in ("user", "assistant") and entry.text
+        ]
+        previews.append(
+            {"key": key, "status": "ok" if items else "empty" if page.row else "missing", "items": items}
+        )
+    return {"ts": call.host.now(), "previews": previews}
+
+
+class Search(Params, frozen=True):
+    query: str
+    agent_id: str | None = None
+    session_keys: Keys | None = None
+    limit: int = 20
+    scope: Json | None = None
+
+
+@method("sessions.search", READ)
+async def search(call: Call, params: Search) -> Json:
+    agents, keys = _some(params.agent_id or str((params.scope or {}).get("agentId") or "")), None
+    if params.session_keys is not None:
+        addresses = [call.session(key, params.agent_id).address for key in params.session_keys]
+        agents, keys = sorted({one.agent for one in addresses}), [one.key for one in addresses]
+    hits = await call.host.search(params.query, agents=agents, keys=keys, limit=params.limit)
+    results = [
+        {
+            "sessionKey": hit.key,
+            "agentId": agent,
+            "sessionId": hit.session_id,
+            "seq": hit.seq,
+            "messageId": shapes.message_id(hit.session_id, hit.seq),
+            "role": hit.role,
+            "timestamp": hit.at,
+            "snippet": hit.snippet,
+            "score": hit.score,
+        }
+        for agent, hit in hits
+    ]
+    if params.scope is None:
+        return {"results": results}
+    rows = [
+        shapes.session(call.host.spec(agent), row)
+        for agent, key in dict.fromkeys((agent, hit.key) for agent, hit in hits)
+        if (row := await call.session(key, agent).row())
+    ]
+    return {"results": results, "sessions": rows}
+
+
+@method("sessions.subscribe", READ)
+async def subscribe(call: Call, params: Params) -> Json:
+    assert call.subscriber is not None
+    call.gateway.broadcast.follow_rows(call.subscriber, True)
+    return {"subscribed": True}
+
+
+@method("sessions.unsubscribe", READ)
+async def unsubscribe(call: Call, params: Params) -> Json:
+    assert call.subscriber is not None
+    call.gateway.broadcast.follow_rows(call.subscriber, False)
+    return {"subscribed": False}
+
+
+@method("sessions.messages.subscribe", READ)
+async def subscribe_to_one(call: Call, params: OneSession) -> Json:
+    assert call.subscriber is not None
+    address = call.session(params.key, params.agent_id).address
+    call.gateway.broadcast.subscribe(call.subscriber, address)
+    return {"subscribed": True, "key": address.key, "agentId": address.agent}
+
+
+@method("sessions.messages.unsubscribe", READ)
+async def unsubscribe_from_one(call: Call, params: OneSession) -> Json:
+    assert call.subscriber is not None
+    address = call.session(params.key, params.agent_id).address
+    call.gateway.broadcast.unsubscribe(call.subscriber, address)
+    return {"subscribed": False, "key": address.key, "agentId": address.agent}
+
+
+def _some(agent: str | None) -> list[str] | None:
+    return [agent] if agent else None

@@ -1,0 +1,141 @@
+"""What the gateway is, and how it is doing."""
+
+import os
+import sys
+
+import actors
+from gateway import VERSION
+from gateway.access.scopes import ADMIN, READ
+from gateway.rpc import shapes
+from gateway.rpc.registry import Call, Params, method
+from gateway.rpc.shapes import Json
+
+AGENTS_DETAILED = 16
+"""A health check must not open a thousand stores."""
+
+
+async def _stores(call: Call) -> list[Json]:
+    """The default agent's first."""
+    host, stores = call.host, []
+    for agent in list(dict.fromkeys([call.gateway.default_agent, *host.agents]))[:AGENTS_DETAILED]:
+        page = await host.sessions(agents=[agent], limit=5)
+        recent = [
+            {"key": r.key, "updatedAt": r.updated_at, "age": host.now() - r.updated_at} for _, r in page.rows
+        ]
+        stores.append(
+            {"agentId": agent, "path": str(host.store_path(agent)), "count": page.total, "recent": recent}
+        )
+    return stores
+
+
+@method("health", READ)
+async def health(call: Call, params: Params) -> Json:
+    began, default = call.host.now(), call.gateway.default_agent
+    stores = await _stores(call)
+    beat = {"enabled": False, "every": "disabled", "everyMs": None}
+    return {
+        "ok": call.host.ready,
+        "ts": began,
+        "durationMs": max(0, call.host.now() - began),
+        "channels": {},
+        "channelOrder": [],
+        "channelLabels": {},
+        "heartbeatSeconds": 0,
+        "defaultAgentId": default,
+        "agents": [
+            {
+                "agentId": one["agentId"],
+                "isDefault": one["agentId"] == default,
+                "heartbeat": beat,
+                "sessions": one,
+            }
+            for one in stores
+        ],
+        "sessions": stores[0],
+    }
+
+
+@method("status", READ)
+async def status(call: Call, params: Params) -> Json:
+    host, default = call.host, call.gateway.default_agent
+    stores = await _stores(call)
+    ownership = "sole" if len(host.agents) == 1 else "explicit"
+    roster = {"defaultId": default, "ownership": ownership, "rows": [{"id": agent} for agent in host.agents]}
+    return {
+        "runtimeVersion": VERSION,
+        "pid": os.getpid(),
+        "heartbeat": {"defaultAgentId": default, "agents": []},
+        "channelSummary": [],
+        "queuedSystemEvents": [],
+        "sessions": {
+            "paths": [one["path"] for one in stores],
+            "count": sum(one["count"] for one in stores),
+            "defaults": shapes.model(host.spec(default).backend),
+            "recent": stores[0]["recent"],
+            "byAgent": stores,
+        },
+        "cliProjection": {
+            "agents": roster | {"selectionRequired": host.routing.default_agent is None},
+            "updateChannel": None,
+            "memoryPlugin": {"enabled": False, "slot": None},
+        },
+    }
+
+
+@method("system-presence", READ)
+async def presence(call: Call, params: Params) -> list[Json]:
+    own = {
+        "mode": "gateway",
+        "reason": "self",
+        "version": VERSION,
+        "platform": sys.platform,
+        "ts": call.host.now(),
+    }
+    others = list(call.gateway.broadcast.subscribers)[:200] if call.caller.may(ADMIN) else []
+    return [own, *(one.presence | {"reason": "connect", "scopes": one.caller.scopes} for one in others)]
+
+
+@method("agents.list", READ)
+async def agents(call: Call, params: Params) -> Json:
+    written = call.gateway.settings.agents
+    rows = [
+        shapes.present({"id": name, "name": written[name].name, "model": {"primary": spec.backend.name}})
+        for name, spec in call.host.agents.items()
+    ]
+    return {
+        "defaultId": call.gateway.default_agent,
+        "mainKey": "main",
+        "scope": call.host.routing.scope,
+        "agents": rows,
+    }
+
+
+class ForAgent(Params, frozen=True):
+    agent_id: str | None = None
+
+
+@method("models.list", READ)
+async def models(call: Call, params: ForAgent) -> Json:
+    spec = call.host.spec(params.agent_id or call.gateway.default_agent)
+    rows = []
+    for name, backend in {backend.name: backend for backend in spec.backends()}.items():
+        provider, _, model = name.partition("/")
+        row = {"id": model, "name": model, "provider": provider, "contextWindow": backend.context_window}
+        rows.append(row | {"available": True, "input": ["text", "image"][: 1 + backend.takes_images]})
+    return {"models": rows}
+
+
+@method("commands.list", READ)
+async def commands(call: Call, params: Params) -> Json:
+    rows = [
+        {
+            "name": name,
+            "textAliases": [f"/{name}"],
+            "description": usage.partition(": ")[2],
+            "source": "native",
+            "scope": "text",
+            "acceptsArgs": not usage.startswith(":"),
+        }
+        for name, usage in actors.COMMANDS.items()
+    ]
+    return {"commands": rows if call.host.policy.chat_commands else []}

@@ -1,0 +1,42 @@
+"""Named tokens."""
+
+from typing import Literal
+
+import trio
+
+from gateway.access.scopes import ADMIN, SCOPES
+from gateway.rpc.registry import Call, Params, method
+from gateway.rpc.shapes import Json
+
+
+class Name(Params, frozen=True):
+    name: str
+
+
+class Create(Name, frozen=True):
+    scope: Literal["operator.read", "operator.write", "operator.admin"]
+
+
+@method("tokens.create", ADMIN)
+async def create(call: Call, params: Create) -> Json:
+    scopes = SCOPES[: SCOPES.index(params.scope) + 1]
+    token = await call.gateway.tokens.create(params.name, scopes, call.host.now())
+    return {"name": params.name, "scopes": scopes, "token": token}
+
+
+@method("tokens.list", ADMIN)
+async def list_tokens(call: Call, params: Params) -> Json:
+    named = call.gateway.tokens.named
+    return {
+        "tokens": [{"name": one.name, "scopes": one.scopes, "createdAt": one.created_at} for one in named]
+    }
+
+
+@method("tokens.revoke", ADMIN)
+async def revoke(call: Call, params: Name) -> Json:
+    with trio.CancelScope(shield=True):  # A caller who leaves must not leave a revoked token's sockets open.
+        await call.gateway.tokens.revoke(params.name)
+        holders = [one for one in call.gateway.broadcast.subscribers if one.caller.token == params.name]
+        for holder in holders:
+            holder.socket.close(1008, "token revoked")
+    return {"ok": True, "name": params.name, "closed": len(holders)}

@@ -1,0 +1,81 @@
+"""The table of methods. A method cannot be added without naming the scope that it needs."""
+
+import typing
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import msgspec
+
+import actors
+from gateway.access.scopes import ADMIN, Caller
+from gateway.rpc.frames import RpcError
+
+if TYPE_CHECKING:
+    from gateway.rpc.broadcast import Subscriber
+    from gateway.state import Gateway
+
+Handler = Callable[["Call", Any], Awaitable[object]]
+H = TypeVar("H", bound=Handler)
+Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
+Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 53)]
+
+
+class Params(msgspec.Struct, frozen=True, rename="camel"):
+    """A method's parameters. Unknown ones are ignored."""
+
+
+class Call:
+    """One request. A command that runs with no gateway has no `subscriber`, and drops early responses."""
+
+    __slots__ = ("caller", "gateway", "host", "respond_early", "subscriber")
+
+    def __init__(
+        self,
+        gateway: "Gateway",
+        caller: Caller,
+        subscriber: "Subscriber | None" = None,
+        respond_early: Callable[[object], None] = lambda _: None,
+    ) -> None:
+        self.gateway, self.host, self.caller = gateway, gateway.host, caller
+        self.subscriber, self.respond_early = subscriber, respond_early
+
+    def session(self, key: str, agent: str | None) -> actors.SessionHandle:
+        """Every method reaches a session through here."""
+        return self.host.session(key, agent)
+
+    def require(self, scope: str) -> None:
+        if not self.caller.may(scope):
+            details = {"code": "MISSING_SCOPE", "missingScope": scope, "requiredScopes": [scope]}
+            raise RpcError(f"missing scope: {scope}", "FORBIDDEN", details=details)
+
+
+class Method(msgspec.Struct, frozen=True):
+    scope: str
+    params: msgspec.json.Decoder[Any]
+    run: Handler
+
+
+METHODS: dict[str, Method] = {}
+
+
+def method(name: str, scope: str) -> Callable[[H], H]:
+    """The annotation of the handler's `params` says how to decode them."""
+
+    def register(handler: H) -> H:
+        METHODS[name] = Method(scope, msgspec.json.Decoder(typing.get_type_hints(handler)["params"]), handler)
+        return handler
+
+    return register
+
+
+async def dispatch(call: Call, name: str, params: bytes) -> object:
+    """Raises `TrioclawError`. Passes no checkpoint before the handler runs, so requests start in order."""
+    found = METHODS.get(name)
+    call.require(ADMIN if found is None else found.scope)
+    if found is None:
+        raise RpcError(f"unknown method: {name}")
+    try:
+        decoded = actors.decode_json(b"{}" if params == b"null" else params, found.params)
+    except msgspec.DecodeError as error:
+        raise RpcError(f"invalid {name} params: {actors.one_line(str(error), 300)}") from None
+    return await found.run(call, decoded)

@@ -1,0 +1,143 @@
+"""Rows, entries and outcomes as OpenClaw's clients expect them. Pure."""
+
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+import actors
+
+Json = dict[str, Any]
+
+STATUS = {"queued": "in_flight", "running": "in_flight", "answered": "ok", "cancelled": "timeout"}
+
+
+def present(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def run_status(outcome: actors.Outcome) -> str:
+    return STATUS.get(outcome.status, "error")
+
+
+def model(backend: actors.Backend) -> Json:
+    provider, _, name = backend.name.partition("/")
+    return {"modelProvider": provider, "model": name, "contextTokens": backend.context_window}
+
+
+def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
+    facts = actors.key_facts(row.key)
+    fields = {
+        "key": row.key,
+        "agentId": spec.id,
+        "kind": "global" if row.key == "global" else "group" if facts.kind == "group" else "direct",
+        "chatType": facts.chat_type,
+        "channel": row.route.channel if row.route else facts.channel or None,
+        "isMain": facts.kind == "main" and not facts.thread,
+        "isBackground": facts.synthetic,
+        "label": row.label,
+        "displayName": row.label,
+        "derivedTitle": row.label or row.title or None,
+        "lastMessagePreview": row.preview or None,
+        "sessionId": row.session_id,
+        "createdAt": row.created_at,
+        "updatedAt": row.updated_at,
+        "sessionStartedAt": row.started_at,
+        "lastInteractionAt": row.interacted_at,
+        "archived": row.archived_at is not None,
+        "archivedAt": row.archived_at,
+        "archiveReason": row.archive_reason,
+        "pinned": row.pinned_at is not None,
+        "pinnedAt": row.pinned_at,
+        "unread": row.replied_at > row.read_at,
+        "status": row.status or None,
+        "abortedLastRun": row.status == "killed",
+        "lastRunError": row.error or None,
+        "restartRecoveryStatus": "tombstoned" if row.exhausted else None,
+        "hasActiveRun": row.open_inputs > 0 and not row.exhausted,
+        "activeRunIds": row.turn.run_ids if row.turn else (),
+        "startedAt": row.turn.started_at if row.turn else None,
+        "totalTokens": row.context_tokens,
+        "totalTokensFresh": True,
+        "inputTokens": row.input_tokens,
+        "outputTokens": row.output_tokens,
+        "compactionCount": row.compactions,
+        "modelSelectionLocked": row.model_locked or None,
+        "parentSessionKey": row.parent_key,
+        "spawnedBy": row.lineage[-1].key if row.lineage else None,
+        "spawnDepth": len(row.lineage),
+    }
+    return present(fields) | model(spec.backend_for(row.model))
+
+
+def usage(used: actors.Usage) -> Json:
+    fresh, total = used.input - used.cached, used.input + used.output
+    return {
+        "input": fresh,
+        "output": used.output,
+        "cacheRead": used.cached,
+        "cacheWrite": 0,
+        "totalTokens": total,
+    }
+
+
+def reply(text: str, at: int) -> Json:
+    return {"role": "assistant", "content": [{"type": "text", "text": text}], "timestamp": at}
+
+
+def text_of(message: Json) -> str:
+    content = message.get("content", "")
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+def arguments(call: actors.ToolCall) -> object:
+    with suppress(msgspec.DecodeError, RecursionError):
+        return msgspec.json.decode(call.arguments, type=dict[str, Any])
+    return {}
+
+
+def message_id(session_id: str, seq: int) -> str:
+    return f"{session_id}:{seq}"
+
+
+def message(entry: actors.Entry, session_id: str) -> Json:
+    text: list[Json] = [{"type": "text", "text": entry.text}] if entry.text else []
+    meta = {"id": message_id(session_id, entry.seq), "seq": entry.seq, "runId": entry.run_id or None}
+    if entry.role == "user":
+        body = _user(entry.text, entry.images, entry.sender) | {"idempotencyKey": f"{entry.run_id}:user"}
+    elif entry.role == "assistant":
+        calls = [
+            {"type": "toolCall", "id": c.id, "name": c.name, "arguments": arguments(c)} for c in entry.calls
+        ]
+        provider, _, name = entry.model.partition("/")
+        body = {"role": "assistant", "content": text + calls, "provider": provider, "model": name}
+        body |= {"stopReason": entry.stop or "stop", "usage": usage(entry.usage) if entry.usage else None}
+    elif entry.role == "tool":
+        body = {"role": "toolResult", "toolCallId": entry.call_id, "toolName": entry.tool, "content": text}
+        body["isError"] = entry.error
+    elif entry.stop == "error":
+        body = {"role": "assistant", "content": text, "stopReason": "error", "errorMessage": entry.text}
+    else:
+        body = {"role": "system", "content": text, "isError": entry.error or None}
+        meta["kind"] = {"summary": "compaction", "system": "event"}.get(entry.role, entry.role)
+    more = {"timestamp": entry.at, "parentToolCallId": entry.parent_call or None, "__openclaw": present(meta)}
+    return present(body | more)
+
+
+def pending_input(given: actors.Input, held: bool) -> Json:
+    shown = _user(given.text, given.images, given.sender)
+    shown |= {"timestamp": given.at, "__openclaw": {"id": f"pending:{given.run_id}"}}
+    state = "interrupted" if held else "queued"
+    return {
+        "id": given.run_id,
+        "runId": given.run_id,
+        "acceptedAt": given.at,
+        "state": state,
+        "message": shown,
+    }
+
+
+def _user(text: str, images: tuple[actors.Image, ...], sender: str) -> Json:
+    parts = [{"type": "image", "mimeType": image.media_type, "data": image.data} for image in images]
+    content = [{"type": "text", "text": text}, *parts] if parts else text
+    return present({"role": "user", "content": content, "senderLabel": sender or None})

@@ -1,0 +1,137 @@
+"""The gateway's life: start, serve, and drain on a signal."""
+
+import os
+import resource
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+import trio
+
+import actors
+import gateway.rpc.methods  # noqa: F401 - fills the registry
+from gateway import VERSION, locator
+from gateway.access import tokens
+from gateway.config import tools
+from gateway.config.agents import agent_specs, mcp_servers
+from gateway.config.settings import Settings, is_loopback
+from gateway.http.server import Server
+from gateway.logs import log
+from gateway.rpc.socket import CLOSE_WITHIN_S
+from gateway.state import Gateway, open_gateway
+from gateway.tasks import background
+
+DRAIN_WITHIN_S = 8
+"""Less than the ten seconds after which a container is killed, which would count as a crash."""
+SWITCH_INTERVAL_S = 0.001
+"""The Writer's thread must win the GIL back from a busy loop at every SQLite step."""
+
+
+async def run_gateway(settings: Settings, port: int | None, token: str | None) -> None:
+    """Serve until a signal. This owns the process: it changes its limits and takes its signals."""
+    token = token or tokens.configured_token(settings)
+    if token and tokens.is_weak(token) and not is_loopback(settings.bind_host):
+        settings.findings.error(
+            "gateway.auth.token",
+            f"Too weak for listening beyond loopback. Use {tokens.STRONG_MIN_CHARS} or more random characters, "
+            "or remove it to have one generated.",
+        )
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    _raise_file_limit(settings.config.agents.defaults.max_concurrent)
+    async with AsyncExitStack() as stack:
+        specs = agent_specs(settings, await _open_mcp_tools(settings, stack))
+        _tell_findings(settings)
+        signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+        running = await stack.enter_async_context(open_gateway(settings, specs))
+        running.tokens.share(token or tokens.generated_token(settings.state_dir))
+        url = await stack.enter_async_context(listening(running, port))
+        model = running.host.spec(running.default_agent).backend.name
+        log.info(
+            "trioclaw %s listens on %s, with the model %s and its state in %s",
+            VERSION,
+            url,
+            model,
+            settings.state_dir,
+        )
+        if not token:
+            log.info("Clients log in with the token in %s", settings.state_dir / tokens.GENERATED_FILE)
+        log.info("To talk to it, run: trioclaw chat")
+        await anext(signals)
+        log.info("Stopping. Turns have %d s to end; the rest go on at the next start.", DRAIN_WITHIN_S)
+        async with background() as nursery:
+            nursery.start_soon(_exit_at_next, signals)
+            await running.host.drain(DRAIN_WITHIN_S)
+
+
+@asynccontextmanager
+async def listening(running: Gateway, port: int | None) -> AsyncIterator[str]:
+    """Serve the port while the block lasts, and yield its URL. Clients are told when it ends."""
+    settings = running.settings
+    port = settings.config.gateway.port if port is None else port
+    try:
+        listeners = await trio.open_tcp_listeners(port, host=settings.bind_host)
+    except OSError as error:
+        raise actors.StateError(
+            f"Cannot listen on {settings.bind_host}:{port}: {error.strerror}. Stop what uses it, or pass --port."
+        ) from None
+    host, port = listeners[0].socket.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    url = f"ws://[{host}]:{port}" if ":" in host else f"ws://{host}:{port}"
+    async with background() as nursery:
+        await nursery.start(trio.serve_listeners, Server(running).handle, listeners)
+        try:
+            await trio.to_thread.run_sync(
+                locator.announce, settings.state_dir, locator.Location(url, running.tokens.local)
+            )
+        except actors.Unavailable as error:
+            log.warning("Commands will not find this gateway. %s", error)
+        try:
+            yield url
+        finally:
+            locator.withdraw(settings.state_dir)
+        await trio.lowlevel.checkpoint()
+        running.broadcast.shut_down()
+        with trio.move_on_after(CLOSE_WITHIN_S):
+            while running.broadcast.subscribers:  # noqa: ASYNC110 - once, at the end
+                await trio.sleep(0.01)
+
+
+async def _exit_at_next(signals: AsyncIterator[int]) -> None:
+    os._exit(128 + await anext(signals))
+
+
+async def _open_mcp_tools(settings: Settings, stack: AsyncExitStack) -> list[actors.Tool]:
+    """A server that is away must not keep acknowledged messages from being answered."""
+    found = []
+    for server, wanted in mcp_servers(settings):
+        try:
+            offered = await stack.enter_async_context(actors.open_mcp(server))
+        except actors.StateError as error:
+            log.warning("%s Starting without its tools.", error)
+            continue
+        for one in offered:
+            name = one.schema.name[len(server.name) + 2 :]
+            if tools.matches(name, wanted.include or ["*"]) and not tools.matches(name, wanted.exclude):
+                found.append(one)
+    return found
+
+
+def _tell_findings(settings: Settings) -> None:
+    for warning in settings.findings.warnings:
+        log.warning("%s", warning)
+    if ignored := settings.findings.ignored:
+        log.info("Ignored in %s: %s", settings.findings.file.name, ", ".join(ignored))
+
+
+def _raise_file_limit(max_turns: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in (1 << 20, hard, 10_240):  # macOS reports no hard limit, and refuses more than its own.
+        with suppress(ValueError, OSError):
+            if wanted > soft and (hard == resource.RLIM_INFINITY or wanted <= hard):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+                soft = wanted
+    if 0 < soft < 2 * max_turns + 512:
+        log.warning(
+            "Only %d files may be open, too few for %d turns at once. Raise ulimit -Hn.", soft, max_turns
+        )
