@@ -150,7 +150,7 @@ class SessionHandle:
 
     async def delete(self) -> list[Path] | None:
         """Stop its work, write its archive files and remove it. Returns them; None if it did not exist."""
-        if self._key == self._agent.rules.main_key:
+        if self._key == f"agent:{self._agent.id}:main":
             raise Refused(f"Cannot delete the main session ({self._key}). Reset it instead.")
         reply = Reply[list[Path] | None]()
         self._agent.post(self._key, Delete(reply), CONTROL_ROOM)

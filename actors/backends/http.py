@@ -121,7 +121,7 @@ class HttpClient:
             reusable = connection.is_idle()
             return response
         except _TRANSPORT_ERRORS as error:
-            why = str(error) or type(error).__name__
+            why = _reason(error)
             raise HttpError(f"{self.host}: {why}", permanent="CERTIFICATE_VERIFY_FAILED" in why) from None
         finally:
             if reusable:
@@ -173,6 +173,12 @@ async def _read(response: httpcore2.Response, events: "EventParser | None") -> R
     if events is not None:
         events.feed(b"\n\n")
     return Response(response.status, headers, bytes(body))
+
+
+def _reason(error: BaseException) -> str:
+    """httpcore and Trio each wrap a TLS error in one of their own, which says nothing."""
+    cause = error.__cause__ or error.__context__
+    return str(error) or (_reason(cause) if cause else type(error).__name__)
 
 
 async def _close(connection: httpcore2.AsyncConnectionInterface) -> None:

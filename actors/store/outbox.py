@@ -5,7 +5,9 @@ import apsw
 from actors.messages import OutboxRow
 from actors.store import rows
 
-INSERT = "INSERT OR IGNORE INTO outbox (id, lane, body) SELECT value->>'id', value->>'lane', value FROM json_each(:rows)"
+INSERT = """
+INSERT OR IGNORE INTO outbox (id, lane, body) SELECT value->>'id', value->>'lane', value FROM json_each(:rows)
+"""
 
 
 def lanes(db: apsw.Connection) -> list[str]:

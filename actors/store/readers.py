@@ -58,7 +58,7 @@ class Readers:
         for reader in self._idle:
             reader.db = None
         for db in open_ones:
-            await self._executor.run(partial(db.close, True))
+            await self._executor.run(partial(schema.close, db))
 
     def _in_transaction(self, reader: _Reader, work: Callable[[apsw.Connection], T]) -> T:
         reader.thread = threading.get_native_id()

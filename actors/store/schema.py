@@ -6,6 +6,7 @@ search index can be derived from the other tables.
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import apsw
@@ -177,6 +178,12 @@ def open_for_reading(path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE) -> aps
     db.pragma("query_only", True)
     db.pragma("temp_store", "MEMORY")
     return db
+
+
+def close(db: apsw.Connection) -> None:
+    """Closing tries a last checkpoint. If that fails, as on a full disk, the WAL stays and nothing is lost."""
+    with suppress(apsw.Error):
+        db.close(True)
 
 
 def _create(path: Path) -> None:

@@ -10,10 +10,12 @@ import logging
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import apsw
 
+from actors.errors import StateError
 from actors.messages import Entry, Value
 from actors.routing.keys import key_facts
 from actors.store import rows
@@ -34,6 +36,10 @@ _UNSPACED = re.compile(
 _ACCENTS = re.compile("[\u0300-\u036f]")
 
 log = logging.getLogger("trioclaw")
+
+
+class IndexDamaged(StateError):
+    """The cure is `start_over`, in a new transaction: SQLite refuses writes in one that has met corruption."""
 
 
 class Hit(Value, frozen=True):
@@ -99,8 +105,8 @@ def index_slice(db: apsw.Connection) -> None:
     insert = (
         "INSERT INTO search (rowid, text, scope) SELECT value->>0, value->>1, value->>2 FROM json_each(:rows)"
     )
-    if _change_index(db, insert, documents):
-        db.execute("UPDATE counts SET value = ? WHERE name = 'indexed'", [fresh[-1][0]])
+    _change_index(db, insert, documents)
+    db.execute("UPDATE counts SET value = ? WHERE name = 'indexed'", [fresh[-1][0]])
 
 
 def purge_slice(db: apsw.Connection) -> bool:
@@ -116,15 +122,21 @@ def purge_slice(db: apsw.Connection) -> bool:
     return db.changes() == PURGE_SLICE_ROWS
 
 
-def _change_index(db: apsw.Connection, sql: str, parts: Sequence[bytes]) -> bool:
-    """Returns False if the index was damaged, and has been emptied instead."""
+def _change_index(db: apsw.Connection, sql: str, parts: Sequence[bytes]) -> None:
+    with _noticing_damage(db):
+        db.execute("SAVEPOINT search")
+        rows.write(db, sql, parts)
+        db.execute("RELEASE search")  # This makes FTS write now, while its failure can be told from another.
+
+
+@contextmanager
+def _noticing_damage(db: apsw.Connection) -> Iterator[None]:
     try:
-        with db:  # Releasing the savepoint makes FTS write now, while its failure can still be caught.
-            rows.write(db, sql, parts)
+        yield
     except (apsw.CorruptError, apsw.SQLError, apsw.ConstraintError):
-        start_over(db)
-        return False
-    return True
+        raise IndexDamaged(
+            f"The search index of {db.filename} cannot be rebuilt. Restore a backup."
+        ) from None
 
 
 def start_over(db: apsw.Connection) -> None:
@@ -140,8 +152,8 @@ def start_over(db: apsw.Connection) -> None:
     db.execute("UPDATE counts SET value = 0 WHERE name = 'indexed'")
 
 
-def newest(db: apsw.Connection, matches: Sequence[str], limit: int) -> list[list[Found]] | None:
-    """For each FTS query, its newest entries. None if the index is damaged."""
+def newest(db: apsw.Connection, matches: Sequence[str], limit: int) -> list[list[Found]]:
+    """For each FTS query, its newest entries."""
     select = """
     SELECT (SELECT concat('[', group_concat(
         concat('[', id, ',', json_quote(generations.key), ',', json_quote(session_id), ',',
@@ -150,10 +162,8 @@ def newest(db: apsw.Connection, matches: Sequence[str], limit: int) -> list[list
         JOIN entries USING (id) JOIN generations USING (session_id) WHERE generations.key IS NOT NULL
     ) AS body FROM json_each(?1) AS query
     """
-    try:
+    with _noticing_damage(db):
         return rows.read(db, list[Found], select, rows.text(matches), limit)
-    except (apsw.CorruptError, apsw.SQLError):
-        return None
 
 
 def private_match(term: str, outside: str) -> str:
@@ -164,8 +174,8 @@ def terms_of(query: str) -> list[str]:
     return [term for term in folded(query).split() if any(map(str.isalnum, term))][:QUERY_MAX_TERMS]
 
 
-def find(db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int) -> list[Hit] | None:
-    """Entries that hold every word of `query`, in these sessions or all. None if the index is damaged.
+def find(db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int) -> list[Hit]:
+    """Entries that hold every word of `query`, in these sessions or all.
 
     Only the newest matches are ranked: ranking all would cost time in proportion to the whole store.
     """
@@ -176,8 +186,6 @@ def find(db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int
     if keys is not None:
         match += f" AND scope:({' OR '.join(map(_scope, keys))})"
     found = newest(db, [match], max(limit, CANDIDATES))
-    if found is None:
-        return None
     return sorted((hit(item, terms) for item in found[0]), key=lambda one: (-one.score, -one.at))[:limit]
 
 

@@ -3,7 +3,7 @@
 With no path it lives in memory, and its reads go through the Writer's connection.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import TypeVar
 import apsw
 import trio
 
-from actors.errors import StateError, TrioclawError, Unavailable
+from actors.errors import TrioclawError, Unavailable
 from actors.messages import Change, Entry, Input, Notice, SessionRow
 from actors.runtime.batcher import Batcher
 from actors.runtime.threads import Executor
@@ -132,23 +132,29 @@ class Store:
         """Bring the search index up to date, a slice at a time."""
         self._unindexed = 0
         while await self.read("index lag", search.is_behind):
-            await self.write(search.index_slice)
+            await self._with_sound_index(partial(self.write, search.index_slice))
 
-    async def search(self, work: Callable[[apsw.Connection], T | None]) -> T:
-        """Run `work` on an index that is up to date. It returns None if the index is damaged, to have it rebuilt."""
-        with suppress(Unavailable):  # On a full disk, what is indexed can still be searched.
-            await self.index()
-        if (found := await self.read("search", work)) is None:
-            await self.write(search.start_over)
-            await self.index()
-            if (found := await self.read("search", work)) is None:
-                raise StateError(f"The search index of {self.path} cannot be rebuilt. Restore a backup.")
-        return found
+    async def search(self, work: Callable[[apsw.Connection], T]) -> T:
+        """Run `work` on an index that is up to date."""
+
+        async def attempt() -> T:
+            with suppress(Unavailable):  # On a full disk, what is indexed can still be searched.
+                await self.index()
+            return await self.read("search", work)
+
+        return await self._with_sound_index(attempt)
 
     async def purge(self) -> None:
         """Remove the entries of deleted generations, a slice at a time."""
-        while await self.write(search.purge_slice):
+        while await self._with_sound_index(partial(self.write, search.purge_slice)):
             pass
+
+    async def _with_sound_index(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await attempt()
+        except search.IndexDamaged:
+            await self.write(search.start_over)
+            return await attempt()
 
     async def rest(self) -> None:
         """Close the files until they are next needed."""

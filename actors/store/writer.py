@@ -98,7 +98,7 @@ class Writer:
     async def close(self) -> None:
         db, self._db = self._db, None
         if db is not None:
-            await self._executor.run(partial(db.close, True))
+            await self._executor.run(partial(schema.close, db))
 
     def _gather(self, first: _Commit) -> tuple[list[_Commit], _Commit | _Job[Any] | None]:
         """A batch, and the first message that must wait for the next."""

@@ -27,6 +27,7 @@ from actors.turn.request import build_messages, cut_results, size, visible
 from actors.turn.tool_step import ToolStep
 
 COMPACTIONS_PER_CALL = 2
+CUTS_PER_CALL = 3
 COMPACT_ABOVE_SHARE = 0.8
 CALLS_MAX = 128
 
@@ -139,7 +140,7 @@ class _Turn:
             self._compact_ahead = not (await compaction.compact(attempt, backend, window)).problem
             await attempt.steer()
             request = self._request(backend, system)
-        compactions, cut, unsigned = 0, False, False
+        compactions, cuts, unsigned = 0, 0, False
         while True:
             try:
                 completion = await call_model(attempt, backend, request, shown=True)
@@ -149,19 +150,23 @@ class _Turn:
                     unsigned = True
                 elif error.kind != "overflow" or backend.self_contained:
                     raise
-                elif cut:
+                elif cuts >= CUTS_PER_CALL or (cuts and all(m.role != "tool" for m in request.messages)):
                     raise ModelError(
                         f"The conversation does not fit {backend.name}, even when shortened. Send a shorter "
                         "message, or /new."
                     ) from None
+                elif cuts:
+                    cuts, window = cuts + 1, window // 3
                 else:
                     # The real window may be smaller than the configured one, and our estimate may be low.
                     window = min(window, error.window or window, _size(request))
                     compactions += 1
-                    cut = compactions > COMPACTIONS_PER_CALL or bool(
-                        (await compaction.compact(attempt, backend, window)).problem
-                    )
-            request = self._request(backend, system, unsigned=unsigned, cut_to=window if cut else None)
+                    if (
+                        compactions > COMPACTIONS_PER_CALL
+                        or (await compaction.compact(attempt, backend, window)).problem
+                    ):
+                        cuts = 1
+            request = self._request(backend, system, unsigned=unsigned, cut_to=window if cuts else None)
         if unsigned:
             await attempt.edit(partial(Draft.set, unsigned_before=attempt.row.last_seq + 1))
         return self._reply(backend, request, completion)

@@ -87,9 +87,8 @@ class Recall:
         return [search.hit(entries[number], list(by_term)) for number in sorted(best)]
 
 
-def _fetch(matches: list[str], db: apsw.Connection) -> tuple[list[list[search.Found]], set[str]] | None:
+def _fetch(matches: list[str], db: apsw.Connection) -> tuple[list[list[search.Found]], set[str]]:
     """The index goes by the key; only the row knows whether a main session has taken group input."""
-    if (found := search.newest(db, matches, MATCHES_PER_TERM)) is None:
-        return None
+    found = search.newest(db, matches, MATCHES_PER_TERM)
     rows = sessions.by_keys(db, list({item.key for items in found for item in items}))
     return found, {key for key, row in rows.items() if is_private(row)}

@@ -195,7 +195,7 @@ class _Context:
             agent=to.agent,
             kind="agent",
             authority=lead.authority,
-            sender_name=self.session.key,
+            sender_name="" if birth else self.session.key,
             delegation=Delegation(self.session, hops, lead.route, **birth),
         )
         with attempt.services.shared.waits.waiting(self.session, to) if wait_s else nullcontext():

@@ -2,6 +2,7 @@
 
 import math
 import re
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -36,7 +37,8 @@ def _check(value: Any, expected: kinds.Type, path: str, findings: Findings) -> A
             return {key: item for key, item in checked.items() if item is not _BAD}
         if isinstance(kind, kinds.ListType) and isinstance(value, list):
             items = [_check(item, kind.item_type, child(path, i), findings) for i, item in enumerate(value)]
-            return _BAD if _BAD in items else items
+            # Later checks name an item by its index, so only those before the first bad one are kept.
+            return list(takewhile(lambda item: item is not _BAD, items))
         if _fits(value, kind):
             return value
     wanted = " or ".join(_wanted(option) for option in options if not isinstance(option, kinds.NoneType))

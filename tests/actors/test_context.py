@@ -1,0 +1,167 @@
+"""Compaction, pruning and the building of requests."""
+
+import random
+
+import pytest
+import trio
+
+from actors import Compaction, Entry, Image, ModelError, Routing, events
+from actors.turn.compaction import REMEMBER, SUMMARISE
+from actors.turn.request import build_messages, size, visible
+from tests.support.rig import (
+    StrictBackend,
+    ask,
+    call,
+    check_pairing,
+    echo,
+    hang,
+    lines,
+    say,
+    settle,
+    slow,
+    text_in,
+)
+
+
+def with_summariser(summariser, otherwise=echo):
+    def step(request):
+        chosen = summariser if request.system.startswith(SUMMARISE) else otherwise
+        return chosen(request) if callable(chosen) else chosen
+
+    return step
+
+
+async def talk(host, turns):
+    return [await ask(host, f"marker-{number} " + "word " * 40) for number in range(turns)]
+
+
+async def test_a_long_conversation_is_compacted_ahead_and_stays_whole_in_the_store(autojump_clock, rig):
+    rig.backend.context_window = 2000
+    rig.script(with_summariser("the summary"))
+    async with rig.open() as host:
+        assert {reply.status for reply in await talk(host, 100)} == {"answered"}
+        assert sum(line.startswith("user") for line in await lines(host)) == 100
+    assert max(sum(map(size, request.messages)) for request in rig.backend.requests) < 2000
+    last = rig.backend.requests[-1].messages
+    async with rig.open() as host:
+        await ask(host, "hi")
+    assert "the summary" in last[0].text and rig.backend.requests[-1].messages[: len(last)] == last
+
+
+async def test_overflow_errors_compact_a_model_whose_window_is_smaller_than_configured(autojump_clock, rig):
+    def small(request):
+        if sum(map(size, request.messages)) > 1000:
+            return ModelError("too long", "overflow")
+        return with_summariser("short")(request)
+
+    rig.script(small)
+    async with rig.open() as host:
+        assert {reply.status for reply in await talk(host, 60)} == {"answered"}
+        assert (await host.session("chat").row()).compactions > 3
+
+
+@pytest.mark.parametrize(
+    "summary",
+    [ModelError("HTTP 500"), "", hang, slow(60, ModelError("late")), "long " * 20_000],
+    ids=range(5),
+)
+async def test_a_failed_compaction_is_shown_and_moves_nothing(autojump_clock, rig, summary):
+    rig.script(with_summariser(summary))
+    async with rig.open() as host:
+        await talk(host, 100)
+        run = await say(host, "/compact")
+        during = [await say(host, text) for text in "ab"]
+        seen = [event async for event in run.events()]
+        assert [event.phase for event in seen if isinstance(event, events.Compacting)] == ["start", "failed"]
+        assert [(await one.result()).text for one in during] == ["re: a", "re: b"]
+        assert "notice: Compaction failed" in "".join(await lines(host))
+    assert all(f"marker-{number} " in text_in(rig.backend.requests[-1]) for number in range(100))
+
+
+async def test_a_huge_result_and_a_useless_summariser_cannot_loop(autojump_clock, rig):
+    async def dump():
+        return "data " * 40_000
+
+    def model(request):
+        if sum(map(size, request.messages)) > 1000:
+            return ModelError("too long", "overflow")
+        if request.system.startswith(SUMMARISE):
+            return request.messages[0].text
+        return call("dump") if request.messages[-1].text == "go" else "done"
+
+    rig.spec, rig.backend.context_window = {"tools": [dump]}, 8000
+    rig.script(model)
+    async with rig.open() as host:
+        await talk(host, 3)
+        assert (await ask(host, "go")).text == "done"
+        assert "does not fit" in (await ask(host, "x " * 9000)).error
+        assert (await ask(host, "and now?")).text == "done"
+    assert len(rig.backend.requests) < 100
+
+
+async def test_memory_is_flushed_once_before_compaction_even_across_a_crash(autojump_clock, rig, tmp_path):
+    rig.spec, rig.options["routing"] = {"workspace": tmp_path / "w"}, Routing(dm_scope="main")
+
+    def model(summariser):
+        return with_summariser(
+            summariser, lambda request: "Likes tea." if request.system == REMEMBER else "ok"
+        )
+
+    rig.script(model(hang))
+    async with rig.crashing() as host:
+        await talk(host, 5)
+        await say(host, "/compact the drinks", id="k")
+        await settle()
+    rig.script(model("short"))
+    async with rig.open() as host:
+        assert (await host.run("main", "k").result()).text.startswith("Compacted from")
+        assert "the drinks" in rig.backend.requests[-1].system
+        await ask(host, "hi", "another")
+    assert rig.backend.requests[-1].system.count("Likes tea.") == 1
+
+
+async def test_pruning_trims_old_results_in_the_request_only_and_keeps_the_prefix(autojump_clock, rig):
+    async def dump():
+        return "data " * 4000
+
+    rig.spec = {"tools": [dump], "compaction": Compaction(prune_after_s=300)}
+    rig.backend.context_window = 40_000
+    rig.script(lambda request: call("dump") if request.messages[-1].text == "go" else "ok")
+    async with rig.open() as host:
+        for text in ["go"] * 3 + ["a", "b", "c"]:
+            await ask(host, text)
+        await trio.sleep(301)
+        for text in ("after", "go", "more"):
+            await ask(host, text)
+        assert sum(len(line) > 20_000 for line in await lines(host)) == 4
+    before, after, *later = rig.backend.requests[-5:]
+    assert len(text_in(after)) < len(text_in(before)) / 4
+    assert all(request.messages[: len(after.messages)] == after.messages for request in later)
+
+
+@pytest.mark.parametrize("takes_images", [True, False])
+async def test_an_image_reaches_only_a_model_that_takes_it(autojump_clock, rig, takes_images):
+    rig.backend.takes_images = takes_images
+    async with rig.open() as host:
+        await ask(host, "", images=(Image("image/png", b"\x89PNG"),))
+    (message,) = rig.backend.requests[0].messages
+    assert (bool(message.images), "cannot see" in message.text) == (takes_images, not takes_images)
+
+
+def test_any_transcript_gives_a_valid_request():
+    chance = random.Random(1)
+    for _ in range(2000):
+        entries = []
+        for _ in range(chance.randint(0, 8)):
+            role = chance.choice(
+                ["user", "assistant", "assistant", "tool", "tool", "system", "notice", "summary"]
+            )
+            calls = tuple(
+                call("t", id=one) for one in chance.sample("abc", chance.randint(0, 2)) if role == "assistant"
+            )
+            entries.append(
+                Entry(role, chance.choice(["", " ", "x"]), calls=calls, call_id=chance.choice("abc"))
+            )
+        messages = build_messages(visible([*entries, Entry("user", "last")]), StrictBackend())
+        check_pairing(messages)
+        assert messages[-1].text == "last"

@@ -1,0 +1,155 @@
+"""The store's ownership, format and failures."""
+
+import os
+import stat
+import threading
+
+import apsw
+import pytest
+import trio
+
+from actors import AgentSpec, Refused, StateError, StoreView, Unavailable, open_host
+from actors.store import schema
+from actors.store.writer import Writer
+from tests.support.disk import Disk
+from tests.support.rig import ask, echo, go_idle, lines, say, settle, slow
+
+
+def path_of(rig):
+    return StoreView(rig.state, "main").path
+
+
+async def test_a_second_host_is_refused_and_told_who_owns_the_folder(autojump_clock, rig):
+    async with rig.open():
+        with pytest.raises(StateError, match=f"process {os.getpid()} owns it"):
+            async with rig.open():
+                pass
+
+
+async def test_the_state_is_private_and_laid_out_as_openclaws(autojump_clock, rig):
+    async with rig.open() as host:
+        await ask(host, "hi")
+    assert path_of(rig) == rig.state / "agents/main/agent/openclaw-agent.sqlite"
+    assert (stat.S_IMODE(rig.state.stat().st_mode), stat.S_IMODE(path_of(rig).stat().st_mode)) == (
+        0o700,
+        0o600,
+    )
+
+
+@pytest.mark.parametrize(
+    ("sql", "cure"),
+    [
+        ("CREATE TABLE session_entries (a)", "trioclaw import"),
+        (
+            f"CREATE TABLE t (a); PRAGMA application_id = {schema.APPLICATION_ID}; PRAGMA user_version = 99",
+            "upgrade",
+        ),
+    ],
+)
+async def test_a_foreign_or_newer_database_is_left_untouched(autojump_clock, rig, sql, cure):
+    path_of(rig).parent.mkdir(parents=True)
+    apsw.Connection(str(path_of(rig))).execute(sql).fetchall()
+    before = path_of(rig).read_bytes()
+    with pytest.raises(StateError, match=cure):
+        async with rig.open():
+            pass
+    assert path_of(rig).read_bytes() == before
+
+
+async def test_a_migration_runs_once_and_a_failed_one_changes_nothing(autojump_clock, rig, monkeypatch):
+    async with rig.open() as host:
+        await ask(host, "hi")
+    released = schema.MIGRATIONS
+    monkeypatch.setattr(
+        schema, "MIGRATIONS", (*released, "CREATE TABLE extra (a PRIMARY KEY); SELECT nonsense")
+    )
+    with pytest.raises(apsw.SQLError):
+        schema.open_for_writing(path_of(rig))
+    monkeypatch.setattr(schema, "MIGRATIONS", (*released, "CREATE TABLE extra (a PRIMARY KEY)"))
+    for _ in range(2):
+        async with rig.open() as host:
+            assert await lines(host) == ["user: hi", "assistant: re: hi"]
+    assert schema.stored_version(path_of(rig)) == len(released) + 1
+
+
+async def test_a_plain_turn_is_two_transactions_and_concurrent_ones_share_them(
+    autojump_clock, rig, monkeypatch
+):
+    batches, write = [], Writer._write
+    monkeypatch.setattr(
+        Writer, "_write", lambda self, batch: batches.append(len(batch)) or write(self, batch)
+    )
+    async with rig.open() as host:
+        await ask(host, "hi")
+        assert batches == [1, 1]
+        async with trio.open_nursery() as nursery:
+            for number in range(100):
+                nursery.start_soon(ask, host, "hi", str(number))
+    assert sum(batches) == 202 and len(batches) < 20
+
+
+async def test_one_bad_write_fails_alone(autojump_clock, rig):
+    results = []
+
+    async def create(host, key, label):
+        try:
+            results.append((await host.session(key).create(label=label)).label)
+        except Refused:
+            results.append("refused")
+
+    async with rig.open() as host, trio.open_nursery() as nursery:
+        for key, label in (("a", "same"), ("b", "same"), ("c", "own")):
+            nursery.start_soon(create, host, key, label)
+    assert sorted(results) == ["own", "refused", "same"]
+
+
+async def test_an_acknowledged_message_survives_a_power_cut(autojump_clock, rig):
+    rig.script(slow(5))
+    with Disk() as disk:
+        async with rig.crashing() as host:
+            await say(host, "hi", id="k")
+            disk.cut_power()
+        disk.restore_power()
+        async with rig.open() as host:
+            assert (await host.run("main", "k").result()).text == "re: hi"
+
+
+@pytest.mark.logs_errors
+async def test_a_full_disk_refuses_input_keeps_the_reply_and_recovers(autojump_clock, rig):
+    rig.script(slow(5), echo)
+    with Disk() as disk:
+        async with rig.open() as host:
+            run = await say(host, "before")
+            disk.full = True
+            with pytest.raises(Unavailable, match="Free disk space"):
+                await say(host, "refused", id="k")
+            await trio.sleep(600)
+            assert (await run.status()).status == "running"
+            disk.full = False
+            assert (await run.result()).text == "re: before"
+            assert (await ask(host, "refused", id="k")).text == "re: refused"
+    assert len(rig.backend.requests) == 2
+
+
+@pytest.mark.logs_errors
+async def test_after_a_failed_sync_the_agent_reopens_its_store_and_answers_once(autojump_clock, rig):
+    rig.script(slow(5))
+    with Disk() as disk:
+        async with rig.open() as host:
+            run = await say(host, "hi")
+            await settle()
+            disk.failing_syncs = 1
+            assert (await run.result()).text == "re: hi"
+            await go_idle()
+            assert await lines(host) == ["user: hi", "assistant: re: hi"] and not disk.failing_syncs
+
+
+async def test_a_closed_host_leaves_no_thread_or_file(state, rig):
+    def held():
+        return {thread.name for thread in threading.enumerate()}, len(os.listdir("/dev/fd"))
+
+    before = held()
+    async with open_host(state, [AgentSpec("main", rig.backend)]) as host:
+        await say(host, "hi")
+        await host.sessions()
+    assert held()[0] <= before[0] and held()[1] <= before[1]

@@ -1,0 +1,60 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.model import ModelServer
+from tests.support.process import GatewayProcess
+from tests.support.rig import Rig
+
+COMPAT = Path(__file__).parents[2] / "shared" / "compat"
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch, tmp_path):
+    """No test can reach a real provider, a proxy or the user's state."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "ANTHROPIC_", "OPENCLAW_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.delenv("TRIOCLAW_GATEWAY_TOKEN", raising=False)
+    monkeypatch.setenv("TRIOCLAW_STATE_DIR", str(tmp_path / "state"))
+
+
+@pytest.fixture(autouse=True)
+def no_hidden_failures(request, caplog):
+    """Supervisors swallow bugs by design, so a test fails on any error that it has not said it causes."""
+    yield
+    errors = [r.getMessage() for r in caplog.get_records("call") if r.levelno >= logging.ERROR]
+    assert request.node.get_closest_marker("logs_errors") or not errors, "\n".join(errors)
+
+
+@pytest.fixture
+def state(tmp_path):
+    return tmp_path / "state"
+
+
+@pytest.fixture
+def rig(state):
+    """pytest-trio uses a clock only if the test itself names it, so name `autojump_clock` beside this."""
+    return Rig(state)
+
+
+@pytest.fixture
+def model():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def process(state, model):
+    gateway = GatewayProcess(state, model.url)
+    yield gateway
+    gateway.kill()
+
+
+@pytest.fixture
+def compat():
+    if not COMPAT.is_dir():
+        pytest.skip("OpenClaw's recorded behaviour is not in ../shared/compat")
+    return COMPAT

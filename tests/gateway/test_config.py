@@ -1,0 +1,117 @@
+"""The config, as people write it."""
+
+import pytest
+
+from gateway.config.agents import agent_specs
+from gateway.config.problems import ConfigError
+from gateway.config.settings import load_settings
+from tests.support.process import trioclaw, write_config
+
+
+def settings_of(state, config, **environ):
+    write_config(state, config)
+    return load_settings(state, environ)
+
+
+def problems_of(state, config):
+    with pytest.raises(ConfigError) as caught:
+        agent_specs(settings_of(state, config))
+    return {problem.path: problem.message for problem in caught.value.problems}
+
+
+def test_comments_a_bom_crlf_includes_and_variables(state):
+    write_config(
+        state,
+        "\ufeff// mine\r\n{session: {$include: ['a.json5', './b.json5'], scope: 'global',}, /* x */}\r\n",
+    )
+    (state / "a.json5").write_text("{dmScope: 'main', resetTriggers: ['/a']}")
+    (state / "b.json5").write_text("{dmScope: '${SCOPE}', resetTriggers: ['$${SCOPE}']}")
+    settings = load_settings(state, {"SCOPE": "per-peer"})
+    assert (settings.routing.dm_scope, settings.routing.scope) == ("per-peer", "global")
+    assert settings.policy.reset_triggers == ["/a", "${SCOPE}"]
+
+
+def test_all_mistakes_are_told_at_once_with_a_path_and_a_cure(state):
+    problems = problems_of(
+        state,
+        {
+            "sesion": {},
+            "session": {
+                "dmscope": "main",
+                "groupScope": "per-grup",
+                "idleMinutes": 5,
+                "reset": {"timezone": "Europe/Berln"},
+            },
+            "bindings": [
+                {"agentId": "mian", "match": {"channel": "x"}},
+                {"agentId": "main", "match": {"chanel": "x"}},
+            ],
+        },
+    )
+    for path, cure in {
+        "sesion": '"session"',
+        "session.dmscope": '"dmScope"',
+        "session.groupScope": '"per-group"',
+        "session.idleMinutes": "doctor --fix",
+        "session.reset.timezone": '"Europe/Berlin"',
+        "bindings.1.match.chanel": '"channel"',
+        "bindings.0.agentId": '"main"',
+    }.items():
+        assert cure in problems[path]
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ('{gateway: {auth: {token: "SECRET"}}\n  session: {}}', "Line 2"),
+        ("{$include: 'openclaw.json'}", "includes itself"),
+        ("{$include: 'missing.json'}", "missing.json"),
+        ("[" * 5000, "not valid JSON5"),
+        ("{gateway: {port: '80'}}", "gateway.port"),
+        ("{gateway: {auth: {token: '${UNSET}'}}}", "gateway.auth.token"),
+        ("{gateway: {bind: 'lan', auth: {token: 'SECRET'}}}", "Too weak"),
+        ("{agents: {defaults: {model: 'opnai/x'}}}", 'Did you mean "openai"'),
+    ],
+    ids=range(8),
+)
+def test_a_bad_config_exits_78_with_its_file_and_no_secret(state, text, told):
+    write_config(state, text)
+    result = trioclaw("gateway", "--port", "0")
+    assert result.returncode == 78 and told in result.stderr and str(state) in result.stderr
+    assert "SECRET" not in result.stderr and "Traceback" not in result.stderr
+
+
+def test_foreign_sections_are_ignored_but_a_limit_is_never_widened(state):
+    defaults = {"sandbox": {"mode": "all", "workspaceAccess": "ro"}}
+    tools = {"byProvider": {"x": {"deny": ["sessions_send"]}}, "elevated": {"enabled": False}}
+    settings = settings_of(
+        state, {"talk": {}, "plugins": {"allow": []}, "agents": {"defaults": defaults}, "tools": tools}
+    )
+    (spec,) = agent_specs(settings)
+    names = {one.schema.name for one in spec.tools}
+    assert "read" in names and not names & {"write", "sessions_send"} and spec.visibility == "tree"
+    assert settings.findings.ignored == ["talk", "plugins", "tools.elevated"]
+    assert {"tools.elevated", "agents.defaults.sandbox"} <= {
+        warning.path for warning in settings.findings.warnings
+    }
+
+
+@pytest.mark.parametrize(
+    ("tools", "names"),
+    [
+        ({"deny": ["*"]}, set()),
+        ({"allow": ["group:fs"], "deny": ["Write"]}, {"read"}),
+        ({"profile": "minimal", "alsoAllow": ["read"]}, {"session_status", "read"}),
+        ({"allow": ["exec"]}, set()),
+    ],
+)
+def test_allow_and_deny(state, tools, names):
+    assert {one.schema.name for one in agent_specs(settings_of(state, {"tools": tools}))[0].tools} == names
+
+
+@pytest.mark.parametrize(
+    ("environ", "provider"),
+    [({}, "demo"), ({"OPENAI_API_KEY": "k"}, "openai"), ({"ANTHROPIC_API_KEY": "k"}, "anthropic")],
+)
+def test_with_no_config_the_environment_picks_the_model(state, environ, provider):
+    assert agent_specs(load_settings(state, environ))[0].backend.name.startswith(f"{provider}/")

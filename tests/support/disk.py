@@ -1,0 +1,83 @@
+"""A disk under SQLite that can fill up, fail, or lose what was not synced."""
+
+from pathlib import Path
+
+import apsw
+
+
+class Disk(apsw.VFS):
+    """While its block lasts, every new connection in this process uses it."""
+
+    def __init__(self):
+        super().__init__("faulty", "unix", makedefault=True)
+        self.full = self.off = False
+        self.failing_syncs = self.failing_writes = 0
+        self._synced = {}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.unregister()
+
+    def cut_power(self):
+        """From now on nothing becomes durable."""
+        self.off = True
+
+    def restore_power(self):
+        """Put each file back as it was at its last sync. Every connection must be closed."""
+        for path, content in self._synced.items():
+            Path(path.removesuffix("-wal") + "-shm").unlink(missing_ok=True)
+            Path(path).write_bytes(content)
+        self.off = False
+
+    def xOpen(self, name, flags):
+        return _File(self, name, flags)
+
+    def xDelete(self, name, syncdir):
+        if not self.off:
+            self._synced.pop(name, None)
+        super().xDelete(name, syncdir)
+
+    def excepthook(self, *_):
+        pass
+
+
+class _File(apsw.VFSFile):
+    def __init__(self, disk, name, flags):
+        super().__init__("unix", name, flags)
+        self._disk, self._path = disk, name.filename() if isinstance(name, apsw.URIFilename) else name
+        if self._path and not disk.off and self._path not in disk._synced:
+            self._keep()
+
+    def _keep(self):
+        size = self.xFileSize()
+        self._disk._synced[self._path] = b"".join(
+            self.xRead(min(1 << 16, size - at), at) for at in range(0, size, 1 << 16)
+        )
+
+    def xLock(self, level):
+        try:
+            super().xLock(level)
+        except (
+            apsw.IOError
+        ):  # A read-only connection tries this as it closes. SQLite ignores it; APSW would not.
+            raise apsw.BusyError from None
+
+    def xWrite(self, data, offset):
+        if self._disk.full:
+            raise apsw.FullError("database or disk is full")
+        if self._disk.failing_writes:
+            self._disk.failing_writes -= 1
+            raise apsw.IOError("disk I/O error")
+        super().xWrite(data, offset)
+
+    def xSync(self, flags):
+        if self._disk.failing_syncs:
+            self._disk.failing_syncs -= 1
+            raise apsw.IOError("disk I/O error")
+        if not self._disk.off:
+            self._keep()
+
+    def excepthook(self, *_):
+        pass

@@ -1,0 +1,89 @@
+"""A model's HTTP server on loopback, in threads."""
+
+import json
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def event(data):
+    return f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n".encode()
+
+
+def delta(finish=None, **fields):
+    return event({"choices": [{"delta": fields, "finish_reason": finish}]})
+
+
+def streamed(*pieces):
+    usage = {"choices": [], "usage": {"prompt_tokens": 11, "completion_tokens": 3}}
+    return [*(delta(content=piece) for piece in pieces), delta("stop"), event(usage), event("[DONE]")]
+
+
+def echo(body):
+    return streamed("re: ", body["messages"][-1]["content"])
+
+
+class ModelServer(ThreadingHTTPServer):
+    """Each step is the chunks of a stream, a (status, headers, JSON) tuple, or a function that gives one."""
+
+    request_queue_size = 256
+
+    def __init__(self, ssl_context=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        if ssl_context:
+            self.socket = ssl_context.wrap_socket(self.socket, server_side=True)
+        self.url = f"http{'s' * bool(ssl_context)}://127.0.0.1:{self.server_port}/v1"
+        self.steps, self.requests, self.heads = [echo], [], []
+        self.released = threading.Event()
+
+    def held(self, body):
+        """Begins the reply, and ends it once released."""
+        first, *rest = echo(body)
+        yield first
+        self.released.wait()
+        yield from rest
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        pass
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        self._answer((200, {}, {"data": [{"id": "first-listed"}]}))
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.requests.append(body)
+        self.server.heads.append((self.path, self.headers, self.client_address))
+        steps = self.server.steps
+        step = steps.pop(0) if len(steps) > 1 else steps[0]
+        with suppress(OSError):
+            self._answer(step(body) if callable(step) else step)
+
+    def _answer(self, answer):
+        status, headers, chunks = 200, {"content-type": "text/event-stream"}, answer
+        if isinstance(answer, tuple):
+            status, chunks = answer[0], [json.dumps(answer[2]).encode()]
+            headers = {"content-type": "application/json", **answer[1]}
+        self.send_response(status)
+        for name, value in (headers | {"transfer-encoding": "chunked"}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        for chunk in chunks:
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *_):
+        pass

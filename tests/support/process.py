@@ -1,0 +1,74 @@
+"""The gateway and its commands as real processes."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import trio
+
+from gateway import locator
+from gateway.rpc.client import connect
+
+ROOT = Path(__file__).parents[2]
+TRIOCLAW = [sys.executable, "-m", "gateway"]
+TOKEN = "a-token-for-tests-0123456789"
+PATIENCE_S = 60
+
+
+def write_config(state, config):
+    state.mkdir(0o700, exist_ok=True)
+    (state / "openclaw.json").write_text(config if isinstance(config, str) else json.dumps(config))
+
+
+def trioclaw(*args, input=None):
+    return subprocess.run(
+        [*TRIOCLAW, *args], input=input or "", capture_output=True, text=True, cwd=ROOT, timeout=PATIENCE_S
+    )
+
+
+async def until(condition):
+    """Another process or thread has no virtual clock, so it is polled."""
+    with trio.fail_after(PATIENCE_S):
+        while not (found := condition()):
+            await trio.sleep(0.01)
+    return found
+
+
+class GatewayProcess:
+    def __init__(self, state, model_url):
+        self.state, self.popen, self.url = state, None, None
+        self.config = {
+            "gateway": {"port": 0, "auth": {"token": TOKEN}},
+            "messages": {"queue": {"mode": "followup", "cap": 1000}},
+            "models": {"providers": {"local": {"baseUrl": model_url, "models": [{"id": "echo"}]}}},
+        }
+        self._log = state.parent / "gateway.log"
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    async def start(self, *args, **options):
+        if self.config is not None:
+            write_config(self.state, self.config)
+        locator.withdraw(self.state)
+        with self._log.open("ab") as log:
+            self.popen = subprocess.Popen(
+                [*TRIOCLAW, "gateway", *args], stdout=log, stderr=log, cwd=ROOT, **options
+            )
+        await until(lambda: locator.find(self.state) or self.popen.poll() is not None)
+        assert self.popen.poll() is None, self.log
+        self.url = locator.find(self.state).url
+
+    def connect(self, **options):
+        return connect(self.url, TOKEN, **{"caps": ()} | options)
+
+    def kill(self):
+        if self.popen is not None:
+            self.popen.kill()
+            self.popen.wait()
+
+    async def exit_code(self):
+        await until(lambda: self.popen.poll() is not None)
+        return self.popen.returncode
