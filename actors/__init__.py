@@ -13,6 +13,8 @@ from actors.catalog import SessionPage
 from actors.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
 from actors.handle import History, SessionHandle
 from actors.host import Host, open_host
+from actors.maintenance.report import Cleanup, Space
+from actors.maintenance.retention import Retention
 from actors.messages import (
     Address,
     Authority,
@@ -58,6 +60,7 @@ __all__ = [
     "Authority",
     "Backend",
     "Binding",
+    "Cleanup",
     "CliBackend",
     "Compaction",
     "Completion",
@@ -83,6 +86,7 @@ __all__ = [
     "Refused",
     "Request",
     "ResetRule",
+    "Retention",
     "Route",
     "Routed",
     "Routing",
@@ -94,6 +98,7 @@ __all__ = [
     "SessionPage",
     "SessionPolicy",
     "SessionRow",
+    "Space",
     "StateError",
     "StoreView",
     "Stream",

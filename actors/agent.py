@@ -18,6 +18,8 @@ import trio
 from actors import events
 from actors.delivery.courier import Courier
 from actors.errors import StateError, TrioclawError, Unavailable
+from actors.maintenance.actor import Maintenance
+from actors.maintenance.report import Cleanup, Order
 from actors.messages import Address, Change
 from actors.runtime.clock import DAY_MS
 from actors.runtime.slots import Gate
@@ -107,6 +109,9 @@ class Agent:
     async def read(self, key: str | None, operation: str, work: Callable[[apsw.Connection], T]) -> T:
         return await self.use_store(key, lambda store: store.read(operation, work))
 
+    async def cleanup(self, order: Order) -> Cleanup:
+        return await self.use_store(None, lambda _: self._living().maintenance.ask(order))
+
     async def _start(self, nursery: trio.Nursery) -> None:
         shared = self._shared
         store = Store(self.path, shared.writing, shared.reading, self._committed)
@@ -127,8 +132,14 @@ class Agent:
             lambda _: store,
             lambda: store.tokens_on(shared.clock() // DAY_MS),
         )
-        life = self._life = _Life(nursery, store, services, Courier(shared.host, store))
-        for task in (services.workspace.run, services.recall.run, life.courier.run):
+        life = self._life = _Life(
+            nursery,
+            store,
+            services,
+            Courier(shared.host, store),
+            Maintenance(store, self.rules, shared, self._dismiss),
+        )
+        for task in (services.workspace.run, services.recall.run, life.courier.run, life.maintenance.run):
             nursery.start_soon(task)
         for lane in lanes:
             life.courier.wake(lane)
@@ -156,9 +167,16 @@ class Agent:
         self._resting.clear()
 
     def _committed(self, batch: list[Change], took_s: float) -> None:
+        life = self._living()
+        life.maintenance.wrote(batch)
         for change in batch:
             for row in change.outbox:
-                self._living().courier.wake(row.lane)
+                life.courier.wake(row.lane)
+
+    def _dismiss(self, key: str) -> bool:
+        if (session := self.sessions.get(key)) is not None and session.dismiss():
+            self._remove(session)
+        return key not in self.sessions and key not in self._resting
 
     def _living(self) -> "_Life":
         if self._life is None:
@@ -207,4 +225,5 @@ class _Life:
     store: Store
     services: AgentServices
     courier: Courier
+    maintenance: Maintenance
     visitors: set[trio.CancelScope] = field(default_factory=set)

@@ -72,3 +72,7 @@ class Changed(Event, frozen=True):
 
     reason: str
     row: SessionRow | None
+
+
+class Swept(Event, frozen=True):
+    """Maintenance archived or removed sessions of this agent. The address has no key."""

@@ -14,6 +14,7 @@ from actors.agent import Agent
 from actors.errors import NotFound, TrioclawError, Unavailable
 from actors.events import Event
 from actors.handle import SessionHandle
+from actors.maintenance.report import Cleanup, Order
 from actors.messages import Inbound, Outcome
 from actors.routing import ids
 from actors.routing.router import Routing
@@ -171,6 +172,26 @@ class Host:
     ) -> list[tuple[str, Hit]]:
         """User and assistant messages that hold every word of `query`, with their agents' ids, the best first."""
         return await catalog.search_sessions(self._some(agents), query, keys, limit)
+
+    async def cleanup(
+        self,
+        agent: str,
+        *,
+        dry_run: bool = False,
+        enforce: bool = False,
+        fix_dm_scope: bool = False,
+        progress: Callable[[Cleanup], None] | None = None,
+    ) -> Cleanup:
+        """Apply the retention policy to an agent's store now; with `enforce`, even one that only warns.
+
+        `fix_dm_scope` also deletes the per-person sessions that routing no longer uses. `progress` hears of each
+        slice, and must not block. Cancelling the call does not stop the pass.
+        """
+        enforce = enforce or self.policy.retention.enforce
+        order = Order(
+            enforce=enforce, asked=True, dry_run=dry_run, fix_dm_scope=fix_dm_scope, progress=progress
+        )
+        return await self._agent(agent).cleanup(order)
 
     def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
         """Call `listener` with every event while the block lasts. It must not block."""

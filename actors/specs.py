@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from actors.backends.base import Backend
+from actors.maintenance.retention import Retention
 from actors.messages import DropPolicy, QueueMode, Value
 from actors.tools.base import ToolLike
 
@@ -114,7 +115,7 @@ class SendRule(Value, frozen=True, kw_only=True):
 
 
 class SessionPolicy(Value, frozen=True, kw_only=True):
-    """How all of a host's sessions queue, reset and deliver."""
+    """How all of a host's sessions queue, reset, deliver and expire."""
 
     queue: QueuePolicy = QueuePolicy()
     reset: ResetRule | None = None
@@ -125,3 +126,4 @@ class SessionPolicy(Value, frozen=True, kw_only=True):
     notify_on_create: bool = True
     send_rules: Sequence[SendRule] = ()
     send_by_default: bool = True
+    retention: Retention = Retention()

@@ -115,19 +115,22 @@ class HttpClient:
         fields += [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
         extensions = {"timeout": {"connect": CONNECT_WITHIN_S}}
         request = httpcore2.Request(method, url, headers=fields, content=body, extensions=extensions)
-        connection, reusable = await self._take(url.origin), False
-        try:
-            response = await _read(await connection.handle_async_request(request), events)
-            reusable = connection.is_idle()
-            return response
-        except _TRANSPORT_ERRORS as error:
-            why = _reason(error)
-            raise HttpError(f"{self.host}: {why}", permanent="CERTIFICATE_VERIFY_FAILED" in why) from None
-        finally:
-            if reusable:
-                self._idle.append(connection)
-            else:
-                await _close(connection)
+        while True:
+            connection, reusable = await self._take(url.origin), False
+            try:
+                response = await _read(await connection.handle_async_request(request), events)
+                reusable = connection.is_idle()
+                return response
+            except httpcore2.ConnectionNotAvailable:
+                pass  # The server closed it while it was idle. Nothing was sent.
+            except _TRANSPORT_ERRORS as error:
+                why = _reason(error)
+                raise HttpError(f"{self.host}: {why}", permanent="CERTIFICATE_VERIFY_FAILED" in why) from None
+            finally:
+                if reusable:
+                    self._idle.append(connection)
+                else:
+                    await _close(connection)
 
     async def aclose(self) -> None:
         while self._idle:

@@ -1,6 +1,7 @@
 """Session keys: reading one that a client wrote, and what a key says about its session."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from actors.errors import Refused
@@ -45,6 +46,7 @@ def rest_of(key: str) -> str:
     return key.split(":", 2)[2] if key.startswith("agent:") else key
 
 
+@lru_cache(maxsize=4096)
 def key_facts(key: str) -> KeyFacts:
     rest = rest_of(key)
     thread = ":thread:" in rest

@@ -32,7 +32,7 @@ from actors.services import AgentServices
 from actors.session import commands, lifecycle, queue, recovery, turns
 from actors.session.attempt import STORE_RETRY_S, Attempt
 from actors.session.draft import Draft
-from actors.session.requests import Admit, AttemptEnded, Delete, Edit, Failure, Pause, Request, SlotReady
+from actors.session.requests import Admit, AttemptEnded, Delete, Edit, Failure, Pause, Request, Wake
 from actors.session.rules import is_private
 from actors.store import archives, generations, inputs
 from actors.turn.loop import run_turn
@@ -58,6 +58,7 @@ class Session:
         self._ended: AttemptEnded | None = None
         self._last_input_at = -math.inf
         self._not_before = 0.0
+        self._idle = self._dismissed = False
         self._handling: Request | None = None
 
     async def run(self, leave: Callable[[], None]) -> None:
@@ -67,22 +68,30 @@ class Session:
             async with trio.open_nursery() as self._nursery:
                 while True:
                     wake_at = await self._advance()
-                    idle = wake_at is None
+                    self._idle = wake_at is None
                     deadline = trio.current_time() + LEAVE_AFTER_S if wake_at is None else wake_at
                     self._handling = await self.mailbox.receive(deadline)
-                    if self._handling is not None:
-                        await self._handle(self._handling)
-                    elif idle and not self.mailbox:
+                    if self._dismissed or (self._handling is None and self._idle and not self.mailbox):
                         leave()
                         return
+                    self._idle = False
+                    if self._handling is not None:
+                        await self._handle(self._handling)
         finally:
             self._drop_attempt()
+
+    def dismiss(self) -> bool:
+        """Leave now if there is nothing to do. The caller must take it out of the directory in the same step."""
+        if self._idle and not self.mailbox:
+            self._dismissed = True
+            self.mailbox.post(Wake())
+        return self._dismissed
 
     def refuse_all(self, error: Exception) -> None:
         """Answer everyone who waits on an actor that has stopped."""
         request = self._handling or self.mailbox.take()
         while request is not None:
-            if not isinstance(request, AttemptEnded | SlotReady):
+            if not isinstance(request, AttemptEnded | Wake):
                 request.reply.fail(error)
             request = self.mailbox.take()
 
@@ -97,7 +106,7 @@ class Session:
     async def _handle(self, request: Request) -> None:
         if isinstance(request, AttemptEnded):
             self._ended = request
-        if isinstance(request, AttemptEnded | SlotReady):
+        if isinstance(request, AttemptEnded | Wake):
             return
         try:
             match request:
@@ -181,7 +190,7 @@ class Session:
             return None
         turns.stop(draft := self._draft(), "The session was deleted.")
         await self._commit(draft)
-        files = await archives.write_archives(self._store, self.row, self._shared.clock())
+        files = await archives.write_archives(self._store, [self.row.key], self._shared.clock())
         draft = self._draft()
         draft.maybe_row, draft.reason = None, "delete"
         await self._commit(draft)
@@ -256,7 +265,7 @@ class Session:
         if self._seat is None or self._seat.lane != lane:
             self._release_seat()
             self._seat = Seat([*gates, self._shared.slots], lane)
-        return self._seat.claim(partial(self.mailbox.post, SlotReady()))
+        return self._seat.claim(partial(self.mailbox.post, Wake()))
 
     def _release_seat(self) -> None:
         if self._seat is not None:

@@ -3,6 +3,7 @@
 from msgspec import UNSET, UnsetType
 
 from actors.errors import Refused
+from actors.maintenance.retention import can_pin
 from actors.messages import Delegation, Generation, Input, SessionRow, Value, new_id
 from actors.routing.keys import key_facts
 from actors.session import freshness, turns
@@ -107,10 +108,6 @@ def set_model(draft: Draft, name: str | None) -> None:
     draft.set(model=model)
 
 
-def can_pin(row: SessionRow, main_key: str) -> bool:
-    return not row.lineage and row.parent_key in (None, main_key) and key_facts(row.key).kind != "subagent"
-
-
 def patch(draft: Draft, wanted: Patch) -> None:
     row, now = draft.row, draft.now
     if wanted.expected_session_id not in (None, row.session_id):
@@ -131,7 +128,7 @@ def patch(draft: Draft, wanted: Patch) -> None:
         draft.set(archived_at=row.archived_at or now, archive_reason="manual", pinned_at=None)
     elif wanted.archived is False:
         draft.set(archived_at=None, archive_reason=None)
-    if wanted.pinned and not can_pin(row, draft.rules.main_key):
+    if wanted.pinned and not can_pin(row):
         raise Refused("A child session cannot be pinned. Pin its parent.")
     if wanted.pinned and draft.row.archived_at is not None:
         raise Refused("An archived session cannot be pinned. Restore it first.")

@@ -54,8 +54,8 @@ class AttemptEnded(Value, frozen=True):
     result: Entry | Failure | None
 
 
-class SlotReady(Value, frozen=True):
-    pass
+class Wake(Value, frozen=True):
+    """Look at the state again: a slot is ready, or the actor is dismissed."""
 
 
-Request = Admit | Edit[Any] | Delete | Pause | AttemptEnded | SlotReady
+Request = Admit | Edit[Any] | Delete | Pause | AttemptEnded | Wake

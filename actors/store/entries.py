@@ -38,6 +38,17 @@ def page(db: apsw.Connection, session_id: str, first: int, last: int, max_bytes:
     return rows.read(db, Entry, f"SELECT body {span}", session_id, max(first, last - fitting + 1), last)
 
 
-def lines_after(db: apsw.Connection, session_id: str, seq: int, limit: int) -> list[tuple[int, str]]:
-    select = "SELECT seq, body FROM entries WHERE session_id = ? AND seq > ? ORDER BY seq LIMIT ?"
-    return [(number, body) for number, body in db.execute(select, [session_id, seq, limit])]
+def lines_after(db: apsw.Connection, session_id: str, seq: int, max_bytes: int) -> tuple[str, int, bool]:
+    """About `max_bytes` of entries as JSON lines, the last one's seq, and whether that is the transcript's end."""
+    select = """
+    SELECT group_concat(body || char(10), '' ORDER BY seq), max(seq),
+        (SELECT max(seq) FROM entries WHERE session_id = ?1)
+    FROM entries WHERE session_id = ?1 AND seq > ?2 AND seq <= (SELECT max(seq) FROM (
+        SELECT seq, sum(size) OVER (ORDER BY seq) - size AS before FROM (
+            SELECT seq, octet_length(body) AS size FROM entries WHERE session_id = ?1 AND seq > ?2
+            ORDER BY seq LIMIT 2000
+        )
+    ) WHERE before < ?3)
+    """
+    lines, last, end = db.execute(select, [session_id, seq, max_bytes]).get
+    return lines or "", last or seq, last in (None, end)

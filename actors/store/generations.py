@@ -20,3 +20,13 @@ def of_key(db: apsw.Connection, key: str, limit: int = -1) -> list[Generation]:
 def one(db: apsw.Connection, key: str, session_id: str) -> Generation | None:
     select = "SELECT body FROM generations WHERE session_id = ? AND key = ?"
     return rows.first(rows.read(db, Generation, select, session_id, key))
+
+
+def archive_heads(db: apsw.Connection, keys: list[str]) -> list[tuple[str, str]]:
+    """For each generation of these sessions: its id, and the first line of its archive file."""
+    select = """
+    SELECT json_array(session_id, '' || json_object(
+        'type', 'session', 'version', 1, 'id', session_id, 'row', json(sessions.body)
+    )) AS body FROM generations JOIN sessions USING (key) WHERE key IN (SELECT value FROM json_each(?))
+    """
+    return rows.read(db, tuple[str, str], select, rows.text(keys))

@@ -6,6 +6,8 @@ from msgspec.structs import replace
 from actors.messages import Entry, Input, Outcome, Value
 from actors.store import rows
 
+FORGET_SLICE_ROWS = 500
+
 UPSERT = """
 INSERT INTO inputs SELECT value->>0, value->>1, value->>2, value->>3, value->4 FROM json_each(:rows) WHERE true
 ON CONFLICT (run_id) DO UPDATE SET ended_at = excluded.ended_at, body = excluded.body
@@ -59,3 +61,12 @@ def find(db: apsw.Connection, run_ids: list[str]) -> dict[str, Known]:
         outcome.run_id: Known(digest, replace(outcome, text=reply.text) if reply else outcome)
         for digest, outcome, reply in found
     }
+
+
+def has_ended_before(db: apsw.Connection, before: int) -> bool:
+    return bool(db.execute("SELECT 1 FROM inputs WHERE ended_at < ? LIMIT 1", [before]).get)
+
+
+def forget_slice(db: apsw.Connection, before: int) -> None:
+    old = "SELECT rowid FROM inputs WHERE ended_at < ? LIMIT ?"
+    db.execute(f"DELETE FROM inputs WHERE rowid IN ({old})", [before, FORGET_SLICE_ROWS])

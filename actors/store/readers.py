@@ -1,7 +1,8 @@
 """A few read connections. Each read is one short transaction, tracked by name while it lasts."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -24,6 +25,8 @@ class _Reader:
         self.number = number
         self.db: apsw.Connection | None = None
         self.operation = ""
+        """The last one, once it is over."""
+        self.reading = False
         self.thread = 0
 
 
@@ -33,11 +36,15 @@ class Readers:
         self._all = [_Reader(number) for number in range(CONNECTIONS)]
         self._idle = list(self._all)
         self._free = trio.Semaphore(CONNECTIONS)
+        self._pausing = trio.Semaphore(1)
+        self._closed = False
 
     async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
         async with self._free:
+            if self._closed:
+                raise Unavailable(f"{self._path} is closing. Try again once its agent has restarted.")
             reader = self._idle.pop()
-            reader.operation = operation
+            reader.operation, reader.reading = operation, True
             try:
                 return await self._executor.run(partial(self._in_transaction, reader, work))
             except apsw.Error as error:
@@ -49,10 +56,33 @@ class Readers:
                     f"A row of {self._path} is damaged ({operation}). Restore a backup."
                 ) from None
             finally:
-                reader.operation = ""
+                reader.reading = False
                 self._idle.append(reader)
 
+    @asynccontextmanager
+    async def paused(self) -> AsyncIterator[None]:
+        """Wait for the reads under way, and let no new one start while the block lasts."""
+        async with self._pausing, AsyncExitStack() as stack:
+            for _ in self._all:
+                await stack.enter_async_context(self._free)
+            yield
+
+    def tracked(self) -> list[dict[str, object]]:
+        """Our own connections. Another process's cannot be seen, so none of these need be the one that blocks."""
+        return [
+            {"connection": r.number, "thread": r.thread, "operation": r.operation, "inTransaction": r.reading}
+            for r in self._all
+            if r.db is not None
+        ]
+
     async def close(self) -> None:
+        """Wait for the reads under way, even when cancelled, and refuse any later one."""
+        self._closed = True
+        with trio.CancelScope(shield=True):
+            async with self.paused():
+                await self.rest()
+
+    async def rest(self) -> None:
         """Close the idle connections. A later read opens one again."""
         open_ones = [reader.db for reader in self._idle if reader.db is not None]
         for reader in self._idle:

@@ -32,6 +32,10 @@ CREATE TABLE sessions (
     label TEXT,
     parent_key TEXT,
     root_key TEXT,
+    kind TEXT NOT NULL,
+    hold TEXT NOT NULL,
+    active_at INTEGER NOT NULL,
+    archive_reason TEXT,
     body TEXT NOT NULL
 );
 CREATE INDEX sessions_recent ON sessions (archived, updated_at);
@@ -39,6 +43,9 @@ CREATE UNIQUE INDEX sessions_label ON sessions (label) WHERE label IS NOT NULL;
 CREATE INDEX sessions_pinned ON sessions (archived, updated_at) WHERE pinned;
 CREATE INDEX sessions_parent ON sessions (parent_key, archived, updated_at) WHERE parent_key IS NOT NULL;
 CREATE INDEX sessions_root ON sessions (root_key) WHERE root_key IS NOT NULL;
+CREATE INDEX sessions_by_age ON sessions (kind, updated_at) WHERE NOT archived AND hold = '';
+CREATE INDEX sessions_by_activity ON sessions (kind, active_at) WHERE NOT archived AND hold = '';
+CREATE INDEX sessions_capped ON sessions (active_at) WHERE archive_reason = 'active-session-cap';
 
 CREATE TABLE counts (name TEXT PRIMARY KEY NOT NULL, value INTEGER NOT NULL) WITHOUT ROWID;
 INSERT INTO counts VALUES ('archived=0', 0), ('archived=1', 0), ('indexed', 0);
@@ -99,6 +106,8 @@ CREATE TABLE outbox (
     body TEXT NOT NULL
 );
 CREATE INDEX outbox_lane ON outbox (lane, position);
+
+CREATE TABLE facts (name TEXT PRIMARY KEY NOT NULL, body TEXT NOT NULL) WITHOUT ROWID;
 
 CREATE TABLE usage (day INTEGER PRIMARY KEY, tokens INTEGER NOT NULL);
 """

@@ -122,6 +122,19 @@ def purge_slice(db: apsw.Connection) -> bool:
     return db.changes() == PURGE_SLICE_ROWS
 
 
+def has_unpurged(db: apsw.Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM generations WHERE key IS NULL LIMIT 1").get)
+
+
+def merge_slice(db: apsw.Connection) -> bool:
+    """A deleted entry keeps its room in the index until a merge. Returns whether there may be more to do."""
+    before = db.total_changes()
+    _change_index(
+        db, "INSERT INTO search (search, rank) SELECT 'merge', value FROM json_each(:rows)", [b"200"]
+    )
+    return db.total_changes() - before > 1
+
+
 def _change_index(db: apsw.Connection, sql: str, parts: Sequence[bytes]) -> None:
     with _noticing_damage(db):
         db.execute("SAVEPOINT search")

@@ -4,14 +4,18 @@ from typing import Any
 
 import apsw
 
+from actors.maintenance.retention import aged
 from actors.messages import Address, SessionRow, Value
 from actors.store import rows
 
 UPSERT = """
-INSERT INTO sessions SELECT value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6, value->7
+INSERT INTO sessions SELECT value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6,
+    value->>7, value->>8, value->>9, value->>10, value->11
 FROM json_each(:rows) WHERE true
 ON CONFLICT (key) DO UPDATE SET updated_at = excluded.updated_at, archived = excluded.archived,
-    pinned = excluded.pinned, label = excluded.label, parent_key = excluded.parent_key, body = excluded.body
+    pinned = excluded.pinned, label = excluded.label, parent_key = excluded.parent_key, hold = excluded.hold,
+    kind = excluded.kind, active_at = excluded.active_at, archive_reason = excluded.archive_reason,
+    body = excluded.body
 """
 DELETE = """
 DELETE FROM sessions WHERE key IN (SELECT value FROM json_each(:rows));
@@ -37,7 +41,9 @@ class SessionFilter(Value, frozen=True, kw_only=True):
 def packed(row: SessionRow) -> bytes:
     root = row.lineage[0].key if row.lineage else None
     flags = (row.archived_at is not None, row.pinned_at is not None)
-    return rows.encode((row.key, row.updated_at, *flags, row.label, row.parent_key, root, row))
+    age = aged(row)
+    retention = (age.kind, age.hold, age.active_at, row.archive_reason)
+    return rows.encode((row.key, row.updated_at, *flags, row.label, row.parent_key, root, *retention, row))
 
 
 def by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, SessionRow]:

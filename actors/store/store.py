@@ -17,6 +17,7 @@ from actors.messages import Change, Entry, Input, Notice, SessionRow
 from actors.runtime.batcher import Batcher
 from actors.runtime.threads import Executor
 from actors.store import entries, inputs, notices, schema, search, sessions, usage
+from actors.store.checkpoints import Checkpointer
 from actors.store.readers import Readers
 from actors.store.writer import Writer
 
@@ -39,10 +40,13 @@ class Store:
     ) -> None:
         self.path = path
         self.exists = False
-        """Whether `survey` found a database."""
+        """Whether there is a database yet."""
+        self.last_write = 0
+        """The Writer's order at the last batch of changes."""
         self.reading = reading
         self.writer = Writer(path, writing, self._note)
         self.readers = None if path is None else Readers(path, reading)
+        self.checkpoints = Checkpointer(path, self.writer, self.readers) if path and self.readers else None
         self._committed = committed
         self._loads = Batcher(partial(self._read_many, "load sessions", _load), 256)
         self._contexts = Batcher(partial(self._read_many, "load contexts", entries.contexts), 32)
@@ -58,7 +62,8 @@ class Store:
             async with trio.open_nursery() as nursery:
                 for task in (self.writer.run, self._loads.run, self._contexts.run, self._index_in_background):
                     nursery.start_soon(task)
-                if self.path is not None:
+                if self.checkpoints is not None:
+                    nursery.start_soon(self.checkpoints.run)
                     await self._rest_when_idle()
         finally:
             if self.readers is not None:
@@ -84,7 +89,9 @@ class Store:
 
     async def write(self, work: Callable[[apsw.Connection], T]) -> T:
         self._used.set()
-        return await self.writer.execute(work)
+        result = await self.writer.execute(work)
+        self._wrote()
+        return result
 
     async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
         self._used.set()
@@ -132,7 +139,7 @@ class Store:
         """Bring the search index up to date, a slice at a time."""
         self._unindexed = 0
         while await self.read("index lag", search.is_behind):
-            await self._with_sound_index(partial(self.write, search.index_slice))
+            await self.with_sound_index(partial(self.write, search.index_slice))
 
     async def search(self, work: Callable[[apsw.Connection], T]) -> T:
         """Run `work` on an index that is up to date."""
@@ -142,14 +149,14 @@ class Store:
                 await self.index()
             return await self.read("search", work)
 
-        return await self._with_sound_index(attempt)
+        return await self.with_sound_index(attempt)
 
     async def purge(self) -> None:
         """Remove the entries of deleted generations, a slice at a time."""
-        while await self._with_sound_index(partial(self.write, search.purge_slice)):
+        while await self.with_sound_index(partial(self.write, search.purge_slice)):
             pass
 
-    async def _with_sound_index(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def with_sound_index(self, attempt: Callable[[], Awaitable[T]]) -> T:
         try:
             return await attempt()
         except search.IndexDamaged:
@@ -159,11 +166,18 @@ class Store:
     async def rest(self) -> None:
         """Close the files until they are next needed."""
         assert self.readers is not None
-        await self.readers.close()
+        await self.readers.rest()
         await self.writer.rest()
 
-    def _note(self, batch: list[Change], took_s: float) -> None:
+    def _wrote(self) -> None:
+        self.exists = True
         self._used.set()
+        if self.checkpoints is not None:
+            self.checkpoints.wrote()
+
+    def _note(self, batch: list[Change], took_s: float) -> None:
+        self._wrote()
+        self.last_write = self.writer.order
         for change in batch:
             self._noticed.update(notice.key for notice in change.notices)
             self._unindexed += len(change.entries)

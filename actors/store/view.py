@@ -9,8 +9,9 @@ from typing import TypeVar
 import apsw
 
 from actors.errors import StateError
+from actors.maintenance.report import Cleanup, Space
 from actors.messages import Entry, Generation, SessionRow
-from actors.store import entries, generations, inputs, schema, sessions
+from actors.store import ageing, entries, generations, inputs, schema, sessions, space
 from actors.store.sessions import SessionFilter
 
 T = TypeVar("T")
@@ -36,6 +37,17 @@ class StoreView:
     def busy_keys(self) -> list[str]:
         """The sessions with input that has not ended."""
         return self._read(inputs.busy_keys)
+
+    def space(self) -> Space:
+        try:
+            return space.measure(self.path)
+        except OSError as error:
+            raise StateError(
+                f"Cannot measure {error.filename}: {error.strerror}. Check its permissions."
+            ) from None
+
+    def last_cleanup(self) -> Cleanup | None:
+        return self._read(ageing.last_pass)
 
     def generations(self, key: str) -> list[Generation]:
         return self._read(partial(generations.of_key, key=key))

@@ -46,8 +46,8 @@ class _Commit:
 
 
 class _Job(Generic[T]):
-    def __init__(self, work: Callable[[apsw.Connection], T] | None) -> None:
-        self.work = work
+    def __init__(self, work: Callable[[apsw.Connection], T] | None, transaction: bool = True) -> None:
+        self.work, self.transaction = work, transaction
         self.reply = Reply[T]()
 
 
@@ -58,6 +58,9 @@ class Writer:
         self, path: Path | None, executor: Executor, committed: Callable[[list[Change], float], None]
     ) -> None:
         self.in_doubt: list[Change] = []
+        self.order = 0
+        """Counts transactions and checkpoints, and so says which came first whatever the clocks do."""
+        self.wal_pages = 0
         self._path, self._executor, self._committed = path, executor, committed
         self._mailbox = Mailbox[_Commit | _Job[Any]]("The store")
         self._db: apsw.Connection | None = None
@@ -69,9 +72,9 @@ class Writer:
         self._mailbox.post(commit)  # Bounded by construction: a session has one write under way.
         return await commit.reply.wait()
 
-    async def execute(self, work: Callable[[apsw.Connection], T]) -> T:
-        """Run `work` in a transaction of its own, between batches. It must be short."""
-        job = _Job(work)
+    async def execute(self, work: Callable[[apsw.Connection], T], *, transaction: bool = True) -> T:
+        """Run `work` between batches, by default in a transaction of its own. It must be short."""
+        job = _Job(work, transaction)
         self._mailbox.post(job)
         return await job.reply.wait()
 
@@ -136,13 +139,16 @@ class Writer:
 
     async def _do(self, job: _Job[Any]) -> None:
         try:
-            job.reply.set(await (self.close() if job.work is None else self._transact(job.work)))
+            job.reply.set(
+                await (self.close() if job.work is None else self._transact(job.work, job.transaction))
+            )
         except (Unavailable, Refused, StateError) as error:
             job.reply.fail(error)
 
-    async def _transact(self, work: Callable[[apsw.Connection], T]) -> T:
+    async def _transact(self, work: Callable[[apsw.Connection], T], transaction: bool = True) -> T:
+        self.order += 1
         try:
-            return await self._executor.run(partial(self._in_transaction, work))
+            return await self._executor.run(partial(self._on_thread, work, transaction))
         except apsw.IOError as error:
             raise StoreBroken(f"Writing {self._path} failed: {error}. Check the disk.") from None
         except (apsw.FullError, apsw.BusyError, apsw.CantOpenError, apsw.ReadOnlyError, OSError) as error:
@@ -163,8 +169,16 @@ class Writer:
             report_failure(f"A write to {self._path}", error)
             raise StateError("The store rejected a write. See the gateway's log.") from error
 
-    def _in_transaction(self, work: Callable[[apsw.Connection], T]) -> T:
-        db = self._db = self._db or schema.open_for_writing(self._path)
+    def _note_wal(self, db: apsw.Connection, name: str, pages: int) -> int:
+        self.wal_pages = pages
+        return apsw.SQLITE_OK
+
+    def _on_thread(self, work: Callable[[apsw.Connection], T], transaction: bool) -> T:
+        if (db := self._db) is None:
+            db = self._db = schema.open_for_writing(self._path)
+            db.set_wal_hook(self._note_wal)  # This also turns SQLite's own checkpoints off.
+        if not transaction:
+            return work(db)
         db.execute("BEGIN IMMEDIATE")
         try:
             result = work(db)

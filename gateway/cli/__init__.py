@@ -15,7 +15,7 @@ COMMANDS = {
     "gateway": "Run the gateway in the foreground.",
     "chat": "Talk to a session from the terminal.",
     "status": "Show the gateway, its stores and recent activity.",
-    "sessions": "List, read, search, export and remove sessions.",
+    "sessions": "List, read, search, export, remove and clean up sessions.",
     "route": "Show which session a message would go to, and why.",
     "config": "Check the config file.",
     "security": "Look for unsafe settings.",

@@ -32,13 +32,13 @@ def say(text: str = "") -> None:
     click.echo(plain(text))
 
 
-def table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    """On a terminal, the last column is cut to fit."""
+def table(head: Sequence[str], rows: Sequence[Sequence[object]], *, cut: bool = True) -> None:
+    """With `cut`, on a terminal, the last column is cut to fit."""
     lines = [[" ".join(plain(str(cell)).split()) for cell in row] for row in (head, *rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     room = max(20, shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths))
     for number, (*cells, last) in enumerate(lines):
-        if sys.stdout.isatty() and len(last) > room:
+        if cut and sys.stdout.isatty() and len(last) > room:
             last = last[: room - 1] + "…"
         padded = [cell + " " * (width - _width(cell)) for cell, width in zip(cells, widths, strict=False)]
         click.secho("  ".join([*padded, last]).rstrip(), bold=number == 0)

@@ -1,8 +1,8 @@
 """How a command reaches the state: it reads the stores directly, and writes through their one owner."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import msgspec
@@ -15,13 +15,11 @@ from gateway.access.scopes import LOCAL
 from gateway.config.agents import agent_specs
 from gateway.config.problems import did_you_mean
 from gateway.config.settings import Settings
+from gateway.logs import start_logging
 from gateway.rpc import frames
 from gateway.rpc.client import Client, Disconnected, connect
 from gateway.rpc.registry import Call, dispatch
 from gateway.state import open_gateway
-
-T = TypeVar("T")
-Ask = Callable[..., Awaitable[Any]]
 
 agent_option = click.option("--agent", metavar="ID", help="The agent, if not the default one.")
 all_agents_option = click.option("--all-agents", is_flag=True, help="Every agent.")
@@ -44,25 +42,21 @@ async def running_gateway(settings: Settings, stack: AsyncExitStack) -> Client |
     return None
 
 
-def with_owner(settings: Settings, work: Callable[[Ask], Awaitable[T]]) -> T:
-    """Run `work`, whose calls go to the running gateway, or with none to the same methods under the folder's lock."""
+def call(
+    settings: Settings, method: str, on_progress: Callable[[Any], None] = lambda _: None, /, **params: Any
+) -> Any:
+    """Call the running gateway, or with none run the same method here, under the state folder's lock."""
 
-    async def run() -> T:
+    async def run() -> Any:
         async with AsyncExitStack() as stack:
             if client := await running_gateway(settings, stack):
-                return await work(client.call)
+                client.on_progress = on_progress
+                return await client.call(method, **params)
+            start_logging(msgspec.structs.replace(settings.config.logging, level="warn"))
             paused = await stack.enter_async_context(
                 open_gateway(settings, agent_specs(settings), paused=True)
             )
-
-            async def ask(method: str, /, **params: Any) -> Any:
-                answer = await dispatch(Call(paused, LOCAL), method, frames.encode(params))
-                return msgspec.json.decode(frames.encode(answer))
-
-            return await work(ask)
+            answer = await dispatch(Call(paused, LOCAL, None, on_progress), method, frames.encode(params))
+            return msgspec.json.decode(frames.encode(answer))
 
     return trio.run(run)
-
-
-def call(settings: Settings, method: str, /, **params: Any) -> Any:
-    return with_owner(settings, lambda ask: ask(method, **params))

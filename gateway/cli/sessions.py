@@ -8,7 +8,7 @@ import click
 import msgspec
 
 import actors
-from gateway.cli import reach
+from gateway.cli import cleanup, reach
 from gateway.cli.output import json_option, print_json, say, table
 from gateway.cli.reach import agent_option, all_agents_option
 from gateway.config.agents import agent_specs
@@ -77,6 +77,9 @@ def command(
         print_rows(rows)
         if len(rows) < total:
             say(f"{len(rows)} of {total}. Use --limit all for the rest.")
+
+
+command.add_command(cleanup.command)
 
 
 def list_rows(

@@ -9,9 +9,10 @@ import trio
 import actors
 from gateway import VERSION, locator
 from gateway.cli import reach
-from gateway.cli.output import json_option, print_json, say, table
+from gateway.cli.output import json_option, print_json, say, size, table
 from gateway.cli.sessions import list_rows, print_rows
 from gateway.config.settings import Settings, load_settings
+from gateway.rpc.methods.cleanup import summary
 from gateway.rpc.shapes import Json
 
 
@@ -25,6 +26,7 @@ def command(as_json: bool) -> None:
     recent, counts = list_rows(settings, views, actors.SessionFilter(), 10)
     stores: list[Json] = [
         {"agentId": name, "path": str(view.path), "count": counts[name], "busy": len(view.busy_keys())}
+        | _storage(settings, view, gateway["reachable"])
         for name, view in views.items()
     ]
     if as_json:
@@ -49,13 +51,43 @@ def command(as_json: bool) -> None:
         return
     say(f"Gateway: running at {gateway['url']}" if gateway["reachable"] else "Gateway: not running")
     say(f"State:   {settings.state_dir}\n")
-    table(
-        ("Agent", "Sessions", "Busy", "Store"),
-        [(s["agentId"], s["count"], s["busy"], s["path"]) for s in stores],
-    )
+    head = ("Agent", "Sessions", "Busy", "Disk", "WAL", "Gate", "Last pass", "Store")
+    table(head, [_line(store, settings.policy.retention.max_entries) for store in stores], cut=False)
     if recent:
         say()
         print_rows(recent)
+
+
+def _storage(settings: Settings, view: actors.StoreView, running: bool) -> Json:
+    space, last, policy = view.space(), view.last_cleanup(), settings.policy.retention
+    shut = running and last is not None and last.deferred == "checkpoint-incomplete"
+    return {
+        "bytes": space.total,
+        "maxBytes": policy.max_disk_bytes,
+        "walBytes": space.wal,
+        "archiveBytes": space.archives,
+        "gate": "shut" if shut else "open",
+        "lastCleanup": last and summary(last, policy) | {"ts": last.at},
+    }
+
+
+def _line(store: Json, cap: int) -> list[object]:
+    budget = f" of {size(store['maxBytes'])}" if store["maxBytes"] else ""
+    passed = "never"
+    if last := store["lastCleanup"]:
+        passed = (
+            f"{actors.ago(last['ts'], actors.system_clock())}, {last.get('deferredReason') or last['mode']}"
+        )
+    return [
+        store["agentId"],
+        f"{store['count']} of {cap}",
+        store["busy"],
+        size(store["bytes"]) + budget,
+        size(store["walBytes"]),
+        store["gate"],
+        passed,
+        store["path"],
+    ]
 
 
 async def _probe(settings: Settings) -> Json:

@@ -15,6 +15,7 @@ from gateway.config import schema
 from gateway.config.check import check_config
 from gateway.config.problems import Findings, did_you_mean
 from gateway.config.source import is_unresolved, read_config
+from gateway.config.units import duration_ms, size_bytes
 
 _RESTRICTS = re.compile(
     r"allow|deny|sandbox|policy|role|scope|elevated|permission|readonly|sharing", re.IGNORECASE
@@ -172,6 +173,7 @@ def _policy(config: schema.Config, findings: Findings) -> actors.SessionPolicy:
             name: reset(rule, f"resetByChannel.{name}") for name, rule in session.reset_by_channel.items()
         },
         reset_triggers=[trigger.strip() for trigger in session.reset_triggers],
+        retention=_retention(session.maintenance),
         chat_commands=config.commands.text,
         notify_on_create=session.notify_on_create,
         send_by_default=session.send_policy.default == "allow",
@@ -185,6 +187,22 @@ def _policy(config: schema.Config, findings: Findings) -> actors.SessionPolicy:
             )
             for rule in session.send_policy.rules
         ],
+    )
+
+
+def _retention(written: schema.Maintenance) -> actors.Retention:
+    def seconds(value: str | float) -> float | None:
+        return duration_ms(value, "d") / 1000 or None
+
+    return actors.Retention(
+        enforce=written.mode == "enforce",
+        prune_after_s=seconds(written.prune_after),
+        archive_dashboard_after_s=seconds(written.archive_dashboard_after),
+        max_entries=written.max_entries,
+        preserve_recent_s=seconds(written.preserve_recent),
+        keep_archive_files_s=seconds(written.reset_archive_retention),
+        max_disk_bytes=size_bytes(written.max_disk_bytes) or None,
+        high_water_bytes=size_bytes(written.high_water_bytes) or None,
     )
 
 

@@ -118,6 +118,12 @@ class Broadcast:
                 "messageSeq": event.entry.seq,
             }
             _send(audience, "session.message", head | {"session": shapes.session(spec, event.row)})
+        elif isinstance(event, events.Swept):
+            _send(
+                audience,
+                "sessions.changed",
+                {"agentId": spec.id, "reason": "cleanup", "ts": self._host.now()},
+            )
         elif isinstance(event, events.Changed):
             if event.row is not None:
                 head |= {"sessionId": event.row.session_id, "session": shapes.session(spec, event.row)}

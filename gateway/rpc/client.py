@@ -3,7 +3,7 @@
 import itertools
 import math
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -29,6 +29,8 @@ class Client:
     def __init__(self, socket: trio_websocket.WebSocketConnection) -> None:
         self.socket = socket
         self.hello: Json = {}
+        self.on_progress: Callable[[Any], None] = lambda _: None
+        """Gets the early responses of a call that asked for `progress`."""
         self._ids = itertools.count(1)
         self._waiting: dict[str, trio.MemorySendChannel[Json]] = {}
         self._new_events, self.events = trio.open_memory_channel[Json](math.inf)
@@ -42,6 +44,9 @@ class Client:
         try:
             await self.socket.send_message(request.decode())
             answer = await answers.receive()
+            while params.get("progress") and answer.get("payload", {}).get("status") == "progress":
+                self.on_progress(answer["payload"])
+                answer = await answers.receive()
         except (trio_websocket.ConnectionClosed, trio.EndOfChannel):
             raise Disconnected(
                 "The connection to the gateway was lost. See its log, then try again."

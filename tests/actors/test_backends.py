@@ -69,6 +69,13 @@ async def test_a_stream_gives_text_and_usage_and_its_connection_is_kept(model):
     assert model.heads[0][2] == model.heads[1][2]
 
 
+async def test_a_connection_that_the_server_closed_while_idle_is_replaced(model):
+    backend, model.keeps_alive = openai(model), False
+    await backend.complete(HI, Heard())
+    await until(model.closed_one.is_set)
+    assert (await complete(backend)).text == "re: hi" and len(model.requests) == 2
+
+
 WHOLE = b"".join(streamed("é", "😀"))
 
 

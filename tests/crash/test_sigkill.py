@@ -167,5 +167,5 @@ async def test_sixty_turns_go_on_through_a_real_models_overflow_errors(on_real_m
     async with on_real_model.connect() as client:
         for number in range(60):
             text = f"Fact {number}: the box on shelf {number} holds {number * 7} red apples. Say something about it."
-            assert isinstance(reply := await turn(client, "chat", text), str), reply
+            assert isinstance(reply := await turn(client, "chat", text), str), reply["error"]
         assert (await client.call("sessions.describe", key="chat"))["session"]["compactionCount"] > 0

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 from contextlib import suppress
 
@@ -13,11 +14,12 @@ from actors import Inbound, Routing
 from tests.support.process import ROOT, TOKEN, TRIOCLAW, trioclaw, until, write_config
 from tests.support.rig import tell
 from tests.support.served import turn
+from tests.support.stores import fill, pinned_reader, row
 
 
 def as_json(*args):
     result = trioclaw(*args, "--json")
-    assert result.stderr == ""
+    assert "Traceback" not in result.stderr
     return json.loads(result.stdout)
 
 
@@ -153,3 +155,33 @@ async def test_the_audit_finds_each_kind_of_risk(autojump_clock, rig, state):
         "tools.sessions.visibility_wide",
         "fs.config.perms",
     }
+
+
+@pytest.mark.parametrize("running", [True, False])
+async def test_cleanup_previews_defers_and_enforces_with_the_gateway_up_or_down(process, state, running):
+    process.config["session"] = {"maintenance": {"mode": "warn", "maxEntries": 1, "maxDiskBytes": "1gb"}}
+    fill(state, [row("cron:old", now=1000), row("notes", now=1000), row("main", now=1000)])
+    await process.start()
+    if not running:
+        process.kill()
+    preview = trioclaw("sessions", "cleanup", "--dry-run").stdout
+    assert re.search(
+        r"delete +age-retention +agent:main:cron:old\narchive +age-retention +agent:main:notes", preview
+    )
+    assert as_json("sessions", "cleanup")["afterCount"] == 3
+    with pinned_reader(state):
+        trioclaw("sessions", "archive", "main", "--restore")
+        answer = trioclaw("sessions", "cleanup", "--enforce", "--json")
+        assert json.loads(answer.stdout)["diskBudget"]["deferredReason"] == "checkpoint-incomplete"
+        assert "deferred until a completed WAL checkpoint is observed" in (
+            process.log if running else answer.stderr
+        )
+        assert ("shut" in trioclaw("status").stdout) == running
+    done = as_json("sessions", "cleanup", "--enforce", "--all-agents")
+    assert (done["pruned"], done["archived"], done["afterCount"], done["diskBudget"]["maxBytes"]) == (
+        1,
+        1,
+        1,
+        1 << 30,
+    )
+    assert re.search(r"1 of 1 .* KB of 1.0 GB .* open +just now, enforce", trioclaw("status").stdout)

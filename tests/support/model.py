@@ -34,7 +34,8 @@ class ModelServer(ThreadingHTTPServer):
             self.socket = ssl_context.wrap_socket(self.socket, server_side=True)
         self.url = f"http{'s' * bool(ssl_context)}://127.0.0.1:{self.server_port}/v1"
         self.steps, self.requests, self.heads = [echo], [], []
-        self.released = threading.Event()
+        self.released, self.closed_one = threading.Event(), threading.Event()
+        self.keeps_alive = True
 
     def held(self, body):
         """Begins the reply, and ends it once released."""
@@ -51,6 +52,10 @@ class ModelServer(ThreadingHTTPServer):
         self.released.set()
         self.shutdown()
         self.server_close()
+
+    def close_request(self, request):
+        super().close_request(request)
+        self.closed_one.set()
 
     def handle_error(self, request, client_address):
         pass
@@ -84,6 +89,7 @@ class _Handler(BaseHTTPRequestHandler):
         for chunk in chunks:
             self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
         self.wfile.write(b"0\r\n\r\n")
+        self.close_connection = not self.server.keeps_alive
 
     def log_message(self, *_):
         pass

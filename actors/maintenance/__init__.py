@@ -1,0 +1,1 @@
+"""Keeps a store bounded: retention by age and count, the disk budget, and the checkpoint gate."""

@@ -1,0 +1,241 @@
+"""One pass over a store. A dry run makes the same plans, whole, and applies none."""
+
+import math
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import apsw
+from msgspec.structs import replace
+
+from actors.maintenance import budget, retention
+from actors.maintenance.editor import Deferred, Editor
+from actors.maintenance.report import Cleanup, Order, Space
+from actors.maintenance.retention import Aged, Step
+from actors.routing import ids
+from actors.routing.keys import key_facts
+from actors.runtime.clock import DAY_MS, HOUR_MS
+from actors.session.rules import Rules
+from actors.store import ageing, archive_files, inputs, sessions, space
+from actors.store.archive_files import ArchiveFile
+
+SLICE_STEPS = 200
+RUNS_KEPT_MS = 2 * DAY_MS
+VACUUM_ABOVE = (0.25, 4 << 20)
+"""A routine pass leaves free pages to be used again, unless they are this share of the file and this many bytes."""
+
+
+class Sweep:
+    def __init__(self, editor: Editor, rules: Rules, order: Order) -> None:
+        self._editor, self._store, self._rules, self._order = editor, editor.store, rules, order
+        self._policy, self._now = rules.policy.retention, editor.clock()
+        self._limit = retention.cutoffs(self._policy, self._now)
+        self._most = 1 << 62 if order.dry_run else SLICE_STEPS
+        self._files: list[ArchiveFile] = []
+        self._begun = False
+        self.report = Cleanup(self._now, order.enforce, order.dry_run)
+        self.next_ageing_at = math.inf
+
+    async def run(self) -> Cleanup:
+        order, report = self._order, self.report
+        report.before = report.after = await self._store.read("count", sessions.count)
+        try:
+            if order.disk:
+                report.space_before = report.space_after = await self._measure(relist=True)
+            if order.enforce or order.dry_run:
+                await self._clean()
+        except Deferred as deferral:
+            report.deferred = str(deferral)
+        if not order.dry_run:
+            report.after = await self._store.read("count", sessions.count)
+        if order.housekeeping and report.after > self._policy.max_entries:
+            report.protected = await self._store.read(
+                "protections", partial(ageing.protections, limit=self._limit)
+            )
+        if order.housekeeping and not (order.dry_run or report.deferred):
+            await self._forget_runs()
+        if self._begun and (last := self._editor.checkpoint):
+            report.checkpoint = last.result
+            if report.deferred and report.space_after:
+                report.space_after = replace(report.space_after, wal=last.wal_after)
+        return report
+
+    async def _clean(self) -> None:
+        order, report, most = self._order, self.report, self._policy.max_disk_bytes
+        if order.asked:
+            await self._begin()
+        if order.fix_dm_scope:
+            await self._retire_peer_keyed()
+        await self._retain()
+        if order.disk:
+            await self._remove_files(self._expired_files())
+        if not order.dry_run and (self._begun or order.housekeeping):
+            free, size = await self._store.read("free pages", space.free_bytes)
+            await self._editor.reclaim(
+                vacuum=order.asked or free > max(size * VACUUM_ABOVE[0], VACUUM_ABOVE[1])
+            )
+        if report.space_after is not None:
+            if self._begun:
+                await self._remeasure(relist=True)
+            if most and report.space_after.total > most:
+                await (self._estimate_eviction() if order.dry_run else self._evict())
+
+    async def _begin(self) -> None:
+        if not self._begun and not self._order.dry_run:
+            self._begun = True
+            self._editor.begin()
+            await self._editor.pass_gate(truncate=self._order.disk)
+
+    def _note(self, steps: list[Step]) -> None:
+        self.report.add(steps, listed=self._order.asked)
+        if steps and self._order.progress is not None:
+            self._order.progress(self.report)
+
+    async def _carry_out(self, plan: Callable[[], Awaitable[list[Step]]]) -> tuple[list[Step], list[Step]]:
+        async def begun_plan() -> list[Step]:
+            if steps := await plan():
+                await self._begin()
+            return steps
+
+        planned, applied = (
+            [await plan()] * 2 if self._order.dry_run else await self._editor.carry_out(begun_plan)
+        )
+        self._note(applied)
+        return planned, applied
+
+    async def _retain(self) -> None:
+        policy, report = self._policy, self.report
+        capping = report.after > (policy.max_entries if self._order.exact_cap else policy.count_allowed)
+        # What a dry run has only pretended to retire is still in the store.
+        gone = {step.name for step in report.steps} if self._order.dry_run else set()
+        skipped: set[str] = set()
+
+        def read(db: apsw.Connection) -> tuple[list[Aged], int]:
+            count = report.after if self._order.dry_run else sessions.count(db)
+            excess = (count - policy.max_entries) * capping + len(skipped)
+            return ageing.oldest(db, self._limit, excess, self._most + len(skipped)), count
+
+        async def plan() -> list[Step]:
+            rows, count = await self._store.read("retention plan", read)
+            rows = [row for row in rows if row.key not in skipped and row.key not in gone]
+            self.next_ageing_at = min((retention.ages_out_at(policy, row) for row in rows), default=math.inf)
+            return retention.plan_retention(policy, rows, count, self._now, capping=capping)[: self._most]
+
+        while True:
+            planned, applied = await self._carry_out(plan)
+            skipped |= {step.name for step in planned} - {step.name for step in applied}
+            report.after -= len(applied)
+            # Under traffic there is always a new excess. It can wait until it is past the margin again.
+            capping = capping and (len(planned) == SLICE_STEPS or applied != planned)
+            if self._order.dry_run or not planned:
+                return
+
+    async def _retire_peer_keyed(self) -> None:
+        routing = self._rules.routing
+        isolated = {
+            ids.channel_segment(ids.channel_name(binding.channel))
+            for binding in routing.bindings
+            if binding.dm_scope not in (None, "main") and ids.slug(binding.agent) == self._rules.spec.id
+        }
+
+        def is_retired(row: Aged) -> bool:
+            facts = key_facts(row.key)
+            in_use = facts.channel in isolated or (isolated and not facts.channel)
+            return facts.kind == "direct" and row.hold == "conversation" and not in_use
+
+        after, rows = "", list[Aged]()
+
+        async def plan() -> list[Step]:
+            rows[:] = await self._store.read(
+                "dm plan", partial(ageing.peer_keyed, after=after, most=self._most)
+            )
+            return [Step("delete", "dm-scope", row.key) for row in rows if is_retired(row)]
+
+        while routing.dm_scope == "main":
+            self.report.after -= len((await self._carry_out(plan))[1])
+            if len(rows) < self._most:
+                return
+            after = rows[-1].key
+
+    def _expired_files(self) -> list[Step]:
+        kept_ms = (self._policy.keep_archive_files_s or math.inf) * 1000
+        return [
+            Step("remove-file", "expired", file.name, size=file.size)
+            for file in self._files
+            if self._now - file.at > (HOUR_MS if file.name.endswith(archive_files.UNFINISHED) else kept_ms)
+        ]
+
+    def _oldest_files(self, excess: int) -> list[Step]:
+        whole = (file for file in self._files if not file.name.endswith(archive_files.UNFINISHED))
+        return budget.enough((Step("remove-file", "disk-budget", f.name, size=f.size) for f in whole), excess)
+
+    async def _remove_files(self, steps: list[Step]) -> None:
+        if steps and not self._order.dry_run:
+            await self._begin()
+            await self._editor.remove_files(steps)
+        names = {step.name for step in steps}
+        self._files = [file for file in self._files if file.name not in names]
+        assert self.report.space_after is not None
+        self.report.space_after = replace(
+            self.report.space_after, archives=sum(file.size for file in self._files)
+        )
+        self._note(steps)
+
+    def _excess(self) -> int:
+        assert self.report.space_after is not None
+        return self.report.space_after.total - self._policy.disk_target
+
+    async def _evict(self) -> None:
+        await self._begin()
+        await self._editor.reclaim(vacuum=True)
+        await self._remeasure()
+        await self._remove_files(self._oldest_files(self._excess()))
+        for candidates in (ageing.old_generations, ageing.cap_archived):
+            skipped: set[Step] = set()
+            while self._excess() > 0:
+                planned, applied = await self._carry_out(partial(self._plan_eviction, candidates, skipped))
+                if not planned:
+                    break
+                skipped |= set(planned) - set(applied)
+                await self._editor.reclaim(vacuum=True)
+                await self._remeasure()
+
+    async def _plan_eviction(self, candidates: Callable[..., list[Step]], skipped: set[Step]) -> list[Step]:
+        read = partial(candidates, limit=self._limit, most=self._most + len(skipped))
+        found = [step for step in await self._store.read("disk plan", read) if step not in skipped]
+        # A size leaves out the indexes, so more is freed than it says. Half, then measure: never too much.
+        return budget.enough(found, self._excess() / (1 if self._order.dry_run else 2))
+
+    async def _estimate_eviction(self) -> None:
+        def free(size: int) -> None:
+            now = self.report.space_after
+            assert now is not None
+            self.report.space_after = replace(now, wal=0, database=max(0, now.database - size))
+
+        free((await self._store.read("free pages", space.free_bytes))[0])
+        await self._remove_files(self._oldest_files(self._excess()))
+        for candidates in (ageing.old_generations, ageing.cap_archived):
+            steps = await self._plan_eviction(candidates, set())
+            free(sum(step.size for step in steps))
+            self._note(steps)
+
+    async def _remeasure(self, relist: bool = False) -> None:
+        await self._editor.pass_gate(truncate=True)
+        self.report.space_after = await self._measure(relist)
+
+    async def _measure(self, relist: bool) -> Space:
+        run, path = self._store.reading.run, self._editor.path
+        try:
+            if relist:
+                self._files = await run(partial(archive_files.listed, path))
+            return await run(partial(space.measure, path, self._files))
+        except OSError:
+            raise Deferred("measurement-failed") from None
+
+    async def _forget_runs(self) -> None:
+        """Also without `enforce`: these are no history, and they would grow for ever."""
+        before = self._now - RUNS_KEPT_MS
+        try:
+            while await self._store.read("ended runs", partial(inputs.has_ended_before, before=before)):
+                await self._editor.delete(partial(inputs.forget_slice, before=before))
+        except Deferred as deferral:
+            self.report.deferred = str(deferral)

@@ -1,0 +1,101 @@
+"""`sessions.cleanup`."""
+
+import trio
+
+import actors
+from gateway.access.scopes import ADMIN
+from gateway.rpc import shapes
+from gateway.rpc.registry import Call, Params, method
+from gateway.rpc.shapes import Json
+
+PROGRESS_EVERY_S = 0.5
+
+
+class Cleanup(Params, frozen=True):
+    agent: str | None = None
+    all_agents: bool = False
+    dry_run: bool = False
+    enforce: bool = False
+    fix_dm_scope: bool = False
+    progress: bool = False
+
+
+@method("sessions.cleanup", ADMIN)
+async def cleanup(call: Call, params: Cleanup) -> Json:
+    host, stores = call.host, list[Json]()
+    agents = (
+        list(host.agents) if params.all_agents else [host.spec(params.agent or call.gateway.default_agent).id]
+    )
+    told_at = trio.current_time()
+
+    def tell(report: actors.Cleanup) -> None:
+        nonlocal told_at
+        if trio.current_time() - told_at >= PROGRESS_EVERY_S:
+            told_at = trio.current_time()
+            call.respond_early(
+                {"status": "progress", "agentId": agents[len(stores)], "steps": sum(report.done.values())}
+            )
+
+    for agent in agents:
+        report = await host.cleanup(
+            agent,
+            dry_run=params.dry_run,
+            enforce=params.enforce,
+            fix_dm_scope=params.fix_dm_scope,
+            progress=tell if params.progress else None,
+        )
+        actions = [
+            shapes.present(
+                {"action": s.action, "reason": s.reason, "name": s.name, "sessionId": s.session_id or None}
+            )
+            for s in report.steps
+        ]
+        where = {"agentId": agent, "storePath": str(host.store_path(agent))}
+        stores.append(where | summary(report, host.policy.retention) | {"actions": actions})
+    if len(stores) == 1:
+        return stores[0]
+    return {"allAgents": True, "mode": stores[0]["mode"], "dryRun": params.dry_run, "stores": stores}
+
+
+def summary(report: actors.Cleanup, policy: actors.Retention) -> Json:
+    def count(*names: str) -> int:
+        return sum(report.done.get(name, 0) for name in names)
+
+    fields = {
+        "mode": "enforce" if report.enforced else "warn",
+        "dryRun": report.dry_run,
+        "beforeCount": report.before,
+        "afterCount": report.after,
+        "missing": 0,
+        "dmScopeRetired": count("delete dm-scope"),
+        "modelRunPruned": count("delete model-run"),
+        "archived": count("archive stale-dashboard", "archive age-retention"),
+        "capArchived": count("archive active-session-cap"),
+        "pruned": count("delete age-retention"),
+        "capped": count("archive active-session-cap", "delete active-session-cap"),
+        "unreferencedArtifacts": {"removedFiles": count("remove-file expired")},
+        "diskBudget": None,
+        "protected": report.protected,
+        "wouldMutate": bool(report.done),
+    }
+    deferral: Json = (
+        {"deferredReason": report.deferred, "checkpoint": {"outcome": report.checkpoint}}
+        if report.deferred
+        else {}
+    )
+    if (before := report.space_before) and (after := report.space_after):
+        deferral |= {"walBytesBefore": before.wal, "walBytesAfter": after.wal} if deferral else {}
+        if policy.max_disk_bytes:
+            fields["diskBudget"] = {
+                "totalBytesBefore": before.total,
+                "totalBytesAfter": after.total,
+                "removedFiles": count("remove-file disk-budget"),
+                "removedEntries": count("evict old-generation", "evict cap-archived"),
+                "freedBytes": max(0, before.total - after.total),
+                "maxBytes": policy.max_disk_bytes,
+                "highWaterBytes": policy.disk_target,
+                "overBudget": before.total > policy.max_disk_bytes,
+                **deferral,
+            }
+    applied = {} if report.dry_run else {"applied": report.enforced, "appliedCount": report.after}
+    return fields | applied | deferral

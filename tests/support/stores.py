@@ -1,0 +1,63 @@
+"""Stores filled directly, with rows of any age."""
+
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+
+from msgspec.structs import replace
+
+from actors import Entry, Generation, SessionFilter, SessionRow, StoreView
+from actors.messages import Change
+from actors.store import changes, schema
+from tests.support.rig import EPOCH_MS
+
+
+def row(name, age_s=0, now=EPOCH_MS, **fields):
+    at = now - round(age_s * 1000)
+    return SessionRow(f"agent:main:{name}", f"id-{name}", at, at, **fields)
+
+
+def fill(state, rows, texts=lambda row: ["hi"], earlier=0):
+    """Each session gets `earlier` ended generations too, with the same texts."""
+    state.mkdir(0o700, exist_ok=True)
+    with closing(schema.open_for_writing(schema.store_path(state, "main"))) as db, db:
+        batch = []
+        for one in rows:
+            said = texts(one)
+            ended = [
+                Generation(f"{one.session_id}-{n}", one.key, 0, one.updated_at - n, len(said))
+                for n in range(earlier)
+            ]
+            generations = (Generation(one.session_id, one.key, one.created_at), *ended)
+            entries = tuple(
+                (g.session_id, Entry("user", text, seq))
+                for g in generations
+                for seq, text in enumerate(said, 1)
+            )
+            stored = replace(one, last_seq=len(said))
+            batch.append(changes.Packed(Change(one.key, stored, entries=entries, generations=generations)))
+            if len(batch) == 500:
+                changes.apply(db, batch)
+                batch.clear()
+        changes.apply(db, batch)
+
+
+def fates(state):
+    """By the key without its agent: "live", or why it is archived."""
+    rows, _ = StoreView(state, "main").sessions(SessionFilter(archived=None))
+    return {one.key.removeprefix("agent:main:"): one.archive_reason or "live" for one in rows}
+
+
+@contextmanager
+def pinned_reader(state):
+    """Another process holds a read transaction while the block lasts."""
+    code = "import apsw, sys; d = apsw.Connection(sys.argv[1]); d.execute('BEGIN; SELECT * FROM counts').fetchall()"
+    command = [
+        sys.executable,
+        "-c",
+        f"{code}; print(flush=True); sys.stdin.read()",
+        schema.store_path(state, "main"),
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        assert reader.stdout.readline() == b"\n"
+        yield
