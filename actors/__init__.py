@@ -32,7 +32,7 @@ from actors.messages import (
     Usage,
 )
 from actors.routing.ids import slug
-from actors.routing.keys import key_facts
+from actors.routing.keys import is_incognito, key_facts
 from actors.routing.router import Binding, NoAgent, Routed, Routing
 from actors.run import Run
 from actors.runtime.clock import system_clock
@@ -113,6 +113,7 @@ __all__ = [
     "ago",
     "decode_json",
     "events",
+    "is_incognito",
     "key_facts",
     "one_line",
     "open_host",

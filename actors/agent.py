@@ -6,6 +6,7 @@ new process does.
 """
 
 import logging
+import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,9 +19,11 @@ import trio
 from actors import events
 from actors.delivery.courier import Courier
 from actors.errors import StateError, TrioclawError, Unavailable
+from actors.incognito import Incognito
 from actors.maintenance.actor import Maintenance
 from actors.maintenance.report import Cleanup, Order
 from actors.messages import Address, Change
+from actors.routing.keys import is_incognito
 from actors.runtime.clock import DAY_MS
 from actors.runtime.slots import Gate
 from actors.runtime.supervision import Restarts, leaves, report_failure
@@ -82,7 +85,7 @@ class Agent:
                 self._end_life()
             await trio.sleep(restarts.delay_s())
 
-    def post(self, key: str, request: Request, room: int) -> None:
+    def post(self, key: str, request: Request, room: float = math.inf) -> None:
         """Look-up and enqueue are one step, so a message cannot reach an actor that is leaving."""
         session = self.sessions.get(key)
         if session is None:
@@ -95,22 +98,28 @@ class Agent:
             session = self._wake(key)
         session.mailbox.post(request, room)
 
-    async def use_store(self, key: str | None, use: Callable[[Store], Awaitable[T]]) -> T:
+    async def use_store(self, incognito: bool, use: Callable[[Store], Awaitable[T]]) -> T:
         """For callers outside the Agent's nursery, who must not wait for ever on a store that has stopped."""
         life = self._living()
         with trio.CancelScope() as scope:
             life.visitors.add(scope)
             try:
-                return await use(life.store)
+                return await use(life.incognito.store if incognito else life.store)
             finally:
                 life.visitors.discard(scope)
         raise self._away()
 
-    async def read(self, key: str | None, operation: str, work: Callable[[apsw.Connection], T]) -> T:
-        return await self.use_store(key, lambda store: store.read(operation, work))
+    async def read(self, incognito: bool, operation: str, work: Callable[[apsw.Connection], T]) -> T:
+        return await self.use_store(incognito, lambda store: store.read(operation, work))
+
+    def storage(self) -> tuple[int, bool]:
+        """The WAL's pages at the last commit, and whether a cleanup waits for a checkpoint."""
+        return (
+            (self._life.store.writer.wal_pages, self._life.maintenance.deferred) if self._life else (0, False)
+        )
 
     async def cleanup(self, order: Order) -> Cleanup:
-        return await self.use_store(None, lambda _: self._living().maintenance.ask(order))
+        return await self.use_store(False, lambda _: self._living().maintenance.ask(order))
 
     async def _start(self, nursery: trio.Nursery) -> None:
         shared = self._shared
@@ -122,6 +131,7 @@ class Agent:
         await self._announce_doubted(store)
         if not busy and not lanes:
             await store.rest()
+        incognito = Incognito(self.id, shared, nursery, self.post)
         services = AgentServices(
             shared,
             self.rules,
@@ -129,8 +139,8 @@ class Agent:
             Workspace(self.rules.spec, shared.reading),
             Recall(store),
             Gate(self.rules.spec.limits.subagent_turns),
-            lambda _: store,
-            lambda: store.tokens_on(shared.clock() // DAY_MS),
+            lambda key: incognito.store if is_incognito(key) else store,
+            lambda: sum(one.tokens_on(shared.clock() // DAY_MS) for one in (store, incognito)),
         )
         life = self._life = _Life(
             nursery,
@@ -138,6 +148,7 @@ class Agent:
             services,
             Courier(shared.host, store),
             Maintenance(store, self.rules, shared, self._dismiss),
+            incognito,
         )
         for task in (services.workspace.run, services.recall.run, life.courier.run, life.maintenance.run):
             nursery.start_soon(task)
@@ -160,14 +171,17 @@ class Agent:
 
     def _end_life(self) -> None:
         life, self._life = self._life, None
-        for scope in life.visitors if life else ():
-            scope.cancel()
+        if life is not None:
+            life.incognito.abandon()
+            for scope in life.visitors:
+                scope.cancel()
         for session in list(self.sessions.values()):
             self._remove(session, self._away())
         self._resting.clear()
 
     def _committed(self, batch: list[Change], took_s: float) -> None:
         life = self._living()
+        self._shared.hub.publish(events.Committed(Address(self.id, ""), len(batch), took_s))
         life.maintenance.wrote(batch)
         for change in batch:
             for row in change.outbox:
@@ -226,4 +240,5 @@ class _Life:
     services: AgentServices
     courier: Courier
     maintenance: Maintenance
+    incognito: Incognito
     visitors: set[trio.CancelScope] = field(default_factory=set)

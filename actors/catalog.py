@@ -35,7 +35,7 @@ async def list_sessions(
     rows: list[tuple[str, SessionRow]] = []
     total = 0
     for agent in agents:
-        found, count = await agent.read(None, "list sessions", page)
+        found, count = await agent.read(wanted.incognito, "list sessions", page)
         rows += [(agent.id, row) for row in found]
         rows.sort(key=lambda item: -item[1].updated_at)
         del rows[limit + offset - skipped :]
@@ -52,6 +52,6 @@ async def search_sessions(
     hits = [
         (agent.id, hit)
         for agent in agents
-        for hit in await agent.use_store(None, partial(Store.search, work=find))
+        for hit in await agent.use_store(False, partial(Store.search, work=find))
     ]
     return sorted(hits, key=lambda item: (-item[1].score, -item[1].at))[:limit]

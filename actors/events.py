@@ -76,3 +76,10 @@ class Changed(Event, frozen=True):
 
 class Swept(Event, frozen=True):
     """Maintenance archived or removed sessions of this agent. The address has no key."""
+
+
+class Committed(Event, frozen=True):
+    """The agent's Writer took `seconds` over a batch of this many changes. The address has no key."""
+
+    changes: int
+    seconds: float

@@ -12,6 +12,7 @@ from msgspec import UNSET, UnsetType
 from actors.agent import Agent
 from actors.errors import NotFound, Refused, Unavailable
 from actors.messages import Address, Entry, Generation, Input, Notice, Route, SessionRow, Value
+from actors.routing.keys import is_incognito
 from actors.runtime.mailbox import Reply
 from actors.session import lifecycle, turns
 from actors.session.actor import CONTROL_ROOM
@@ -47,10 +48,12 @@ class SessionHandle:
 
     def __init__(self, agent: Agent, key: str) -> None:
         self.address = Address(agent.id, key)
-        self._agent, self._key = agent, key
+        self._agent, self._key, self._incognito = agent, key, is_incognito(key)
 
     async def row(self) -> SessionRow | None:
-        found = await self._agent.read(self._key, "describe", partial(sessions.by_keys, keys=[self._key]))
+        found = await self._agent.read(
+            self._incognito, "describe", partial(sessions.by_keys, keys=[self._key])
+        )
         return found.get(self._key)
 
     async def history(
@@ -79,7 +82,7 @@ class SessionHandle:
             waiting = inputs.open_by_keys(db, [self._key]).get(self._key, []) if row.open_inputs else []
             return History(row, page, total, [given for given in waiting if given.run_id not in running])
 
-        found = await self._agent.read(self._key, "history", read)
+        found = await self._agent.read(self._incognito, "history", read)
         live, turn = self._agent.sessions.get(self._key), found.row and found.row.turn
         if turn and live and live.attempt and live.attempt.turn_id == turn.id:
             return History(found.row, found.entries, found.total, found.pending, live.attempt.deltas.text)
@@ -87,7 +90,9 @@ class SessionHandle:
 
     async def generations(self) -> list[Generation]:
         """Every session id that this key has had: the present one, then the latest first."""
-        return await self._agent.read(self._key, "generations", partial(generations.of_key, key=self._key))
+        return await self._agent.read(
+            self._incognito, "generations", partial(generations.of_key, key=self._key)
+        )
 
     def may_send(self, route: Route | None = None) -> bool:
         """Whether the send policy lets this session's replies out."""
@@ -97,11 +102,17 @@ class SessionHandle:
         self, *, label: str | None = None, model: str | None = None, parent_key: str | None = None
     ) -> SessionRow:
         """Create it, empty. One that exists is kept, and gets the label and model if they are given."""
+        return await self._create(label, model, parent_key, None)
 
+    async def _create(
+        self, label: str | None, model: str | None, parent_key: str | None, life_ms: int | None
+    ) -> SessionRow:
         def decide(draft: Draft) -> None:
             new = draft.maybe_row is None
             if new:
-                lifecycle.create(draft, parent_key and safe_text(parent_key))
+                lifecycle.create(
+                    draft, parent_key and safe_text(parent_key), expires_at=life_ms and draft.now + life_ms
+                )
             lifecycle.patch(draft, lifecycle.Patch(label=label or UNSET, model=model or UNSET))
             draft.reason = "create" if new else "patch"
 
@@ -135,7 +146,7 @@ class SessionHandle:
         return await self._edit(partial(turns.stop, why="The run was stopped.", run_id=run_id))
 
     async def reset(self) -> SessionRow:
-        """Stop its work and start a new generation. The earlier one stays readable."""
+        """Stop its work and start a new generation. The earlier one stays readable. An incognito session ends."""
         return await self._change(lifecycle.start_again)
 
     async def recover(self) -> SessionRow:
@@ -156,7 +167,7 @@ class SessionHandle:
         self._agent.post(self._key, Delete(reply), CONTROL_ROOM)
         files = await reply.wait()
         with suppress(Unavailable):  # It is deleted. Maintenance frees what is left.
-            await self._agent.use_store(self._key, Store.purge)
+            await self._agent.use_store(self._incognito, Store.purge)
         return files
 
     async def _change(self, decide: Callable[[Draft], None]) -> SessionRow:
@@ -164,7 +175,8 @@ class SessionHandle:
             decide(draft)
             return draft
 
-        return (await self._edit(keeping)).row
+        done = await self._edit(keeping)
+        return done.maybe_row or done.before or done.row
 
     async def _edit(self, decide: Callable[[Draft], T]) -> T:
         reply = Reply[T]()

@@ -9,17 +9,18 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
-from actors import admission, catalog
+from actors import admission, catalog, inspection
 from actors.agent import Agent
 from actors.errors import NotFound, TrioclawError, Unavailable
 from actors.events import Event
 from actors.handle import SessionHandle
 from actors.maintenance.report import Cleanup, Order
-from actors.messages import Inbound, Outcome
+from actors.messages import Inbound, Outcome, new_id
 from actors.routing import ids
+from actors.routing.keys import is_incognito
 from actors.routing.router import Routing
 from actors.run import Run
-from actors.runtime.clock import WallClock, system_clock
+from actors.runtime.clock import DAY_MS, WallClock, system_clock
 from actors.runtime.lock import own_state_dir
 from actors.runtime.mailbox import Reply
 from actors.runtime.slots import Gate
@@ -126,30 +127,45 @@ class Host:
         if self._shared.draining:
             raise Unavailable("The gateway is shutting down. Send it again after the restart.")
         address, given = admission.prepare(inbound, self.routing, self._shared.clock())
-        run, reply = self.run(address.agent, given.run_id), Reply[tuple[Outcome, bool]]()
+        run, reply = (
+            self.run(address.agent, given.run_id, incognito=is_incognito(address.key)),
+            Reply[tuple[Outcome, bool]](),
+        )
         room = CONTROL_ROOM if commands.parse(given.text, self.policy) else INPUT_ROOM
         self._agent(address.agent).post(address.key, Admit(given, reply), room)
         run.seen, run.repeat = await reply.wait()
         return run
 
-    def run(self, agent: str, run_id: str) -> Run:
-        """A handle on a run that was admitted earlier, also by an earlier process."""
+    def run(self, agent: str, run_id: str, *, incognito: bool = False) -> Run:
+        """A handle on a run that was admitted earlier, also by an earlier process. Incognito runs are kept apart."""
         owner = self._agent(agent)
 
         async def look_up() -> Outcome:
-            found = await owner.read(None, "find run", partial(inputs.find, run_ids=[safe_text(run_id)]))
+            found = await owner.read(incognito, "find run", partial(inputs.find, run_ids=[safe_text(run_id)]))
             if run_id in found:
                 return found[run_id].outcome
             raise NotFound(
                 f"The agent {owner.id} has no such run. Runs are kept for two days after they end."
             )
 
-        return Run(self._shared.hub, owner.id, run_id, look_up)
+        return Run(self._shared.hub, owner.id, run_id, incognito, look_up)
 
     def session(self, key: str, agent: str | None = None) -> SessionHandle:
         """A handle on a session. `key` may be short: `demo` is the default agent's `agent:<id>:demo`."""
         address = self.routing.resolve(key, agent)
         return SessionHandle(self._agent(address.agent), address.key)
+
+    async def create_incognito(
+        self, agent: str | None = None, *, label: str | None = None, model: str | None = None
+    ) -> SessionHandle:
+        """Start a session that lives in memory only, for 24 hours at most. A crash loses it, by design."""
+        session = self.session(f"dashboard:incognito-{new_id()}", agent)
+        await session._create(label, model, None, DAY_MS)
+        return session
+
+    def inspect(self) -> inspection.HostState:
+        """Slots, queues and live sessions as they stand now. Reads no store."""
+        return inspection.host_state(self._shared, list(self._agents.values()))
 
     async def sessions(
         self,

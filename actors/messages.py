@@ -88,6 +88,8 @@ class Delegation(Value, frozen=True):
     """Set when the input creates a subagent: its ancestors, the root first."""
     label: str | None = None
     model: str | None = None
+    expires_at: int | None = None
+    """Set when that subagent is an incognito thread's."""
 
 
 class Inbound(Value, frozen=True, kw_only=True):
@@ -312,6 +314,8 @@ class SessionRow(Value, frozen=True):
     day_tokens: int = 0
     compactions: int = 0
     flushed: bool = False
+    expires_at: int | None = None
+    """Set on an incognito session."""
 
 
 class Generation(Value, frozen=True):

@@ -13,14 +13,16 @@ from actors.runtime.hub import Hub
 class Run:
     """Made by `Host.send` and `Host.run`. Dropping it, or cancelling a wait on it, does not stop the turn."""
 
-    def __init__(self, hub: Hub, agent: str, run_id: str, look_up: Callable[[], Awaitable[Outcome]]) -> None:
+    def __init__(
+        self, hub: Hub, agent: str, run_id: str, incognito: bool, look_up: Callable[[], Awaitable[Outcome]]
+    ) -> None:
         self.id, self.agent = run_id, agent
         self.repeat = False
         """Whether `Host.send` found the input already there."""
         self.seen: Outcome | None = None
         """Its status when it was acknowledged, or last looked up."""
         self._hub, self._look_up = hub, look_up
-        self._watch = hub.watch(agent, run_id)
+        self._watch = hub.watch(agent, run_id, incognito)
 
     @property
     def session(self) -> Address:

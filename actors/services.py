@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import trio
+
+from actors.messages import Address
 from actors.runtime.clock import WallClock
 from actors.runtime.hub import Hub
 from actors.runtime.slots import Gate
@@ -29,6 +32,8 @@ class HostServices:
     hub: Hub = field(default_factory=Hub)
     suspects: Gate = field(default_factory=lambda: Gate(1))
     waits: Waits = field(default_factory=Waits)
+    incognito_threads: dict[Address, trio.Event] = field(default_factory=dict)
+    """Each event is set as its thread ends."""
     draining: bool = False
     turns_running: int = 0
     sessions_live: int = 0

@@ -17,6 +17,7 @@ Kind = Literal["main", "direct", "group", "dashboard", "custom", "subagent", "pr
 _FULL = re.compile(r"agent:([^:]+):(.+)", re.IGNORECASE | re.DOTALL)
 _CONVERSATION = re.compile(r"(?:([^:]+):(?:[^:]+:)??)??(direct|dm|group|channel):.+", re.DOTALL)
 _PROBE = re.compile(r"explicit:model-run-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_INCOGNITO = re.compile(r"agent:[^:]+:(?:dashboard|subagent|internal-session-effects):incognito-")
 _AUTOMATION = ("cron:", "hook:", "acp:", "acp-bridge:", "node:")
 
 
@@ -44,6 +45,11 @@ def main_key(agent: str, scope: str) -> str:
 def rest_of(key: str) -> str:
     """The key without its `agent:<id>:`."""
     return key.split(":", 2)[2] if key.startswith("agent:") else key
+
+
+def is_incognito(key: str) -> bool:
+    """Whether this full key is reserved for a session that lives in memory only."""
+    return _INCOGNITO.match(key) is not None
 
 
 @lru_cache(maxsize=4096)

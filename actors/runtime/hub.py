@@ -9,6 +9,7 @@ import trio
 
 from actors.events import Delta, Ended, Event, RunEvent
 from actors.messages import Outcome
+from actors.routing.keys import is_incognito
 from actors.runtime.supervision import report_failure
 
 EVENTS_KEPT_PER_RUN = 1000
@@ -51,7 +52,7 @@ class Hub:
     def __init__(self) -> None:
         self.closed = False
         self._listeners: tuple[Callable[[Event], None], ...] = ()
-        self._watches = weakref.WeakValueDictionary[tuple[str, str], Watch]()
+        self._watches = weakref.WeakValueDictionary[tuple[str, str, bool], Watch]()
         self._unflushed: dict[Callable[[], None], float] = {}
         self._flush_wanted = trio.Event()
 
@@ -63,13 +64,13 @@ class Hub:
         finally:
             self._listeners = tuple(other for other in self._listeners if other is not listener)
 
-    def watch(self, agent: str, run_id: str) -> Watch:
-        return self._watches.setdefault((agent, run_id), Watch())
+    def watch(self, agent: str, run_id: str, incognito: bool) -> Watch:
+        return self._watches.setdefault((agent, run_id, incognito), Watch())
 
     def publish(self, event: Event) -> None:
         if isinstance(event, RunEvent):
             for run_id in event.run_ids:
-                if watch := self._watches.get((event.address.agent, run_id)):
+                if watch := self._watches.get((event.address.agent, run_id, is_incognito(event.address.key))):
                     watch.add(event)
         for listener in self._listeners:
             try:

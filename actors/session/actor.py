@@ -24,7 +24,7 @@ from typing import Any, assert_never
 import trio
 from msgspec.structs import replace
 
-from actors.errors import Conflict, Refused, TrioclawError, Unavailable
+from actors.errors import Conflict, NotFound, Refused, TrioclawError, Unavailable
 from actors.messages import Address, Entry, Input, Outcome, SessionRow
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.slots import Seat
@@ -153,6 +153,8 @@ class Session:
             facts = await self._facts_for(command)
             try:
                 commands.run(draft := self._draft(), given, command, facts)
+            except NotFound:
+                raise
             except Refused as refusal:
                 (draft := self._draft()).end(given, "answered", text=str(refusal))
         if not self.inputs and self.attempt is None:
@@ -191,8 +193,7 @@ class Session:
         turns.stop(draft := self._draft(), "The session was deleted.")
         await self._commit(draft)
         files = await archives.write_archives(self._store, [self.row.key], self._shared.clock())
-        draft = self._draft()
-        draft.maybe_row, draft.reason = None, "delete"
+        lifecycle.remove(draft := self._draft())
         await self._commit(draft)
         return files
 

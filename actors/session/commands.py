@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from actors.errors import Refused
 from actors.messages import DropPolicy, Generation, Input, QueueMode, QueueSetting, Value
-from actors.routing.keys import key_facts
+from actors.routing.keys import is_incognito, key_facts
 from actors.session import lifecycle, queue, reports, turns
 from actors.session.draft import Draft
 from actors.specs import SessionPolicy
@@ -66,6 +66,8 @@ def parse(text: str, policy: SessionPolicy) -> Command | None:
 def run(draft: Draft, given: Input, command: Command, facts: Facts) -> None:
     """Raises `Refused`, with the words to reply with, if the command cannot be carried out."""
     _authorise(given, command)
+    if draft.maybe_row is None and is_incognito(given.key):
+        lifecycle.create(draft)  # Refuses it.
     if command.name == "stop":
         stopped = turns.stop(draft, "Stopped by /stop.")
         draft.end(
@@ -108,6 +110,9 @@ def _ensure_session(draft: Draft) -> None:
 
 def _start_again(draft: Draft, given: Input, command: Command) -> None:
     lifecycle.start_again(draft)
+    if draft.maybe_row is None:
+        draft.end(given, "answered", text="This incognito thread has ended. Create a new one to go on.")
+        return
     text = command.argument
     words = text.split(maxsplit=1)
     if command.name == "new" and words and draft.rules.spec.find_model(words[0]):

@@ -2,10 +2,10 @@
 
 from msgspec import UNSET, UnsetType
 
-from actors.errors import Refused
+from actors.errors import NotFound, Refused
 from actors.maintenance.retention import can_pin
 from actors.messages import Delegation, Generation, Input, SessionRow, Value, new_id
-from actors.routing.keys import key_facts
+from actors.routing.keys import is_incognito, key_facts
 from actors.session import freshness, turns
 from actors.session.draft import Draft
 from actors.text import safe_text
@@ -23,22 +23,36 @@ class Patch(Value, frozen=True, kw_only=True):
     expected_session_id: str | None = None
 
 
-def create(draft: Draft, parent_key: str | None = None, delegation: Delegation | None = None) -> None:
+def create(
+    draft: Draft,
+    parent_key: str | None = None,
+    delegation: Delegation | None = None,
+    expires_at: int | None = None,
+) -> None:
     key, now = draft.address.key, draft.now
-    draft.maybe_row = SessionRow(key, new_id(), now, now, started_at=now, parent_key=parent_key)
+    expires_at = delegation.expires_at if delegation else expires_at
+    if is_incognito(key) and expires_at is None:
+        raise NotFound("That incognito thread has ended, or never was. Create a new one.")
+    if parent_key is not None and is_incognito(parent_key):
+        raise Refused("An incognito thread cannot be another session's parent. Leave the parent out.")
+    draft.maybe_row = SessionRow(
+        key, new_id(), now, now, started_at=now, parent_key=parent_key, expires_at=expires_at
+    )
     draft.generations.append(Generation(draft.row.session_id, key, now))
     draft.reason = "create"
     if delegation is not None and delegation.lineage:
         draft.set(lineage=delegation.lineage, parent_key=delegation.parent.key, title=delegation.label or "")
         set_model(draft, delegation.model)
-    if draft.rules.policy.notify_on_create and key != draft.rules.main_key and not key_facts(key).synthetic:
+    quiet = key == draft.rules.main_key or key_facts(key).synthetic or expires_at is not None
+    if draft.rules.policy.notify_on_create and not quiet:
         draft.notify_main(f"new {key}", f"A new session began: {key}")
 
 
 def roll_over_if_stale(draft: Draft, first: Input) -> None:
     """Only a person's input is judged: a rollover by a heartbeat would make the session fresh again."""
     policy = draft.rules.policy
-    if first.kind != "user" or not (policy.reset or policy.reset_by_type or policy.reset_by_channel):
+    resets = policy.reset or policy.reset_by_type or policy.reset_by_channel
+    if first.kind != "user" or not resets or draft.row.expires_at is not None:
         return
     if freshness.stale_reason(freshness.rule_for_input(policy, first), draft.row, first.at):
         _replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
@@ -49,7 +63,14 @@ def start_again(draft: Draft) -> None:
         create(draft)
         return
     turns.stop(draft, "The session was reset.")
-    _replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
+    if draft.row.expires_at is None:
+        _replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
+    else:  # An earlier generation would keep what the reset is meant to be rid of.
+        remove(draft)
+
+
+def remove(draft: Draft) -> None:
+    draft.maybe_row, draft.reason = None, "delete"
 
 
 def return_to(draft: Draft, earlier: Generation) -> None:

@@ -33,6 +33,7 @@ def status(draft: Draft, given: Input, agent_tokens: int) -> str:
     used = row.context_tokens if row else 0
     today = row.day_tokens if row and row.day == draft.now // DAY_MS else 0
     flags = {
+        "incognito": row and row.expires_at,
         "pinned": row and row.pinned_at,
         "archived": row and row.archived_at,
         "model locked": row and row.model_locked,

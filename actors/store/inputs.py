@@ -70,3 +70,7 @@ def has_ended_before(db: apsw.Connection, before: int) -> bool:
 def forget_slice(db: apsw.Connection, before: int) -> None:
     old = "SELECT rowid FROM inputs WHERE ended_at < ? LIMIT ?"
     db.execute(f"DELETE FROM inputs WHERE rowid IN ({old})", [before, FORGET_SLICE_ROWS])
+
+
+def forget_ended(db: apsw.Connection, key: str) -> None:
+    db.execute("DELETE FROM inputs WHERE key = ? AND ended_at IS NOT NULL", [key])

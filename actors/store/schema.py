@@ -16,6 +16,7 @@ from actors.errors import StateError
 APPLICATION_ID = 0x54434C57  # "TCLW"
 BUSY_TIMEOUT_MS = 2000
 WAL_KEPT_BYTES = 8 << 20
+MEMORY_MAX_BYTES = 512 << 20
 
 SEARCH_INDEX = """
 CREATE VIRTUAL TABLE search USING fts5(
@@ -168,6 +169,8 @@ def open_for_writing(path: Path | None) -> apsw.Connection:
         db.pragma("synchronous", "FULL")
         db.pragma("fullfsync", True)  # On macOS a plain fsync stops at the drive's cache.
         db.pragma("temp_store", "MEMORY")
+        if path is None:
+            db.pragma("max_page_count", MEMORY_MAX_BYTES // db.pragma("page_size"))
         db.pragma("journal_size_limit", WAL_KEPT_BYTES)
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             with db:

@@ -28,6 +28,8 @@ class SessionFilter(Value, frozen=True, kw_only=True):
     """Which sessions to list. `archived=None` takes both kinds; `search` looks in key, label and title."""
 
     archived: bool | None = False
+    incognito: bool = False
+    """List the incognito sessions, and no others."""
     pinned: bool = False
     updated_since: int | None = None
     parent_key: str | None = None

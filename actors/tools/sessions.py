@@ -6,7 +6,7 @@ from typing import Any
 
 from actors.errors import Refused
 from actors.messages import Address, Outcome, SessionRow
-from actors.routing.keys import key_facts
+from actors.routing.keys import is_incognito, key_facts
 from actors.session.rules import Rules
 from actors.store.sessions import SessionFilter
 from actors.text import cut_middle
@@ -37,7 +37,9 @@ class _View:
         assert own is not None
         rows = [(self.me.agent, own)]
         if self.visibility == "tree":
-            below = SessionFilter(archived=None, descendants_of=(*own.lineage, self.me))
+            below = SessionFilter(
+                archived=None, descendants_of=(*own.lineage, self.me), incognito=is_incognito(self.me.key)
+            )
             rows += (await self.host.sessions(below, agents=self._spawnable, limit=TREE_MAX)).rows
         return rows
 
@@ -56,10 +58,10 @@ class _View:
         return address, row
 
     def _sees(self, address: Address, row: SessionRow | None) -> bool:
-        if self.visibility in ("agent", "all"):
+        if self.visibility in ("agent", "all") and not is_incognito(address.key):
             return address.agent in self.agents
         return address == self.me or (
-            self.visibility == "tree" and row is not None and self.me in row.lineage
+            self.visibility != "self" and row is not None and self.me in row.lineage
         )
 
     def may_spawn(self, agent: str | None) -> bool:

@@ -143,7 +143,7 @@ async def _flush_memory(attempt: Attempt, backend: Backend, window: int, older: 
     """At most once for each compaction, however often that is tried. Its failure holds nothing up."""
     services, row = attempt.services, attempt.row
     wanted = services.rules.flushes_memory and services.rules.spec.workspace is not None
-    if not wanted or row.flushed or not is_private(row):
+    if not wanted or row.flushed or not is_private(row) or row.expires_at is not None:
         return
     await attempt.edit(partial(Draft.set, flushed=True))
     try:

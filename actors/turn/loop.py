@@ -182,7 +182,8 @@ class _Turn:
         messages = build_messages(entries, backend, row.last_seq + 1 if unsigned else row.unsigned_before)
         tools = () if backend.self_contained else tuple(one.schema for one in self._tools.values())
         own = row.backend_session
-        return Request(system, messages, tools, resume=own[1] if own and own[0] == backend.name else None)
+        resume = own[1] if own and own[0] == backend.name else None
+        return Request(system, messages, tools, resume=resume, ephemeral=row.expires_at is not None)
 
     def _nearly_full(self, request: Request, window: int) -> bool:
         """The last request's real size, and an estimate of what came after it."""

@@ -179,9 +179,12 @@ class _Context:
         if len(lineage) > depth:
             raise Refused(f"Subagents may be nested only {depth} deep. Do this task yourself.")
         run_id = f"{self.call_id}/{self._number(agent, task)}"
-        key = f"subagent:{uuid.uuid5(uuid.NAMESPACE_URL, run_id)}"
+        expires_at = self._attempt.row.expires_at
+        key = f"subagent:{'incognito-' * (expires_at is not None)}{uuid.uuid5(uuid.NAMESPACE_URL, run_id)}"
         to = self.host.session(key, agent or self.session.agent).address
-        return await self._delegate(to, task, run_id, wait_s, lineage=lineage, label=label, model=model)
+        return await self._delegate(
+            to, task, run_id, wait_s, lineage=lineage, label=label, model=model, expires_at=expires_at
+        )
 
     async def _delegate(self, to: Address, text: str, run_id: str, wait_s: float, **birth: Any) -> Outcome:
         attempt, lead, child = self._attempt, self._attempt.lead, Child(to, run_id)
@@ -195,7 +198,7 @@ class _Context:
             agent=to.agent,
             kind="agent",
             authority=lead.authority,
-            sender_name="" if birth else self.session.key,
+            sender_name="" if birth else "a session" if attempt.row.expires_at else self.session.key,
             delegation=Delegation(self.session, hops, lead.route, **birth),
         )
         with attempt.services.shared.waits.waiting(self.session, to) if wait_s else nullcontext():

@@ -19,6 +19,7 @@ COMMANDS = {
     "route": "Show which session a message would go to, and why.",
     "config": "Check the config file.",
     "security": "Look for unsafe settings.",
+    "audit": "Show who did what.",
     "token": "Create, list and revoke named tokens.",
 }
 

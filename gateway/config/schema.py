@@ -355,6 +355,14 @@ class ControlUi(Section, frozen=True):
     allowed_origins: list[str] = []
 
 
+class Endpoints(Section, frozen=True):
+    chat_completions: Switch = Switch()
+
+
+class Http(Section, frozen=True):
+    endpoints: Endpoints = Endpoints()
+
+
 class Gateway(Section, frozen=True):
     mode: str = "local"
     port: Annotated[int, Meta(ge=0, le=65535)] = 18789
@@ -364,11 +372,13 @@ class Gateway(Section, frozen=True):
     control_ui: ControlUi = ControlUi()
     trusted_proxies: list[str] = []
     tls: Switch = Switch()
+    http: Http = Http()
 
 
 class Logging(Section, frozen=True):
     level: Literal["silent", "fatal", "error", "warn", "info", "debug", "trace"] = "info"
     console_style: Literal["pretty", "compact", "json"] = "pretty"
+    audit: Switch = Switch()
 
 
 class Config(Section, frozen=True):

@@ -1,22 +1,73 @@
 """The HTTP routes."""
 
+from collections.abc import Awaitable, Callable
+
+from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+import actors
+from gateway.access.scopes import READ
+from gateway.http import completions
+from gateway.http.requests import HttpRefusal, as_refusal, log_in
 from gateway.state import Gateway
+
+Handler = Callable[[Gateway, Request], Awaitable[Response]]
 
 
 def make_app(gateway: Gateway) -> Starlette:
-    async def live(request: Request) -> Response:
-        return JSONResponse({"ok": True, "status": "live"})
+    def route(path: str, handler: Handler, method: str = "GET") -> Route:
+        async def endpoint(request: Request) -> Response:
+            try:
+                return await handler(gateway, request)
+            except actors.TrioclawError as error:
+                return _refused(path, as_refusal(error))
+            except ClientDisconnect:
+                return Response(status_code=400)
+            except Exception as error:  # noqa: BLE001 - a bug in one route costs only its request
+                actors.report_failure(f"The route {path}", error)
+                return _refused(path, HttpRefusal(500, "The request failed inside the gateway. See its log."))
 
-    async def ready(request: Request) -> Response:
-        is_ready = gateway.host.ready
-        return JSONResponse({"ok": is_ready, "ready": is_ready}, 200 if is_ready else 503)
+        return Route(path, endpoint, methods=[method])
 
-    async def started(request: Request) -> Response:
-        return JSONResponse({"ok": True, "status": "started"})
+    routes = [
+        route("/healthz", _live),
+        route("/startupz", _live),
+        route("/readyz", _ready),
+        route("/metrics", _metrics),
+    ]
+    if gateway.settings.config.gateway.http.endpoints.chat_completions.enabled:
+        routes += [
+            route("/v1/chat/completions", completions.complete, "POST"),
+            route("/v1/models", completions.models),
+            route("/v1/models/{id:path}", completions.models),
+        ]
+    return Starlette(routes=routes)
 
-    return Starlette(routes=[Route("/healthz", live), Route("/readyz", ready), Route("/startupz", started)])
+
+def _refused(path: str, refusal: HttpRefusal) -> Response:
+    body: dict[str, object] = {"ok": False, "error": str(refusal)}
+    if path.startswith("/v1/"):
+        body = {
+            "error": {
+                "message": str(refusal),
+                "type": "invalid_request_error" if refusal.status < 500 else "api_error",
+            }
+        }
+    return JSONResponse(body, refusal.status, refusal.headers)
+
+
+async def _live(gateway: Gateway, request: Request) -> Response:
+    return JSONResponse({"ok": True, "status": "started" if request.scope["path"] == "/startupz" else "live"})
+
+
+async def _ready(gateway: Gateway, request: Request) -> Response:
+    ready = gateway.host.ready
+    return JSONResponse({"ok": ready, "ready": ready}, 200 if ready else 503)
+
+
+async def _metrics(gateway: Gateway, request: Request) -> Response:
+    log_in(gateway, request, READ)
+    return Response(gateway.metrics.text(), headers={"content-type": CONTENT_TYPE_LATEST})

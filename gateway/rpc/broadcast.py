@@ -7,7 +7,7 @@ import trio
 
 import actors
 from actors import events
-from gateway.access.scopes import READ, Caller
+from gateway.access.scopes import ADMIN, READ, Caller
 from gateway.rpc import frames, shapes
 from gateway.rpc.shapes import Json
 from gateway.rpc.socket import Socket
@@ -39,7 +39,7 @@ class Broadcast:
         self._all_runs: set[Subscriber] = set()
         self._all_rows: set[Subscriber] = set()
         self._by_session: dict[actors.Address, set[Subscriber]] = {}
-        self._run_seq: dict[tuple[str, str], int] = {}
+        self._run_seq: dict[tuple[actors.Address, str], int] = {}
         self._waiting: dict[str, list[Callable[[events.Ended], None]]] = {}
 
     def join(self, subscriber: Subscriber, *, scoped: bool) -> None:
@@ -94,9 +94,13 @@ class Broadcast:
             subscriber.socket.close(1012, "service restart")
 
     def publish(self, event: events.Event) -> None:
+        if isinstance(event, events.Committed):
+            return
         following = self._by_session.get(event.address)
         everyone = self._all_runs if isinstance(event, events.RunEvent) else self._all_rows
         audience = everyone | following if following else everyone
+        if audience and actors.is_incognito(event.address.key):
+            audience = {subscriber for subscriber in audience if subscriber.caller.may(ADMIN)}
         if isinstance(event, events.Ended):
             for on_end in self._waiting.get(event.outcome.run_id, ()):
                 on_end(event)
@@ -105,19 +109,13 @@ class Broadcast:
         elif audience:
             self._row_event(audience, event)
         if isinstance(event, events.Ended):
-            self._run_seq.pop((event.address.agent, event.outcome.run_id), None)
+            self._run_seq.pop((event.address, event.outcome.run_id), None)
 
     def _row_event(self, audience: set[Subscriber], event: events.Event) -> None:
         spec = self._host.spec(event.address.agent)
         head: Json = {"sessionKey": event.address.key, "agentId": spec.id}
         if isinstance(event, events.Stored):
-            message = shapes.message(event.entry, event.session_id)
-            head |= {
-                "message": message,
-                "messageId": message["__openclaw"]["id"],
-                "messageSeq": event.entry.seq,
-            }
-            _send(audience, "session.message", head | {"session": shapes.session(spec, event.row)})
+            _send(audience, "session.message", shapes.stored(spec, event.row, event.entry, event.session_id))
         elif isinstance(event, events.Swept):
             _send(
                 audience,
@@ -131,7 +129,7 @@ class Broadcast:
 
     def _run_event(self, audience: set[Subscriber], event: events.RunEvent) -> None:
         run_id, now = event.run_ids[0], self._host.now()
-        run = (event.address.agent, run_id)
+        run = (event.address, run_id)
         seq = self._run_seq[run] = self._run_seq.get(run, 0) + 1
         head: Json = {
             "runId": run_id,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import msgspec
 
 import actors
-from gateway.access.scopes import ADMIN, Caller
+from gateway.access.scopes import ADMIN, READ, Caller
 from gateway.rpc.frames import RpcError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class Params(msgspec.Struct, frozen=True, rename="camel"):
 class Call:
     """One request. A command that runs with no gateway has no `subscriber`, and drops early responses."""
 
-    __slots__ = ("caller", "gateway", "host", "respond_early", "subscriber")
+    __slots__ = ("caller", "gateway", "host", "reached", "respond_early", "subscriber")
 
     def __init__(
         self,
@@ -38,10 +38,15 @@ class Call:
     ) -> None:
         self.gateway, self.host, self.caller = gateway, gateway.host, caller
         self.subscriber, self.respond_early = subscriber, respond_early
+        self.reached: actors.Address | None = None
 
     def session(self, key: str, agent: str | None) -> actors.SessionHandle:
         """Every method reaches a session through here."""
-        return self.host.session(key, agent)
+        session = self.host.session(key, agent)
+        if actors.is_incognito(session.address.key):
+            self.require(ADMIN)
+        self.reached = self.reached or session.address
+        return session
 
     def require(self, scope: str) -> None:
         if not self.caller.may(scope):
@@ -78,4 +83,8 @@ async def dispatch(call: Call, name: str, params: bytes) -> object:
         decoded = actors.decode_json(b"{}" if params == b"null" else params, found.params)
     except msgspec.DecodeError as error:
         raise RpcError(f"invalid {name} params: {actors.one_line(str(error), 300)}") from None
-    return await found.run(call, decoded)
+    try:
+        return await found.run(call, decoded)
+    finally:
+        if found.scope != READ:
+            call.gateway.audit.record("request", call.reached, token=call.caller.token, method=name)

@@ -65,6 +65,8 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "modelSelectionLocked": row.model_locked or None,
         "parentSessionKey": row.parent_key,
         "spawnedBy": row.lineage[-1].key if row.lineage else None,
+        "incognito": row.expires_at is not None or None,
+        "expiresAt": row.expires_at,
         "spawnDepth": len(row.lineage),
     }
     return present(fields) | model(spec.backend_for(row.model))
@@ -122,6 +124,17 @@ def message(entry: actors.Entry, session_id: str) -> Json:
         meta["kind"] = {"summary": "compaction", "system": "event"}.get(entry.role, entry.role)
     more = {"timestamp": entry.at, "parentToolCallId": entry.parent_call or None, "__openclaw": present(meta)}
     return present(body | more)
+
+
+def stored(spec: actors.AgentSpec, row: actors.SessionRow, entry: actors.Entry, session_id: str) -> Json:
+    return {
+        "sessionKey": row.key,
+        "agentId": spec.id,
+        "message": message(entry, session_id),
+        "messageId": message_id(session_id, entry.seq),
+        "messageSeq": entry.seq,
+        "session": session(spec, row),
+    }
 
 
 def pending_input(given: actors.Input, held: bool) -> Json:

@@ -239,7 +239,7 @@ async def test_our_own_reader_does_not_hold_the_gate_shut(state, rig):
     async with open_host(state, [AgentSpec("main", rig.backend)], policy=budget(1), paused=True) as host:
         agent = host._agents["main"]
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(agent.read, None, "a long read", long_read)
+            nursery.start_soon(agent.read, False, "a long read", long_read)
             await until(reading.is_set)
             await host.session("main").create()
             nursery.start_soon(leave_when_asked, agent._life.store.readers)

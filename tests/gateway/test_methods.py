@@ -218,3 +218,21 @@ async def test_a_bad_request_is_refused_with_its_cause_and_changes_nothing(state
         with pytest.raises(RpcError, match=told) as refused:
             await client.call(method, **params)
         assert refused.value.code == "INVALID_REQUEST" and (await client.call("sessions.list"))["count"] == 0
+
+
+async def test_a_cursor_gives_only_what_is_new_or_asks_for_a_reload(state):
+    async with serve(state) as served, served.connect() as client:
+        await turn(client, "chat", "a")
+        cursor = (await client.call("chat.startup", sessionKey="chat"))["deltaCursor"]
+        await turn(client, "chat", "b")
+        page = await client.call("chat.startup", sessionKey="chat", cursor=cursor)
+        assert (page["kind"], [text_of(one["message"]) for one in page["messages"]]) == (
+            "delta",
+            ["b", "re: b"],
+        )
+        assert (await client.call("chat.history", sessionKey="chat", cursor=page["deltaCursor"]))[
+            "messages"
+        ] == []
+        assert await client.call("chat.history", sessionKey="chat", cursor=cursor, limit=1) == {
+            "kind": "reset"
+        }

@@ -80,7 +80,7 @@ async def turn(client, key, text, run_id=None, **more):
     """The reply's text."""
     run_id = run_id or f"{key} {text}"[:200]
     await client.call("chat.send", sessionKey=key, message=text, idempotencyKey=run_id, **more)
-    end = await client.call("agent.wait", runId=run_id, timeoutMs=PATIENCE_S * 1000)
+    end = await client.call("agent.wait", runId=run_id, timeoutMs=600_000)
     return end["terminalReply"]["text"] if end["status"] == "ok" else end
 
 

@@ -1,6 +1,7 @@
 """Sending messages, and reading what became of them."""
 
 from contextlib import suppress
+from itertools import product
 from typing import Annotated, Literal
 
 import msgspec
@@ -91,20 +92,21 @@ class Wait(Params, frozen=True):
 @method("agent.wait", READ)
 async def wait(call: Call, params: Wait) -> Json:
     agents = [call.host.spec(params.agent_id).id] if params.agent_id else call.host.agents
+    stores = (False, True) if call.caller.may(ADMIN) else (False,)
     ends: list[actors.Outcome] = []
     ended = trio.Event()
 
     def note(agent: str, outcome: actors.Outcome) -> None:
-        if outcome.ended and agent in agents:
+        if outcome.ended and agent in agents and actors.is_incognito(outcome.key) in stores:
             ends.append(outcome)
             ended.set()
 
     with call.gateway.broadcast.awaiting(
         params.run_id, lambda event: note(event.address.agent, event.outcome)
     ):
-        for name in agents:
+        for incognito, name in product(stores, agents):
             with suppress(actors.NotFound):
-                note(name, await call.host.run(name, params.run_id).status())
+                note(name, await call.host.run(name, params.run_id, incognito=incognito).status())
                 break
         with trio.move_on_after(params.timeout_ms / 1000):
             await ended.wait()
@@ -174,6 +176,7 @@ class History(Params, frozen=True):
     offset: Whole = 0
     max_bytes: Count = 1 << 53
     pending_before: Count | None = None
+    cursor: str | None = None
 
 
 @method("chat.startup", READ)
@@ -186,7 +189,7 @@ async def history(call: Call, params: History) -> Json:
     row, spec = page.row, call.host.spec(session.address.agent)
     session_id = params.session_id or (row.session_id if row else "")
     reached = params.offset + len(page.entries)
-    answer = {
+    answer: Json = {
         "sessionKey": session.address.key,
         "sessionId": session_id or None,
         "messages": [shapes.message(entry, session_id) for entry in page.entries],
@@ -198,6 +201,20 @@ async def history(call: Call, params: History) -> Json:
         "sessionInfo": shapes.session(spec, row) if row else None,
         "inFlightRun": {"runId": row.turn.id, "text": page.streamed} if row and row.turn else None,
     }
+    if row is not None and not params.offset:
+        answer["deltaCursor"] = shapes.message_id(session_id, page.total)
+    if params.cursor is not None:
+        seen = [
+            shapes.message_id(session_id, seq)
+            for seq in range(page.total - len(page.entries), page.total + 1)
+        ]
+        if row is None or params.offset or params.cursor not in seen:
+            return {"kind": "reset"}
+        fresh = page.entries[seen.index(params.cursor) :]
+        answer |= {
+            "kind": "delta",
+            "messages": [shapes.stored(spec, row, entry, session_id) for entry in fresh],
+        }
     return shapes.present(answer)
 
 

@@ -35,6 +35,7 @@ class Create(Params, frozen=True):
     message: str = ""
     attachments: list[chat.Attachment] = []
     idempotency_key: str | None = None
+    incognito: bool = False
 
 
 @method("sessions.create", WRITE)
@@ -42,7 +43,13 @@ async def create(call: Call, params: Create) -> Json:
     # A repeat under one idempotency key must find the session that the first try made.
     name = uuid.uuid5(uuid.NAMESPACE_URL, params.idempotency_key) if params.idempotency_key else uuid.uuid4()
     agent = params.agent_id or (None if params.key else call.gateway.default_agent)
-    session = call.session(params.key or f"dashboard:{name}", agent)
+    if params.incognito:
+        call.require(ADMIN)
+        if params.key:
+            raise actors.Refused("An incognito thread gets a new key of its own. Leave the key out.")
+        session = await call.host.create_incognito(agent, label=params.label, model=params.model)
+    else:
+        session = call.session(params.key or f"dashboard:{name}", agent)
     address = session.address
     parent = call.session(params.parent_session_key or "main", address.agent).address.key
     row = await session.create(
@@ -91,7 +98,8 @@ async def patch(call: Call, params: Patch) -> Json:
 @method("sessions.reset", ADMIN)
 async def reset(call: Call, params: OneSession) -> Json:
     session = call.session(params.key, params.agent_id)
-    return _changed(call, session, await session.reset())
+    row = await session.reset()
+    return _changed(call, session, row) | ({"deleted": True} if row.expires_at else {})
 
 
 @method("sessions.recover", WRITE)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 import actors
-from gateway.access.scopes import READ
+from gateway.access.scopes import ADMIN, READ
 from gateway.rpc import shapes
 from gateway.rpc.frames import RpcError
 from gateway.rpc.registry import Call, Params, Whole, method
@@ -27,6 +27,7 @@ class List(Params, frozen=True):
     agent_id: str | None = None
     archived: bool | Literal["all"] = False
     pinned: bool = False
+    incognito: bool = False
     active_minutes: Minutes | None = None
     label: Text | None = None
     search: Text = ""
@@ -36,7 +37,10 @@ class List(Params, frozen=True):
 @method("sessions.list", READ)
 async def list_sessions(call: Call, params: List) -> Json:
     host = call.host
+    if params.incognito:
+        call.require(ADMIN)
     wanted = actors.SessionFilter(
+        incognito=params.incognito,
         archived=None if params.archived == "all" else params.archived,
         pinned=params.pinned,
         label=params.label,
@@ -101,6 +105,9 @@ async def resolve(call: Call, params: Resolve) -> Json:
         suffix = (params.short_id or "").replace("-", "").lower()
         wanted = actors.SessionFilter(archived=None, label=params.label or None, key_suffix=suffix)
         found = (await call.host.sessions(wanted, agents=_some(params.agent_id), limit=2)).rows
+        if not found and call.caller.may(ADMIN):
+            wanted = msgspec.structs.replace(wanted, incognito=True)
+            found = (await call.host.sessions(wanted, agents=_some(params.agent_id), limit=2)).rows
     if len(found) > 1:
         raise RpcError("Several sessions fit. Give the key, or an agentId.")
     if not found and not params.allow_missing:

@@ -139,3 +139,9 @@ async def commands(call: Call, params: Params) -> Json:
         for name, usage in actors.COMMANDS.items()
     ]
     return {"commands": rows if call.host.policy.chat_commands else []}
+
+
+@method("question.list", READ)
+async def questions(call: Call, params: Params) -> Json:
+    """No tool here asks a question. OpenClaw's terminal client shows a warning if it cannot learn that."""
+    return {"questions": []}

@@ -1,0 +1,64 @@
+"""The tree of tasks as it stands, read from memory in one step."""
+
+import heapq
+
+from actors.agent import Agent
+from actors.messages import OpenTurn, Value
+from actors.routing.keys import is_incognito
+from actors.services import HostServices
+
+SESSIONS_LISTED = 50
+
+
+class SessionState(Value, frozen=True):
+    key: str
+    running: bool
+    waiting: int
+    turn: OpenTurn | None
+    exhausted: str
+
+
+class AgentState(Value, frozen=True):
+    """`busiest` are the live sessions with the most input. It never names an incognito one."""
+
+    id: str
+    ready: bool
+    live_sessions: int
+    waiting_inputs: int
+    wal_pages: int
+    cleanup_deferred: bool
+    busiest: list[SessionState]
+
+
+class HostState(Value, frozen=True):
+    slots: int
+    slots_held: int
+    slots_wanted: int
+    agents: list[AgentState]
+
+
+def host_state(shared: HostServices, agents: list[Agent]) -> HostState:
+    return HostState(shared.slots.size, shared.slots.held, shared.slots.waiting, [*map(_agent_state, agents)])
+
+
+def _agent_state(agent: Agent) -> AgentState:
+    busy = [
+        SessionState(
+            key,
+            session.attempt is not None,
+            len(session.inputs) - len(row.turn.run_ids if row.turn else ()),
+            row.turn,
+            row.exhausted,
+        )
+        for key, session in agent.sessions.items()
+        if (row := session.row) is not None and (session.inputs or row.exhausted)
+    ]
+    named = [state for state in busy if not is_incognito(state.key)]
+    return AgentState(
+        agent.id,
+        agent.ready,
+        len(agent.sessions),
+        sum(state.waiting for state in busy),
+        *agent.storage(),
+        heapq.nlargest(SESSIONS_LISTED, named, key=lambda state: (bool(state.exhausted), state.waiting)),
+    )

@@ -1,0 +1,118 @@
+"""The audit log: who did what, with no content. A session or a run appears only as an HMAC of its id.
+
+Records are written a second late and not synced, so that no turn waits for them. A crash may lose the last ones.
+"""
+
+import hmac
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import trio
+
+import actors
+from actors import events
+from gateway.files import write_private
+from gateway.logs import log
+
+FILE_MAX_BYTES = 16 << 20
+"""There are two files: the one being written, and the one before it."""
+BUFFER_MAX_RECORDS = 100_000
+FLUSH_AFTER_S = 1
+
+
+class Trail:
+    """The files, for writing and for reading."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._folder = state_dir / "audit"
+        self._key_file, self._current, self._older = (
+            self._folder / n for n in ("key", "audit.jsonl", "audit.1.jsonl")
+        )
+        self._key = secrets.token_bytes(32)
+        with suppress(OSError):
+            self._key = self._key_file.read_bytes()
+
+    def reference(self, agent: str, name: str) -> str:
+        return hmac.digest(self._key, f"{agent}\0{name}".encode(errors="replace"), "sha256")[:12].hex()
+
+    def append(self, data: bytes) -> None:
+        if not self._key_file.exists():
+            self._folder.mkdir(0o700, exist_ok=True)
+            write_private(self._key_file, self._key)
+        if self._current.exists() and self._current.stat().st_size + len(data) > FILE_MAX_BYTES:
+            self._current.replace(self._older)
+        with open(self._current, "ab", opener=partial(os.open, mode=0o600)) as file:
+            file.write(data)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        for path in (self._older, self._current):
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                for line in file:
+                    with suppress(msgspec.DecodeError):  # A crash may have cut a line short.
+                        yield msgspec.json.decode(line, type=dict[str, Any])
+
+
+class Audit:
+    def __init__(self, host: actors.Host, *, enabled: bool) -> None:
+        self._host, self._enabled, self._trail = host, enabled, Trail(host.state_dir)
+        self._lines: list[bytes] = []
+        self._dropped = 0
+        self._wanted = trio.Event()
+        self._thread = trio.CapacityLimiter(1)  # Its own: blocking tools may use up the default one.
+
+    def record(
+        self, event: str, session: actors.Address | None = None, run_id: str = "", **facts: object
+    ) -> None:
+        """`facts` must be our own words, or the operator's: never text that a client or a model chose."""
+        if not self._enabled:
+            return
+        if len(self._lines) >= BUFFER_MAX_RECORDS:
+            self._dropped += 1
+            return
+        if session is not None:
+            facts |= {"agent": session.agent, "session": self._trail.reference(session.agent, session.key)}
+            facts |= {"run": self._trail.reference(session.agent, run_id)} if run_id else {}
+        self._lines.append(msgspec.json.encode({"ts": self._host.now(), "event": event, **facts}) + b"\n")
+        self._wanted.set()
+
+    def hear(self, event: events.Event) -> None:
+        if isinstance(event, events.Ended):
+            self.record("run", event.address, event.outcome.run_id, status=event.outcome.status)
+        elif isinstance(event, events.ToolStarted):
+            offered = self._host.spec(event.address.agent).tools
+            known = any(
+                isinstance(one, actors.Tool) and one.schema.name == event.call.name for one in offered
+            )
+            self.record("tool", event.address, event.run_ids[0], tool=event.call.name if known else "(other)")
+        elif isinstance(event, events.Changed) and event.reason in ("create", "reset", "delete", "recover"):
+            self.record(event.reason, event.address)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._wanted.wait()
+                await trio.sleep(FLUSH_AFTER_S)
+                await self._flush()
+        finally:
+            await self._flush()
+
+    async def _flush(self) -> None:
+        lines, self._lines, self._wanted = self._lines, [], trio.Event()
+        try:
+            if lines:
+                with trio.CancelScope(shield=True):
+                    await trio.to_thread.run_sync(self._trail.append, b"".join(lines), limiter=self._thread)
+        except (OSError, actors.Unavailable):
+            if not self._dropped:
+                log.warning("The audit log cannot be written, so records are lost. Free disk space.")
+            self._dropped += len(lines)
+        else:
+            if dropped := self._dropped:
+                self._dropped = 0
+                self.record("lost", count=dropped)

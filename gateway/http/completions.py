@@ -1,0 +1,197 @@
+"""`/v1/chat/completions` and `/v1/models`: agents as OpenAI's models."""
+
+import base64
+import binascii
+import re
+import uuid
+from collections.abc import AsyncIterator
+from itertools import takewhile
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+import actors
+from actors import events
+from gateway.access.scopes import READ, WRITE
+from gateway.http.requests import HttpRefusal, decoded, log_in, read_body
+from gateway.rpc.frames import FRAME_MAX_BYTES, encode
+from gateway.rpc.shapes import Json
+from gateway.state import Gateway
+
+_TARGET = re.compile(r"(?:openclaw|trioclaw)(?:[/:](.+))?|agent:(.+)", re.IGNORECASE)
+_DATA_URL = re.compile(r"data:([\w/+.-]+);base64,")
+_INSTRUCTING = ("system", "developer")
+
+
+class _ImageUrl(msgspec.Struct):
+    url: str
+
+
+class _Part(msgspec.Struct):
+    text: str = ""
+    image_url: _ImageUrl | None = None
+
+
+class _Message(msgspec.Struct):
+    role: str
+    content: str | list[_Part] | None = None
+
+    @property
+    def parts(self) -> list[_Part]:
+        return [_Part(self.content)] if isinstance(self.content, str) else self.content or []
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if part.text)
+
+
+class _StreamOptions(msgspec.Struct):
+    include_usage: bool = False
+
+
+class _Body(msgspec.Struct):
+    messages: list[_Message]
+    model: str = "openclaw"
+    user: str | None = None
+    stream: bool | None = False
+    stream_options: _StreamOptions | None = None
+    tools: list[Any] | None = None
+
+
+_BODY = msgspec.json.Decoder(_Body)
+
+
+def as_json(value: object) -> Response:
+    return Response(encode(value), media_type="application/json")
+
+
+async def models(gateway: Gateway, request: Request) -> Response:
+    log_in(gateway, request, READ)
+    names = ["openclaw", "openclaw/default", *(f"openclaw/{agent}" for agent in gateway.host.agents)]
+    listed = {name: {"id": name, "object": "model", "created": 0, "owned_by": "trioclaw"} for name in names}
+    if (wanted := request.path_params.get("id")) is None:
+        return as_json({"object": "list", "data": list(listed.values())})
+    if wanted not in listed:
+        raise HttpRefusal(404, "There is no such model. List them at /v1/models.")
+    return as_json(listed[wanted])
+
+
+async def complete(gateway: Gateway, request: Request) -> Response:
+    caller = log_in(gateway, request, WRITE)
+    body = decoded(await read_body(request, FRAME_MAX_BYTES), _BODY)
+    if body.tools:
+        raise HttpRefusal(400, "An agent runs its own tools, and cannot call a client's. Leave `tools` out.")
+    run_id = request.headers.get("idempotency-key") or f"chatcmpl_{uuid.uuid4()}"
+    session = _session(gateway, request, body, run_id)
+    text, images = _prompt(body.messages, await session.history(limit=50), run_id)
+    inbound = actors.Inbound.to(
+        session.address.key,
+        text,
+        id=run_id,
+        agent=session.address.agent,
+        images=images,
+        authority=caller.authority,
+        queue_mode="followup",
+    )
+    run = await gateway.host.send(inbound)
+    gateway.audit.record("request", session.address, token=caller.token, method="/v1/chat/completions")
+    head = {"id": run.id, "created": gateway.host.now() // 1000, "model": body.model}
+    if body.stream:
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        return StreamingResponse(_chunks(run, head, with_usage), media_type="text/event-stream")
+    outcome = await run.result()
+    if (
+        outcome.status != "answered"
+    ):  # The message has had its one end. A client's retry would be a second message.
+        raise HttpRefusal(502, outcome.error, {"x-should-retry": "false"})
+    choice = {"index": 0, "message": {"role": "assistant", "content": outcome.text}, "finish_reason": "stop"}
+    return as_json(head | {"object": "chat.completion", "choices": [choice], "usage": _usage(outcome)})
+
+
+def _session(gateway: Gateway, request: Request, body: _Body, run_id: str) -> actors.SessionHandle:
+    if (target := _TARGET.fullmatch(body.model.strip())) is None:
+        raise HttpRefusal(400, "The model names an agent. Use `openclaw`, or `openclaw/<agentId>`.")
+    agent = request.headers.get("x-openclaw-agent-id") or target[1] or target[2] or "default"
+    agent = None if agent == "default" else agent
+    if key := request.headers.get("x-openclaw-session-key"):
+        session = gateway.host.session(
+            key, agent or (None if key.startswith("agent:") else gateway.default_agent)
+        )
+        if actors.key_facts(session.address.key).synthetic or actors.is_incognito(session.address.key):
+            raise HttpRefusal(
+                400, "`x-openclaw-session-key` cannot name a cron, hook, subagent or incognito session."
+            )
+    else:
+        user = (body.user or "").strip().replace("%", "%25").replace(":", "%3a")
+        key = f"openai-user:{user}" if user else f"openai:{uuid.uuid5(uuid.NAMESPACE_URL, run_id)}"
+        session = gateway.host.session(key, agent or gateway.default_agent)
+    if not session.may_send():
+        raise HttpRefusal(403, "send blocked by session policy. See session.sendPolicy.")
+    return session
+
+
+def _prompt(
+    messages: list[_Message], stored: actors.History, run_id: str
+) -> tuple[str, tuple[actors.Image, ...]]:
+    """Clients send the whole conversation each time. Only what the session does not have yet is passed on."""
+    spoken = [message for message in messages if message.role not in _INSTRUCTING]
+    start = max((index + 1 for index, message in enumerate(spoken) if message.role != "user"), default=0)
+    if not spoken[start:]:
+        raise HttpRefusal(400, "The last of the `messages` must be the user's.")
+    # A repeat under one idempotency key must come out as the same text, so it looks only at what came before.
+    before = list(takewhile(lambda entry: entry.run_id != run_id, stored.entries))
+    sections = []
+    if instructions := "\n\n".join(message.text for message in messages if message.role in _INSTRUCTING):
+        block = f"[Instructions]\n{instructions}\n[End of instructions]"
+        sections += [block] * (not any(entry.text.startswith(block) for entry in before))
+    if start and not before:
+        earlier = "\n".join(f"{message.role}: {message.text}" for message in spoken[:start])
+        sections.append(f"[The conversation so far]\n{earlier}\n[End of the conversation so far]")
+    parts = [part for message in spoken[start:] for part in message.parts]
+    images = tuple(_image(part.image_url.url) for part in parts if part.image_url)
+    return "\n\n".join([*sections, *(part.text for part in parts if part.text)]), images
+
+
+def _image(url: str) -> actors.Image:
+    try:
+        if head := _DATA_URL.match(url):
+            return actors.Image(head[1].lower(), base64.b64decode(url[head.end() :]))
+    except (binascii.Error, ValueError):
+        pass
+    raise HttpRefusal(400, "The gateway fetches no URL. Send the image as a base64 data: URL.")
+
+
+def _usage(outcome: actors.Outcome) -> Json:
+    used = outcome.usage or actors.Usage()
+    return {
+        "prompt_tokens": used.input,
+        "completion_tokens": used.output,
+        "total_tokens": used.input + used.output,
+    }
+
+
+async def _chunks(run: actors.Run, head: Json, with_usage: bool) -> AsyncIterator[bytes]:
+    """Text that is sent cannot be taken back, so a reply that starts over begins a new paragraph."""
+
+    def event(**fields: object) -> bytes:
+        return b"data: " + encode(head | {"object": "chat.completion.chunk", **fields}) + b"\n\n"
+
+    def chunk(finish: str | None = None, **delta: str) -> bytes:
+        return event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
+
+    yield chunk(role="assistant")
+    shown = ""
+    async for happened in run.events():
+        if isinstance(happened, events.Delta | events.Ended):
+            text = happened.text if isinstance(happened, events.Delta) else happened.outcome.text
+            if text and text != shown:
+                yield chunk(content=text[len(shown) :] if text.startswith(shown) else f"\n\n{text}")
+                shown = text
+    outcome = await run.result()
+    if outcome.status != "answered":
+        yield b"data: " + encode({"error": {"message": outcome.error, "type": "api_error"}}) + b"\n\n"
+    else:
+        yield chunk("stop") + (event(choices=[], usage=_usage(outcome)) if with_usage else b"")
+    yield b"data: [DONE]\n\n"

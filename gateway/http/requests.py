@@ -1,0 +1,89 @@
+"""What the routes share: logging in, and reading a body within limits."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+import trio
+from starlette.requests import Request
+
+import actors
+from gateway.access.guard import LockedOut
+from gateway.access.scopes import Caller
+from gateway.rpc.frames import check_nesting
+from gateway.state import Gateway
+
+T = TypeVar("T")
+
+BODY_WITHIN_S = 60
+
+
+class HttpRefusal(actors.TrioclawError):
+    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.headers = status, headers or {}
+
+
+def as_refusal(error: actors.TrioclawError) -> HttpRefusal:
+    if isinstance(error, HttpRefusal):
+        return error
+    if isinstance(error, actors.Unavailable):
+        return HttpRefusal(503, str(error), {"retry-after": "1"})
+    statuses = ((actors.Conflict, 409), (actors.NotFound, 404), (actors.Refused, 400), (Exception, 500))
+    return HttpRefusal(next(status for kind, status in statuses if isinstance(error, kind)), str(error))
+
+
+def bearer(request: Request) -> str:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def admit(gateway: Gateway, request: Request, check: Callable[[str], T | None]) -> T:
+    """`check` is given the client's address, and may raise `LockedOut`. One that passes may take its time."""
+    if not gateway.guard.allows_origin(request.headers):
+        raise HttpRefusal(403, "This origin is not allowed. Add it to gateway.controlUi.allowedOrigins.")
+    assert request.client is not None
+    try:
+        found = check(gateway.guard.client_address(request.client.host, request.headers))
+    except LockedOut as error:
+        raise HttpRefusal(429, str(error), {"retry-after": str(math.ceil(error.wait_s))}) from None
+    if found is None:
+        raise HttpRefusal(
+            401,
+            "Unauthorized. Send the token as: Authorization: Bearer <token>",
+            {"www-authenticate": "Bearer"},
+        )
+    request.scope["state"]["welcome"]()
+    return found
+
+
+def log_in(gateway: Gateway, request: Request, scope: str) -> Caller:
+    caller = admit(gateway, request, lambda address: gateway.log_in(bearer(request), address, quietly=True))
+    if not caller.may(scope):
+        raise HttpRefusal(403, f"missing scope: {scope}")
+    return caller
+
+
+async def read_body(request: Request, max_bytes: int) -> bytes:
+    too_large = HttpRefusal(413, f"A body may have {max_bytes} bytes. Send less at once.")
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise too_large
+    body = bytearray()
+    with trio.move_on_after(BODY_WITHIN_S):
+        async for data in request.stream():
+            body += data
+            if len(body) > max_bytes:
+                raise too_large
+        return bytes(body)
+    raise HttpRefusal(408, f"The body did not arrive within {BODY_WITHIN_S} s.")
+
+
+def decoded(body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+    try:
+        check_nesting(body)
+        return actors.decode_json(body.removeprefix(b"\xef\xbb\xbf"), decoder)
+    except (msgspec.DecodeError, actors.TrioclawError) as error:
+        raise HttpRefusal(
+            400, f"The body is not the JSON that is expected: {actors.one_line(str(error), 300)}"
+        ) from None
