@@ -44,7 +44,8 @@ class Watch:
             self._changed = None
 
     async def changed(self) -> None:
-        self._changed = self._changed or trio.Event()
+        if self._changed is None:
+            self._changed = trio.Event()
         await self._changed.wait()
 
 

@@ -221,3 +221,16 @@ async def test_idle_actors_leave_and_a_message_at_that_moment_is_served(autojump
             await ask(host, "hi", str(number))
         await go_idle()
         assert trio.lowlevel.current_statistics().tasks_living == before
+
+
+async def test_several_callers_can_wait_for_one_run(autojump_clock, rig):
+    replies = []
+
+    async def wait(host):
+        replies.append((await ask(host, "hi", id="k")).text)
+
+    rig.script(slow(5))
+    async with rig.open() as host, trio.open_nursery() as nursery:
+        for _ in range(3):
+            nursery.start_soon(wait, host)
+    assert replies == ["re: hi"] * 3
