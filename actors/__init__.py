@@ -7,9 +7,12 @@ from actors import events
 from actors.backends.anthropic import AnthropicBackend
 from actors.backends.base import Backend, Completion, ModelError, Request, Stream, ToolSchema
 from actors.backends.cli import CliBackend
+from actors.backends.http import HttpClient, HttpError
 from actors.backends.openai import OpenAIBackend
 from actors.backends.scripted import ScriptedBackend
 from actors.catalog import SessionPage
+from actors.delivery.channel import Channel, DeliveryError
+from actors.delivery.replies import Delivery
 from actors.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
 from actors.handle import History, SessionHandle
 from actors.host import Host, open_host
@@ -37,9 +40,19 @@ from actors.routing.router import Binding, NoAgent, Routed, Routing
 from actors.run import Run
 from actors.runtime.clock import system_clock
 from actors.runtime.supervision import report_failure
+from actors.schedule.slots import Job, JobRun
 from actors.session.commands import COMMANDS
 from actors.session.reports import ago
-from actors.specs import AgentSpec, Compaction, Limits, QueuePolicy, ResetRule, SendRule, SessionPolicy
+from actors.specs import (
+    AgentSpec,
+    Compaction,
+    Heartbeat,
+    Limits,
+    QueuePolicy,
+    ResetRule,
+    SendRule,
+    SessionPolicy,
+)
 from actors.store.schema import sync_folder
 from actors.store.search import Hit
 from actors.store.sessions import SessionFilter
@@ -60,19 +73,27 @@ __all__ = [
     "Authority",
     "Backend",
     "Binding",
+    "Channel",
     "Cleanup",
     "CliBackend",
     "Compaction",
     "Completion",
     "Conflict",
+    "Delivery",
+    "DeliveryError",
     "Entry",
     "Generation",
+    "Heartbeat",
     "History",
     "Hit",
     "Host",
+    "HttpClient",
+    "HttpError",
     "Image",
     "Inbound",
     "Input",
+    "Job",
+    "JobRun",
     "Limits",
     "McpServer",
     "ModelError",

@@ -1,12 +1,13 @@
 """From an `Inbound` to the `Input` of one session: checked, routed and made safe. Pure."""
 
 import hashlib
+from collections.abc import Callable
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from actors.errors import Refused
-from actors.messages import Address, Inbound, Input, Origin
+from actors.messages import Address, Inbound, Input, Origin, Route
 from actors.routing import ids
 from actors.routing.router import Routing, reply_route
 from actors.text import one_line, safe_text
@@ -16,22 +17,23 @@ IMAGES_MAX_BYTES = 16 << 20
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-def prepare(inbound: Inbound, routing: Routing, now: int) -> tuple[Address, Input]:
-    _check_content(inbound)
+def prepare(
+    inbound: Inbound, routing: Routing, now: int, bound_key: Callable[[str, Route], str | None]
+) -> tuple[Address, Input]:
+    """`bound_key` gives the agent's subagent that a thread is attached to, if any."""
+    check_content(inbound)
     ids.checked(inbound.id, "idempotency key")
     run_id, route, person, label = inbound.id, inbound.route, "", inbound.sender_name
     if (origin := inbound.origin) is not None:
         if inbound.agent is not None:
             routing = replace(routing, default_agent=inbound.agent)
         routed = routing.route(origin)
-        address, run_id, route = (
-            Address(routed.agent, routed.key),
-            _run_id(origin, run_id),
-            route or reply_route(origin),
-        )
-        if route is not None and route.kind == "direct":
+        route = route or reply_route(origin)
+        attached = bound_key(routed.agent, route) if route is not None and route.thread else None
+        address, run_id = Address(routed.agent, attached or routed.key), _run_id(origin, route, run_id)
+        if origin.peer is not None and ids.peer_kind(origin.peer.kind) == "direct":
             person, label = (
-                routed.linked_as or f"{ids.channel_name(route.channel)}:{ids.trimmed(route.to)}",
+                routed.linked_as or f"{ids.channel_name(origin.channel)}:{ids.trimmed(origin.peer.id)}",
                 "",
             )
         elif inbound.sender:
@@ -60,10 +62,11 @@ def prepare(inbound: Inbound, routing: Routing, now: int) -> tuple[Address, Inpu
         images=tuple(inbound.images),
         timeout_s=inbound.timeout_s,
         delegation=inbound.delegation,
+        new_thread=inbound.new_thread,
     )
 
 
-def _check_content(inbound: Inbound) -> None:
+def check_content(inbound: Inbound) -> None:
     if len(inbound.text) > TEXT_MAX_CHARS:
         raise Refused(f"The message has more than {TEXT_MAX_CHARS:,} characters. Send it in parts.")
     if not inbound.text.strip() and not inbound.images and inbound.kind != "compact":
@@ -74,8 +77,8 @@ def _check_content(inbound: Inbound) -> None:
         raise Refused(f"The pictures come to more than {IMAGES_MAX_BYTES >> 20} MiB. Send smaller ones.")
 
 
-def _run_id(origin: Origin, message_id: str) -> str:
+def _run_id(origin: Origin, route: Route | None, message_id: str) -> str:
     """A channel's message ids are unique only within one account's chat."""
-    chat = ids.trimmed(origin.peer.id) if origin.peer else ""
+    chat = ids.trimmed(route.to) if route else ""
     parts = (ids.channel_name(origin.channel), ids.account_name(origin.account_id), chat, message_id)
     return ":".join(quote(part, safe="@+!$=") for part in parts)

@@ -18,20 +18,22 @@ import trio
 
 from actors import events
 from actors.delivery.courier import Courier
+from actors.delivery.threads import BoundThreads
 from actors.errors import StateError, TrioclawError, Unavailable
 from actors.incognito import Incognito
 from actors.maintenance.actor import Maintenance
-from actors.maintenance.report import Cleanup, Order
-from actors.messages import Address, Change
+from actors.messages import Address, Change, SessionRow
 from actors.routing.keys import is_incognito
 from actors.runtime.clock import DAY_MS
 from actors.runtime.slots import Gate
 from actors.runtime.supervision import Restarts, leaves, report_failure
+from actors.schedule.heartbeat import beat_forever
+from actors.schedule.scheduler import Scheduler
 from actors.services import AgentServices, HostServices
 from actors.session.actor import Session
 from actors.session.requests import Request
 from actors.session.rules import Rules
-from actors.store import inputs, outbox
+from actors.store import inputs, jobs, outbox, sessions
 from actors.store.schema import store_path
 from actors.store.store import Store
 from actors.tools.base import as_tool
@@ -52,13 +54,14 @@ class Agent:
         self.id, self.rules = rules.spec.id, rules
         self.path = store_path(state_dir, self.id)
         self.sessions: dict[str, Session] = {}
+        self.threads = BoundThreads(rules.policy)
         self._shared = shared
         self._tools = {made.schema.name: made for made in map(as_tool, rules.spec.tools)}
         if len(self._tools) < len(rules.spec.tools):
             raise ValueError(
                 f"Two tools of the agent {self.id} have one name. Rename one with tool(name=...)."
             )
-        self._life: _Life | None = None
+        self._life: Life | None = None
         self._resting: set[str] = set()
         self._in_doubt: list[Change] = []
 
@@ -98,16 +101,19 @@ class Agent:
             session = self._wake(key)
         session.mailbox.post(request, room)
 
-    async def use_store(self, incognito: bool, use: Callable[[Store], Awaitable[T]]) -> T:
-        """For callers outside the Agent's nursery, who must not wait for ever on a store that has stopped."""
+    async def use_life(self, use: Callable[["Life"], Awaitable[T]]) -> T:
+        """For callers outside the Agent's nursery, who must not wait for ever on an actor that has stopped."""
         life = self._living()
         with trio.CancelScope() as scope:
             life.visitors.add(scope)
             try:
-                return await use(life.incognito.store if incognito else life.store)
+                return await use(life)
             finally:
                 life.visitors.discard(scope)
         raise self._away()
+
+    async def use_store(self, incognito: bool, use: Callable[[Store], Awaitable[T]]) -> T:
+        return await self.use_life(lambda life: use(life.incognito.store if incognito else life.store))
 
     async def read(self, incognito: bool, operation: str, work: Callable[[apsw.Connection], T]) -> T:
         return await self.use_store(incognito, lambda store: store.read(operation, work))
@@ -118,46 +124,63 @@ class Agent:
             (self._life.store.writer.wal_pages, self._life.maintenance.deferred) if self._life else (0, False)
         )
 
-    async def cleanup(self, order: Order) -> Cleanup:
-        return await self.use_store(False, lambda _: self._living().maintenance.ask(order))
-
     async def _start(self, nursery: trio.Nursery) -> None:
-        shared = self._shared
+        shared, spec = self._shared, self.rules.spec
         store = Store(self.path, shared.writing, shared.reading, self._committed)
         store.writer.in_doubt = self._in_doubt
         nursery.start_soon(store.run)
         busy = await store.survey(shared.clock() // DAY_MS)
-        lanes = await store.read("outbox lanes", outbox.lanes) if store.exists else []
+        lanes, next_job_at, bound = (
+            await store.read("survey", self._survey) if store.exists else ([], None, [])
+        )
         await self._announce_doubted(store)
         if not busy and not lanes:
             await store.rest()
-        incognito = Incognito(self.id, shared, nursery, self.post)
-        services = AgentServices(
-            shared,
-            self.rules,
-            self._tools,
-            Workspace(self.rules.spec, shared.reading),
-            Recall(store),
-            Gate(self.rules.spec.limits.subagent_turns),
-            lambda key: incognito.store if is_incognito(key) else store,
-            lambda: sum(one.tokens_on(shared.clock() // DAY_MS) for one in (store, incognito)),
-        )
-        life = self._life = _Life(
-            nursery,
-            store,
-            services,
-            Courier(shared.host, store),
-            Maintenance(store, self.rules, shared, self._dismiss),
-            incognito,
-        )
-        for task in (services.workspace.run, services.recall.run, life.courier.run, life.maintenance.run):
+        life = self._life = self._assemble(nursery, store)
+        tasks = [
+            life.services.workspace.run,
+            life.services.recall.run,
+            life.courier.run,
+            life.maintenance.run,
+        ]
+        if not shared.draining:
+            tasks.append(life.scheduler.run)
+            tasks += (
+                [partial(beat_forever, spec, shared)] if spec.heartbeat and spec.heartbeat.every_s else []
+            )
+        for task in tasks:
             nursery.start_soon(task)
+        life.scheduler.next_at = next_job_at or math.inf
+        for row in bound:
+            self.threads.note(row.key, row)
         for lane in lanes:
             life.courier.wake(lane)
         for key in busy:
             self._wake(key)
-        if busy:
+        if busy and not shared.draining:
             log.info("Agent %s resumes %d sessions with unfinished work", self.id, len(busy))
+
+    def _survey(self, db: apsw.Connection) -> tuple[list[str], int | None, list[SessionRow]]:
+        idle_s = self.rules.policy.thread_idle_s
+        bound = sessions.bound(db, self._shared.clock() - round(idle_s * 1000) if idle_s else 0)
+        return outbox.lanes(db), jobs.next_at(db), bound
+
+    def _assemble(self, nursery: trio.Nursery, store: Store) -> "Life":
+        shared, spec = self._shared, self.rules.spec
+        incognito, courier = Incognito(self.id, shared, nursery, self.post), Courier(shared, store)
+        services = AgentServices(
+            shared,
+            self.rules,
+            self._tools,
+            Workspace(spec, shared.reading),
+            Recall(store),
+            Gate(spec.limits.subagent_turns),
+            lambda key: incognito.store if is_incognito(key) else store,
+            lambda: sum(one.tokens_on(shared.clock() // DAY_MS) for one in (store, incognito)),
+        )
+        maintenance = Maintenance(store, self.rules, shared, self._dismiss)
+        scheduler = Scheduler(self.id, store, shared.clock, courier.wake_all)
+        return Life(nursery, store, services, courier, maintenance, incognito, scheduler)
 
     async def _announce_doubted(self, store: Store) -> None:
         """Clients outlive an Agent's restart, so they must hear of ends that its last batch did commit."""
@@ -184,15 +207,16 @@ class Agent:
         self._shared.hub.publish(events.Committed(Address(self.id, ""), len(batch), took_s))
         life.maintenance.wrote(batch)
         for change in batch:
-            for row in change.outbox:
-                life.courier.wake(row.lane)
+            if change.deleted or change.row is not None:
+                self.threads.note(change.key, change.row)
+            life.courier.wake_all(change.outbox)
 
     def _dismiss(self, key: str) -> bool:
         if (session := self.sessions.get(key)) is not None and session.dismiss():
             self._remove(session)
         return key not in self.sessions and key not in self._resting
 
-    def _living(self) -> "_Life":
+    def _living(self) -> "Life":
         if self._life is None:
             raise self._away()
         return self._life
@@ -232,7 +256,7 @@ class Agent:
 
 
 @dataclass
-class _Life:
+class Life:
     """What lasts from one start of the Agent to its next failure."""
 
     nursery: trio.Nursery
@@ -241,4 +265,5 @@ class _Life:
     courier: Courier
     maintenance: Maintenance
     incognito: Incognito
+    scheduler: Scheduler
     visitors: set[trio.CancelScope] = field(default_factory=set)

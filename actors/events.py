@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from actors.messages import Address, Entry, Outcome, SessionRow, ToolCall, Value
+from actors.messages import Address, Entry, Outcome, Route, SessionRow, ToolCall, Value
 
 
 class Event(Value, frozen=True):
@@ -21,6 +21,8 @@ class TurnStarted(RunEvent, frozen=True):
     """A turn began, or began again after an interruption."""
 
     recovered: bool
+    route: Route | None = None
+    """Where a person waits for its reply."""
 
 
 class Delta(RunEvent, frozen=True):

@@ -10,12 +10,14 @@ import trio
 from msgspec.structs import replace
 
 from actors import admission, catalog, inspection
-from actors.agent import Agent
+from actors.agent import Agent, Life
+from actors.delivery.channel import Channel, channel_id
+from actors.delivery.replies import Delivery, as_delivery
 from actors.errors import NotFound, TrioclawError, Unavailable
 from actors.events import Event
 from actors.handle import SessionHandle
 from actors.maintenance.report import Cleanup, Order
-from actors.messages import Inbound, Outcome, new_id
+from actors.messages import Inbound, Outcome, Route, new_id
 from actors.routing import ids
 from actors.routing.keys import is_incognito
 from actors.routing.router import Routing
@@ -25,13 +27,15 @@ from actors.runtime.lock import own_state_dir
 from actors.runtime.mailbox import Reply
 from actors.runtime.slots import Gate
 from actors.runtime.threads import Executor, Inline, Pool
+from actors.schedule.handle import Schedule
+from actors.schedule.heartbeat import heartbeat_input
 from actors.services import HostServices
 from actors.session import commands
 from actors.session.actor import CONTROL_ROOM, INPUT_ROOM
 from actors.session.requests import Admit, Pause
 from actors.session.rules import Rules
 from actors.specs import AgentSpec, SessionPolicy
-from actors.store import inputs
+from actors.store import inputs, outbox
 from actors.store.search import Hit
 from actors.store.sessions import SessionFilter
 from actors.text import safe_text
@@ -39,6 +43,7 @@ from actors.text import safe_text
 WRITER_THREADS = 4
 READER_THREADS = 4
 PAUSE_WITHIN_S = 5
+SENDS_END_WITHIN_S = 1
 
 
 @asynccontextmanager
@@ -48,6 +53,7 @@ async def open_host(
     *,
     routing: Routing | None = None,
     policy: SessionPolicy | None = None,
+    channels: Sequence[Channel] = (),
     max_turns: int = 256,
     paused: bool = False,
     clock: WallClock = system_clock,
@@ -57,6 +63,8 @@ async def open_host(
 
     Leaving the block pauses the open turns; cancelling it is like a crash. Either way they go on at the next
     start. Raises `StateError` if another process owns the folder, or a store in it is not ours to write.
+
+    Replies to inputs that came from one of `channels` are delivered through it, from a durable outbox.
 
     A `paused` host takes no input and runs no turn; it is for looking after a state folder.
     For tests in virtual time, `clock` gives the date and `inline` runs the stores without threads.
@@ -69,7 +77,10 @@ async def open_host(
         )
         reading: Executor = Inline() if inline else stack.enter_context(closing(Pool("read", READER_THREADS)))
         host = Host(path, routing or Routing(), policy or SessionPolicy())
-        host._shared = HostServices(host, clock, writing, reading, Gate(max_turns), draining=paused)
+        by_id = {channel_id(channel.name, channel.account): channel for channel in channels}
+        host._shared = HostServices(
+            host, clock, writing, reading, Gate(max_turns), by_id, draining=paused, closing=paused
+        )
         try:
             async with trio.open_nursery() as nursery:
                 await host._start(nursery, agents)
@@ -126,7 +137,7 @@ class Host:
         """
         if self._shared.draining:
             raise Unavailable("The gateway is shutting down. Send it again after the restart.")
-        address, given = admission.prepare(inbound, self.routing, self._shared.clock())
+        address, given = admission.prepare(inbound, self.routing, self._shared.clock(), self.attached_session)
         run, reply = (
             self.run(address.agent, given.run_id, incognito=is_incognito(address.key)),
             Reply[tuple[Outcome, bool]](),
@@ -162,6 +173,36 @@ class Host:
         session = self.session(f"dashboard:incognito-{new_id()}", agent)
         await session._create(label, model, None, DAY_MS)
         return session
+
+    def attached_session(self, agent: str, route: Route) -> str | None:
+        """The key of the agent's subagent that this thread is attached to, if any."""
+        return self._agent(agent).threads.find(route, self._shared.clock())
+
+    async def wake(self, agent: str, text: str, *, id: str) -> Run:
+        """Give the main session a heartbeat now, about `text`. Otherwise like `send`."""
+        row = await self.session("main", agent).row()
+        return await self.send(heartbeat_input(self.spec(agent), text, id, row.route if row else None))
+
+    def schedule(self, agent: str) -> Schedule:
+        """The agent's cron jobs."""
+        return Schedule(self._agent(agent))
+
+    async def deliveries(self, agent: str, limit: int = 200) -> list[Delivery]:
+        """Replies that have not arrived: the dead letters, then those still being tried."""
+        found = await self._agent(agent).read(False, "deliveries", partial(outbox.replies, limit=limit))
+        return [as_delivery(row) for row in found]
+
+    async def retry_delivery(self, agent: str, delivery_id: str | None = None) -> int:
+        """Try one dead letter again, or all. Returns how many. Cancelling the call does not undo it."""
+        revive = partial(
+            outbox.revive, row_id=delivery_id and safe_text(delivery_id), now=self._shared.clock()
+        )
+
+        async def retry(life: Life) -> int:
+            revived = await life.store.write(revive, life.courier.wake_all)
+            return len(list(revived))
+
+        return await self._agent(agent).use_life(retry)
 
     def inspect(self) -> inspection.HostState:
         """Slots, queues and live sessions as they stand now. Reads no store."""
@@ -207,7 +248,7 @@ class Host:
         order = Order(
             enforce=enforce, asked=True, dry_run=dry_run, fix_dm_scope=fix_dm_scope, progress=progress
         )
-        return await self._agent(agent).cleanup(order)
+        return await self._agent(agent).use_life(lambda life: life.maintenance.ask(order))
 
     def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
         """Call `listener` with every event while the block lasts. It must not block."""
@@ -216,9 +257,8 @@ class Host:
     async def drain(self, within_s: float) -> None:
         """Refuse new input, give running turns that long to end, and pause the rest. Cannot be undone."""
         self._shared.draining = True
-        with trio.move_on_after(within_s):
-            while self._shared.turns_running:  # noqa: ASYNC110 - an event would cost every turn; this is once
-                await trio.sleep(0.02)
+        await _until(lambda: not self._shared.turns_running, within_s)
+        self._shared.closing = True
         replies = []
         for agent in self._agents.values():
             for session in agent.sessions.values():
@@ -228,17 +268,19 @@ class Host:
             for reply in replies:
                 with suppress(TrioclawError):  # Then it counts as a crash, which loses nothing either.
                     await reply.wait()
+        await _until(lambda: not self._shared.sends_running, SENDS_END_WITHIN_S)
 
     async def _start(self, nursery: trio.Nursery, specs: Sequence[AgentSpec]) -> None:
         if self.routing.default_agent is None and len(specs) == 1:
             self.routing = replace(self.routing, default_agent=specs[0].id)
+        limits = {name: channel.max_chars for name, channel in self._shared.channels.items()}
         for spec in specs:
             if not spec.id or spec.id != ids.slug(spec.id) or spec.id in self._agents:
                 raise ValueError(
                     f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -."
                 )
             self._agents[spec.id] = Agent(
-                Rules(spec, self.policy, self.routing), self._shared, self.state_dir
+                Rules(spec, self.policy, self.routing, limits), self._shared, self.state_dir
             )
         nursery.start_soon(self._shared.hub.run)
         for agent in self._agents.values():
@@ -251,3 +293,9 @@ class Host:
 
     def _some(self, names: Sequence[str] | None) -> list[Agent]:
         return list(self._agents.values()) if names is None else [self._agent(name) for name in names]
+
+
+async def _until(condition: Callable[[], bool], within_s: float) -> None:
+    with trio.move_on_after(within_s):
+        while not condition():  # noqa: ASYNC110 - an event would cost every turn; this is once
+            await trio.sleep(0.02)

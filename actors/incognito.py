@@ -34,7 +34,7 @@ class Incognito:
     @cached_property
     def store(self) -> Store:
         store = Store(None, self._shared.writing, self._shared.reading, self._committed)
-        self._courier = Courier(self._shared.host, store)
+        self._courier = Courier(self._shared, store)
         for task in (store.run, self._courier.run):
             self._nursery.start_soon(task)
         return store
@@ -53,8 +53,7 @@ class Incognito:
             self._open_runs |= {given.run_id: given.key for given in change.accepted}
             for given, _ in change.ended:
                 self._open_runs.pop(given.run_id, None)
-            for row in change.outbox:
-                self._courier.wake(row.lane)
+            self._courier.wake_all(change.outbox)
             if change.deleted:
                 self._deleted[change.key].cancel()
             elif change.row is not None and change.key not in self._deleted:

@@ -11,8 +11,8 @@ import msgspec
 QueueMode = Literal["steer", "followup", "collect", "interrupt"]
 DropPolicy = Literal["summarize", "old", "new"]
 RunStatus = Literal["queued", "running", "answered", "failed", "cancelled", "dropped"]
-InputKind = Literal["user", "agent", "system", "report", "compact"]
-"""A person; another session's tool; a schedule or webhook; a delegated run's result; `/compact`."""
+InputKind = Literal["user", "agent", "system", "heartbeat", "report", "compact"]
+"""A person; another session's tool; a schedule or webhook; a heartbeat; a delegated run's result; `/compact`."""
 
 
 def new_id() -> str:
@@ -90,6 +90,8 @@ class Delegation(Value, frozen=True):
     model: str | None = None
     expires_at: int | None = None
     """Set when that subagent is an incognito thread's."""
+    bound: bool = False
+    """The subagent answers in the thread of `route`, which is attached to it, and reports to nobody."""
 
 
 class Inbound(Value, frozen=True, kw_only=True):
@@ -112,6 +114,8 @@ class Inbound(Value, frozen=True, kw_only=True):
     queue_mode: QueueMode | None = None
     timeout_s: float | None = None
     delegation: Delegation | None = None
+    new_thread: str = ""
+    """Where the channel has threads: the id of the one that would open under this message."""
 
     @classmethod
     def direct(cls, channel: str, peer: str, text: str, *, id: str | None = None, **more: Any) -> Self:
@@ -201,6 +205,7 @@ class Input(Value, frozen=True):
     images: tuple[Image, ...] = ()
     timeout_s: float | None = None
     delegation: Delegation | None = None
+    new_thread: str = ""
 
 
 class Outcome(Value, frozen=True):
@@ -304,6 +309,8 @@ class SessionRow(Value, frozen=True):
     lineage: tuple[Address, ...] = ()
     children: tuple[Child, ...] = ()
     route: Route | None = None
+    bound: Route | None = None
+    """The channel thread that is attached to this subagent."""
     senders: tuple[str, ...] = ()
     """The first two people whose direct messages came here."""
     took_group_input: bool = False
@@ -352,7 +359,22 @@ class Cancel(Value, frozen=True, tag="cancel"):
     child: Child
 
 
-Effect = Send | Cancel
+class Deliver(Value, frozen=True, tag="deliver"):
+    """An outbox row: the reply of the session `key`, of whose `parts` the first `sent` have arrived.
+
+    `doubts` counts the sends of the next part whose outcome is unknown, and `error` says what last went wrong.
+    """
+
+    route: Route
+    parts: tuple[str, ...]
+    key: str
+    since: int
+    sent: int = 0
+    doubts: int = 0
+    error: str = ""
+
+
+Effect = Send | Cancel | Deliver
 
 
 class OutboxRow(Value, frozen=True):
@@ -360,6 +382,7 @@ class OutboxRow(Value, frozen=True):
     lane: str
     """Rows of one lane are carried out in order."""
     effect: Effect
+    dead: bool = False
 
 
 class Change(Value, frozen=True):

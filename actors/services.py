@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from actors.delivery.channel import Channel
 from actors.messages import Address
 from actors.runtime.clock import WallClock
 from actors.runtime.hub import Hub
@@ -29,12 +30,17 @@ class HostServices:
     writing: Executor
     reading: Executor
     slots: Gate
+    channels: Mapping[tuple[str, str], Channel]
     hub: Hub = field(default_factory=Hub)
     suspects: Gate = field(default_factory=lambda: Gate(1))
     waits: Waits = field(default_factory=Waits)
     incognito_threads: dict[Address, trio.Event] = field(default_factory=dict)
     """Each event is set as its thread ends."""
     draining: bool = False
+    """No input is taken and no turn begins."""
+    closing: bool = False
+    """No send begins either."""
+    sends_running: int = 0
     turns_running: int = 0
     sessions_live: int = 0
 

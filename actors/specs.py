@@ -6,7 +6,7 @@ from typing import Literal
 
 from actors.backends.base import Backend
 from actors.maintenance.retention import Retention
-from actors.messages import DropPolicy, QueueMode, Value
+from actors.messages import DropPolicy, QueueMode, Route, Value
 from actors.tools.base import ToolLike
 
 Visibility = Literal["self", "tree", "agent", "all"]
@@ -41,6 +41,21 @@ class Compaction(Value, frozen=True, kw_only=True):
     backend: Backend | None = None
 
 
+class Heartbeat(Value, frozen=True, kw_only=True):
+    """A turn of the main session every `every_s`, unless it is busy. It is given the workspace's `HEARTBEAT.md`.
+
+    What it has to say goes to `target`; `"last"` is where the main session last heard from a person.
+    `active_hours` is a start and an end, such as `("08:00", "22:00")`.
+    """
+
+    every_s: float | None = 1800
+    prompt: str = "This is a heartbeat. If nothing needs the user's attention, reply with only HEARTBEAT_OK."
+    target: Route | Literal["last"] | None = None
+    needs_checklist: bool = False
+    active_hours: tuple[str, str] | None = None
+    timezone: str | None = None
+
+
 class AgentSpec(Value, frozen=True):
     """One agent: its model, prompt and tools.
 
@@ -64,6 +79,7 @@ class AgentSpec(Value, frozen=True):
     recall: bool | None = None
     reach: Sequence[str] = ("*",)
     spawn_agents: Sequence[str] = ()
+    heartbeat: Heartbeat | None = None
 
     def backends(self) -> list[Backend]:
         return [self.backend, *self.fallbacks, *self.models.values()]
@@ -115,7 +131,10 @@ class SendRule(Value, frozen=True, kw_only=True):
 
 
 class SessionPolicy(Value, frozen=True, kw_only=True):
-    """How all of a host's sessions queue, reset, deliver and expire."""
+    """How all of a host's sessions queue, reset, deliver and expire.
+
+    With `bind_threads`, a subagent may have a channel thread attached, until that is idle or old.
+    """
 
     queue: QueuePolicy = QueuePolicy()
     reset: ResetRule | None = None
@@ -126,4 +145,7 @@ class SessionPolicy(Value, frozen=True, kw_only=True):
     notify_on_create: bool = True
     send_rules: Sequence[SendRule] = ()
     send_by_default: bool = True
+    bind_threads: bool = True
+    thread_idle_s: float | None = 24 * 3600
+    thread_max_age_s: float | None = None
     retention: Retention = Retention()

@@ -13,6 +13,7 @@ import actors
 import gateway.rpc.methods  # noqa: F401 - fills the registry
 from gateway import VERSION, locator
 from gateway.access import tokens
+from gateway.channels.catalog import make_adapters
 from gateway.config import tools
 from gateway.config.agents import agent_specs, mcp_servers
 from gateway.config.settings import Settings, is_loopback
@@ -40,10 +41,11 @@ async def run_gateway(settings: Settings, port: int | None, token: str | None) -
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     _raise_file_limit(settings.config.agents.defaults.max_concurrent)
     async with AsyncExitStack() as stack:
+        adapters = make_adapters(settings)
         specs = agent_specs(settings, await _open_mcp_tools(settings, stack))
         _tell_findings(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
-        running = await stack.enter_async_context(open_gateway(settings, specs))
+        running = await stack.enter_async_context(open_gateway(settings, specs, adapters))
         running.tokens.share(token or tokens.generated_token(settings.state_dir))
         url = await stack.enter_async_context(listening(running, port))
         model = running.host.spec(running.default_agent).backend.name

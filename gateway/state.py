@@ -10,6 +10,8 @@ from gateway.access.audit import Audit
 from gateway.access.guard import Guard
 from gateway.access.scopes import Caller
 from gateway.access.tokens import Tokens
+from gateway.channels.adapter import Adapter
+from gateway.channels.supervisor import Channels
 from gateway.config.settings import Settings
 from gateway.logs import log
 from gateway.metrics import Metrics
@@ -18,13 +20,14 @@ from gateway.tasks import background
 
 
 class Gateway:
-    def __init__(self, settings: Settings, host: actors.Host) -> None:
+    def __init__(self, settings: Settings, host: actors.Host, adapters: Sequence[Adapter]) -> None:
         self.settings, self.host = settings, host
         self.started_at = host.now()
         self.tokens = Tokens(settings.state_dir)
         self.guard = Guard(settings.config.gateway)
         self.broadcast = Broadcast(host)
         self.audit = Audit(host, enabled=settings.config.logging.audit.enabled is not False)
+        self.channels = Channels(host, adapters, settings.config.commands.owner_allow_from)
         self.metrics = Metrics(host, self.broadcast)
 
     @property
@@ -45,6 +48,7 @@ class Gateway:
         self.broadcast.publish(event)
         self.metrics.hear(event)
         self.audit.hear(event)
+        self.channels.hear(event)
         if isinstance(event, events.Ended) and log.isEnabledFor(logging.DEBUG):
             key = "(incognito)" if actors.is_incognito(event.address.key) else event.address.key
             log.debug(
@@ -57,7 +61,11 @@ class Gateway:
 
 @asynccontextmanager
 async def open_gateway(
-    settings: Settings, specs: Sequence[actors.AgentSpec], *, paused: bool = False
+    settings: Settings,
+    specs: Sequence[actors.AgentSpec],
+    adapters: Sequence[Adapter] = (),
+    *,
+    paused: bool = False,
 ) -> AsyncIterator[Gateway]:
     """Own the state folder. A `paused` gateway runs no turn: it is for a command that finds none running."""
     async with (
@@ -67,12 +75,18 @@ async def open_gateway(
             routing=settings.routing,
             policy=settings.policy,
             paused=paused,
+            channels=adapters,
             max_turns=settings.config.agents.defaults.max_concurrent,
         ) as host,
         background() as nursery,
     ):
-        gateway = Gateway(settings, host)
-        for task in (gateway.broadcast.tick_forever, gateway.metrics.run, gateway.audit.run):
+        gateway = Gateway(settings, host, adapters)
+        for task in (
+            gateway.broadcast.tick_forever,
+            gateway.metrics.run,
+            gateway.audit.run,
+            gateway.channels.run,
+        ):
             nursery.start_soon(task)
         with host.listen(gateway.hear):
             yield gateway

@@ -7,6 +7,7 @@ import pytest
 from tests.support.model import ModelServer
 from tests.support.process import GatewayProcess
 from tests.support.rig import Rig
+from tests.support.services import run_synapse
 
 COMPAT = Path(__file__).parents[2] / "shared" / "compat"
 
@@ -15,7 +16,9 @@ COMPAT = Path(__file__).parents[2] / "shared" / "compat"
 def clean_environment(monkeypatch, tmp_path):
     """No test can reach a real provider, a proxy or the user's state."""
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_", "OPENCLAW_")) or name.lower().endswith("_proxy"):
+        if name.startswith(
+            ("OPENAI_", "ANTHROPIC_", "OPENCLAW_", "TELEGRAM_", "SLACK_", "MATRIX_")
+        ) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.delenv("TRIOCLAW_GATEWAY_TOKEN", raising=False)
     monkeypatch.setenv("TRIOCLAW_STATE_DIR", str(tmp_path / "state"))
@@ -58,3 +61,17 @@ def compat():
     if not COMPAT.is_dir():
         pytest.skip("OpenClaw's recorded behaviour is not in ../shared/compat")
     return COMPAT
+
+
+@pytest.fixture
+def http_server():
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+async def synapse(tmp_path):
+    if not (python := os.environ.get("TRIOCLAW_TEST_SYNAPSE")):
+        pytest.skip("set TRIOCLAW_TEST_SYNAPSE to a Python that has matrix-synapse")
+    async with run_synapse(python, tmp_path) as server:
+        yield server

@@ -35,13 +35,18 @@ _TRANSPORT_ERRORS = (
     OSError,
 )
 
+_BEFORE_SENDING = (httpcore2.ConnectError, httpcore2.ConnectTimeout, httpcore2.ProxyError)
+
 
 class HttpError(TrioclawError):
-    """No whole response came. `permanent` is set when trying again cannot help, as with a bad certificate."""
+    """No whole response came. `permanent` is set when trying again cannot help, as with a bad certificate.
 
-    def __init__(self, message: str, *, permanent: bool = False) -> None:
+    Unless `sent` is false, the server may have acted on the request.
+    """
+
+    def __init__(self, message: str, *, permanent: bool = False, sent: bool = True) -> None:
         super().__init__(message)
-        self.permanent = permanent
+        self.permanent, self.sent = permanent, sent
 
 
 class Response(Value, frozen=True):
@@ -124,8 +129,10 @@ class HttpClient:
             except httpcore2.ConnectionNotAvailable:
                 pass  # The server closed it while it was idle. Nothing was sent.
             except _TRANSPORT_ERRORS as error:
-                why = _reason(error)
-                raise HttpError(f"{self.host}: {why}", permanent="CERTIFICATE_VERIFY_FAILED" in why) from None
+                why, sent = _reason(error), not isinstance(error, _BEFORE_SENDING)
+                raise HttpError(
+                    f"{self.host}: {why}", permanent="CERTIFICATE_VERIFY_FAILED" in why, sent=sent
+                ) from None
             finally:
                 if reusable:
                     self._idle.append(connection)

@@ -30,6 +30,7 @@ COMMANDS = {
     "model": "[name]: show or switch the model",
     "sessions": ": list this chat's earlier conversations",
     "resume": "<number>: return to one of them",
+    "unfocus": ": detach this thread from its subagent",
     "help": ": this list",
 }
 
@@ -87,7 +88,7 @@ def _authorise(given: Input, command: Command) -> None:
     needs: Literal["operator", "owner"]
     if command.name in ("new", "reset", "resume"):
         needs = "owner"
-    elif command.name in ("stop", "compact", "sessions") or (
+    elif command.name in ("stop", "compact", "sessions", "unfocus") or (
         command.name in ("queue", "model") and command.argument
     ):
         needs = "operator"
@@ -178,6 +179,14 @@ def _resume(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
     return f"Resumed: {chosen[0].title or chosen[0].session_id}"
 
 
+def _unfocus(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
+    if draft.maybe_row is None or draft.row.bound is None:
+        raise Refused("No subagent is attached here.")
+    draft.set(bound=None)
+    draft.reason = "patch"
+    return "This thread is no longer attached to the subagent."
+
+
 def _help(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
     return "\n".join(f"/{name}{' ' * (usage[0] != ':')}{usage}" for name, usage in COMMANDS.items())
 
@@ -189,5 +198,6 @@ _REPLIES: dict[str, Callable[[Draft, Input, str, Facts], str]] = {
     "model": _model,
     "queue": _queue,
     "resume": _resume,
+    "unfocus": _unfocus,
     "help": _help,
 }

@@ -4,16 +4,20 @@ A decision edits a `Draft`. The actor commits it as one transaction, and only th
 its events. A draft that is refused, or that cannot be stored, is thrown away and leaves no trace.
 """
 
+import hashlib
 from typing import Any
 
 from msgspec.structs import replace
 
 from actors import events
+from actors.delivery.channel import channel_id, split
+from actors.delivery.replies import text_to_deliver
 from actors.errors import NotFound
 from actors.messages import (
     Address,
     Change,
     Delegation,
+    Deliver,
     Effect,
     Entry,
     Generation,
@@ -22,6 +26,7 @@ from actors.messages import (
     Notice,
     OutboxRow,
     Outcome,
+    Route,
     RunStatus,
     Send,
     SessionRow,
@@ -133,7 +138,9 @@ class Draft:
         )
         self.ended.append((given, outcome))
         self.events.append(events.Ended(self.address, (given.run_id,), outcome))
-        if given.delegation is not None and given.kind != "report":
+        if route is not None:
+            self._deliver(given, route, text_to_deliver(given, outcome))
+        if given.delegation is not None and given.kind != "report" and not given.delegation.bound:
             self._report(given, given.delegation, outcome)
         return outcome
 
@@ -173,6 +180,17 @@ class Draft:
             count_change=_counted(row) - _counted(before),
             reason=self.reason,
         )
+
+    def _deliver(self, given: Input, route: Route, text: str) -> None:
+        channel = channel_id(route.channel, route.account)
+        if (max_chars := self.rules.channel_limits.get(channel)) is None or not (
+            parts := split(text, max_chars)
+        ):
+            return
+        reply = Deliver(route, parts, given.key, self.now)
+        if all(row.effect != reply for row in self.outbox):  # Inputs that share a turn share its one reply.
+            name = hashlib.sha256(f"{self.address.agent} {given.run_id} {given.at}".encode()).hexdigest()[:16]
+            self.outbox.append(OutboxRow(f"reply-{name}", " ".join(["chat", *channel, route.to]), reply))
 
     def _report(self, given: Input, delegation: Delegation, outcome: Outcome) -> None:
         who = "The subagent" if delegation.lineage else "The session"

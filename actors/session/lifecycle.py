@@ -42,6 +42,7 @@ def create(
     draft.reason = "create"
     if delegation is not None and delegation.lineage:
         draft.set(lineage=delegation.lineage, parent_key=delegation.parent.key, title=delegation.label or "")
+        draft.set(bound=delegation.route if delegation.bound else None)
         set_model(draft, delegation.model)
     quiet = key == draft.rules.main_key or key_facts(key).synthetic or expires_at is not None
     if draft.rules.policy.notify_on_create and not quiet:

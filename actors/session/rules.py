@@ -1,5 +1,7 @@
 """Everything that a session's decisions depend on besides its state."""
 
+from collections.abc import Mapping
+
 from actors.messages import Route, SessionRow, Value
 from actors.routing.keys import key_facts, main_key, rest_of
 from actors.routing.router import Routing
@@ -10,6 +12,8 @@ class Rules(Value, frozen=True):
     spec: AgentSpec
     policy: SessionPolicy
     routing: Routing
+    channel_limits: Mapping[tuple[str, str], int] = {}
+    """The size of a part, for each channel and account that replies are delivered to."""
 
     @property
     def main_key(self) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from actors import events
+from actors.delivery.replies import is_silent
 from actors.messages import Cancel, Entry, Input, Notice, OpenCall, OpenTurn, RunStatus
 from actors.session.draft import Draft
 
@@ -14,7 +15,7 @@ def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> No
     run_ids = tuple(given.run_id for given in batch)
     draft.set(turn=OpenTurn(run_ids, draft.now), status="running", error="")
     draft.reason = draft.reason or "start"
-    draft.events.append(events.TurnStarted(draft.address, run_ids, recovered=False))
+    draft.events.append(_started(draft, recovered=False))
     if batch[0].kind == "compact":
         return
     if notices and not draft.forget_notices:
@@ -22,6 +23,12 @@ def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> No
         lines = [note.text + f" ({note.count} times)" * (note.count > 1) for note in notices]
         draft.append(Entry("system", "\n".join(lines)))
     _enter(draft, batch)
+
+
+def _started(draft: Draft, *, recovered: bool) -> events.TurnStarted:
+    lead = draft.running[0]
+    awaited = lead.route is not None and lead.kind == "user" and draft.rules.may_send(lead.key, lead.route)
+    return events.TurnStarted(draft.address, draft.run_ids, recovered, lead.route if awaited else None)
 
 
 def join(draft: Draft, batch: Sequence[Input]) -> None:
@@ -38,7 +45,7 @@ def _enter(draft: Draft, batch: Sequence[Input]) -> None:
         draft.append(Entry("system", text + "\n".join(f"- {line}" for line in dropped)))
         draft.set(dropped=())
     for given in batch:
-        role: Literal["system", "user"] = "system" if given.kind == "report" else "user"
+        role: Literal["system", "user"] = "system" if given.kind in ("report", "heartbeat") else "user"
         draft.append(
             Entry(
                 role, given.text, at=given.at, run_id=given.run_id, sender=given.sender, images=given.images
@@ -54,7 +61,7 @@ def resume(draft: Draft) -> None:
     assert turn is not None
     draft.set_turn(live=True, failed_starts=turn.failed_starts + 1, attempted_at=draft.now)
     draft.reason = "recover"
-    draft.events.append(events.TurnStarted(draft.address, turn.run_ids, recovered=True))
+    draft.events.append(_started(draft, recovered=True))
 
 
 def pause(draft: Draft, *, refund: bool) -> None:
@@ -154,8 +161,10 @@ def unknown_result(call: OpenCall, text: str) -> Entry:
 
 
 def _close(draft: Draft, status: RunStatus, **details: Any) -> None:
+    if not is_silent(draft.running[0], details.get("text", "")):
+        draft.set(replied_at=draft.now)
     for given in draft.running:
         draft.end(given, status, **details)
     shown = {"answered": "done", "failed": "failed", "cancelled": "killed"}[status]
-    draft.set(turn=None, status=shown, replied_at=draft.now)
+    draft.set(turn=None, status=shown)
     draft.reason = "end"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import apsw
 
 from actors.messages import Change
-from actors.store import entries, generations, inputs, notices, outbox, rows, sessions, usage
+from actors.store import entries, generations, inputs, jobs, notices, outbox, rows, sessions, usage
 
 # Changes in a batch belong to different sessions, so only the order within one change matters.
 _ORDER = (
@@ -15,6 +15,7 @@ _ORDER = (
     entries.COPY,
     entries.INSERT,
     inputs.UPSERT,
+    jobs.RUN_ENDED,
     notices.FORGET,
     notices.HEARD,
     notices.ADD,
@@ -33,6 +34,11 @@ class Packed:
         parts = [(inputs.UPSERT, inputs.packed_open(given)) for given in change.accepted]
         parts += [(inputs.UPSERT, inputs.packed_ended(*pair)) for pair in change.ended]
         parts += [(entries.INSERT, encode((owner, entry.seq, entry))) for owner, entry in change.entries]
+        parts += [
+            (jobs.RUN_ENDED, encode((end.run_id, end.status, end.ended_at, end.error)))
+            for given, end in change.ended
+            if given.kind == "system"
+        ]
         for sql, values in (
             (generations.UPSERT, change.generations),
             (notices.ADD, change.notices),

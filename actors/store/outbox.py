@@ -1,23 +1,58 @@
-"""The `outbox` table: effects that are committed and not yet carried out."""
+"""The `outbox` table: effects that are committed and not yet carried out, and dead letters, which have no lane."""
 
 import apsw
+from msgspec.structs import replace
 
-from actors.messages import OutboxRow
+from actors.messages import Deliver, OutboxRow
 from actors.store import rows
+
+DEAD_KEPT = 10_000
 
 INSERT = """
 INSERT OR IGNORE INTO outbox (id, lane, body) SELECT value->>'id', value->>'lane', value FROM json_each(:rows)
 """
+_UPDATE = """
+UPDATE outbox SET body = new.value, lane = iif(new.value->>'dead', NULL, new.value->>'lane')
+FROM json_each(:rows) AS new WHERE outbox.id = new.value->>'id'
+"""
 
 
 def lanes(db: apsw.Connection) -> list[str]:
-    return rows.read(db, str, "SELECT json_quote(lane) AS body FROM outbox GROUP BY lane")
+    return rows.read(
+        db, str, "SELECT json_quote(lane) AS body FROM outbox WHERE lane IS NOT NULL GROUP BY lane"
+    )
 
 
-def oldest(db: apsw.Connection, lane: str) -> OutboxRow | None:
-    select = "SELECT body FROM outbox WHERE lane = ? ORDER BY position LIMIT 1"
-    return rows.first(rows.read(db, OutboxRow, select, lane))
+def oldest(db: apsw.Connection, lanes: list[str]) -> list[OutboxRow | None]:
+    first = "SELECT body FROM outbox WHERE lane = wanted.value ORDER BY position LIMIT 1"
+    select = f"SELECT coalesce(({first}), 'null') AS body FROM json_each(?) AS wanted"
+    return rows.read(db, OutboxRow | None, select, rows.text(lanes))  # type: ignore[arg-type]
 
 
-def remove(db: apsw.Connection, row_id: str) -> None:
-    db.execute("DELETE FROM outbox WHERE id = ?", [row_id])
+def save(db: apsw.Connection, changes: list[tuple[str, OutboxRow | None]]) -> None:
+    done = [rows.encode(row_id) for row_id, row in changes if row is None]
+    rows.write(db, "DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(:rows))", done)
+    rows.write(db, _UPDATE, [rows.encode(row) for _, row in changes if row is not None])
+    if any(row is not None and row.dead for _, row in changes):
+        surplus = "SELECT position FROM outbox WHERE lane IS NULL ORDER BY position DESC LIMIT -1 OFFSET ?"
+        db.execute(f"DELETE FROM outbox WHERE position IN ({surplus})", [DEAD_KEPT])
+
+
+def replies(db: apsw.Connection, limit: int) -> list[OutboxRow]:
+    """The dead letters first."""
+    select = "SELECT body FROM outbox WHERE id GLOB 'reply-*' ORDER BY lane IS NOT NULL, position LIMIT ?"
+    return rows.read(db, OutboxRow, select, limit)
+
+
+def revive(db: apsw.Connection, row_id: str | None, now: int) -> list[OutboxRow]:
+    """Put one dead letter, or all, back in its place in its lane."""
+    dead = rows.read(
+        db, OutboxRow, "SELECT body FROM outbox WHERE lane IS NULL AND coalesce(id = ?, true)", row_id
+    )
+    revived = [
+        replace(row, dead=False, effect=replace(row.effect, doubts=0, since=now))
+        for row in dead
+        if isinstance(row.effect, Deliver)
+    ]
+    save(db, [(row.id, row) for row in revived])
+    return revived

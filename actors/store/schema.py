@@ -37,6 +37,7 @@ CREATE TABLE sessions (
     hold TEXT NOT NULL,
     active_at INTEGER NOT NULL,
     archive_reason TEXT,
+    bound INTEGER NOT NULL,
     body TEXT NOT NULL
 );
 CREATE INDEX sessions_recent ON sessions (archived, updated_at);
@@ -44,6 +45,7 @@ CREATE UNIQUE INDEX sessions_label ON sessions (label) WHERE label IS NOT NULL;
 CREATE INDEX sessions_pinned ON sessions (archived, updated_at) WHERE pinned;
 CREATE INDEX sessions_parent ON sessions (parent_key, archived, updated_at) WHERE parent_key IS NOT NULL;
 CREATE INDEX sessions_root ON sessions (root_key) WHERE root_key IS NOT NULL;
+CREATE INDEX sessions_bound ON sessions (updated_at) WHERE bound;
 CREATE INDEX sessions_by_age ON sessions (kind, updated_at) WHERE NOT archived AND hold = '';
 CREATE INDEX sessions_by_activity ON sessions (kind, active_at) WHERE NOT archived AND hold = '';
 CREATE INDEX sessions_capped ON sessions (active_at) WHERE archive_reason = 'active-session-cap';
@@ -103,10 +105,20 @@ CREATE TABLE notices (
 CREATE TABLE outbox (
     position INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
-    lane TEXT NOT NULL,
+    lane TEXT,
     body TEXT NOT NULL
 );
 CREATE INDEX outbox_lane ON outbox (lane, position);
+
+CREATE TABLE jobs (id TEXT PRIMARY KEY NOT NULL, next_at INTEGER, body TEXT NOT NULL);
+CREATE INDEX jobs_due ON jobs (next_at);
+CREATE TABLE job_runs (
+    run_id TEXT PRIMARY KEY NOT NULL,
+    job_id TEXT NOT NULL,
+    slot INTEGER NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX job_runs_job ON job_runs (job_id, slot);
 
 CREATE TABLE facts (name TEXT PRIMARY KEY NOT NULL, body TEXT NOT NULL) WITHOUT ROWID;
 

@@ -10,12 +10,12 @@ from actors.store import rows
 
 UPSERT = """
 INSERT INTO sessions SELECT value->>0, value->>1, value->>2, value->>3, value->>4, value->>5, value->>6,
-    value->>7, value->>8, value->>9, value->>10, value->11
+    value->>7, value->>8, value->>9, value->>10, value->>11, value->12
 FROM json_each(:rows) WHERE true
 ON CONFLICT (key) DO UPDATE SET updated_at = excluded.updated_at, archived = excluded.archived,
     pinned = excluded.pinned, label = excluded.label, parent_key = excluded.parent_key, hold = excluded.hold,
     kind = excluded.kind, active_at = excluded.active_at, archive_reason = excluded.archive_reason,
-    body = excluded.body
+    bound = excluded.bound, body = excluded.body
 """
 DELETE = """
 DELETE FROM sessions WHERE key IN (SELECT value FROM json_each(:rows));
@@ -45,12 +45,29 @@ def packed(row: SessionRow) -> bytes:
     flags = (row.archived_at is not None, row.pinned_at is not None)
     age = aged(row)
     retention = (age.kind, age.hold, age.active_at, row.archive_reason)
-    return rows.encode((row.key, row.updated_at, *flags, row.label, row.parent_key, root, *retention, row))
+    return rows.encode(
+        (
+            row.key,
+            row.updated_at,
+            *flags,
+            row.label,
+            row.parent_key,
+            root,
+            *retention,
+            row.bound is not None,
+            row,
+        )
+    )
 
 
 def by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, SessionRow]:
     select = "SELECT body FROM sessions WHERE key IN (SELECT value FROM json_each(?))"
     return {row.key: row for row in rows.read(db, SessionRow, select, rows.text(keys))}
+
+
+def bound(db: apsw.Connection, since: int) -> list[SessionRow]:
+    """The subagents that have a thread attached."""
+    return rows.read(db, SessionRow, "SELECT body FROM sessions WHERE bound AND updated_at >= ?", since)
 
 
 def page(db: apsw.Connection, wanted: SessionFilter, limit: int, offset: int) -> tuple[list[SessionRow], int]:

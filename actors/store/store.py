@@ -87,11 +87,16 @@ class Store:
     async def commit(self, change: Change) -> inputs.Known | None:
         return await self.writer.commit(change)
 
-    async def write(self, work: Callable[[apsw.Connection], T]) -> T:
-        self._used.set()
-        result = await self.writer.execute(work)
-        self._wrote()
-        return result
+    async def write(
+        self, work: Callable[[apsw.Connection], T], then: Callable[[T], None] = lambda _: None
+    ) -> T:
+        """`then` gets the result once it is committed, even if the caller has been cancelled."""
+
+        def follow(result: T) -> None:
+            self._wrote()
+            then(result)
+
+        return await self.writer.execute(work, then=follow)
 
     async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
         self._used.set()

@@ -46,8 +46,13 @@ class _Commit:
 
 
 class _Job(Generic[T]):
-    def __init__(self, work: Callable[[apsw.Connection], T] | None, transaction: bool = True) -> None:
-        self.work, self.transaction = work, transaction
+    def __init__(
+        self,
+        work: Callable[[apsw.Connection], T] | None,
+        transaction: bool = True,
+        then: Callable[[T], None] | None = None,
+    ) -> None:
+        self.work, self.transaction, self.then = work, transaction, then
         self.reply = Reply[T]()
 
 
@@ -72,9 +77,18 @@ class Writer:
         self._mailbox.post(commit)  # Bounded by construction: a session has one write under way.
         return await commit.reply.wait()
 
-    async def execute(self, work: Callable[[apsw.Connection], T], *, transaction: bool = True) -> T:
-        """Run `work` between batches, by default in a transaction of its own. It must be short."""
-        job = _Job(work, transaction)
+    async def execute(
+        self,
+        work: Callable[[apsw.Connection], T],
+        *,
+        transaction: bool = True,
+        then: Callable[[T], None] | None = None,
+    ) -> T:
+        """Run `work` between batches, by default in a transaction of its own. It must be short.
+
+        `then` gets its result on the loop, even if the caller has been cancelled.
+        """
+        job = _Job(work, transaction, then)
         self._mailbox.post(job)
         return await job.reply.wait()
 
@@ -139,11 +153,13 @@ class Writer:
 
     async def _do(self, job: _Job[Any]) -> None:
         try:
-            job.reply.set(
-                await (self.close() if job.work is None else self._transact(job.work, job.transaction))
-            )
+            result = await (self.close() if job.work is None else self._transact(job.work, job.transaction))
         except (Unavailable, Refused, StateError) as error:
             job.reply.fail(error)
+        else:
+            if job.then is not None:
+                job.then(result)
+            job.reply.set(result)
 
     async def _transact(self, work: Callable[[apsw.Connection], T], transaction: bool = True) -> T:
         self.order += 1

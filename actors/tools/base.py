@@ -57,8 +57,12 @@ class ToolContext(Protocol):
         label: str | None = None,
         model: str | None = None,
         wait_s: float = 0,
+        thread: bool = False,
     ) -> Outcome:
-        """Like `send`, to a new subagent session."""
+        """Like `send`, to a new subagent session.
+
+        With `thread`, it answers in a thread of the sender's chat instead, and later messages there go to it.
+        """
 
 
 class Tool(Value, frozen=True):

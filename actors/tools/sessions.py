@@ -161,13 +161,18 @@ async def sessions_spawn(
     agentId: str | None = None,
     model: str | None = None,
     wait: bool = False,
+    thread: bool = False,
 ) -> dict[str, Any]:
-    """Give a task to a subagent, which sees only the task. Its result comes later as a message, or now with wait."""
+    """Give a task to a subagent, which sees only the task. Its result comes later as a message, or now with wait.
+
+    With thread, it talks to the user in a thread of this chat instead.
+    """
     if not _View(context).may_spawn(agentId):
         raise Refused("That agent may not be spawned from here (subagents.allowAgents). Leave agentId out.")
     # Less than the tool's own deadline, so that a slow subagent becomes a later report and not a failure.
     wait_s = context.host.spec(context.session.agent).limits.tool_s * 0.9 if wait else 0
-    return _delegated(await context.spawn(task, agent=agentId, label=label, model=model, wait_s=wait_s))
+    outcome = await context.spawn(task, agent=agentId, label=label, model=model, wait_s=wait_s, thread=thread)
+    return _delegated(outcome) | ({"note": "It answers in the thread, and not to you."} if thread else {})
 
 
 @tool(safe_to_repeat=True)

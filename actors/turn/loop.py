@@ -58,7 +58,9 @@ class _Turn:
         self._tools = self._services.tools
         if denied := attempt.lead.authority.deny_tools:
             self._tools = {
-                n: t for n, t in self._tools.items() if not any(fnmatch(n, glob) for glob in denied)
+                n: t
+                for n, t in self._tools.items()
+                if not any(fnmatch(n.lower(), glob.lower()) for glob in denied)
             }
         self._compact_ahead = self._spec.compaction.ahead
 

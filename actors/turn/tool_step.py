@@ -17,7 +17,7 @@ import msgspec
 import trio
 
 from actors.errors import Refused, TrioclawError, Unavailable
-from actors.messages import Address, Child, Delegation, Entry, Inbound, Outcome, ToolCall
+from actors.messages import Address, Child, Delegation, Entry, Inbound, Outcome, Route, ToolCall
 from actors.runtime.supervision import report_failure
 from actors.session import children, turns
 from actors.session.attempt import STORE_RETRY_S, Attempt
@@ -173,6 +173,7 @@ class _Context:
         label: str | None = None,
         model: str | None = None,
         wait_s: float = 0,
+        thread: bool = False,
     ) -> Outcome:
         lineage = (*self._attempt.row.lineage, self.session)
         depth = self._attempt.services.rules.spec.limits.subagent_depth
@@ -182,9 +183,32 @@ class _Context:
         expires_at = self._attempt.row.expires_at
         key = f"subagent:{'incognito-' * (expires_at is not None)}{uuid.uuid5(uuid.NAMESPACE_URL, run_id)}"
         to = self.host.session(key, agent or self.session.agent).address
+        if thread:
+            route = self._thread_for(to)
+            birth = Delegation(self.session, 1, route, lineage, label, model, bound=True)
+            inbound = Inbound.to(
+                to.key,
+                task,
+                id=run_id,
+                kind="agent",
+                route=route,
+                authority=self._attempt.lead.authority,
+                delegation=birth,
+            )
+            return await self._send_and_wait(inbound, 0)
         return await self._delegate(
             to, task, run_id, wait_s, lineage=lineage, label=label, model=model, expires_at=expires_at
         )
+
+    def _thread_for(self, to: Address) -> Route:
+        lead = self._attempt.lead
+        if not self.host.policy.bind_threads or to.agent != self.session.agent:
+            raise Refused(
+                "A thread can be attached only to this agent's own subagent, with session.threadBindings on."
+            )
+        if lead.route is None or lead.kind != "user" or not (thread := lead.route.thread or lead.new_thread):
+            raise Refused("This conversation has no threads. Spawn it without one.")
+        return msgspec.structs.replace(lead.route, thread=thread)
 
     async def _delegate(self, to: Address, text: str, run_id: str, wait_s: float, **birth: Any) -> Outcome:
         attempt, lead, child = self._attempt, self._attempt.lead, Child(to, run_id)

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -11,6 +11,7 @@ import actors
 from gateway import locator
 from gateway.access import tokens
 from gateway.config.agents import agent_specs, workspace_of
+from gateway.config.channels import accounts
 from gateway.config.settings import Settings, is_loopback
 
 SEVERITIES = ("critical", "warn", "info")
@@ -54,35 +55,24 @@ def _sharing(settings: Settings) -> Iterator[Finding]:
 
 
 def _channels(settings: Settings) -> Iterator[Finding]:
-    for path, section in _accounts(settings.config.channels):
-        allowed = section.get("allowFrom") if isinstance(section.get("allowFrom"), list) else []
-        anyone = section.get("dmPolicy") == "open" or "*" in (allowed or [])
-        if anyone:
+    for account in accounts(settings.config.channels):
+        path, allowed = account.path, account.dm_senders
+        if anyone := "*" in allowed:
             cure = f'List the senders in {path}.allowFrom, and set dmPolicy to "allowlist".'
             yield Finding(
                 f"{path}.dm.open", "critical", "A channel is open", f"Anyone may write through {path}.", cure
             )
-        if section.get("groupPolicy") == "open":
+        if account.keys.group_policy == "open":
             cure = f'Set {path}.groupPolicy to "allowlist".'
             yield Finding(
                 f"{path}.groups.open", "warn", "Groups are open", f"Any group may use {path}.", cure
             )
-        if settings.routing.dm_scope == "main" and (anyone or len(allowed or []) > 1):
+        if settings.routing.dm_scope == "main" and (anyone or len(allowed) > 1):
             detail = f"{path} admits several senders, and their direct messages all go to the main session."
             cure = 'Set session.dmScope to "per-channel-peer".'
             yield Finding(
                 f"{path}.dm.scope_main_multiuser", "warn", "Senders would share a session", detail, cure
             )
-
-
-def _accounts(channels: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    for name, section in channels.items():
-        if isinstance(section, dict) and section.get("enabled") is not False:
-            yield f"channels.{name}", section
-            accounts = section.get("accounts")
-            for account, own in accounts.items() if isinstance(accounts, dict) else ():
-                if isinstance(own, dict) and own.get("enabled") is not False:
-                    yield f"channels.{name}.accounts.{account}", own
 
 
 def _auth(settings: Settings) -> Iterator[Finding]:
@@ -96,6 +86,20 @@ def _auth(settings: Settings) -> Iterator[Finding]:
     for problem in settings.findings.errors:
         yield Finding(
             "gateway.token_missing", "critical", "The shared token is missing", str(problem), "Set it."
+        )
+    hooks = settings.config.hooks
+    if (
+        hooks.enabled
+        and (secret := settings.secret(hooks.token))
+        and (tokens.is_weak(secret) or secret == token)
+    ):
+        cure = f"Set hooks.token to {tokens.STRONG_MIN_CHARS} or more random characters of its own."
+        yield Finding(
+            "hooks.token_weak",
+            "warn",
+            "The webhook token is weak",
+            "It is short, or is the shared one.",
+            cure,
         )
     if exposed:
         detail = f"It listens on {settings.bind_host}, where tokens and messages travel unencrypted."

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from gateway.channels.catalog import make_adapters
 from gateway.cli.output import json_option, print_json, say
 from gateway.config.agents import agent_specs, mcp_servers
 from gateway.config.problems import ConfigError
@@ -26,6 +27,7 @@ def validate(file: Path | None, as_json: bool) -> None:
     """
     try:
         settings = load_settings(file=file and file.absolute())
+        make_adapters(settings)
         mcp_servers(settings)
         agent_specs(settings)
     except ConfigError as error:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import actors
 from gateway.config import schema, tools
 from gateway.config.models import Catalog
-from gateway.config.settings import Settings
+from gateway.config.section import overlaid
+from gateway.config.settings import Settings, check_timezone
 from gateway.config.units import duration_ms
 from gateway.demo import DemoBackend
 
@@ -85,6 +86,7 @@ def _spec(
         models=catalog.choices(agent.model_policy or defaults.model_policy),
         workspace=workspace_of(settings, agent_id),
         workspace_prompt=defaults.context_injection != "never",
+        heartbeat=_heartbeat(settings, agent_id),
         limits=_limits(agent, defaults),
         compaction=_compaction(defaults, catalog),
         visibility="tree" if tools.is_sandboxed(settings, agent) and visibility != "self" else visibility,
@@ -126,4 +128,33 @@ def _compaction(defaults: schema.AgentDefaults, catalog: Catalog) -> actors.Comp
         backend=model,
         memory_flush=written.memory_flush.enabled,
         prune_after_s=duration_ms(pruning.ttl, "m") / 1000 if pruning.mode == "cache-ttl" else None,
+    )
+
+
+def _heartbeat(settings: Settings, agent_id: str) -> actors.Heartbeat:
+    """One that nobody asked for runs only for the default agent, and only while it has a checklist."""
+    own, shared = settings.agents[agent_id].heartbeat, settings.config.agents.defaults.heartbeat
+    beat, findings = overlaid(shared, own), settings.findings
+    path = (
+        "agents.defaults.heartbeat" if own == schema.Heartbeat() else f"agents.entries.{agent_id}.heartbeat"
+    )
+    every = _first(beat.every, "30m" if agent_id == settings.routing.default_agent else 0)
+    target: actors.Route | Literal["last"] | None = "last" if beat.target == "last" else None
+    if beat.target not in (None, "none", "last"):
+        if beat.to is None:
+            findings.warn(
+                f"{path}.target", 'Nothing is delivered. Use "last", or a channel\'s name with `to`.'
+            )
+        else:
+            target = actors.Route(beat.target or "", str(beat.to), beat.account_id or "")
+    hours = beat.active_hours
+    timezone = hours.timezone if hours and hours.timezone not in ("user", "local") else None
+    check_timezone(timezone, f"{path}.activeHours.timezone", findings)
+    return actors.Heartbeat(
+        every_s=duration_ms(every, "m") / 1000 or None,
+        prompt=beat.prompt or actors.Heartbeat().prompt,
+        target=target,
+        needs_checklist=beat.every is None,
+        active_hours=(hours.start, hours.end) if hours else None,
+        timezone=timezone,
     )

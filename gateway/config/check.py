@@ -9,11 +9,13 @@ import msgspec
 from msgspec import inspect as kinds
 
 from gateway.config.problems import Findings, child, did_you_mean
-from gateway.config.schema import Config, Section, Strict
+from gateway.config.schema import Config
+from gateway.config.section import Section, Strict
 
 # Ignoring a misspelling of one of these would quietly undo what it restricts.
 _MUST_NOT_BE_MISSED = ("session", "bindings", "tools")
 _BAD = object()
+_UNSAFE = "[\0\ud800-\udfff]"
 
 
 def check_config(data: Any, findings: Findings) -> Config:
@@ -88,7 +90,7 @@ def _fits(value: Any, kind: kinds.Type) -> bool:
         case kinds.LiteralType():
             return any(value == choice and type(value) is type(choice) for choice in kind.values)
         case kinds.StrType():
-            valid = isinstance(value, str) and not re.search("[\0\ud800-\udfff]", value)
+            valid = isinstance(value, str) and not re.search(_UNSAFE, value)
             return valid and bool(re.search(kind.pattern or "", value))
         case kinds.IntType() | kinds.FloatType():
             if type(value) not in ((int,) if isinstance(kind, kinds.IntType) else (int, float)):
@@ -128,6 +130,8 @@ def _hint(value: Any, options: tuple[kinds.Type, ...]) -> str:
         choices = [
             v for o in options if isinstance(o, kinds.LiteralType) for v in o.values if isinstance(v, str)
         ]
+        if re.search(_UNSAFE, value):
+            return " It holds a NUL or half a surrogate pair."
         if "${" in value:
             return " Its environment variable is not set."
         if re.fullmatch(r"\s*(true|false|[0-9.]+)\s*", value) and not choices:

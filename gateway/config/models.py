@@ -6,6 +6,7 @@ from typing import Any
 import actors
 from gateway.config import schema
 from gateway.config.problems import did_you_mean
+from gateway.config.section import SecretRef
 from gateway.config.settings import Settings
 from gateway.demo import DemoBackend
 
@@ -123,7 +124,7 @@ class Catalog:
             if written.api_key
             else settings.environ.get(f"{variable}_API_KEY")
         )
-        if isinstance(written.api_key, schema.SecretRef) and key is None:
+        if isinstance(written.api_key, SecretRef) and key is None:
             self._findings.warn(
                 f"{path}.apiKey", 'No key found. Only source: "env" is read; set that variable.'
             )

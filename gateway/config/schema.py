@@ -8,40 +8,13 @@ from typing import Annotated, Any, ClassVar, Literal
 import msgspec
 from msgspec import Meta
 
+from gateway.config.channels import Channels
+from gateway.config.section import Amount, Count, Name, Positive, Secret, Section, Strict, Switch, Whole
 from gateway.config.units import Duration, Size
 
-Count = Annotated[int, Meta(ge=1, le=1 << 53)]
-Whole = Annotated[int, Meta(ge=0, le=1 << 53)]
-Positive = Annotated[float, Meta(gt=0, le=1e15)]
-Amount = Annotated[float, Meta(ge=0, le=1e15)]
-Name = Annotated[str, Meta(pattern=r"\S", description="text that is not blank")]
 DmScope = Literal["main", "per-peer", "per-channel-peer", "per-account-channel-peer"]
 GroupScope = Literal["per-group", "main"]
 QueueMode = Literal["steer", "followup", "collect", "interrupt"]
-
-
-class Section(msgspec.Struct, frozen=True, rename="camel"):
-    unused: ClassVar[tuple[str, ...]] = ()
-    """Keys that are valid in OpenClaw and have no effect here."""
-    retired: ClassVar[dict[str, str]] = {}
-    """Keys that OpenClaw once had, and what stands in their place."""
-
-
-class Strict(Section, frozen=True):
-    pass
-
-
-class Switch(Section, frozen=True):
-    enabled: bool | None = None
-
-
-class SecretRef(Section, frozen=True):
-    unused = ("provider",)
-    source: str
-    id: str
-
-
-Secret = str | SecretRef
 
 
 class Reset(Strict, frozen=True):
@@ -156,6 +129,7 @@ class Messages(Section, frozen=True):
 
 class Commands(Section, frozen=True):
     text: bool = True
+    owner_allow_from: list[str | int] = []
 
 
 class ToolList(Section, frozen=True):
@@ -298,7 +272,28 @@ class Limits(Section, frozen=True):
     agent_tokens_per_day: Count | None = None
 
 
+Clock = Annotated[
+    str, Meta(pattern=r"^(([01][0-9]|2[0-3]):[0-5][0-9]|24:00)$", description='a time such as "08:30"')
+]
+
+
+class ActiveHours(Section, frozen=True):
+    start: Clock = "00:00"
+    end: Clock = "24:00"
+    timezone: str | None = None
+
+
+class Heartbeat(Section, frozen=True):
+    every: Duration | None = None
+    prompt: Name | None = None
+    target: Name | None = None
+    to: str | int | None = None
+    account_id: str | None = None
+    active_hours: ActiveHours | None = None
+
+
 class AgentCommon(Section, frozen=True):
+    heartbeat: Heartbeat = Heartbeat()
     model: Name | ModelChoice | None = None
     workspace: str | None = None
     sandbox: Sandbox = Sandbox()
@@ -381,6 +376,17 @@ class Logging(Section, frozen=True):
     audit: Switch = Switch()
 
 
+class Hooks(Section, frozen=True):
+    enabled: bool = False
+    token: Secret | None = None
+    path: Annotated[str, Meta(pattern=r"^(/[\w.-]+)+/?$", description='a path such as "/hooks"')] = "/hooks"
+    max_body_bytes: Count = 256 << 10
+    allow_request_session_key: bool = False
+    allowed_session_key_prefixes: list[str] = msgspec.field(default_factory=lambda: ["hook:"])
+    allowed_agent_ids: list[str] = msgspec.field(default_factory=lambda: ["*"])
+    default_session_key: Name | None = None
+
+
 class Config(Section, frozen=True):
     env: dict[str, Any] = {}
     gateway: Gateway = Gateway()
@@ -394,4 +400,5 @@ class Config(Section, frozen=True):
     tools: Tools = Tools()
     mcp: Mcp = Mcp()
     memory: Memory = Memory()
-    channels: dict[str, Any] = {}
+    channels: Channels = Channels()
+    hooks: Hooks = Hooks()

@@ -14,6 +14,7 @@ import actors
 from gateway.config import schema
 from gateway.config.check import check_config
 from gateway.config.problems import Findings, did_you_mean
+from gateway.config.section import Secret, SecretRef
 from gateway.config.source import is_unresolved, read_config
 from gateway.config.units import duration_ms, size_bytes
 
@@ -32,9 +33,9 @@ class Settings:
     routing: actors.Routing
     policy: actors.SessionPolicy
 
-    def secret(self, value: schema.Secret | None) -> str | None:
+    def secret(self, value: Secret | None) -> str | None:
         """None if it names a variable that is not set: the name itself must never serve as the secret."""
-        if isinstance(value, schema.SecretRef):
+        if isinstance(value, SecretRef):
             return self.environ.get(value.id) if value.source == "env" else None
         return None if value is None or is_unresolved(value) else value.strip() or None
 
@@ -173,6 +174,9 @@ def _policy(config: schema.Config, findings: Findings) -> actors.SessionPolicy:
             name: reset(rule, f"resetByChannel.{name}") for name, rule in session.reset_by_channel.items()
         },
         reset_triggers=[trigger.strip() for trigger in session.reset_triggers],
+        bind_threads=session.thread_bindings.enabled and session.thread_bindings.spawn_sessions,
+        thread_idle_s=session.thread_bindings.idle_hours * 3600 or None,
+        thread_max_age_s=session.thread_bindings.max_age_hours * 3600 or None,
         retention=_retention(session.maintenance),
         chat_commands=config.commands.text,
         notify_on_create=session.notify_on_create,
@@ -210,6 +214,8 @@ def _check_gateway(settings: Settings) -> None:
     gateway, findings = settings.config.gateway, settings.findings
     if gateway.auth.mode in ("none", "trusted-proxy"):
         findings.warn("gateway.auth.mode", "trioclaw always requires a token, and does so here too.")
+    if settings.config.hooks.enabled and not settings.config.hooks.token:
+        findings.error("hooks.token", "Missing. Webhooks need a token of their own.")
     if gateway.bind == "tailnet":
         findings.warn("gateway.bind", 'Listening on loopback only. Use "custom" with customBindHost.')
     if not settings.bind_host:

@@ -19,6 +19,8 @@ _ONLY_COMMENTS = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 def read_config(file: Path, environ: Mapping[str, str], findings: Findings) -> tuple[Any, dict[str, str]]:
     """The data, and the environment with the config's own `env` beneath it."""
     data = _Includes().read(file, ()) if file.exists() or file.is_symlink() else {}
+    if data == {} and file.exists():
+        findings.warn(file.name, "It sets nothing, so the defaults apply. Was it saved completely?")
     own = data.get("env") if isinstance(data, dict) else None
     own = own if isinstance(own, dict) else {}
     own = own | own["vars"] if isinstance(own.get("vars"), dict) else own
@@ -50,7 +52,7 @@ def parse(file: Path) -> Any:
         near = re.search(r" near (\d+)", error.message or "")
         before = text[: int(near[1])] if near else text
         line, column = before.count("\n") + 1, len(before.rpartition("\n")[2])
-        what = re.sub(r" near \d+", "", error.message or "")
+        what = re.sub(r" near \d+", "", error.message or "").replace("b'", "'")
         raise fail(
             f"Line {line}, column {column}: not valid JSON5 ({what}). Look there for a missing comma, quote or bracket."
         ) from None

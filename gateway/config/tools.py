@@ -77,7 +77,10 @@ def _permits(limit: schema.ToolList, name: str) -> bool:
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name.lower(), glob) for glob in expanded(patterns))
+
+
+def expanded(patterns: Sequence[str]) -> list[str]:
+    """Lower-case globs, with each group's members in its place."""
     written = [pattern.strip().lower() for pattern in patterns]
-    return any(
-        fnmatchcase(name.lower(), glob) for pattern in written for glob in _GROUPS.get(pattern, [pattern])
-    )
+    return [glob for pattern in written for glob in _GROUPS.get(pattern, [pattern])]

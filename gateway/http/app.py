@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 import actors
 from gateway.access.scopes import READ
-from gateway.http import completions
+from gateway.http import bridge, completions, hooks
 from gateway.http.requests import HttpRefusal, as_refusal, log_in
 from gateway.state import Gateway
 
@@ -44,6 +44,12 @@ def make_app(gateway: Gateway) -> Starlette:
             route("/v1/models", completions.models),
             route("/v1/models/{id:path}", completions.models),
         ]
+    if (written := gateway.settings.config.hooks).enabled:
+        base = written.path.rstrip("/")
+        routes += [route(f"{base}/agent", hooks.agent, "POST"), route(f"{base}/wake", hooks.wake, "POST")]
+    routes += [
+        route(path, bridge.receive, "POST") for path in ("/channels/bridge", "/channels/bridge/{account}")
+    ]
     return Starlette(routes=routes)
 
 

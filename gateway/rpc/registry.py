@@ -48,6 +48,10 @@ class Call:
         self.reached = self.reached or session.address
         return session
 
+    def agents(self, agent: str | None) -> list[str]:
+        """The one that is named, or all."""
+        return [self.host.spec(agent).id] if agent else list(self.host.agents)
+
     def require(self, scope: str) -> None:
         if not self.caller.may(scope):
             details = {"code": "MISSING_SCOPE", "missingScope": scope, "requiredScopes": [scope]}

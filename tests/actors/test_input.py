@@ -213,6 +213,7 @@ async def test_slots_are_shared_among_agents_and_waiting_uses_no_deadline(autoju
 
 async def test_idle_actors_leave_and_a_message_at_that_moment_is_served(autojump_clock, rig):
     async with rig.open() as host:
+        await settle()
         before = trio.lowlevel.current_statistics().tasks_living
         for pause in (19.999, 20, 20.001):
             assert (await ask(host, "hi")).status == "answered"

@@ -152,7 +152,7 @@ async def test_a_client_that_never_reads_is_closed_and_slows_nobody(state, monke
     ):
         await exchange(deaf, login())
         number = 0
-        while not any(one.socket.closing for one in served.gateway.broadcast.subscribers):
+        while sum(not one.socket.closing for one in served.gateway.broadcast.subscribers) > 1:
             assert len(await turn(client, str(number := number + 1), "hi")) == 1_000_000
         await until(lambda: len(served.gateway.broadcast.subscribers) == 1)
         await deaf._stream.aclose()

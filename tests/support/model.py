@@ -37,6 +37,11 @@ class ModelServer(ThreadingHTTPServer):
         self.released, self.closed_one = threading.Event(), threading.Event()
         self.keeps_alive = True
 
+    def answer(self, path, headers, data):
+        self.requests.append(body := json.loads(data))
+        step = self.steps.pop(0) if len(self.steps) > 1 else self.steps[0]
+        return step(body) if callable(step) else step
+
     def held(self, body):
         """Begins the reply, and ends it once released."""
         first, *rest = echo(body)
@@ -69,13 +74,10 @@ class _Handler(BaseHTTPRequestHandler):
         self._answer((200, {}, {"data": [{"id": "first-listed"}]}))
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        self.server.requests.append(body)
+        data = self.rfile.read(int(self.headers["content-length"]))
         self.server.heads.append((self.path, self.headers, self.client_address))
-        steps = self.server.steps
-        step = steps.pop(0) if len(steps) > 1 else steps[0]
         with suppress(OSError):
-            self._answer(step(body) if callable(step) else step)
+            self._answer(self.server.answer(self.path, self.headers, data))
 
     def _answer(self, answer):
         status, headers, chunks = 200, {"content-type": "text/event-stream"}, answer

@@ -1,5 +1,6 @@
 """The gateway and its commands as real processes."""
 
+import inspect
 import json
 import subprocess
 import sys
@@ -30,7 +31,7 @@ def trioclaw(*args, input=None):
 async def until(condition):
     """Another process or thread has no virtual clock, so it is polled."""
     with trio.fail_after(PATIENCE_S):
-        while not (found := condition()):
+        while not (found := await result if inspect.isawaitable(result := condition()) else result):
             await trio.sleep(0.01)
     return found
 

@@ -8,6 +8,7 @@ import trio
 from trio_websocket import open_websocket_url
 
 from actors.backends.http import HttpClient
+from gateway.channels.catalog import make_adapters
 from gateway.config.agents import agent_specs
 from gateway.config.settings import load_settings
 from gateway.rpc.client import connect
@@ -49,7 +50,10 @@ async def serve(state, config=None, *steps, **spec):
     settings, backend = load_settings(state), StrictBackend(*steps or [echo])
     specs = [msgspec.structs.replace(one, backend=backend, **spec) for one in agent_specs(settings)]
     with trio.fail_after(PATIENCE_S):
-        async with open_gateway(settings, specs) as gateway, listening(gateway, 0) as url:
+        async with (
+            open_gateway(settings, specs, make_adapters(settings)) as gateway,
+            listening(gateway, 0) as url,
+        ):
             gateway.tokens.share(TOKEN)
             yield Served(gateway, url, backend)
 

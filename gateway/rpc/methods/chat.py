@@ -91,7 +91,7 @@ class Wait(Params, frozen=True):
 
 @method("agent.wait", READ)
 async def wait(call: Call, params: Wait) -> Json:
-    agents = [call.host.spec(params.agent_id).id] if params.agent_id else call.host.agents
+    agents = call.agents(params.agent_id)
     stores = (False, True) if call.caller.may(ADMIN) else (False,)
     ends: list[actors.Outcome] = []
     ended = trio.Event()

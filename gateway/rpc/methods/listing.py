@@ -48,7 +48,7 @@ async def list_sessions(call: Call, params: List) -> Json:
         parent_key=params.spawned_by,
         updated_since=host.now() - round(params.active_minutes * 60_000) if params.active_minutes else None,
     )
-    agents = [params.agent_id] if params.agent_id else list(host.agents)
+    agents = call.agents(params.agent_id)
     page = await host.sessions(wanted, agents=agents, limit=params.limit, offset=params.offset)
     reached = params.offset + len(page.rows)
     return {
@@ -104,10 +104,10 @@ async def resolve(call: Call, params: Resolve) -> Json:
     else:
         suffix = (params.short_id or "").replace("-", "").lower()
         wanted = actors.SessionFilter(archived=None, label=params.label or None, key_suffix=suffix)
-        found = (await call.host.sessions(wanted, agents=_some(params.agent_id), limit=2)).rows
+        found = (await call.host.sessions(wanted, agents=call.agents(params.agent_id), limit=2)).rows
         if not found and call.caller.may(ADMIN):
             wanted = msgspec.structs.replace(wanted, incognito=True)
-            found = (await call.host.sessions(wanted, agents=_some(params.agent_id), limit=2)).rows
+            found = (await call.host.sessions(wanted, agents=call.agents(params.agent_id), limit=2)).rows
     if len(found) > 1:
         raise RpcError("Several sessions fit. Give the key, or an agentId.")
     if not found and not params.allow_missing:
@@ -148,7 +148,7 @@ class Search(Params, frozen=True):
 
 @method("sessions.search", READ)
 async def search(call: Call, params: Search) -> Json:
-    agents, keys = _some(params.agent_id or str((params.scope or {}).get("agentId") or "")), None
+    agents, keys = call.agents(params.agent_id or str((params.scope or {}).get("agentId") or "")), None
     if params.session_keys is not None:
         addresses = [call.session(key, params.agent_id).address for key in params.session_keys]
         agents, keys = sorted({one.agent for one in addresses}), [one.key for one in addresses]
@@ -205,7 +205,3 @@ async def unsubscribe_from_one(call: Call, params: OneSession) -> Json:
     address = call.session(params.key, params.agent_id).address
     call.gateway.broadcast.unsubscribe(call.subscriber, address)
     return {"subscribed": False, "key": address.key, "agentId": address.agent}
-
-
-def _some(agent: str | None) -> list[str] | None:
-    return [agent] if agent else None

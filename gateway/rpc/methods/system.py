@@ -28,25 +28,38 @@ async def _stores(call: Call) -> list[Json]:
     return stores
 
 
+def _heartbeat(call: Call, agent: str) -> Json:
+    beat = call.host.spec(agent).heartbeat
+    every_s = beat.every_s if beat else None
+    every = f"{every_s / 60:g}m" if every_s else "disabled"
+    return {
+        "agentId": agent,
+        "enabled": bool(every_s),
+        "every": every,
+        "everyMs": every_s and round(every_s * 1000),
+    }
+
+
 @method("health", READ)
 async def health(call: Call, params: Params) -> Json:
     began, default = call.host.now(), call.gateway.default_agent
     stores = await _stores(call)
-    beat = {"enabled": False, "every": "disabled", "everyMs": None}
+    accounts = call.gateway.channels.health()
+    channels = {one["channel"]: one for one in reversed(accounts)}
     return {
         "ok": call.host.ready,
         "ts": began,
         "durationMs": max(0, call.host.now() - began),
-        "channels": {},
-        "channelOrder": [],
-        "channelLabels": {},
-        "heartbeatSeconds": 0,
+        "channels": channels,
+        "channelOrder": sorted(channels),
+        "channelLabels": {name: name.title() for name in channels},
+        "heartbeatSeconds": (_heartbeat(call, default)["everyMs"] or 0) // 1000,
         "defaultAgentId": default,
         "agents": [
             {
                 "agentId": one["agentId"],
                 "isDefault": one["agentId"] == default,
-                "heartbeat": beat,
+                "heartbeat": _heartbeat(call, one["agentId"]),
                 "sessions": one,
             }
             for one in stores
@@ -64,7 +77,10 @@ async def status(call: Call, params: Params) -> Json:
     return {
         "runtimeVersion": VERSION,
         "pid": os.getpid(),
-        "heartbeat": {"defaultAgentId": default, "agents": []},
+        "heartbeat": {
+            "defaultAgentId": default,
+            "agents": [_heartbeat(call, one["agentId"]) for one in stores],
+        },
         "channelSummary": [],
         "queuedSystemEvents": [],
         "sessions": {

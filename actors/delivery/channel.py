@@ -1,0 +1,61 @@
+"""The one protocol that replies leave through."""
+
+from abc import ABC, abstractmethod
+from typing import Literal
+
+from actors.errors import TrioclawError
+from actors.messages import Route
+from actors.routing import ids
+
+
+class DeliveryError(TrioclawError):
+    """A send failed. The message is stored and logged, so it must not quote the text or a secret.
+
+    `not-sent` is tried again, after `retry_after_s` if that is set. `unknown` may have arrived. `permanent` makes
+    the reply a dead letter at once.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: Literal["not-sent", "unknown", "permanent"],
+        retry_after_s: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.retry_after_s = kind, retry_after_s
+
+
+class Channel(ABC):
+    """One account on one service. Replies to routes with this `name` and `account` are delivered through it."""
+
+    name: str
+    account: str = "default"
+    idempotent: bool = False
+    """The service ignores a second send with one key. Otherwise a send of unknown outcome is repeated only once."""
+    max_chars: int = 4000
+    """In UTF-16 code units, which is how most services count."""
+    gap_s: float = 0
+    """Between two sends to one chat."""
+
+    @abstractmethod
+    async def send(self, route: Route, text: str, key: str) -> None:
+        """Send one part, or raise `DeliveryError`. `key` is the same each time that this part is tried."""
+
+
+def channel_id(name: str, account: str) -> tuple[str, str]:
+    return ids.trimmed(name).lower(), ids.account_name(account)
+
+
+def split(text: str, max_chars: int) -> tuple[str, ...]:
+    """Parts that fit, cut at a paragraph, a line or a word if there is one in the second half."""
+    parts, start = [], 0
+    while start < len(text):
+        piece = (
+            text[start : start + max_chars].encode("utf-16-le")[: 2 * max_chars].decode("utf-16-le", "ignore")
+        )
+        if start + len(piece) < len(text):
+            cuts = ((piece.rfind(mark, len(piece) // 2), len(mark)) for mark in ("\n\n", "\n", " "))
+            piece = piece[: next((at + length for at, length in cuts if at > 0), len(piece))] or text[start]
+        parts.append(piece.strip("\n").rstrip())
+        start += len(piece)
+    return tuple(part for part in parts if part)

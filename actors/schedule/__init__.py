@@ -1,0 +1,1 @@
+"""Work that starts by the clock: cron jobs and heartbeats."""

@@ -1,0 +1,69 @@
+"""Whether a channel's message is for the agent, and what its sender may do. Pure."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+import actors
+from gateway.channels.adapter import Heard
+from gateway.config.channels import Account, GroupWithTopics
+from gateway.config.section import overlaid
+from gateway.config.tools import expanded
+
+
+class Turned(msgspec.Struct, frozen=True):
+    """Turned away. `cure` tells the operator how to let it in; a message that is not for the bot has none."""
+
+    cure: str = ""
+
+
+def judge(
+    account: Account,
+    heard: Heard,
+    owners: Sequence[str | int],
+    *,
+    listed_admits_members: bool,
+    attached: bool,
+) -> actors.Authority | Turned:
+    """`attached`: the message is in a subagent's thread, where everything is for the bot."""
+    named = heard.sender in account.senders(list(owners)) if owners else heard.sender in account.allow_from
+    role: Literal["owner", "guest"] = "owner" if named else "guest"
+    if heard.route.kind == "direct":
+        if _lists(account.dm_senders, heard.sender):
+            return actors.Authority(role)
+        return Turned(f"To allow it, add {_quoted(heard.sender)} to {account.path}.allowFrom.")
+    keys = account.keys
+    groups = keys.groups or keys.channels or keys.rooms or {}
+    group = overlaid(groups.get("*", GroupWithTopics()), groups.get(heard.route.to, GroupWithTopics()))
+    group = overlaid(group, (group.topics or {}).get(heard.route.thread, GroupWithTopics()))
+    needs_mention = next(
+        flag for flag in (group.require_mention, keys.require_mention, True) if flag is not None
+    )
+    policy = group.group_policy or keys.group_policy
+    if policy == "disabled" or False in (group.enabled, group.allow):
+        return Turned()
+    if needs_mention and not (heard.mentioned or attached or _is_command(heard.text)):
+        return Turned()
+    if policy != "open" and groups and not {"*", heard.route.to} & set(groups):
+        return Turned(f"To allow the group, add {_quoted(heard.route.to)} to {account.path}.groups.")
+    members = account.senders(
+        group.users or group.allow_from or (None if policy == "open" else keys.group_allow_from)
+    )
+    if not members:
+        members = ["*"] if policy == "open" or (listed_admits_members and groups) else account.allow_from
+    if not _lists(members, heard.sender):
+        return Turned(f"To allow it, add {_quoted(heard.sender)} to {account.path}.groupAllowFrom.")
+    return actors.Authority(role, tuple(expanded(group.tools.deny)) if group.tools else ())
+
+
+def _is_command(text: str) -> bool:
+    return text.startswith("/") and text.split(maxsplit=1)[0][1:].lower() in actors.COMMANDS
+
+
+def _lists(senders: list[str], sender: str) -> bool:
+    return "*" in senders or sender in senders
+
+
+def _quoted(name: str) -> str:
+    return msgspec.json.encode(actors.one_line(name, 200)).decode()

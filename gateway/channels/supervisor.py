@@ -1,0 +1,155 @@
+"""Runs the adapters: connects them again, admits what they hear, and shows that replies are on their way."""
+
+import itertools
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+import trio
+
+import actors
+from actors import events
+from gateway.channels.adapter import Adapter, Heard
+from gateway.channels.gatekeeper import Turned, judge
+from gateway.logs import log
+from gateway.rpc.shapes import Json
+
+BACKOFF_S = (1, 2, 4, 8, 15, 30)
+RETRY_S = 1
+TYPING_AFTER_S = 0.3
+"""A quick reply needs no indicator, and is spared its requests."""
+TYPING_MAX = 200
+STRANGERS_KEPT = 10_000
+
+
+class Channels:
+    def __init__(self, host: actors.Host, adapters: Sequence[Adapter], owners: Sequence[str | int]) -> None:
+        self._host, self._owners = host, owners
+        self.adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
+        self._health: dict[Adapter, Json] = {
+            adapter: {
+                "channel": adapter.name,
+                "accountId": adapter.account,
+                "configured": True,
+                "connected": False,
+            }
+            for adapter in adapters
+        }
+        self._told: set[str] = set()
+        self._typing: dict[tuple[actors.Address, str], trio.CancelScope] = {}
+        self._nursery: trio.Nursery | None = None
+
+    def health(self) -> list[Json]:
+        return list(self._health.values())
+
+    async def run(self) -> None:
+        try:
+            async with trio.open_nursery() as self._nursery:
+                for adapter in self.adapters.values():
+                    self._nursery.start_soon(self._keep_listening, adapter)
+                await trio.sleep_forever()
+        finally:
+            self._nursery = None
+            for adapter in self.adapters.values():
+                await adapter.aclose()
+
+    async def admit(self, adapter: Adapter, heard: Heard) -> actors.Run | Turned:
+        """Raises as `Host.send` does."""
+        host, attached = self._host, None
+        if heard.route.thread:
+            attached = host.attached_session(host.routing.route(heard.origin).agent, heard.route)
+        verdict = judge(
+            adapter.config,
+            heard,
+            self._owners,
+            listed_admits_members=adapter.listed_groups_admit_members,
+            attached=attached is not None,
+        )
+        if isinstance(verdict, Turned):
+            if verdict.cure and verdict.cure not in self._told and len(self._told) < STRANGERS_KEPT:
+                self._told.add(verdict.cure)
+                log.warning("Refused a stranger's message on %s. %s", adapter.name, verdict.cure)
+            return verdict
+        inbound = actors.Inbound(
+            text=heard.text,
+            id=heard.id,
+            origin=heard.origin,
+            route=heard.route,
+            sender=heard.sender,
+            sender_name=heard.sender_name,
+            authority=verdict,
+            new_thread=heard.new_thread,
+        )
+        run = await host.send(inbound)
+        self._health[adapter]["lastInboundAt"] = host.now()
+        return run
+
+    def hear(self, event: events.Event) -> None:
+        if isinstance(event, events.TurnStarted) and event.route is not None and self._nursery is not None:
+            adapter, run = (
+                self.adapters.get((event.route.channel, event.route.account)),
+                (event.address, event.run_ids[0]),
+            )
+            if adapter is not None and run not in self._typing and len(self._typing) < TYPING_MAX:
+                self._typing[run] = trio.CancelScope()
+                self._nursery.start_soon(_show_typing, adapter, event.route, self._typing[run])
+        elif isinstance(event, events.Ended) and (
+            scope := self._typing.pop((event.address, event.run_ids[0]), None)
+        ):
+            scope.cancel()
+
+    async def _take(self, adapter: Adapter, heard: Heard) -> None:
+        while True:
+            try:
+                await self.admit(adapter, heard)
+            except actors.Conflict:
+                pass  # It came before, and has since been edited or would be routed elsewhere.
+            except actors.Refused as error:
+                log.warning("A message on %s was not taken: %s", adapter.name, error)
+            except actors.TrioclawError:
+                await trio.sleep(RETRY_S)
+                continue
+            return
+
+    async def _keep_listening(self, adapter: Adapter) -> None:
+        health, delays = self._health[adapter], _delays()
+
+        def connected() -> None:
+            nonlocal delays
+            delays = _delays()
+            if not health["connected"]:
+                log.info("Connected to %s", adapter.config.path)
+                health.update(connected=True, lastError=None)
+
+        while True:
+            wait_s = 0.0
+            try:
+                await adapter.listen(partial(self._take, adapter), connected)
+            except Exception as error:  # noqa: BLE001 - this is the adapter's supervisor
+                known = isinstance(error, actors.TrioclawError)
+                why = str(error) if known else f"It failed with {type(error).__name__}."
+                if why != health.get("lastError"):
+                    log.warning("%s is not connected, and keeps trying: %s", adapter.config.path, why)
+                    if not known:
+                        actors.report_failure(adapter.config.path, error)
+                health.update(connected=False, lastError=why)
+                wait_s = max(next(delays), getattr(error, "retry_after_s", None) or 0)
+            await trio.sleep(wait_s or 0.1)
+
+
+def _delays() -> "itertools.chain[int]":
+    return itertools.chain(BACKOFF_S, itertools.repeat(BACKOFF_S[-1]))
+
+
+async def _show_typing(adapter: Adapter, route: actors.Route, until_end: trio.CancelScope) -> None:
+    """An indicator that fails is given up: it must not use up the rate limit that the reply needs."""
+    shown = False
+    with suppress(actors.DeliveryError):
+        with until_end:
+            await trio.sleep(TYPING_AFTER_S)
+            while True:
+                shown = True
+                await adapter.typing(route, True)
+                await trio.sleep(adapter.typing_every_s)
+        if shown:
+            await adapter.typing(route, False)

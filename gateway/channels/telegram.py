@@ -1,0 +1,104 @@
+"""Telegram's Bot API, by long polling.
+
+Telegram keeps an update until a later offset is asked for, which is done only after the update is committed. So
+there is no offset to store: what a crash leaves unconfirmed comes again, and is a repeat.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+import actors
+from gateway.channels.adapter import Adapter, Heard, Take, call_api, failure, not_passed_on
+from gateway.config.channels import Account
+from gateway.config.settings import Settings
+from gateway.rpc.shapes import Json
+
+POLL_S = 30
+_MEDIA = (
+    "photo",
+    "video",
+    "voice",
+    "audio",
+    "document",
+    "sticker",
+    "video_note",
+    "location",
+    "contact",
+    "poll",
+)
+
+
+class Telegram(Adapter):
+    max_chars = 4096
+    gap_s = 1
+    listed_groups_admit_members = False
+
+    def __init__(self, account: Account, settings: Settings) -> None:
+        super().__init__(account, settings)
+        token = self.secret("botToken", account.keys.bot_token, "TELEGRAM_BOT_TOKEN")
+        self._api = self.client(
+            "apiRoot", f"{(account.keys.api_root or 'https://api.telegram.org').rstrip('/')}/bot{token}"
+        )
+
+    async def listen(self, take: Take, connected: Callable[[], None]) -> None:
+        me = await self._call("getMe")
+        await self._call("deleteWebhook")  # While one is set, polling is refused. Waiting updates are kept.
+        confirmed: Json = {}
+        wait_s = 0
+        while True:
+            updates = await self._call("getUpdates", timeout=wait_s, allowed_updates=["message"], **confirmed)
+            connected()
+            for update in updates:
+                if heard := self._heard(update.get("message", {}), me):
+                    await take(heard)
+            # After a quiet week, ids start again from a random one, which an old offset could confirm unseen.
+            confirmed, wait_s = {"offset": updates[-1]["update_id"] + 1} if updates else {}, POLL_S
+
+    async def send(self, route: actors.Route, text: str, key: str) -> None:
+        """With no `parse_mode`, the text is not markup. A preview would have Telegram fetch a model's link."""
+        await self._call(
+            "sendMessage", text=text, link_preview_options={"is_disabled": True}, **_where(route)
+        )
+
+    async def typing(self, route: actors.Route, on: bool) -> None:
+        if on:
+            await self._call("sendChatAction", action="typing", **_where(route))
+
+    async def _call(self, method: str, **params: Any) -> Any:
+        status, answer, wait_s = await call_api(self._api, "POST", f"/{method}", msgspec.json.encode(params))
+        if not answer.get("ok"):
+            wait_s = answer.get("parameters", {}).get("retry_after", wait_s)
+            # Every method is "not found" under a malformed token.
+            raise failure("Telegram", 401 if status == 404 else status, answer.get("description"), wait_s)
+        return answer["result"]
+
+    def _heard(self, message: Json, me: Json) -> Heard | None:
+        sender, text = message.get("from"), message.get("text") or message.get("caption") or ""
+        if media := next((kind for kind in _MEDIA if kind in message), None):
+            text = not_passed_on(media.replace("_", " "), text)
+        addressed = re.match(r"/\w+@(\w+)", text)
+        if not sender or not text or (addressed and addressed[1].lower() != me["username"].lower()):
+            return None
+        chat, kind = str(message["chat"]["id"]), "direct" if message["chat"]["type"] == "private" else "group"
+        # A reply outside a forum has a thread id too, and the General topic has none.
+        thread = str(message["message_thread_id"]) if message.get("is_topic_message") else ""
+        topic = thread or ("1" if message["chat"].get("is_forum") else None)
+        bare = re.sub(rf"@{re.escape(me['username'])}\b", "", text, flags=re.IGNORECASE).strip()
+        answered = message.get("reply_to_message", {})
+        to_bot = answered.get("from", {}).get("id") == me["id"] and "forum_topic_created" not in answered
+        return Heard(
+            id=str(message["message_id"]),
+            text=bare or text,
+            sender=str(sender["id"]),
+            sender_name=" ".join(filter(None, [sender.get("first_name"), sender.get("last_name")])),
+            origin=actors.Origin(self.name, actors.Peer(kind, chat), self.account, thread_id=topic),
+            route=actors.Route(self.name, chat, self.account, thread, kind),
+            mentioned=bare != text.strip() or to_bot,
+        )
+
+
+def _where(route: actors.Route) -> Json:
+    return {"chat_id": route.to} | ({"message_thread_id": route.thread} if route.thread else {})

@@ -1,0 +1,127 @@
+"""The `channels` section. An account under `accounts` takes whatever it does not set from its service."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+import actors
+from gateway.config.section import Count, Name, Secret, Section, overlaid
+
+DmPolicy = Literal["pairing", "allowlist", "open", "disabled"]
+Senders = list[str | int]
+
+
+class GroupTools(Section, frozen=True):
+    deny: list[str] = []
+
+
+class Group(Section, frozen=True):
+    enabled: bool | None = None
+    allow: bool | None = None
+    require_mention: bool | None = None
+    group_policy: Literal["allowlist", "open", "disabled"] | None = None
+    allow_from: Senders | None = None
+    users: Senders | None = None
+    tools: GroupTools | None = None
+
+
+class GroupWithTopics(Group, frozen=True):
+    topics: dict[str, Group] | None = None
+
+
+class Dm(Section, frozen=True):
+    enabled: bool = True
+    policy: DmPolicy | None = None
+    allow_from: Senders | None = None
+
+
+class Keys(Section, frozen=True):
+    enabled: bool | None = None
+    dm_policy: DmPolicy | None = None
+    allow_from: Senders | None = None
+    dm: Dm | None = None
+    group_policy: Literal["allowlist", "open", "disabled"] | None = None
+    group_allow_from: Senders | None = None
+    groups: dict[str, GroupWithTopics] | None = None
+    channels: dict[str, GroupWithTopics] | None = None
+    rooms: dict[str, GroupWithTopics] | None = None
+    require_mention: bool | None = None
+    text_chunk_limit: Count | None = None
+    # Telegram and Slack
+    bot_token: Secret | None = None
+    app_token: Secret | None = None
+    api_root: Name | None = None
+    mode: str | None = None
+    # Matrix
+    homeserver: Name | None = None
+    access_token: Secret | None = None
+    auto_join: Literal["always", "allowlist", "off"] | None = None
+    auto_join_allowlist: list[str] | None = None
+    # The bridge
+    secret: Secret | None = None
+    callback_url: Name | None = None
+
+
+class Service(Keys, frozen=True):
+    accounts: dict[str, Keys] = {}
+
+
+class Channels(Section, frozen=True):
+    defaults: Keys = Keys()
+    telegram: Service | None = None
+    slack: Service | None = None
+    matrix: Service | None = None
+    bridge: Service | None = None
+
+
+class Account(msgspec.Struct, frozen=True):
+    service: str
+    id: str
+    path: str
+    keys: Keys
+
+    def senders(self, written: Senders | None) -> list[str]:
+        """Ids as the service gives them, without a prefix such as `telegram:`."""
+        prefixes = (self.service, "user", "tg" if self.service == "telegram" else "user")
+        parts = (str(one).strip().partition(":") for one in written or ())
+        return [
+            rest if rest and head.lower() in prefixes else head + colon + rest for head, colon, rest in parts
+        ]
+
+    @property
+    def channel_and_account(self) -> tuple[str, str]:
+        """Each bridge is another service, with other users. As a channel of its own it has its own sessions."""
+        if self.service == "bridge" and self.id != "default":
+            return f"bridge-{self.id}", "default"
+        return self.service, self.id
+
+    @property
+    def allow_from(self) -> list[str]:
+        return self.senders((self.keys.dm or Dm()).allow_from or self.keys.allow_from)
+
+    @property
+    def dm_senders(self) -> list[str]:
+        """Who may write directly. There is no pairing here, so that policy admits only those who are listed."""
+        dm = self.keys.dm or Dm()
+        policy = dm.policy or self.keys.dm_policy
+        if not dm.enabled or policy == "disabled":
+            return []
+        return self.allow_from or (["*"] if policy == "open" else [])
+
+
+def accounts(channels: Channels) -> Iterator[Account]:
+    """Those that are enabled."""
+    for name in ("telegram", "slack", "matrix", "bridge"):
+        service: Service | None = getattr(channels, name)
+        if service is None or service.enabled is False:
+            continue
+        shared = overlaid(
+            channels.defaults, Keys(**{key: getattr(service, key) for key in Keys.__struct_fields__})
+        )
+        ids = {actors.slug(account) or account: account for account in service.accounts}
+        if not ids or ("default" not in ids and (shared.bot_token or shared.access_token or shared.secret)):
+            yield Account(name, "default", f"channels.{name}", shared)
+        for account, written in ids.items():
+            if (keys := overlaid(shared, service.accounts[written])).enabled is not False:
+                yield Account(name, account, f"channels.{name}.accounts.{written}", keys)

@@ -1,0 +1,34 @@
+"""`POST /channels/bridge`."""
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from gateway.channels.bridge import Bridge, Posted
+from gateway.channels.gatekeeper import Turned
+from gateway.http.requests import HttpRefusal, decoded, read_body
+from gateway.state import Gateway
+
+BODY_MAX_BYTES = 1 << 20
+
+_POSTED = msgspec.json.Decoder(Posted)
+
+
+async def receive(gateway: Gateway, request: Request) -> Response:
+    """A signature cannot be guessed, so failures are not counted. The body must come within the time for a login."""
+    account, adapters = request.path_params.get("account", "default"), gateway.channels.adapters.values()
+    bridge = next((one for one in adapters if isinstance(one, Bridge) and one.config.id == account), None)
+    if bridge is None:
+        raise HttpRefusal(404, "There is no such bridge. See channels.bridge in the config.")
+    body, headers = await read_body(request, BODY_MAX_BYTES), request.headers
+    if not bridge.has_signed(
+        headers.get("x-trioclaw-timestamp", ""), headers.get("x-trioclaw-signature", ""), body
+    ):
+        raise HttpRefusal(401, "The signature is wrong, or its timestamp is more than five minutes off.")
+    request.scope["state"]["welcome"]()
+    taken = await gateway.channels.admit(bridge, bridge.heard(decoded(body, _POSTED)))
+    if not isinstance(taken, Turned):
+        return JSONResponse({"ok": True, "runId": taken.id})
+    if taken.cure:
+        raise HttpRefusal(403, f"The sender is a stranger. {taken.cure}")
+    return JSONResponse({"ok": True, "ignored": True})

@@ -1,0 +1,90 @@
+"""Channels and their deliveries."""
+
+import actors
+from gateway.access.scopes import ADMIN, READ
+from gateway.config.channels import accounts
+from gateway.rpc.registry import Call, Params, method
+from gateway.rpc.shapes import Json
+from gateway.state import Gateway
+
+
+class Destination(Params, frozen=True):
+    channel: str | None = None
+    to: str | int | None = None
+    account_id: str = "default"
+    thread_id: str | int = ""
+
+
+def route_to(gateway: Gateway, destination: Destination) -> actors.Route | None:
+    """A reply to a channel that is not configured would go nowhere, so that is refused now."""
+    if destination.channel in (None, "last") and destination.to is None:
+        return None
+    if not str(destination.to or "").strip() or destination.channel in (None, "last"):
+        raise actors.Refused("To deliver the reply, give both `channel` and `to`.")
+    name, account = str(destination.channel).strip().lower(), actors.slug(destination.account_id)
+    configured = [one.channel_and_account for one in accounts(gateway.settings.config.channels)]
+    if (name, account) not in configured:
+        known = ", ".join(f"{channel} (account {one})" for channel, one in configured) or "none"
+        raise actors.Refused(f"That channel or account is not configured. There are: {known}.")
+    return actors.Route(name, str(destination.to), account, str(destination.thread_id))
+
+
+def route_shape(route: actors.Route) -> Json:
+    return {
+        "channel": route.channel,
+        "to": route.to,
+        "accountId": route.account or "default",
+        "threadId": route.thread or None,
+    }
+
+
+@method("channels.status", READ)
+async def status(call: Call, params: Params) -> Json:
+    health = call.gateway.channels.health()
+    names = sorted({one["channel"] for one in health})
+    by_channel = {name: [one for one in health if one["channel"] == name] for name in names}
+    return {
+        "ts": call.host.now(),
+        "channelOrder": names,
+        "channelLabels": {name: name.title() for name in names},
+        "channels": {name: found[0] for name, found in by_channel.items()},
+        "channelAccounts": by_channel,
+    }
+
+
+class Deliveries(Params, frozen=True):
+    agent_id: str | None = None
+    id: str | None = None
+
+
+@method("deliveries.list", READ)
+async def list_deliveries(call: Call, params: Deliveries) -> Json:
+    found = [
+        {
+            "id": one.id,
+            "agentId": agent,
+            "sessionKey": one.key,
+            "state": "dead" if one.dead else "pending",
+            "since": one.since,
+            "sentParts": one.sent,
+            "parts": one.parts,
+            "error": one.error,
+            **route_shape(one.route),
+        }
+        for agent in call.agents(params.agent_id)
+        for one in await call.host.deliveries(agent)
+    ]
+    return {"deliveries": found}
+
+
+@method("deliveries.retry", ADMIN)
+async def retry(call: Call, params: Deliveries) -> Json:
+    count = 0
+    for agent in call.agents(params.agent_id):
+        if await call.host.deliveries(
+            agent, limit=1
+        ):  # Writing would create a store for an agent that has none.
+            count += await call.host.retry_delivery(agent, params.id)
+    if params.id is not None and not count:
+        raise actors.NotFound("There is no such dead letter. See: trioclaw deliveries list")
+    return {"ok": True, "retried": count}

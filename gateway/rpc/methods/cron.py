@@ -1,0 +1,151 @@
+"""Cron jobs."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+import msgspec
+
+import actors
+from gateway.access.scopes import ADMIN, READ
+from gateway.rpc import shapes
+from gateway.rpc.methods.channels import Destination, route_shape, route_to
+from gateway.rpc.methods.system import ForAgent
+from gateway.rpc.registry import Call, Count, Params, method
+from gateway.rpc.shapes import Json
+
+Short = Annotated[str, msgspec.Meta(max_length=256)]
+
+
+class Schedule(Params, frozen=True):
+    expr: Short | None = None
+    tz: Short | None = None
+    every_ms: Count | None = None
+    at: datetime | None = None
+
+
+class Payload(Params, frozen=True):
+    message: str
+
+
+class Delivery(Destination, frozen=True):
+    mode: Literal["announce", "none"] = "announce"
+
+
+class Add(Params, frozen=True):
+    schedule: Schedule
+    payload: Payload
+    name: str = ""
+    agent_id: str | None = None
+    delivery: Delivery = Delivery()
+    session_key: str | None = None
+    missed: Literal["once", "skip"] = "once"
+    enabled: Literal[True] = True
+    session_target: Literal["isolated"] = "isolated"
+
+
+def _job(agent: str, job: actors.Job) -> Json:
+    kind = "cron" if job.cron else "every" if job.every_ms else "at"
+    at = None if job.at is None else datetime.fromtimestamp(job.at / 1000, UTC)
+    return {
+        "id": job.id,
+        "agentId": agent,
+        "name": job.name,
+        "enabled": job.next_at is not None,
+        "missed": job.missed,
+        "createdAtMs": job.created_at,
+        "sessionTarget": "isolated",
+        "state": {"nextRunAtMs": job.next_at},
+        "schedule": shapes.present(
+            {"kind": kind, "expr": job.cron, "tz": job.timezone, "everyMs": job.every_ms, "at": at}
+        ),
+        "payload": {"kind": "agentTurn", "message": job.message},
+        "delivery": {"mode": "announce", **route_shape(job.route)} if job.route else {"mode": "none"},
+    }
+
+
+@method("cron.add", ADMIN)
+async def add(call: Call, params: Add) -> Json:
+    agent, when = call.host.spec(params.agent_id or call.gateway.default_agent).id, params.schedule
+    route = route_to(call.gateway, params.delivery)
+    if (
+        route is None and params.session_key is not None
+    ):  # Taken now, so that a later sender cannot draw it to them.
+        row = await call.session(params.session_key, params.agent_id).row()
+        if row is None or (route := row.route) is None:
+            raise actors.Refused("That session has no channel to deliver to. Give `channel` and `to`.")
+    if when.at is not None and when.at.tzinfo is None:
+        raise actors.Refused("schedule.at needs its offset, as in 2030-01-31T09:00:00Z.")
+    job = actors.Job(
+        message=params.payload.message,
+        name=params.name,
+        cron=when.expr,
+        timezone=when.tz,
+        every_ms=when.every_ms,
+        at=None if when.at is None else round(when.at.timestamp() * 1000),
+        missed=params.missed,
+        route=route if params.delivery.mode == "announce" else None,
+    )
+    return _job(agent, await call.host.schedule(agent).add(job))
+
+
+@method("cron.list", READ)
+async def list_jobs(call: Call, params: ForAgent) -> Json:
+    jobs = [
+        _job(agent, job)
+        for agent in call.agents(params.agent_id)
+        for job in await call.host.schedule(agent).jobs()
+    ]
+    return {"jobs": jobs, "total": len(jobs), "hasMore": False}
+
+
+class OneJob(Params, frozen=True):
+    id: str
+    agent_id: str | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=200)] = 50
+
+
+async def _find(call: Call, params: OneJob) -> tuple[str, str]:
+    """By its id, or by a name that only one job has."""
+    found = [
+        (agent, job.id)
+        for agent in call.agents(params.agent_id)
+        for job in await call.host.schedule(agent).jobs()
+        if params.id and params.id in (job.id, job.name)
+    ]
+    if len(found) != 1:
+        raise actors.NotFound(
+            f"{'Several jobs have' if found else 'No job has'} that name or id. See: trioclaw cron list"
+        )
+    return found[0]
+
+
+@method("cron.run", ADMIN)
+async def run(call: Call, params: OneJob) -> Json:
+    agent, job_id = await _find(call, params)
+    started = await call.host.schedule(agent).run_now(job_id)
+    return {"ok": True, "enqueued": True, "runId": started.run_id, "sessionKey": started.key}
+
+
+@method("cron.runs", READ)
+async def runs(call: Call, params: OneJob) -> Json:
+    agent, job_id = await _find(call, params)
+    entries = [
+        {
+            "jobId": job_id,
+            "runAtMs": one.slot,
+            "status": {"answered": "ok", "failed": "error"}.get(one.status, one.status),
+            "runId": one.run_id,
+            "sessionKey": one.key or None,
+            "ts": one.ended_at or one.slot,
+            "error": one.error or None,
+        }
+        for one in await call.host.schedule(agent).runs(job_id, params.limit)
+    ]
+    return {"entries": [shapes.present(entry) for entry in entries]}
+
+
+@method("cron.remove", ADMIN)
+async def remove(call: Call, params: OneJob) -> Json:
+    agent, job_id = await _find(call, params)
+    await call.host.schedule(agent).remove(job_id)
+    return {"ok": True, "removed": True}
