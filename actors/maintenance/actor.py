@@ -200,10 +200,11 @@ class Maintenance:
                 "Raise session.maintenance.maxDiskBytes, or export and delete sessions.",
             )
         if order.housekeeping:
+            stuck = sum(report.protected.values()) if report.enforced else report.after
             held = ", ".join(f"{count} {name}" for name, count in report.protected.items())
             self._warn_once(
                 "count",
-                report.after > policy.count_allowed,
+                stuck > policy.count_allowed,
                 f"{path} has {report.after} sessions, over its cap of {policy.max_entries}, and {why}. "
                 f"Protected: {held or 'none'}.",
             )

@@ -124,6 +124,8 @@ class Sweep:
             planned, applied = await self._carry_out(plan)
             skipped |= {step.name for step in planned} - {step.name for step in applied}
             report.after -= len(applied)
+            if not self._order.dry_run and any(step.action == "delete" for step in applied):
+                await self._editor.reclaim(vacuum=False)  # Left to the end, it would keep the cap waiting.
             # Under traffic there is always a new excess. It can wait until it is past the margin again.
             capping = capping and (len(planned) == SLICE_STEPS or applied != planned)
             if self._order.dry_run or not planned:
