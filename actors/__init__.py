@@ -53,11 +53,12 @@ from actors.specs import (
     SendRule,
     SessionPolicy,
 )
+from actors.store.loader import Loader, open_loader
 from actors.store.schema import sync_folder
 from actors.store.search import Hit
 from actors.store.sessions import SessionFilter
 from actors.store.view import StoreView
-from actors.text import decode_json, one_line
+from actors.text import decode_json, one_line, safe_text
 from actors.tools.base import Tool, ToolContext, ToolError, tool
 from actors.tools.files import FILE_TOOLS
 from actors.tools.mcp import McpServer, open_mcp
@@ -95,6 +96,7 @@ __all__ = [
     "Job",
     "JobRun",
     "Limits",
+    "Loader",
     "McpServer",
     "ModelError",
     "NoAgent",
@@ -138,8 +140,10 @@ __all__ = [
     "key_facts",
     "one_line",
     "open_host",
+    "open_loader",
     "open_mcp",
     "report_failure",
+    "safe_text",
     "slug",
     "sync_folder",
     "system_clock",

@@ -19,6 +19,7 @@ from gateway.config.agents import agent_specs, mcp_servers
 from gateway.config.settings import Settings, is_loopback
 from gateway.http.server import Server
 from gateway.logs import log
+from gateway.migrate.doctor import refuse_legacy
 from gateway.rpc.socket import CLOSE_WITHIN_S
 from gateway.state import Gateway, open_gateway
 from gateway.tasks import background
@@ -31,6 +32,7 @@ SWITCH_INTERVAL_S = 0.001
 
 async def run_gateway(settings: Settings, port: int | None, token: str | None) -> None:
     """Serve until a signal. This owns the process: it changes its limits and takes its signals."""
+    refuse_legacy(settings)
     token = token or tokens.configured_token(settings)
     if token and tokens.is_weak(token) and not is_loopback(settings.bind_host):
         settings.findings.error(

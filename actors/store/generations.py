@@ -30,3 +30,7 @@ def archive_heads(db: apsw.Connection, keys: list[str]) -> list[tuple[str, str]]
     )) AS body FROM generations JOIN sessions USING (key) WHERE key IN (SELECT value FROM json_each(?))
     """
     return rows.read(db, tuple[str, str], select, rows.text(keys))
+
+
+def exists(db: apsw.Connection, session_id: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM generations WHERE session_id = ?", [session_id]).get)

@@ -11,7 +11,8 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Literal
 
 import apsw
 
@@ -163,6 +164,25 @@ def start_over(db: apsw.Connection) -> None:
         db.execute(f"DROP TABLE IF EXISTS search_{shadow}")
     db.execute(SEARCH_INDEX)
     db.execute("UPDATE counts SET value = 0 WHERE name = 'indexed'")
+
+
+def damage(db: apsw.Connection) -> Literal["tables", "index"] | None:
+    def passes(scope: str) -> bool:
+        with suppress(apsw.CorruptError, apsw.SQLError):
+            return bool(db.execute(f"PRAGMA integrity_check({scope})").get == "ok")
+        return False
+
+    # An index whose root is lost looks sound and empty, so the last entry that it took is looked up too.
+    last_key = """
+    SELECT key FROM entries JOIN generations USING (session_id) WHERE id = (SELECT max(id) FROM search_docsize)
+    """
+    with suppress(IndexDamaged), _noticing_damage(db):
+        key = db.execute(last_key).get
+        if (newest(db, [f"scope:{_scope(key or '')}"], 1)[0] or key is None) and passes("1"):
+            return None
+    tables = rows.read(db, str, "SELECT json_quote(name) AS body FROM sqlite_schema WHERE type = 'table'")
+    sound = all(passes(f"'{name}'") for name in tables if not name.startswith("search"))
+    return "index" if sound else "tables"
 
 
 def newest(db: apsw.Connection, matches: Sequence[str], limit: int) -> list[list[Found]]:

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import apsw
 
 from actors.errors import StateError
 from actors.maintenance.report import Cleanup, Space
 from actors.messages import Entry, Generation, SessionRow
-from actors.store import ageing, entries, generations, inputs, schema, sessions, space
+from actors.store import ageing, entries, generations, inputs, schema, search, sessions, space
 from actors.store.sessions import SessionFilter
 
 T = TypeVar("T")
@@ -24,6 +24,24 @@ class StoreView:
 
     def __init__(self, state_dir: Path, agent: str) -> None:
         self.path = schema.store_path(state_dir, agent)
+
+    @staticmethod
+    def agents_in(state_dir: Path) -> list[str]:
+        """The agents that have a store there, whether or not they are configured."""
+        return sorted(path.parents[1].name for path in state_dir.glob(str(schema.store_path(Path(), "*"))))
+
+    def copy_to(self, path: Path) -> None:
+        """Write the store, as it stands at one moment, to a new file."""
+
+        def copy(db: apsw.Connection) -> None:
+            with closing(apsw.Connection(str(path))) as target, target.backup("main", db, "main") as backup:
+                backup.step(-1)
+
+        self._read(copy)
+
+    def damage(self) -> Literal["tables", "index"] | None:
+        """Reads all of it. The search index can be rebuilt; the tables cannot."""
+        return self._read(search.damage)
 
     def sessions(self, wanted: SessionFilter, limit: int | None = None) -> tuple[list[SessionRow], int]:
         """The last written first, and how many fit the filter in all."""

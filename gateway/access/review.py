@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -32,7 +33,7 @@ def review(settings: Settings) -> list[Finding]:
         *_channels(settings),
         *_auth(settings),
         *_tools(settings, specs),
-        *loose_modes(settings),
+        *_modes(settings.state_dir),
     ]
     found += [
         Finding("config.warning", "info", warning.path, warning.message, "See: trioclaw config validate")
@@ -140,23 +141,21 @@ def _tools(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Findin
             )
 
 
-def loose_modes(settings: Settings) -> Iterator[Finding]:
-    state = settings.state_dir
-    files = [state / name for name in (tokens.GENERATED_FILE, "tokens.json", locator.FILE)]
-    files += [actors.StoreView(state, agent).path for agent in settings.agents]
-    for kind, path in (
-        ("state_dir", state),
-        ("config", settings.findings.file),
-        *(("state_file", f) for f in files),
-    ):
+def _modes(state_dir: Path) -> Iterator[Finding]:
+    for kind, path, mode in loose_files(state_dir):
+        severity: Literal["critical", "warn"] = "critical" if mode & 0o022 else "warn"
+        cure = f"chmod {700 if path.is_dir() else 600} {shlex.quote(str(path))}"
+        yield Finding(
+            f"fs.{kind}.perms", severity, "Other users have access", f"{path} has mode {mode:o}.", cure
+        )
+
+
+def loose_files(state_dir: Path) -> Iterator[tuple[str, Path, int]]:
+    """What each is, where it is, and its mode."""
+    files = [state_dir / name for name in (tokens.GENERATED_FILE, "tokens.json", locator.FILE)]
+    files += [actors.StoreView(state_dir, agent).path for agent in actors.StoreView.agents_in(state_dir)]
+    named = [("state_dir", state_dir), ("config", state_dir / "openclaw.json")]
+    for kind, path in (*named, *(("state_file", file) for file in files)):
         with suppress(OSError):
             if (mode := path.stat().st_mode & 0o777) & 0o077:
-                severity: Literal["critical", "warn"] = "critical" if mode & 0o022 else "warn"
-                cure = f"chmod {700 if path.is_dir() else 600} {shlex.quote(str(path))}"
-                yield Finding(
-                    f"fs.{kind}.perms",
-                    severity,
-                    "Other users have access",
-                    f"{path} has mode {mode:o}.",
-                    cure,
-                )
+                yield kind, path, mode

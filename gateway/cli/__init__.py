@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import keyword
 import sys
 from typing import Any
 
@@ -21,6 +22,9 @@ COMMANDS = {
     "cron": "Send an agent a message on a schedule.",
     "route": "Show which session a message would go to, and why.",
     "config": "Check the config file.",
+    "doctor": "Check everything, and repair what can be.",
+    "import": "Bring in an OpenClaw installation.",
+    "backup": "Create or restore a backup.",
     "security": "Look for unsafe settings.",
     "audit": "Show who did what.",
     "token": "Create, list and revoke named tokens.",
@@ -34,7 +38,9 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"gateway.cli.{cmd_name}").command
+        command: click.Command = importlib.import_module(
+            f"gateway.cli.{cmd_name}{'_' * keyword.iskeyword(cmd_name)}"
+        ).command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

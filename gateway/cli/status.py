@@ -21,7 +21,7 @@ from gateway.rpc.shapes import Json
 def command(as_json: bool) -> None:
     """Show whether the gateway runs, each agent's store, and recent activity."""
     settings = load_settings()
-    gateway = trio.run(_probe, settings)
+    gateway = trio.run(probe, settings)
     views = {name: actors.StoreView(settings.state_dir, name) for name in settings.agents}
     recent, counts = list_rows(settings, views, actors.SessionFilter(), 10)
     stores: list[Json] = [
@@ -90,7 +90,7 @@ def _line(store: Json, cap: int) -> list[object]:
     ]
 
 
-async def _probe(settings: Settings) -> Json:
+async def probe(settings: Settings) -> Json:
     began = time.perf_counter()
     async with AsyncExitStack() as stack:
         client, location = await reach.running_gateway(settings, stack), locator.find(settings.state_dir)

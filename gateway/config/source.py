@@ -18,7 +18,7 @@ _ONLY_COMMENTS = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 
 def read_config(file: Path, environ: Mapping[str, str], findings: Findings) -> tuple[Any, dict[str, str]]:
     """The data, and the environment with the config's own `env` beneath it."""
-    data = _Includes().read(file, ()) if file.exists() or file.is_symlink() else {}
+    data = merged_config(file) if file.exists() or file.is_symlink() else {}
     if data == {} and file.exists():
         findings.warn(file.name, "It sets nothing, so the defaults apply. Was it saved completely?")
     own = data.get("env") if isinstance(data, dict) else None
@@ -27,6 +27,17 @@ def read_config(file: Path, environ: Mapping[str, str], findings: Findings) -> t
     variables = {name: value for name, value in own.items() if isinstance(value, str)}
     variables |= {name: value for name, value in environ.items() if value}
     return _substitute(data, "", variables, findings), variables
+
+
+def merged_config(file: Path) -> Any:
+    """With its includes, and with variables left as they are written."""
+    return _Includes().read(file, ())
+
+
+def files_of(file: Path) -> list[tuple[Path, tuple[str, ...]]]:
+    """The config and each file that it includes, with the keys that lead to where that one stands."""
+    (includes := _Includes()).read(file, ())
+    return includes.files
 
 
 def is_unresolved(text: str) -> bool:
@@ -60,21 +71,25 @@ def parse(file: Path) -> Any:
 
 class _Includes:
     def __init__(self) -> None:
-        self._count = 0
+        self.files: list[tuple[Path, tuple[str, ...]]] = []
 
-    def read(self, file: Path, above: tuple[Path, ...]) -> Any:
-        self._count += 1
-        if file.resolve() in above or self._count > INCLUDES_MAX:
+    def read(self, file: Path, above: tuple[Path, ...], place: tuple[str, ...] = ()) -> Any:
+        self.files.append((file, place))
+        if file.resolve() in above or len(self.files) > INCLUDES_MAX:
             message = f"It includes itself, or more than {INCLUDES_MAX} files in all. Remove an $include."
             raise ConfigError(file, [Problem("$include", message)])
-        return self._expand(parse(file), file, (*above, file.resolve()))
+        return self._expand(parse(file), file, (*above, file.resolve()), place)
 
-    def _expand(self, data: Any, file: Path, above: tuple[Path, ...]) -> Any:
+    def _expand(self, data: Any, file: Path, above: tuple[Path, ...], place: tuple[str, ...]) -> Any:
         if isinstance(data, list):
-            return [self._expand(item, file, above) for item in data]
+            return [self._expand(item, file, above, (*place, "[]")) for item in data]
         if not isinstance(data, dict):
             return data
-        own = {key: self._expand(value, file, above) for key, value in data.items() if key != "$include"}
+        own = {
+            key: self._expand(value, file, above, (*place, key))
+            for key, value in data.items()
+            if key != "$include"
+        }
         if "$include" not in data:
             return own
         names = data["$include"] if isinstance(data["$include"], list) else [data["$include"]]
@@ -82,7 +97,7 @@ class _Includes:
         for name in names:
             if not isinstance(name, str) or not name.isprintable():
                 raise ConfigError(file, [Problem("$include", "Give a file's path, or a list of them.")])
-            merged = _merge(merged, self.read(file.parent / Path(name).expanduser(), above))
+            merged = _merge(merged, self.read(file.parent / Path(name).expanduser(), above, place))
         if own and not isinstance(merged, dict):
             raise ConfigError(
                 file, [Problem("$include", "The file holds no object, so remove the keys beside it.")]

@@ -61,3 +61,19 @@ def pinned_reader(state):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
         assert reader.stdout.readline() == b"\n"
         yield
+
+
+def everything_in(state):
+    """Each row, with each of its generations and their entries, the live one last."""
+    found = {}
+    for agent in StoreView.agents_in(state):
+        view = StoreView(state, agent)
+        for one in view.sessions(SessionFilter(archived=None))[0]:
+            lengths = {g.session_id: g.last_seq for g in view.generations(one.key)[::-1]} | {
+                one.session_id: one.last_seq
+            }
+            found[one.key] = (
+                one,
+                {name: list(view.entries(name, 1, last)) for name, last in lengths.items()},
+            )
+    return found

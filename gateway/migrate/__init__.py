@@ -1,0 +1,1 @@
+"""Reading OpenClaw's state, and looking after our own: import, doctor and backup."""

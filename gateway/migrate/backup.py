@@ -1,0 +1,188 @@
+"""Backups: a state folder as one `.tar.gz`, with a manifest of hashes as its last member.
+
+The order of copying is what makes one usable under load. Channels' read positions go before the stores, so a
+restored gateway hears a message again and knows it, and never skips one. Archive files go after them, so a session
+that the copy has deleted has its file.
+"""
+
+import hashlib
+import io
+import os
+import shutil
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+import actors
+from gateway import locator
+from gateway.migrate.importing import SCRATCH
+
+FOLDER = "backups"
+MANIFEST = "trioclaw-backup.json"
+STORE = "openclaw-agent.sqlite"
+_RESTORING = ".restore"
+_NOT_STATE = (FOLDER, SCRATCH, _RESTORING, locator.FILE, "owner.lock", "owner.pid")
+
+
+class Manifest(msgspec.Struct):
+    format: int = 1
+    files: dict[str, str] = {}
+    left_out: list[str] = []
+    """Links and other things that are no plain file."""
+
+
+def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Manifest:
+    """Works while the gateway runs. The file gets its name only after it has been read back."""
+    if not state_dir.is_dir() or target.exists():
+        raise actors.Refused(
+            f"{target} exists. Name a new file." if target.exists() else f"There is no {state_dir} yet."
+        )
+    manifest = Manifest()
+    with (
+        _explaining(target),
+        tempfile.TemporaryDirectory(prefix=".backup-", dir=_made(target.parent)) as scratch,
+    ):
+        draft = Path(scratch) / "draft"
+        with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
+            with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as tar:
+                for name, path in _sources(state_dir, Path(scratch), manifest, must_be_sound):
+                    with suppress(FileNotFoundError):  # Maintenance may remove an archive file at any time.
+                        manifest.files[name] = _add(tar, name, path, Path(scratch))
+                data = msgspec.json.encode(manifest)
+                (info := tarfile.TarInfo(MANIFEST)).size = len(data)
+                tar.addfile(info, io.BytesIO(data))
+            file.flush()
+            os.fsync(file.fileno())
+        _unpack(draft, None)
+        draft.rename(target)
+        actors.sync_folder(target.parent)
+    return manifest
+
+
+def restore(archive: Path, state_dir: Path, *, aside: Path | None) -> Manifest:
+    """Nothing is touched until all of it has been verified. What the folder holds is moved to `aside`."""
+    with _explaining(archive), actors.open_loader(state_dir):
+        present = [path for path in state_dir.iterdir() if path.name not in _NOT_STATE]
+        if present and aside is None:
+            raise actors.Refused(
+                f"{state_dir} is not empty. Pass --force to set its contents aside, or use a new folder."
+            )
+        unpacked = state_dir / _RESTORING
+        shutil.rmtree(unpacked, ignore_errors=True)
+        try:
+            manifest = _unpack(archive, _made(unpacked))
+            for agent in actors.StoreView.agents_in(unpacked):
+                actors.StoreView(unpacked, agent).busy_keys()  # Refuses a store from a newer release.
+            for path in present if aside else ():
+                path.rename(_made(aside or state_dir) / path.name)
+            for path in list(unpacked.iterdir()):
+                path.rename(state_dir / path.name)
+            os.sync()
+        finally:
+            shutil.rmtree(unpacked, ignore_errors=True)
+    return manifest
+
+
+def _sources(
+    state_dir: Path, scratch: Path, manifest: Manifest, must_be_sound: bool
+) -> Iterator[tuple[str, Path]]:
+    yield from _files(
+        state_dir, [path for path in state_dir.iterdir() if path.name != "agents"], scratch, manifest
+    )
+    for agent in actors.StoreView.agents_in(state_dir):
+        view, copy = actors.StoreView(state_dir, agent), actors.StoreView(_made(scratch / "stores"), agent)
+        view.copy_to(_made(copy.path.parent) / STORE)
+        if must_be_sound and (damage := copy.damage()) == "tables":
+            raise actors.StateError(
+                f"{view.path} has damaged {damage}, so no backup was made. Run: trioclaw doctor"
+            )
+        yield view.path.relative_to(state_dir).as_posix(), copy.path
+        shutil.rmtree(scratch / "stores")
+    yield from _files(state_dir, list(state_dir.glob("agents")), scratch, manifest)
+
+
+def _files(
+    state_dir: Path, paths: list[Path], scratch: Path, manifest: Manifest
+) -> Iterator[tuple[str, Path]]:
+    for path in sorted(paths):
+        name = path.relative_to(state_dir).as_posix()
+        if (
+            name in _NOT_STATE
+            or path == scratch
+            or (name.startswith("agents/") and path.name.startswith(STORE))
+        ):
+            continue
+        if path.is_file() and (path.parent == state_dir or not path.is_symlink()):
+            yield name, path
+        elif path.is_dir() and not path.is_symlink():
+            yield from _files(state_dir, list(path.iterdir()), scratch, manifest)
+        elif os.path.lexists(path):
+            manifest.left_out.append(name)
+
+
+def _add(tar: tarfile.TarFile, name: str, path: Path, scratch: Path) -> str:
+    """From a copy, since a file that is in use may change between being hashed and being packed."""
+    if not path.is_relative_to(scratch):
+        path = Path(shutil.copy2(path, scratch / "file"))
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    tar.add(path, name)
+    path.unlink()
+    return digest
+
+
+def _unpack(archive: Path, into: Path | None) -> Manifest:
+    """Check every file against the manifest, and write them if there is a folder to write to."""
+    digests, manifest = {}, None
+    with tarfile.open(archive, "r|gz") as tar:
+        for member in tar:
+            name = PurePosixPath(member.name)
+            if (
+                not member.isfile()
+                or name.is_absolute()
+                or ".." in name.parts
+                or not (source := tar.extractfile(member))
+            ):
+                raise tarfile.ReadError("it holds something that a backup never does")
+            if member.name == MANIFEST:
+                manifest = msgspec.json.decode(source.read(), type=Manifest)
+                continue
+            digest, path = (
+                hashlib.sha256(),
+                _made((into / name).parent) / name.name if into else Path(os.devnull),
+            )
+            with open(path, "wb", opener=partial(os.open, mode=0o600 | member.mode & 0o100)) as file:
+                while data := source.read(1 << 20):
+                    digest.update(data)
+                    file.write(data)
+            digests[member.name] = digest.hexdigest()
+    if manifest is None or manifest.files != digests:
+        raise tarfile.ReadError("its files do not match a manifest")
+    return manifest
+
+
+def _made(folder: Path) -> Path:
+    if not folder.is_dir():
+        _made(folder.parent)
+        folder.mkdir(0o700)
+    return folder
+
+
+@contextmanager
+def _explaining(archive: Path) -> Iterator[None]:
+    try:
+        yield
+    except (tarfile.TarError, zlib.error, EOFError, msgspec.DecodeError) as error:
+        raise actors.StateError(
+            f"{archive} is damaged, or is no backup of trioclaw's: {error}. Use another."
+        ) from None
+    except OSError as error:
+        raise actors.StateError(
+            f"Cannot use {error.filename or archive}: {error.strerror}. Check the path and the free space."
+        ) from None

@@ -1,0 +1,180 @@
+"""The doctor's checks. Each only looks, and may offer a repair."""
+
+import shlex
+import socket
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import trio
+
+import actors
+from gateway.access.review import loose_files
+from gateway.config.agents import agent_specs
+from gateway.config.problems import ConfigError
+from gateway.config.settings import Settings, load_settings
+from gateway.files import write_private
+from gateway.migrate import legacy, retired
+from gateway.migrate.found import Note
+from gateway.migrate.importing import Import
+
+MODEL_WITHIN_S = 60
+
+Repair = Callable[[actors.Loader], list[Note] | None]
+
+
+class Check(msgspec.Struct, frozen=True):
+    name: str
+    ok: bool
+    detail: str
+    repair: Repair | None = None
+
+
+def fix_command(state_dir: Path) -> str:
+    return f"TRIOCLAW_STATE_DIR={shlex.quote(str(state_dir))} trioclaw doctor --fix"
+
+
+def refuse_legacy(settings: Settings) -> None:
+    """Starting beside them would give everyone an empty history."""
+    if waiting := legacy.awaiting_import(settings.state_dir, "main"):
+        raise actors.StateError(
+            f"Not ready: {waiting[0][1] / legacy.INDEX} holds sessions in OpenClaw's old format. "
+            f"Back up {settings.state_dir} first, then run: {fix_command(settings.state_dir)}"
+        )
+
+
+def check_files(state_dir: Path) -> Iterator[Check]:
+    config, default_agent = state_dir / "openclaw.json", "main"
+    try:
+        settings = load_settings(state_dir)
+        agent_specs(settings)
+    except ConfigError as error:
+        edits = _retired_keys(config)
+        yield Check("config", False, str(error), partial(_rewrite, edits) if edits else None)
+    else:
+        default_agent = settings.routing.default_agent or default_agent
+        warnings = "".join(f"\n  - {warning}" for warning in settings.findings.warnings)
+        yield Check(
+            "config", True, (f"{config} is valid." if config.exists() else "There is none.") + warnings
+        )
+    loose = list(loose_files(state_dir))
+    detail = (
+        f"Other users have access to {', '.join(str(path) for _, path, _ in loose)}." if loose else "Private."
+    )
+    yield Check(
+        "file modes",
+        not loose,
+        detail,
+        partial(_make_private, [path for _, path, _ in loose]) if loose else None,
+    )
+    for agent in actors.StoreView.agents_in(state_dir):
+        yield _check_store(actors.StoreView(state_dir, agent), agent)
+    for agent, folder in legacy.awaiting_import(state_dir, default_agent):
+        yield Check(
+            "legacy files",
+            False,
+            f"{folder / legacy.INDEX} is not imported.",
+            partial(_import, agent, folder),
+        )
+
+
+def check_serving(settings: Settings, running_at: str | None, *, ask_model: bool) -> Iterator[Check]:
+    if running_at is not None:
+        yield Check("lock", True, f"The gateway at {running_at} holds it.")
+    else:
+        yield _check_lock(settings.state_dir)
+        yield _check_port(settings.bind_host, settings.config.gateway.port)
+    if ask_model:
+        for backend in dict.fromkeys(spec.backend for spec in agent_specs(settings)):
+            yield trio.run(_check_model, backend)
+
+
+def _retired_keys(config: Path) -> dict[Path, bytes]:
+    try:
+        return retired.migrated(config) if config.exists() else {}
+    except ConfigError:
+        return {}
+
+
+def _rewrite(edits: dict[Path, bytes], loader: actors.Loader) -> None:
+    for file, content in edits.items():
+        write_private(file.resolve(), content)
+
+
+def _make_private(paths: list[Path], loader: actors.Loader) -> None:
+    for path in paths:
+        path.chmod(0o700 if path.is_dir() else 0o600)
+
+
+def _import(agent: str, folder: Path, loader: actors.Loader) -> list[Note]:
+    importing, digest = Import(loader), legacy.digest_of(folder)
+    if importing.legacy_folder(agent, folder):
+        loader.commit()
+        write_private(folder / legacy.IMPORTED, digest.encode())
+    return importing.notes
+
+
+def _check_store(view: actors.StoreView, agent: str) -> Check:
+    try:
+        damage = view.damage()
+        if damage == "index":
+            return Check(
+                "search index",
+                False,
+                f"That of {view.path} is damaged.",
+                lambda loader: loader.rebuild_index(agent),
+            )
+        if damage == "tables":
+            return Check("store", False, f"{view.path} is damaged. Restore it with: trioclaw backup restore")
+        count = view.sessions(actors.SessionFilter(archived=None), 1)[1]
+        return Check(
+            "store",
+            True,
+            f"{view.path} and its search index are sound: {count} sessions, {view.space().total} bytes.",
+        )
+    except actors.StateError as error:
+        return Check("store", False, str(error))
+
+
+def _check_lock(state_dir: Path) -> Check:
+    try:
+        if state_dir.exists():
+            with actors.open_loader(state_dir):
+                pass
+    except actors.StateError as error:
+        return Check("lock", False, str(error))
+    return Check("lock", True, "Free: no gateway is running.")
+
+
+def _check_port(host: str, port: int) -> Check:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError:
+        return Check(
+            "port", False, f"Cannot listen on {host}:{port}. Stop what uses it, or change gateway.port."
+        )
+    return Check("port", True, f"{host}:{port} is free.")
+
+
+class _Unheard:
+    """A `Stream` that nobody reads."""
+
+    def alive(self) -> None: ...
+    def started(self) -> None: ...
+    def text(self, added: str) -> None: ...
+    async def resumable(self, session: str) -> None: ...
+    async def activity(self, entry: actors.Entry) -> None: ...
+
+
+async def _check_model(backend: actors.Backend) -> Check:
+    request = actors.Request("", [actors.Entry("user", "Reply with OK.")], max_tokens=16, ephemeral=True)
+    try:
+        with trio.move_on_after(MODEL_WITHIN_S):
+            await backend.complete(request, _Unheard())
+            return Check("model", True, f"{backend.name} answers.")
+    except actors.ModelError as error:
+        return Check("model", False, str(error))
+    finally:
+        await backend.aclose()
+    return Check("model", False, f"{backend.name} did not answer in {MODEL_WITHIN_S} s.")
