@@ -4,6 +4,8 @@ Only the names exported here are public.
 """
 
 from actors import events
+from actors.asyncio_bridge import AsyncioBridge
+from actors.auditor import Auditor, Violation
 from actors.backends.anthropic import AnthropicBackend
 from actors.backends.base import Backend, Completion, ModelError, Request, Stream, ToolSchema
 from actors.backends.cli import CliBackend
@@ -71,6 +73,8 @@ __all__ = [
     "Address",
     "AgentSpec",
     "AnthropicBackend",
+    "AsyncioBridge",
+    "Auditor",
     "Authority",
     "Backend",
     "Binding",
@@ -133,6 +137,7 @@ __all__ = [
     "TrioclawError",
     "Unavailable",
     "Usage",
+    "Violation",
     "ago",
     "decode_json",
     "events",

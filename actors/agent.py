@@ -62,6 +62,7 @@ class Agent:
                 f"Two tools of the agent {self.id} have one name. Rename one with tool(name=...)."
             )
         self._life: Life | None = None
+        self._scope, self._stopped = trio.CancelScope(), trio.Event()
         self._resting: set[str] = set()
         self._in_doubt: list[Change] = []
 
@@ -71,6 +72,17 @@ class Agent:
 
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Raises `StateError` if the store cannot be used at the first start; after that it never gives up."""
+        try:
+            with self._scope:
+                await self._supervise_lives(task_status)
+        finally:
+            self._stopped.set()
+
+    async def stop(self) -> None:
+        self._scope.cancel()
+        await self._stopped.wait()
+
+    async def _supervise_lives(self, task_status: trio.TaskStatus[None]) -> None:
         restarts, first = Restarts(*AGENT_RESTARTS), True
         while True:
             try:

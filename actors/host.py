@@ -95,7 +95,7 @@ async def open_host(
             ].__cause__  # The caller's own, not a group of one.
         finally:
             with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
-                for spec in agents:
+                for spec in host.agents.values():
                     for backend in spec.backends():
                         await backend.aclose()
 
@@ -128,6 +128,31 @@ class Host:
 
     def store_path(self, agent: str) -> Path:
         return self._agent(agent).path
+
+    async def add_agent(self, spec: AgentSpec) -> None:
+        """Start an agent, and resume whatever its store has unfinished. Raises `StateError` as `open_host` does."""
+        if not spec.id or spec.id != ids.slug(spec.id) or spec.id in self._agents:
+            raise ValueError(f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -.")
+        limits = {name: channel.max_chars for name, channel in self._shared.channels.items()}
+        agent = self._agents[spec.id] = Agent(
+            Rules(spec, self.policy, self.routing, limits), self._shared, self.state_dir
+        )
+        try:
+            await self._nursery.start(agent.run)
+        except BaseException:
+            del self._agents[spec.id]
+            raise
+
+    async def remove_agent(self, agent: str) -> None:
+        """Pause its turns and close its store, which stays. Its runs go on, and end, when it is added again.
+
+        Until then, what other agents send it is refused. Cancelling the call does not stop the removal.
+        """
+        leaving = self._agent(agent)
+        with trio.CancelScope(shield=True):
+            await _pause([leaving])
+            await leaving.stop()
+        self._agents.pop(leaving.id, None)
 
     async def send(self, inbound: Inbound) -> Run:
         """Admit a message. Once this returns, it is on disk and will reach exactly one end.
@@ -259,32 +284,17 @@ class Host:
         self._shared.draining = True
         await _until(lambda: not self._shared.turns_running, within_s)
         self._shared.closing = True
-        replies = []
-        for agent in self._agents.values():
-            for session in agent.sessions.values():
-                replies.append(reply := Reply[None]())
-                session.mailbox.post(Pause(reply))
-        with trio.move_on_after(PAUSE_WITHIN_S):
-            for reply in replies:
-                with suppress(TrioclawError):  # Then it counts as a crash, which loses nothing either.
-                    await reply.wait()
+        await _pause(list(self._agents.values()))
         await _until(lambda: not self._shared.sends_running, SENDS_END_WITHIN_S)
 
     async def _start(self, nursery: trio.Nursery, specs: Sequence[AgentSpec]) -> None:
         if self.routing.default_agent is None and len(specs) == 1:
             self.routing = replace(self.routing, default_agent=specs[0].id)
-        limits = {name: channel.max_chars for name, channel in self._shared.channels.items()}
-        for spec in specs:
-            if not spec.id or spec.id != ids.slug(spec.id) or spec.id in self._agents:
-                raise ValueError(
-                    f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -."
-                )
-            self._agents[spec.id] = Agent(
-                Rules(spec, self.policy, self.routing, limits), self._shared, self.state_dir
-            )
+        self._nursery = nursery
         nursery.start_soon(self._shared.hub.run)
-        for agent in self._agents.values():
-            await nursery.start(agent.run)
+        for spec in specs:
+            await self.add_agent(spec)
+        self._shared.all_started.set()
 
     def _agent(self, name: str) -> Agent:
         if (agent := self._agents.get(name) or self._agents.get(ids.slug(name))) is None:
@@ -299,3 +309,15 @@ async def _until(condition: Callable[[], bool], within_s: float) -> None:
     with trio.move_on_after(within_s):
         while not condition():  # noqa: ASYNC110 - an event would cost every turn; this is once
             await trio.sleep(0.02)
+
+
+async def _pause(agents: list[Agent]) -> None:
+    replies = []
+    for agent in agents:
+        for session in agent.sessions.values():
+            replies.append(reply := Reply[None]())
+            session.mailbox.post(Pause(reply))
+    with trio.move_on_after(PAUSE_WITHIN_S):
+        for reply in replies:
+            with suppress(TrioclawError):  # Then it counts as a crash, which loses nothing either.
+                await reply.wait()

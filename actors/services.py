@@ -36,6 +36,8 @@ class HostServices:
     waits: Waits = field(default_factory=Waits)
     incognito_threads: dict[Address, trio.Event] = field(default_factory=dict)
     """Each event is set as its thread ends."""
+    all_started: trio.Event = field(default_factory=trio.Event)
+    """Until then, an agent that is not there yet must not be taken for one that is gone."""
     draining: bool = False
     """No input is taken and no turn begins."""
     closing: bool = False

@@ -4,7 +4,7 @@ import os
 import resource
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import trio
@@ -30,7 +30,9 @@ SWITCH_INTERVAL_S = 0.001
 """The Writer's thread must win the GIL back from a busy loop at every SQLite step."""
 
 
-async def run_gateway(settings: Settings, port: int | None, token: str | None) -> None:
+async def run_gateway(
+    settings: Settings, port: int | None, token: str | None, more_tools: Sequence[actors.Tool] = ()
+) -> None:
     """Serve until a signal. This owns the process: it changes its limits and takes its signals."""
     refuse_legacy(settings)
     token = token or tokens.configured_token(settings)
@@ -44,7 +46,7 @@ async def run_gateway(settings: Settings, port: int | None, token: str | None) -
     _raise_file_limit(settings.config.agents.defaults.max_concurrent)
     async with AsyncExitStack() as stack:
         adapters = make_adapters(settings)
-        specs = agent_specs(settings, await _open_mcp_tools(settings, stack))
+        specs = agent_specs(settings, [*await _open_mcp_tools(settings, stack), *more_tools])
         _tell_findings(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
         running = await stack.enter_async_context(open_gateway(settings, specs, adapters))

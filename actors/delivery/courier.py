@@ -59,6 +59,7 @@ class Courier:
             self.wake(row.lane)
 
     async def run(self) -> None:
+        await self._shared.all_started.wait()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._reads.run)
             nursery.start_soon(self._saves.run)

@@ -58,12 +58,14 @@ class Session:
         self._ended: AttemptEnded | None = None
         self._last_input_at = -math.inf
         self._not_before = 0.0
-        self._idle = self._dismissed = False
+        self._idle = self._dismissed = self._paused = False
         self._handling: Request | None = None
 
     async def run(self, leave: Callable[[], None]) -> None:
         """Serve until idle. `leave` is called in the same step that finds the mailbox empty."""
         try:
+            if not self._shared.all_started.is_set():
+                await self._shared.all_started.wait()
             await self._load()
             async with trio.open_nursery() as self._nursery:
                 while True:
@@ -198,6 +200,7 @@ class Session:
         return files
 
     async def _pause(self) -> None:
+        self._paused = True
         if self.attempt is not None and not self.attempt.over and self._ended is None:
             turns.pause(draft := self._draft(), refund=self.attempt.recovering)
             await self._commit(draft)
@@ -213,7 +216,7 @@ class Session:
                 self._release_seat()
                 return None
             if self.row.turn is None or not self.row.turn.live:
-                if self._shared.draining:
+                if self._shared.draining or self._paused:
                     self._release_seat()
                     return math.inf
                 if (start_at := self._start_at(self.row)) > trio.current_time():

@@ -10,7 +10,7 @@ import apsw
 
 from actors.errors import StateError
 from actors.maintenance.report import Cleanup, Space
-from actors.messages import Entry, Generation, SessionRow
+from actors.messages import Entry, Generation, Outcome, SessionRow
 from actors.store import ageing, entries, generations, inputs, schema, search, sessions, space
 from actors.store.sessions import SessionFilter
 
@@ -66,6 +66,13 @@ class StoreView:
 
     def last_cleanup(self) -> Cleanup | None:
         return self._read(ageing.last_pass)
+
+    def outcomes(self, run_ids: list[str]) -> dict[str, Outcome]:
+        """How far each of these runs has come. One that the store does not have is left out."""
+        return {
+            run_id: known.outcome
+            for run_id, known in self._read(partial(inputs.find, run_ids=run_ids)).items()
+        }
 
     def generations(self, key: str) -> list[Generation]:
         return self._read(partial(generations.of_key, key=key))

@@ -25,6 +25,7 @@ COMMANDS = {
     "doctor": "Check everything, and repair what can be.",
     "import": "Bring in an OpenClaw installation.",
     "backup": "Create or restore a backup.",
+    "stress": "Kill a scratch gateway under load, and audit it.",
     "security": "Look for unsafe settings.",
     "audit": "Show who did what.",
     "token": "Create, list and revoke named tokens.",

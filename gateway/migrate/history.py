@@ -38,7 +38,7 @@ class _Link(msgspec.Struct, rename="camel"):
     target_id: str | None = None
     first_kept_entry_id: str | None = None
     append_mode: str | None = None
-    version: int | None = None
+    version: float | None = None
 
 
 _LINK, _BODY = msgspec.json.Decoder(_Link), msgspec.json.Decoder(messages.Body)

@@ -39,7 +39,7 @@ class Message(msgspec.Struct, rename="camel"):
     content: str | list[Part] | None = None
     provider: str | None = None
     model: str | None = None
-    usage: Used | None = None
+    usage: Any = None
     stop_reason: str | None = None
     error_message: str | None = None
     tool_call_id: str = ""
@@ -88,7 +88,8 @@ def converted(kind: str, body: Body, *, old: bool, in_group: bool) -> actors.Ent
             "notice", actors.safe_text(message.error_message or "The turn failed."), error=True, stop="error"
         )
     usage = None
-    if used := message.usage:
+    with suppress(msgspec.ValidationError):  # A count that is odd or missing must not cost the message.
+        used = msgspec.convert(message.usage, Used, strict=False)
         usage = actors.Usage(
             int(used.input + used.cache_read + used.cache_write), int(used.output), int(used.cache_read)
         )

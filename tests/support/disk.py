@@ -10,9 +10,9 @@ class Disk(apsw.VFS):
 
     def __init__(self):
         super().__init__("faulty", "unix", makedefault=True)
-        self.full = self.off = False
+        self.full = self.off = self.skipping_syncs = False
         self.failing_syncs = self.failing_writes = 0
-        self._synced = {}
+        self._synced, self._unsynced = {}, {}
 
     def __enter__(self):
         return self
@@ -29,6 +29,7 @@ class Disk(apsw.VFS):
         for path, content in self._synced.items():
             Path(path.removesuffix("-wal") + "-shm").unlink(missing_ok=True)
             Path(path).write_bytes(content)
+        self._unsynced.clear()
         self.off = False
 
     def xOpen(self, name, flags):
@@ -37,6 +38,7 @@ class Disk(apsw.VFS):
     def xDelete(self, name, syncdir):
         if not self.off:
             self._synced.pop(name, None)
+            self._unsynced.pop(name, None)
         super().xDelete(name, syncdir)
 
     def excepthook(self, *_):
@@ -48,13 +50,20 @@ class _File(apsw.VFSFile):
         super().__init__("unix", name, flags)
         self._disk, self._path = disk, name.filename() if isinstance(name, apsw.URIFilename) else name
         if self._path and not disk.off and self._path not in disk._synced:
-            self._keep()
+            size = self.xFileSize()
+            disk._synced[self._path] = bytearray(self.xRead(size, 0) if size else b"")
+        self._unsynced = disk._unsynced.setdefault(self._path, [])
 
     def _keep(self):
-        size = self.xFileSize()
-        self._disk._synced[self._path] = b"".join(
-            self.xRead(min(1 << 16, size - at), at) for at in range(0, size, 1 << 16)
-        )
+        content = self._disk._synced.setdefault(self._path, bytearray())
+        for offset, data in self._unsynced:
+            content += bytes(max(0, offset - len(content)))
+            content[offset : None if data is None else offset + len(data)] = data or b""
+        self._unsynced.clear()
+
+    def xTruncate(self, size):
+        super().xTruncate(size)
+        self._unsynced.append((size, None))
 
     def xLock(self, level):
         try:
@@ -71,12 +80,13 @@ class _File(apsw.VFSFile):
             self._disk.failing_writes -= 1
             raise apsw.IOError("disk I/O error")
         super().xWrite(data, offset)
+        self._unsynced.append((offset, bytes(data)))
 
     def xSync(self, flags):
         if self._disk.failing_syncs:
             self._disk.failing_syncs -= 1
             raise apsw.IOError("disk I/O error")
-        if not self._disk.off:
+        if not self._disk.off and not self._disk.skipping_syncs:
             self._keep()
 
     def excepthook(self, *_):

@@ -1,0 +1,84 @@
+"""`trioclaw stress`."""
+
+import secrets
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from typing import TextIO
+
+import click
+import trio
+
+from gateway.cli.output import json_option, print_json, say
+from gateway.stress import report
+from gateway.stress.run import FAULTS, Stress
+
+POSSIBLE = [fault for fault in FAULTS if fault != "disk" or sys.platform == "linux"]
+
+
+def _faults(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    names = [name.strip().lower().removeprefix("sig") for value in values for name in value.split(",")]
+    if not set(names) <= {*POSSIBLE, "all"}:
+        raise click.BadParameter(f"Choose from {', '.join(POSSIBLE)}, or all.")
+    return POSSIBLE if not names or "all" in names else list(dict.fromkeys(names))
+
+
+@click.command("stress")
+@click.option(
+    "--kills",
+    type=click.IntRange(0, 10**6),
+    default=10,
+    show_default=True,
+    help="SIGKILLs, or without them, faults.",
+)
+@click.option("--sessions", type=click.IntRange(1, 10_000), default=20, show_default=True)
+@click.option("--seed", type=int, help="Fixes the messages and the faults, though not their timing.")
+@click.option(
+    "--faults",
+    multiple=True,
+    metavar="LIST",
+    callback=_faults,
+    help=f"Some of {','.join(POSSIBLE)}; all by default.",
+)
+@click.option(
+    "--report",
+    "page",
+    type=click.File("w", encoding="utf-8", lazy=False),
+    help="Write an HTML page with a timeline.",
+)
+@json_option
+def command(
+    kills: int, sessions: int, seed: int | None, faults: list[str], page: TextIO | None, as_json: bool
+) -> None:
+    """Hurt a gateway under load, then audit it from outside. Exits 1 on a violation.
+
+    It runs in a scratch folder, with its own model on loopback, and never touches your state.
+    """
+    folder = Path(tempfile.mkdtemp(prefix="trioclaw-stress-"))
+    stress = Stress(folder, sessions, secrets.randbelow(10**6) if seed is None else seed)
+
+    def show_progress(done: int) -> None:
+        if (terminal := sys.stderr.isatty()) or done % max(1, kills // 10) == 0:
+            line = f"{done} of {kills}; {stress.auditor.count:,} acknowledged"
+            click.echo("\r" * terminal + line, err=True, nl=not terminal or done == kills)
+
+    try:
+        result = trio.run(stress.run, kills, faults, show_progress)
+    except KeyboardInterrupt:
+        shutil.rmtree(folder)
+        raise
+    if page is not None:
+        page.write(report.page(result))
+    if as_json:
+        print_json(result)
+    else:
+        for name, value in (
+            *report.summary(result),
+            *((one.kind, one.detail) for one in result.violations[:50]),
+        ):
+            say(f"{name:13} {value}")
+    if not result.ok:
+        click.echo(f"The state and the gateway's log are kept in {folder}", err=True)
+        sys.exit(1)
+    shutil.rmtree(folder)

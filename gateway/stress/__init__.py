@@ -1,0 +1,1 @@
+"""`trioclaw stress`: a real gateway under load and faults, audited from outside."""

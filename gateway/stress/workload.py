@@ -1,0 +1,103 @@
+"""The clients of a stress run. They send a message again until it is acknowledged, and never after."""
+
+import hmac
+import itertools
+import random
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import trio
+
+import actors
+from gateway import locator
+from gateway.rpc.client import Client, Disconnected, connect
+from gateway.rpc.frames import RpcError
+
+SECRET = "the-bridge-of-a-stress-run"
+AGENTS = ("a", "b")
+MODES = ("followup", "steer", "collect", "interrupt")
+ACTIONS = {"say": 12, "tool": 5, "spawn": 1, "/new": 1, "/stop": 0.3}
+RETRY_S = 0.05
+_ENDS = {"final": "answered", "aborted": "cancelled", "error": "failed"}
+
+
+class Workload:
+    def __init__(self, state_dir: Path, auditor: actors.Auditor, seed: int) -> None:
+        self.client: Client | None = None
+        self.stopping = False
+        self.acknowledged_at: list[float] = []
+        self._state_dir, self._auditor, self._seed = state_dir, auditor, seed
+        self._http: actors.HttpClient | None = None
+
+    async def stay_connected(self) -> None:
+        while True:
+            with suppress(Disconnected, RpcError):
+                if location := locator.find(self._state_dir):
+                    async with connect(location.url, location.token, caps=()) as client:
+                        self.client, self._http = (
+                            client,
+                            actors.HttpClient(location.url.replace("ws:", "http:")),
+                        )
+                        async for frame in client.events:
+                            event = frame["payload"]
+                            if frame["event"] == "chat" and event["state"] in _ENDS:
+                                self._auditor.ended(event["agentId"], event["runId"], _ENDS[event["state"]])
+            if self._http is not None:
+                await self._http.aclose()
+            self.client = self._http = None
+            await trio.sleep(RETRY_S)
+
+    async def converse(self, number: int, pause_s: float) -> None:
+        """Every fifth one is a person on a channel, and the others are clients in each queue mode."""
+        chance = random.Random(f"{self._seed} {number}")
+        for count in itertools.count():
+            await trio.sleep(chance.uniform(0, 2 * pause_s))
+            if self.stopping:
+                return
+            name = f"s{number}m{count}"
+            text = f"{chance.choices(list(ACTIONS), list(ACTIONS.values()))[0]} {name}"
+            while not await (self._post if number % 5 == 4 else self._send)(number, name, text):  # noqa: ASYNC110
+                await trio.sleep(RETRY_S)
+            self.acknowledged_at.append(trio.current_time())
+
+    async def _send(self, number: int, name: str, text: str) -> bool:
+        agent, client = AGENTS[number % 2], self.client
+        key = f"agent:{agent}:s{number}"
+        with suppress(Disconnected, RpcError):
+            if client is None:
+                return False
+            try:
+                await client.call(
+                    "chat.send",
+                    sessionKey=key,
+                    message=text,
+                    idempotencyKey=name,
+                    queueMode=MODES[number // 2 % 4],
+                )
+            except RpcError as error:
+                if "archived" in str(error):  # The cap has taken it.
+                    await client.call("sessions.patch", key=key, archived=False)
+                return False
+            self._auditor.acknowledged(agent, name)
+            return True
+        return False
+
+    async def _post(self, number: int, name: str, text: str) -> bool:
+        body = msgspec.json.encode({"id": name, "chat": f"P{number}", "sender": f"P{number}", "text": text})
+        now = str(actors.system_clock() // 1000)
+        signature = hmac.digest(SECRET.encode(), f"{now}.".encode() + body, "sha256").hex()
+        headers = {"x-trioclaw-timestamp": now, "x-trioclaw-signature": f"sha256={signature}"}
+        with suppress(actors.HttpError):
+            if (
+                self._http
+                and (
+                    answer := await self._http.request("POST", "/channels/bridge", body, headers=headers)
+                ).status
+                == 200
+            ):
+                self._auditor.acknowledged(
+                    AGENTS[0], msgspec.json.decode(answer.body)["runId"], actors.Route("bridge", f"P{number}")
+                )
+                return True
+        return False
