@@ -91,13 +91,14 @@ class Agent:
                     if first:
                         first = False
                         task_status.started()
-            except Exception as error:  # noqa: BLE001 - this is the supervisor
-                if first:
-                    cause = next(leaves(error))
-                    raise (StateError(str(cause)) if isinstance(cause, TrioclawError) else error) from None
-                report_failure(f"The agent {self.id}", error)
+            except* Exception as errors:  # noqa: BLE001 - this is the supervisor
+                cause = next(leaves(errors))
+                if not first:
+                    report_failure(f"The agent {self.id}", errors)
             finally:
                 self._end_life()
+            if first:
+                raise StateError(str(cause)) if isinstance(cause, TrioclawError) else cause
             await trio.sleep(restarts.delay_s())
 
     def post(self, key: str, request: Request, room: float = math.inf) -> None:

@@ -204,6 +204,14 @@ def open_for_reading(path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE) -> aps
     return db
 
 
+def sync_wal(db: apsw.Connection) -> None:
+    """A commit that was killed before its sync is visible and not durable. Any real write makes it so.
+
+    Without one, its message's repeat would be acknowledged, and then lost to a power cut.
+    """
+    db.pragma("user_version", len(MIGRATIONS))
+
+
 def close(db: apsw.Connection) -> None:
     """Closing tries a last checkpoint. If that fails, as on a full disk, the WAL stays and nothing is lost."""
     with suppress(apsw.Error):

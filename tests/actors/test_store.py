@@ -114,6 +114,29 @@ async def test_an_acknowledged_message_survives_a_power_cut(autojump_clock, rig)
             assert (await host.run("main", "k").result()).text == "re: hi"
 
 
+async def test_a_commit_that_was_never_synced_is_synced_before_its_repeat_is_acknowledged(
+    autojump_clock, rig, monkeypatch
+):
+    def close_as_if_killed(db):
+        db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, True)
+        db.close()
+
+    monkeypatch.setattr(schema, "close", close_as_if_killed)
+    with Disk() as disk:
+        async with rig.crashing() as host:
+            await ask(host, "first")
+            await trio.sleep(5)
+            disk.skipping_syncs = True
+            await say(host, "/help", id="k")
+        disk.skipping_syncs = False
+        async with rig.crashing() as host:
+            assert (await say(host, "/help", id="k")).repeat
+            disk.cut_power()
+        disk.restore_power()
+        async with rig.open() as host:
+            assert (await host.run("main", "k").status()).ended
+
+
 @pytest.mark.logs_errors
 async def test_a_full_disk_refuses_input_keeps_the_reply_and_recovers(autojump_clock, rig):
     rig.script(slow(5), echo)

@@ -36,7 +36,7 @@ from actors import (
     open_host,
 )
 from actors.session.actor import Session
-from actors.store import ageing
+from actors.store import ageing, schema
 from actors.store.writer import Writer
 from tests.support.disk import Disk
 from tests.support.rig import EPOCH_MS, call, check_pairing
@@ -57,6 +57,7 @@ def simulate(seed):
             (scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
             (uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))),
             (Writer, "_on_thread", world.around_commit(Writer._on_thread)),
+            (schema, "close", world.closing(schema.close)),
             (Session, "_advance", world.with_bugs(Session._advance)),
             (ageing, "apply", world.watching_gate(ageing.apply)),
             (logging.getLogger("trioclaw"), "callHandlers", world.hear_log),
@@ -266,9 +267,10 @@ class World(Backend, Channel):
                 raise apsw.BusyError("The process is dead.")
             if self.happens("io", 0.5):
                 setattr(self.disk, self.chance.choice(["failing_syncs", "failing_writes"]), 1)
-            self.disk.skipping_syncs = mid_commit = self.happens(
-                "crash", 0.5
-            )  # Written, and killed before the sync.
+            # Written, and killed before the sync.
+            self.disk.skipping_syncs = mid_commit = (
+                transaction and writer._db is not None and self.happens("crash")
+            )
             try:
                 return original(writer, work, transaction)
             finally:
@@ -277,6 +279,15 @@ class World(Backend, Channel):
                 self.disk.skipping_syncs = False
 
         return commit
+
+    def closing(self, original):
+        def close(db):
+            db.config(
+                apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, self.dead
+            )  # A process that is killed tidies nothing.
+            original(db)
+
+        return close
 
     def with_bugs(self, original):
         def advance(session):

@@ -49,7 +49,7 @@ class _File(apsw.VFSFile):
     def __init__(self, disk, name, flags):
         super().__init__("unix", name, flags)
         self._disk, self._path = disk, name.filename() if isinstance(name, apsw.URIFilename) else name
-        if self._path and not disk.off and self._path not in disk._synced:
+        if self._path and self._path not in disk._synced:
             size = self.xFileSize()
             disk._synced[self._path] = bytearray(self.xRead(size, 0) if size else b"")
         self._unsynced = disk._unsynced.setdefault(self._path, [])
