@@ -134,10 +134,10 @@ class World(Backend, Channel):
                         await self.stop.wait()
                         await self.host.drain(self.chance.choice([0, 2]))
             self.host, calm_restarts = None, calm_restarts + (not self.stormy)
-            if self.disk.off:
+            await trio.sleep(self.chance.uniform(0, 3))
+            if self.disk.off:  # After the pause, in which the power may fail too.
                 self.unpin()
                 self.disk.restore_power()
-            await trio.sleep(self.chance.uniform(0, 3))
         self.violations.append(Violation("unended", "the host keeps dying after the faults have stopped"))
         whole.cancel()
 
