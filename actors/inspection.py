@@ -6,6 +6,7 @@ from actors.agent import Agent
 from actors.messages import OpenTurn, Value
 from actors.routing.keys import is_incognito
 from actors.services import HostServices
+from actors.session.recovery import BACKOFF_S
 
 SESSIONS_LISTED = 50
 
@@ -31,10 +32,13 @@ class AgentState(Value, frozen=True):
 
 
 class HostState(Value, frozen=True):
+    """`attempts` is the size of a turn's recovery budget."""
+
     slots: int
     slots_held: int
     slots_wanted: int
     agents: list[AgentState]
+    attempts: int = len(BACKOFF_S)
 
 
 def host_state(shared: HostServices, agents: list[Agent]) -> HostState:

@@ -13,6 +13,8 @@ FILE = "gateway.json"
 class Location(msgspec.Struct, frozen=True):
     url: str
     token: str
+    link: str = ""
+    """Opens the web app, and logs in."""
 
 
 def announce(state_dir: Path, location: Location) -> None:

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from urllib.parse import quote
 
 import trio
 
@@ -50,8 +51,9 @@ async def run_gateway(
         _tell_findings(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
         running = await stack.enter_async_context(open_gateway(settings, specs, adapters))
-        running.tokens.share(token or tokens.generated_token(settings.state_dir))
-        url = await stack.enter_async_context(listening(running, port))
+        shared = token or tokens.generated_token(settings.state_dir)
+        location = await stack.enter_async_context(listening(running, port, shared))
+        url = location.url
         model = running.host.spec(running.default_agent).backend.name
         log.info(
             "trioclaw %s listens on %s, with the model %s and its state in %s",
@@ -63,6 +65,15 @@ async def run_gateway(
         if not token:
             log.info("Clients log in with the token in %s", settings.state_dir / tokens.GENERATED_FILE)
         log.info("To talk to it, run: trioclaw chat")
+        if (
+            location.link and sys.stdout.isatty()
+        ):  # Anywhere else it would be a log, and the link holds the token.
+            print(f"\nOpen {location.link}\n", flush=True)
+        elif location.link:
+            log.info(
+                "The web app is at %s. For a link that logs in, run: trioclaw dashboard",
+                location.link.partition("#")[0],
+            )
         await anext(signals)
         log.info("Stopping. Turns have %d s to end; the rest go on at the next start.", DRAIN_WITHIN_S)
         async with background() as nursery:
@@ -71,9 +82,10 @@ async def run_gateway(
 
 
 @asynccontextmanager
-async def listening(running: Gateway, port: int | None) -> AsyncIterator[str]:
-    """Serve the port while the block lasts, and yield its URL. Clients are told when it ends."""
+async def listening(running: Gateway, port: int | None, token: str) -> AsyncIterator[locator.Location]:
+    """Serve the port while the block lasts, with this shared token. Clients are told when it ends."""
     settings = running.settings
+    running.tokens.share(token)
     port = settings.config.gateway.port if port is None else port
     try:
         listeners = await trio.open_tcp_listeners(port, host=settings.bind_host)
@@ -84,16 +96,16 @@ async def listening(running: Gateway, port: int | None) -> AsyncIterator[str]:
     host, port = listeners[0].socket.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"ws://[{host}]:{port}" if ":" in host else f"ws://{host}:{port}"
+    link = f"http{url[2:]}/#token={quote(token, safe='')}" * settings.config.gateway.control_ui.enabled
+    location = locator.Location(url, running.tokens.local, link)
     async with background() as nursery:
         await nursery.start(trio.serve_listeners, Server(running).handle, listeners)
         try:
-            await trio.to_thread.run_sync(
-                locator.announce, settings.state_dir, locator.Location(url, running.tokens.local)
-            )
+            await trio.to_thread.run_sync(locator.announce, settings.state_dir, location)
         except actors.Unavailable as error:
             log.warning("Commands will not find this gateway. %s", error)
         try:
-            yield url
+            yield location
         finally:
             locator.withdraw(settings.state_dir)
         await trio.lowlevel.checkpoint()

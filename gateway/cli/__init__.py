@@ -15,6 +15,7 @@ BAD_CONFIG = 78
 COMMANDS = {
     "gateway": "Run the gateway in the foreground.",
     "chat": "Talk to a session from the terminal.",
+    "dashboard": "Print a link that opens the web app.",
     "status": "Show the gateway, its stores and recent activity.",
     "sessions": "List, read, search, export, remove and clean up sessions.",
     "channels": "Show each channel's health.",

@@ -12,7 +12,7 @@ from gateway.cli import reach
 from gateway.cli.output import json_option, print_json, say, size, table
 from gateway.cli.sessions import list_rows, print_rows
 from gateway.config.settings import Settings, load_settings
-from gateway.rpc.methods.cleanup import summary
+from gateway.rpc.methods.cleanup import storage
 from gateway.rpc.shapes import Json
 
 
@@ -26,7 +26,7 @@ def command(as_json: bool) -> None:
     recent, counts = list_rows(settings, views, actors.SessionFilter(), 10)
     stores: list[Json] = [
         {"agentId": name, "path": str(view.path), "count": counts[name], "busy": len(view.busy_keys())}
-        | _storage(settings, view, gateway["reachable"])
+        | storage(view, settings.policy.retention, None if gateway["reachable"] else False)
         for name, view in views.items()
     ]
     if as_json:
@@ -56,19 +56,6 @@ def command(as_json: bool) -> None:
     if recent:
         say()
         print_rows(recent)
-
-
-def _storage(settings: Settings, view: actors.StoreView, running: bool) -> Json:
-    space, last, policy = view.space(), view.last_cleanup(), settings.policy.retention
-    shut = running and last is not None and last.deferred == "checkpoint-incomplete"
-    return {
-        "bytes": space.total,
-        "maxBytes": policy.max_disk_bytes,
-        "walBytes": space.wal,
-        "archiveBytes": space.archives,
-        "gate": "shut" if shut else "open",
-        "lastCleanup": last and summary(last, policy) | {"ts": last.at},
-    }
 
 
 def _line(store: Json, cap: int) -> list[object]:

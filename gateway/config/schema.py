@@ -347,6 +347,7 @@ class Auth(Section, frozen=True):
 
 
 class ControlUi(Section, frozen=True):
+    enabled: bool = True
     allowed_origins: list[str] = []
 
 

@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 import actors
 from gateway.access.scopes import READ
-from gateway.http import bridge, completions, hooks
+from gateway.http import bridge, completions, hooks, web
 from gateway.http.requests import HttpRefusal, as_refusal, log_in
 from gateway.state import Gateway
 
@@ -50,6 +50,9 @@ def make_app(gateway: Gateway) -> Starlette:
     routes += [
         route(path, bridge.receive, "POST") for path in ("/channels/bridge", "/channels/bridge/{account}")
     ]
+    if gateway.settings.config.gateway.control_ui.enabled:
+        serve_file = web.web_app()
+        routes += [route("/", serve_file), route("/app/{name:path}", serve_file)]
     return Starlette(routes=routes)
 
 

@@ -57,6 +57,7 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "hasActiveRun": row.open_inputs > 0 and not row.exhausted,
         "activeRunIds": row.turn.run_ids if row.turn else (),
         "startedAt": row.turn.started_at if row.turn else None,
+        "runRecovered": True if row.turn and row.turn.attempted_at else None,
         "totalTokens": row.context_tokens,
         "totalTokensFresh": True,
         "inputTokens": row.input_tokens,

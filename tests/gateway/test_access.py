@@ -30,7 +30,7 @@ NEEDS = {
         sessions.resolve sessions.search sessions.subscribe sessions.unsubscribe status system-presence""",
     WRITE: "agent chat.abort chat.send sessions.create sessions.patch sessions.recover",
     ADMIN: """sessions.cleanup sessions.compact sessions.delete sessions.reset tokens.create tokens.list tokens.revoke
-        cron.add cron.remove cron.run deliveries.retry""",
+        cron.add cron.remove cron.run deliveries.retry runtime.status storage.status""",
 }
 
 

@@ -52,10 +52,9 @@ async def serve(state, config=None, *steps, **spec):
     with trio.fail_after(PATIENCE_S):
         async with (
             open_gateway(settings, specs, make_adapters(settings)) as gateway,
-            listening(gateway, 0) as url,
+            listening(gateway, 0, TOKEN) as location,
         ):
-            gateway.tokens.share(TOKEN)
-            yield Served(gateway, url, backend)
+            yield Served(gateway, location.url, backend)
 
 
 def login(**changes):

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 
 from msgspec.structs import replace
 
-from actors import Entry, Generation, SessionFilter, SessionRow, StoreView
+from actors import Entry, Generation, Input, SessionFilter, SessionRow, StoreView, system_clock
 from actors.messages import Change
 from actors.store import changes, schema
 from tests.support.rig import EPOCH_MS
@@ -77,3 +77,18 @@ def everything_in(state):
                 {name: list(view.entries(name, 1, last)) for name, last in lengths.items()},
             )
     return found
+
+
+def interrupt(state, name, turn):
+    """A session that a crash left in this turn."""
+    one = row(name, now=system_clock(), status="running", turn=turn, open_inputs=1, last_seq=1)
+    change = Change(
+        one.key,
+        one,
+        accepted=(Input(turn.id, one.key, "", "hi"),),
+        generations=(Generation(one.session_id, one.key, 0),),
+        entries=((one.session_id, Entry("user", "hi", 1, run_id=turn.id)),),
+    )
+    state.mkdir(0o700, exist_ok=True)
+    with closing(schema.open_for_writing(schema.store_path(state, "main"))) as db, db:
+        changes.apply(db, [changes.Packed(change)])

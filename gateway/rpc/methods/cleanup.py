@@ -99,3 +99,17 @@ def summary(report: actors.Cleanup, policy: actors.Retention) -> Json:
             }
     applied = {} if report.dry_run else {"applied": report.enforced, "appliedCount": report.after}
     return fields | applied | deferral
+
+
+def storage(view: actors.StoreView, policy: actors.Retention, shut: bool | None) -> Json:
+    """Blocking. Where it is not known whether the gate is `shut`, the last pass says."""
+    space, last = view.space(), view.last_cleanup()
+    shut = last is not None and last.deferred == "checkpoint-incomplete" if shut is None else shut
+    return {
+        "bytes": space.total,
+        "maxBytes": policy.max_disk_bytes,
+        "walBytes": space.wal,
+        "archiveBytes": space.archives,
+        "gate": "shut" if shut else "open",
+        "lastCleanup": last and summary(last, policy) | {"ts": last.at},
+    }

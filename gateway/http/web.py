@@ -1,0 +1,50 @@
+"""The web app's files. They are read once, and served only by name, so no request ever becomes a path."""
+
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from gateway.http.requests import HttpRefusal
+from gateway.state import Gateway
+
+FOLDER = Path(__file__).parents[1] / "web"
+TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".txt": "text/plain",
+}
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; connect-src 'self'"
+)
+
+
+def web_app() -> Callable[[Gateway, Request], Awaitable[Response]]:
+    files = {
+        path.relative_to(FOLDER).as_posix(): path.read_bytes()
+        for path in FOLDER.rglob("*")
+        if path.suffix in TYPES
+    }
+
+    async def serve(gateway: Gateway, request: Request) -> Response:
+        if (name := request.path_params.get("name", "index.html")) not in files:
+            raise HttpRefusal(404, "There is no such file.")
+        host = request.headers.get(
+            "host", ""
+        )  # To older Safari, 'self' does not cover the page's own socket.
+        policy = POLICY + f" ws://{host} wss://{host}" * bool(re.fullmatch(r"[\w.:-]+", host, re.ASCII))
+        headers = {
+            "content-security-policy": policy,
+            "x-content-type-options": "nosniff",
+            "referrer-policy": "no-referrer",
+        }
+        return Response(
+            files[name], headers=headers | {"cache-control": "no-cache"}, media_type=TYPES[Path(name).suffix]
+        )
+
+    return serve

@@ -1,0 +1,65 @@
+"""The runtime's own state. It is for admins: its counts include incognito sessions."""
+
+import trio
+
+import actors
+from gateway.access.scopes import ADMIN
+from gateway.rpc.methods.cleanup import storage
+from gateway.rpc.registry import Call, Params, method
+from gateway.rpc.shapes import Json
+
+STORES_LISTED = 100
+
+
+@method("runtime.status", ADMIN)
+async def runtime(call: Call, params: Params) -> Json:
+    state = call.host.inspect()
+    agents = [
+        {
+            "id": agent.id,
+            "ready": agent.ready,
+            "liveSessions": agent.live_sessions,
+            "walPages": agent.wal_pages,
+            "waitingInputs": agent.waiting_inputs,
+            "cleanupDeferred": agent.cleanup_deferred,
+            "sessions": [
+                {
+                    "key": one.key,
+                    "running": one.running,
+                    "waiting": one.waiting,
+                    "exhausted": one.exhausted,
+                    "turn": one.turn
+                    and {
+                        "startedAt": one.turn.started_at,
+                        "crashes": one.turn.crashes,
+                        "attempts": state.attempts,
+                        "attemptsLeft": state.attempts - one.turn.failed_starts,
+                    },
+                }
+                for one in agent.busiest
+            ],
+        }
+        for agent in sorted(state.agents, key=lambda agent: not agent.busiest)
+    ]
+    return {
+        "slots": state.slots,
+        "slotsHeld": state.slots_held,
+        "slotsWanted": state.slots_wanted,
+        "agents": agents,
+        "connections": len(call.gateway.broadcast.subscribers),
+        "samples": list(call.gateway.metrics.recent),
+    }
+
+
+@method("storage.status", ADMIN)
+async def stores(call: Call, params: Params) -> Json:
+    host = call.host
+    deferred = {agent.id: agent.cleanup_deferred for agent in host.inspect().agents[:STORES_LISTED]}
+
+    def measure() -> list[Json]:
+        return [
+            {"agentId": agent} | storage(actors.StoreView(host.state_dir, agent), host.policy.retention, shut)
+            for agent, shut in deferred.items()
+        ]
+
+    return {"stores": await trio.to_thread.run_sync(measure)}

@@ -1,0 +1,100 @@
+// The live state of the runtime: slots, the tree of actors, dead letters and the stores.
+
+import { call } from "./gateway.js";
+import { ago, Bar, bytes, chatUrl, complain, count, Header, html, span, toast, useLoaded, useState } from "./ui.js";
+
+const SAMPLES = 120;
+const LISTED = 100;
+
+function Chart({ title, samples, field, unit }) {
+  const values = samples.map((sample) => sample[field]);
+  const most = Math.max(1, ...values);
+  const points = values.map((value, index) => `${SAMPLES - values.length + index},${39 - (37 * value) / most}`).join(" ");
+  return html`<section class="card">
+    <h2>${title}</h2>
+    <p class="figure">${values.at(-1) ?? 0}<small> ${unit} · peak ${Math.max(0, ...values)}</small></p>
+    <svg class="chart" viewBox="0 0 ${SAMPLES - 1} 40" preserveAspectRatio="none" role="img" aria-label="${title}, the last two minutes">
+      <line x2=${SAMPLES} y1="39" y2="39" /><polyline points=${points} />
+    </svg>
+  </section>`;
+}
+
+function Session({ agent, session }) {
+  const { turn, exhausted, running, waiting } = session;
+  const facts = [
+    exhausted ? `exhausted: ${exhausted}` : running ? `turn for ${span(Date.now() - turn.startedAt)}` : turn ? "to be resumed" : "waits for a slot",
+    waiting && `${waiting} queued`,
+    turn && `budget ${turn.attemptsLeft} of ${turn.attempts}`,
+    turn?.crashes && `${turn.crashes} crashes`,
+  ];
+  return html`<li><span class="dot ${exhausted ? "failed" : running ? "running" : ""}"></span>
+    <a href=${chatUrl(agent, session.key)}>${session.key}</a> <small>${facts.filter(Boolean).join(" · ")}</small></li>`;
+}
+
+const Tree = ({ state }) => html`<section class="card"><h2>Supervision tree</h2>
+  <ul class="tree"><li><b>Host</b> <small>${count(state.agents.length)} agents · ${count(state.connections)} connections</small>
+    <ul>${state.agents.slice(0, LISTED).map((agent) => html`<li key=${agent.id}>
+      <span class="dot ${agent.ready ? "done" : "failed"}"></span><b>Agent ${agent.id}</b>
+      <small> ${agent.ready ? "" : "restarting · "}${count(agent.liveSessions)} live sessions · ${count(agent.waitingInputs)} queued</small>
+      <ul>
+        <li>Writer <small>${count(agent.walPages)} WAL pages</small></li>
+        <li>Maintenance <small>checkpoint gate ${agent.cleanupDeferred ? "shut" : "open"}</small></li>
+        ${agent.sessions.map((session) => html`<${Session} key=${session.key} agent=${agent.id} session=${session} />`)}
+      </ul>
+    </li>`)}</ul>
+  </li></ul>
+</section>`;
+
+function Deliveries() {
+  const [version, setVersion] = useState(0);
+  const found = useLoaded(() => call("deliveries.list"), [version], 5000)?.deliveries;
+  const retry = ({ id, agentId }) => call("deliveries.retry", { id, agentId }).then(() => setVersion(version + 1), complain);
+  return html`<section class="card"><h2>Dead letters and waiting replies</h2>
+    ${found?.length === 0 && html`<p><small>Every reply has been delivered.</small></p>`}
+    ${found?.slice(0, LISTED).map((one) => html`<div class="toolbar" key=${one.id}>
+      <span><span class="dot ${one.state === "dead" ? "failed" : "running"}"></span>
+        <a href=${chatUrl(one.agentId, one.sessionKey)}>${one.channel} ${one.to}</a> <small>${ago(one.since)} · ${one.error}</small></span>
+      ${one.state === "dead" && html`<button class="push" onClick=${() => retry(one)}>Retry</button>`}
+    </div>`)}
+  </section>`;
+}
+
+function Store({ store }) {
+  const [preview, setPreview] = useState(null);
+  const clean = (dryRun) => call("sessions.cleanup", { agent: store.agentId, dryRun, enforce: true });
+  const apply = () => clean(false).then((done) => (setPreview(null), toast(done.deferredReason ? `Deferred: ${done.deferredReason}` : "Cleaned up.")), complain);
+  const last = store.lastCleanup;
+  return html`<div class="store">
+    <div class="toolbar">
+      <b>${store.agentId}</b>
+      ${store.maxBytes && html`<${Bar} value=${store.bytes} max=${store.maxBytes} label="Disk budget" />`}
+      <span>${bytes(store.bytes)}${store.maxBytes ? ` of ${bytes(store.maxBytes)}` : ""}</span>
+      <button class="push" onClick=${() => clean(true).then(setPreview, complain)}>Preview cleanup</button>
+    </div>
+    <small>WAL ${bytes(store.walBytes)} · archive files ${bytes(store.archiveBytes)} · gate ${store.gate} · last pass ${last ? ago(last.ts) : "never"}</small>
+    ${preview && html`<div class="toolbar" role="status">
+        <span>${preview.actions.length ? `${count(preview.actions.length)} steps; ${count(preview.afterCount)} sessions would be left.` : "Nothing to clean up."}</span>
+        ${preview.actions.length > 0 && html`<button class="primary" onClick=${apply}>Apply</button>`}
+      </div>
+      <ul class="steps">${preview.actions.slice(0, LISTED).map((step) => html`<li class="clip"><b>${step.action}</b> ${step.name} <small>${step.reason}</small></li>`)}</ul>`}
+  </div>`;
+}
+
+export function Runtime() {
+  const state = useLoaded(() => call("runtime.status"), [], 1000);
+  const stores = useLoaded(() => call("storage.status"), [], 10_000)?.stores ?? [];
+  return html`<${Header} title="Runtime" />
+    <div class="scroll">${state && html`<div class="page">
+      <div class="cards">
+        <section class="card"><h2>Turn slots</h2>
+          <p class="figure">${count(state.slotsHeld)}<small> of ${count(state.slots)} · ${count(state.slotsWanted)} waiting</small></p>
+          <${Bar} value=${state.slotsHeld} max=${state.slots} label="Slots held" />
+        </section>
+        <${Chart} title="Turns" unit="a second" samples=${state.samples} field="turns" />
+        <${Chart} title="Slowest commit" unit="ms" samples=${state.samples} field="commitMs" />
+      </div>
+      <${Tree} state=${state} />
+      <${Deliveries} />
+      <section class="card"><h2>Stores</h2>${stores.map((store) => html`<${Store} key=${store.agentId} store=${store} />`)}</section>
+    </div>`}</div>`;
+}
