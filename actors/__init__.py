@@ -1,6 +1,6 @@
 """Durable sessions for LLM agents, as Trio actors. Start with `open_host`.
 
-Only the names exported here are public.
+Only the names exported here are public. docs/api.md lists them by purpose.
 """
 
 from actors import events

@@ -123,6 +123,7 @@ class Agent:
                 return await use(life)
             finally:
                 life.visitors.discard(scope)
+        await trio.lowlevel.checkpoint_if_cancelled()
         raise self._away()
 
     async def use_store(self, incognito: bool, use: Callable[[Store], Awaitable[T]]) -> T:

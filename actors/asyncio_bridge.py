@@ -86,6 +86,14 @@ class AsyncioBridge:
             _soon(running[0], scope.cancel)
             raise
 
+    async def call_plain(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Call a method that is not async, on the host's thread: no method of a host is safe from another."""
+
+        async def work() -> T:
+            return function(*args, **kwargs)
+
+        return await self.call(work)
+
     async def iterate(self, items: AsyncIterator[T]) -> AsyncIterator[T]:
         """Read a Trio iterator, such as `Run.events()`, from asyncio."""
         with suppress(StopAsyncIteration):

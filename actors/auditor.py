@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from actors.errors import StateError
 from actors.messages import Entry, Outcome, Route, Value
 from actors.store.view import StoreView
 
@@ -72,8 +73,11 @@ class Auditor:
             {agent for agent, _ in self._acknowledged} | set(StoreView.agents_in(Path(state_dir)))
         ):
             view = StoreView(Path(state_dir), agent)
-            if damage := view.damage():
-                found.append(Violation("integrity", f"{view.path} has damaged {damage}"))
+            try:
+                if damage := view.damage():
+                    raise StateError(f"{view.path} has damaged {damage}")
+            except StateError as error:
+                found.append(Violation("integrity", str(error)))
                 continue
             run_ids = [run_id for owner, run_id in self._acknowledged if owner == agent]
             outcomes = view.outcomes(run_ids)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 
+import trio
 from msgspec.structs import replace
 
 from actors.errors import Unavailable
@@ -68,5 +69,6 @@ class Run:
 
     async def _changed(self) -> None:
         if self._hub.closed:
+            await trio.lowlevel.checkpoint_if_cancelled()  # The same cancellation may be what closed it.
             raise Unavailable("The host has closed. The run goes on when it is next opened.")
         await self._watch.changed()

@@ -54,6 +54,7 @@ def is_incognito(key: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def key_facts(key: str) -> KeyFacts:
+    """What a session's key alone says about it, such as its `kind` and `channel`."""
     rest = rest_of(key)
     thread = ":thread:" in rest
     if rest == "main" or key == GLOBAL or rest.startswith("main:thread:"):

@@ -12,4 +12,5 @@ DAY_MS = 24 * HOUR_MS
 
 
 def system_clock() -> int:
+    """The date, in Unix milliseconds."""
     return time.time_ns() // 1_000_000

@@ -33,6 +33,7 @@ class Reply(Generic[T]):
     async def wait(self) -> T:
         await self._done.wait()
         if self._error is not None:
+            await trio.lowlevel.checkpoint_if_cancelled()  # The same cancellation may be what failed it.
             raise self._error
         return self._value
 

@@ -12,6 +12,7 @@ GENERATIONS_LISTED = 20
 
 
 def ago(moment: int, now: int) -> str:
+    """How long before `now` it was, in words."""
     for unit, size in (("d", DAY_MS), ("h", HOUR_MS), ("min", MINUTE_MS)):
         if now - moment >= size:
             return f"{(now - moment) // size} {unit} ago"

@@ -38,6 +38,7 @@ class Readers:
         self._free = trio.Semaphore(CONNECTIONS)
         self._pausing = trio.Semaphore(1)
         self._closed = False
+        self._last_read_over = trio.Event()
 
     async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
         async with self._free:
@@ -58,6 +59,8 @@ class Readers:
             finally:
                 reader.reading = False
                 self._idle.append(reader)
+                if self._closed and len(self._idle) == CONNECTIONS:
+                    self._last_read_over.set()
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
@@ -76,11 +79,15 @@ class Readers:
         ]
 
     async def close(self) -> None:
-        """Wait for the reads under way, even when cancelled, and refuse any later one."""
+        """Wait for the reads under way, even when cancelled, and refuse any later one.
+
+        It must not wait for a pause to end: whoever paused may be waiting for a Writer that has just failed.
+        """
         self._closed = True
         with trio.CancelScope(shield=True):
-            async with self.paused():
-                await self.rest()
+            if len(self._idle) < CONNECTIONS:
+                await self._last_read_over.wait()
+            await self.rest()
 
     async def rest(self) -> None:
         """Close the idle connections. A later read opens one again."""

@@ -227,6 +227,7 @@ def _create(path: Path) -> None:
 
 
 def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable. Blocking."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -176,3 +176,17 @@ async def test_a_closed_host_leaves_no_thread_or_file(state, rig):
         await say(host, "hi")
         await host.sessions()
     assert held()[0] <= before[0] and held()[1] <= before[1]
+
+
+@pytest.mark.logs_errors
+async def test_a_store_that_breaks_while_its_readers_are_paused_is_reopened(rig, autojump_clock):
+    with Disk() as disk:
+        async with rig.open() as host:
+            await ask(host, "one")
+            readers = host._agents["main"]._life.store.readers
+            async with readers.paused():
+                disk.failing_writes = 1
+                with trio.fail_after(60), pytest.raises(Unavailable):
+                    await say(host, "two")
+            await settle()
+            assert (await ask(host, "three")).text == "re: three"

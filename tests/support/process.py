@@ -22,9 +22,9 @@ def write_config(state, config):
     (state / "openclaw.json").write_text(config if isinstance(config, str) else json.dumps(config))
 
 
-def trioclaw(*args, input=None):
+def trioclaw(*args, input=None, patience_s=PATIENCE_S):
     return subprocess.run(
-        [*TRIOCLAW, *args], input=input or "", capture_output=True, text=True, cwd=ROOT, timeout=PATIENCE_S
+        [*TRIOCLAW, *args], input=input or "", capture_output=True, text=True, cwd=ROOT, timeout=patience_s
     )
 
 

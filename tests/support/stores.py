@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from actors import Entry, Generation, Input, SessionFilter, SessionRow, StoreView, system_clock
 from actors.messages import Change
-from actors.store import changes, schema
+from actors.store import changes, schema, search
 from tests.support.rig import EPOCH_MS
 
 
@@ -40,6 +40,13 @@ def fill(state, rows, texts=lambda row: ["hi"], earlier=0):
                 changes.apply(db, batch)
                 batch.clear()
         changes.apply(db, batch)
+
+
+def index(state):
+    """As it would be in a store that has been running."""
+    with closing(schema.open_for_writing(schema.store_path(state, "main"))) as db, db:
+        while search.is_behind(db):
+            search.index_slice(db)
 
 
 def fates(state):

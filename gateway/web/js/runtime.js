@@ -25,19 +25,19 @@ function Session({ agent, session }) {
     exhausted ? `exhausted: ${exhausted}` : running ? `turn for ${span(Date.now() - turn.startedAt)}` : turn ? "to be resumed" : "waits for a slot",
     waiting && `${waiting} queued`,
     turn && `budget ${turn.attemptsLeft} of ${turn.attempts}`,
-    turn?.crashes && `${turn.crashes} crashes`,
+    turn?.crashes && `crashed ${count(turn.crashes, "time")}`,
   ];
   return html`<li><span class="dot ${exhausted ? "failed" : running ? "running" : ""}"></span>
     <a href=${chatUrl(agent, session.key)}>${session.key}</a> <small>${facts.filter(Boolean).join(" · ")}</small></li>`;
 }
 
 const Tree = ({ state }) => html`<section class="card"><h2>Supervision tree</h2>
-  <ul class="tree"><li><b>Host</b> <small>${count(state.agents.length)} agents · ${count(state.connections)} connections</small>
+  <ul class="tree"><li><b>Host</b> <small>${count(state.agents.length, "agent")} · ${count(state.connections, "connection")}</small>
     <ul>${state.agents.slice(0, LISTED).map((agent) => html`<li key=${agent.id}>
       <span class="dot ${agent.ready ? "done" : "failed"}"></span><b>Agent ${agent.id}</b>
-      <small> ${agent.ready ? "" : "restarting · "}${count(agent.liveSessions)} live sessions · ${count(agent.waitingInputs)} queued</small>
+      <small> ${agent.ready ? "" : "restarting · "}${count(agent.liveSessions, "live session")} · ${count(agent.waitingInputs)} queued</small>
       <ul>
-        <li>Writer <small>${count(agent.walPages)} WAL pages</small></li>
+        <li>Writer <small>${count(agent.walPages, "WAL page")}</small></li>
         <li>Maintenance <small>checkpoint gate ${agent.cleanupDeferred ? "shut" : "open"}</small></li>
         ${agent.sessions.map((session) => html`<${Session} key=${session.key} agent=${agent.id} session=${session} />`)}
       </ul>
@@ -73,7 +73,7 @@ function Store({ store }) {
     </div>
     <small>WAL ${bytes(store.walBytes)} · archive files ${bytes(store.archiveBytes)} · gate ${store.gate} · last pass ${last ? ago(last.ts) : "never"}</small>
     ${preview && html`<div class="toolbar" role="status">
-        <span>${preview.actions.length ? `${count(preview.actions.length)} steps; ${count(preview.afterCount)} sessions would be left.` : "Nothing to clean up."}</span>
+        <span>${preview.actions.length ? `${count(preview.actions.length, "step")}; ${count(preview.afterCount, "session")} would be left.` : "Nothing to clean up."}</span>
         ${preview.actions.length > 0 && html`<button class="primary" onClick=${apply}>Apply</button>`}
       </div>
       <ul class="steps">${preview.actions.slice(0, LISTED).map((step) => html`<li class="clip"><b>${step.action}</b> ${step.name} <small>${step.reason}</small></li>`)}</ul>`}

@@ -7,6 +7,12 @@ import { ago, Bar, chatUrl, complain, count, Header, html, titleOf, toast, useEv
 const PAGE = 50;
 const VIEWS = { Current: {}, "Active in the last hour": { activeMinutes: 60 }, Archived: { archived: true } };
 
+function marked(text, query) {
+  const words = query.match(/[\p{L}\p{N}]+/gu);
+  if (!words) return text;
+  return text.split(new RegExp(`(${words.join("|")})`, "iu")).map((part, index) => (index % 2 ? html`<mark>${part}</mark>` : part));
+}
+
 function stateOf(row) {
   if (row.restartRecoveryStatus) return ["failed", "exhausted"];
   if (row.archived) return ["", `archived (${row.archiveReason})`];
@@ -22,7 +28,7 @@ function Results({ query, agentId }) {
       ${found.results.map((hit) => {
         const row = { agentId: hit.agentId, key: hit.sessionKey };
         return html`<li><a href=${chatUrl(hit.agentId, hit.sessionKey, { session: hit.sessionId, seq: hit.seq })}>
-          <small>${titleOf(rows.get(idOf(row)) ?? row)} · ${hit.role} · ${ago(hit.timestamp)}</small>${hit.snippet}
+          <small>${titleOf(rows.get(idOf(row)) ?? row)} · ${hit.role} · ${ago(hit.timestamp)}</small><span>${marked(hit.snippet, query)}</span>
         </a></li>`;
       })}
     </ul>`;

@@ -69,7 +69,7 @@ export function span(ms) {
 }
 
 export const ago = (at) => (Date.now() - at < 60_000 ? "just now" : `${span(Date.now() - at).replace(/h .*/, "h")} ago`);
-export const count = (number) => number.toLocaleString("en");
+export const count = (number, noun) => number.toLocaleString("en") + (noun ? ` ${noun}${number === 1 ? "" : "s"}` : "");
 
 export function bytes(number) {
   const power = Math.min(4, Math.floor(Math.log2(Math.max(number, 1)) / 10));

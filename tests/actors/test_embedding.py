@@ -1,0 +1,153 @@
+"""What a host's author relies on: agents that come and go, clean exits, the bridge and the reference."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import pytest
+import trio
+
+import actors
+from actors import (
+    SESSION_TOOLS,
+    AgentSpec,
+    AsyncioBridge,
+    Inbound,
+    NotFound,
+    ScriptedBackend,
+    StateError,
+    Unavailable,
+    open_host,
+)
+from tests.support.process import ROOT
+from tests.support.rig import ask, call, echo, hang, say, settle
+
+
+async def test_an_agent_is_added_and_removed_while_the_host_runs(rig, autojump_clock):
+    async with rig.open() as host:
+        await host.add_agent(AgentSpec("guest", ScriptedBackend(hang)))
+        with pytest.raises(ValueError, match="unique"):
+            await host.add_agent(AgentSpec("guest", rig.backend))
+        run = await say(host, "hi", "agent:guest:a")
+        await settle()
+        await host.remove_agent("guest")
+        with pytest.raises(NotFound):
+            await say(host, "again", "agent:guest:a")
+        assert (await ask(host, "still here")).text == "re: still here"
+        assert host.inspect().slots_held == 0
+        await host.add_agent(AgentSpec("guest", ScriptedBackend(echo)))
+        assert (await run.result()).text == "re: hi"
+
+
+def held_by_the_process():
+    files = []
+    for number in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            files.append(os.readlink(f"/proc/self/fd/{number}"))
+    return files, [thread.name for thread in threading.enumerate()]
+
+
+class CancelAtStep(trio.abc.Instrument):
+    def __init__(self, step):
+        self.left, self.scope = step, trio.CancelScope()
+
+    def after_task_step(self, task):
+        self.left -= 1
+        if self.left == 0:
+            self.scope.cancel()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="open files are listed through /proc")
+def test_cancellation_at_any_step_leaves_no_thread_and_no_file(tmp_path):
+    def model(request):
+        last = request.messages[-1]
+        return call("sessions_spawn", '{"task": "t", "wait": true}') if last.text == "go" else "done"
+
+    async def live(state, scope):
+        with scope:
+            async with open_host(
+                state, [AgentSpec("main", ScriptedBackend(model), tools=SESSION_TOOLS)]
+            ) as host:
+                await ask(host, "go", id="1")
+                await host.search("go")
+                await host.cleanup("main")
+
+    for step in range(1, 10_000):
+        canceller = CancelAtStep(step)
+        trio.run(live, tmp_path / str(step), canceller.scope, instruments=[canceller])
+        files, threads = held_by_the_process()
+        assert not [name for name in files if str(tmp_path) in name], step
+        assert not [name for name in threads if name.startswith("trioclaw")], step
+        if not canceller.scope.cancel_called:
+            break
+    assert 100 < step < 9999
+
+
+def test_importing_actors_changes_no_setting_of_the_process():
+    code = """
+import gc, logging, os, resource, signal, sys, threading
+def settings():
+    return (
+        gc.get_threshold(), gc.isenabled(), sys.getswitchinterval(), sys.getrecursionlimit(), sys.excepthook,
+        logging.root.level, list(logging.root.handlers), resource.getrlimit(resource.RLIMIT_NOFILE),
+        [signal.getsignal(number) for number in signal.Signals], threading.active_count(), os.umask(0o22),
+        dict(os.environ),
+    )
+os.umask(0o22)
+before = settings()
+import actors
+assert settings() == before
+"""
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+def test_the_reference_lists_every_public_name_and_each_has_a_docstring():
+    listed = re.findall(r"^\| (`.*?`) \|", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    names = set(re.findall(r"`(\w+)`", " ".join(listed)))
+    assert names == set(actors.__all__)
+    for name in names - {name for name in names if name.isupper()}:
+        thing = getattr(actors, name)
+        assert vars(thing).get("__doc__") if isinstance(thing, type) else thing.__doc__, name
+
+
+def test_the_bridge_carries_calls_errors_and_cancellation_both_ways(state):
+    bridge, cancelled = AsyncioBridge(), threading.Event()
+
+    async def main():
+        waiting = asyncio.Event()
+
+        async def wait_in_asyncio():
+            waiting.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                cancelled.set()
+
+        async def lookup() -> str:
+            return await bridge.in_asyncio(asyncio.sleep(0, "shipped"))
+
+        agents = [AgentSpec("main", ScriptedBackend(call("lookup"), echo), tools=[lookup])]
+        async with bridge.open(open_host(state, agents)) as host:
+            run = await bridge.call(host.send, Inbound.to("a", "hi"))
+            assert [event async for event in bridge.iterate(run.events())][-1].outcome.text == "re: shipped"
+            with pytest.raises(NotFound):
+                await bridge.call_plain(host.run, "nobody", "1")
+            with pytest.raises(StateError, match="owns it"):
+                async with AsyncioBridge().open(open_host(state, agents)):
+                    pass
+            task = asyncio.create_task(bridge.call(lambda: bridge.in_asyncio(wait_in_asyncio())))
+            await waiting.wait()
+            task.cancel()
+            assert await asyncio.to_thread(cancelled.wait, 60)
+            left_waiting = asyncio.create_task(bridge.call(trio.sleep_forever))
+            await asyncio.sleep(0)
+        for late in (left_waiting, bridge.call(host.sessions)):
+            with pytest.raises(Unavailable):
+                await late
+
+    asyncio.run(main())
+    assert not list(state.rglob("*-wal"))
