@@ -30,8 +30,8 @@ from actors.runtime.supervision import Restarts, leaves, report_failure
 from actors.schedule.heartbeat import beat_forever
 from actors.schedule.scheduler import Scheduler
 from actors.services import AgentServices, HostServices
-from actors.session.actor import Session
-from actors.session.requests import Request
+from actors.session.actor import INPUT_ROOM, Session
+from actors.session.requests import Admit, Request
 from actors.session.rules import Rules
 from actors.store import inputs, jobs, outbox, sessions
 from actors.store.schema import store_path
@@ -64,6 +64,8 @@ class Agent:
         self._life: Life | None = None
         self._scope, self._stopped = trio.CancelScope(), trio.Event()
         self._resting: set[str] = set()
+        self._arriving: dict[str, list[Admit]] = {}
+        self._arrivals = 0
         self._in_doubt: list[Change] = []
 
     @property
@@ -101,8 +103,35 @@ class Agent:
                 raise StateError(str(cause)) if isinstance(cause, TrioclawError) else cause
             await trio.sleep(restarts.delay_s())
 
+    def offer(self, key: str, request: Admit) -> None:
+        """Post a message by way of the turnstile. Whatever else is posted to its session takes it along first."""
+        slots, lane = self._shared.slots, (self.id, False)
+        self._living()
+        waiting = self._arrivals + slots.waiting_in(lane) - (slots.size - slots.held)
+        if waiting >= self._shared.max_waiting:
+            raise Unavailable(f"The agent {self.id} has {waiting} messages waiting. Try again shortly.")
+        self._arrivals += 1
+        if key in self._arriving:
+            self._arriving[key].append(request)
+        else:
+            self._arriving[key] = [request]
+            self._shared.turnstile.enter(lane, partial(self._let_in, key))
+
+    def _let_in(self, key: str) -> None:
+        for request in self._arriving.pop(key, ()):
+            self._arrivals -= 1
+            try:
+                self.post(key, request, INPUT_ROOM)
+            except Unavailable as error:
+                request.reply.fail(error)
+
+    def _resume(self, life: "Life", key: str) -> None:
+        if life is self._life and key not in self.sessions and key not in self._resting:
+            self._wake(key)
+
     def post(self, key: str, request: Request, room: float = math.inf) -> None:
         """Look-up and enqueue are one step, so a message cannot reach an actor that is leaving."""
+        self._let_in(key)
         session = self.sessions.get(key)
         if session is None:
             if key in self._resting:
@@ -132,6 +161,10 @@ class Agent:
     async def read(self, incognito: bool, operation: str, work: Callable[[apsw.Connection], T]) -> T:
         return await self.use_store(incognito, lambda store: store.read(operation, work))
 
+    def newest_listed(self, wanted: sessions.SessionFilter) -> float:
+        """The time of its newest session that fits, if that is known without a read."""
+        return self._living().store.listed.get(wanted, (1 << 62,))[0]
+
     def storage(self) -> tuple[int, bool]:
         """The WAL's pages at the last commit, and whether a cleanup waits for a checkpoint."""
         return (
@@ -140,7 +173,7 @@ class Agent:
 
     async def _start(self, nursery: trio.Nursery) -> None:
         shared, spec = self._shared, self.rules.spec
-        store = Store(self.path, shared.writing, shared.reading, self._committed)
+        store = Store(self.path, shared.writing, shared.reading, shared.connections, self._committed)
         store.writer.in_doubt = self._in_doubt
         nursery.start_soon(store.run)
         busy = await store.survey(shared.clock() // DAY_MS)
@@ -170,7 +203,7 @@ class Agent:
         for lane in lanes:
             life.courier.wake(lane)
         for key in busy:
-            self._wake(key)
+            shared.turnstile.enter((self.id, True), partial(self._resume, life, key))
         if busy and not shared.draining:
             log.info("Agent %s resumes %d sessions with unfinished work", self.id, len(busy))
 
@@ -215,6 +248,8 @@ class Agent:
         for session in list(self.sessions.values()):
             self._remove(session, self._away())
         self._resting.clear()
+        for key in list(self._arriving):
+            self._let_in(key)  # With no life, this refuses them.
 
     def _committed(self, batch: list[Change], took_s: float) -> None:
         life = self._living()

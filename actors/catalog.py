@@ -13,6 +13,7 @@ from actors.store.store import Store
 from actors.text import safe_text
 
 PAGE_MAX_ROWS = 10_000
+FILTERS_KEPT = 8
 HITS_MAX = 200
 QUERY_MAX_CHARS = 4096
 
@@ -31,15 +32,30 @@ async def list_sessions(
         raise Refused(f"A page holds 1 to {PAGE_MAX_ROWS} sessions. Ask for the rest with an offset.")
     # With several agents, any of them may hold all of the rows up to this page's end.
     skipped = offset if len(agents) == 1 else 0
-    page = partial(sessions.page, wanted=wanted, limit=limit + offset - skipped, offset=skipped)
+    most = limit + offset - skipped
     rows: list[tuple[str, SessionRow]] = []
+
+    async def add(agent: str, store: Store) -> int:
+        """A store that has nothing new enough is not opened: there may be a thousand."""
+        listed = store.listed
+        if wanted in listed:
+            newest, count = listed[wanted]
+            if not count or (len(rows) == most and newest <= rows[-1][1].updated_at):
+                return count
+        page = partial(sessions.page, wanted=wanted, limit=most, offset=skipped)
+        found, count = await store.read("list sessions", page)
+        if len(listed) >= FILTERS_KEPT:
+            listed.clear()
+        if not skipped:
+            listed[wanted] = (found[0].updated_at if found else 0, count)
+        rows[:] = sorted([*rows, *((agent, row) for row in found)], key=lambda item: -item[1].updated_at)[
+            :most
+        ]
+        return count
+
     total = 0
-    for agent in agents:
-        found, count = await agent.read(wanted.incognito, "list sessions", page)
-        rows += [(agent.id, row) for row in found]
-        rows.sort(key=lambda item: -item[1].updated_at)
-        del rows[limit + offset - skipped :]
-        total += count
+    for agent in sorted(agents, key=lambda agent: -agent.newest_listed(wanted)):
+        total += await agent.use_store(wanted.incognito, partial(add, agent.id))
     return SessionPage(rows[offset - skipped :], total)
 
 

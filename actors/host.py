@@ -13,7 +13,7 @@ from actors import admission, catalog, inspection
 from actors.agent import Agent, Life
 from actors.delivery.channel import Channel, channel_id
 from actors.delivery.replies import Delivery, as_delivery
-from actors.errors import NotFound, TrioclawError, Unavailable
+from actors.errors import NotFound, StateError, TrioclawError, Unavailable
 from actors.events import Event
 from actors.handle import SessionHandle
 from actors.maintenance.report import Cleanup, Order
@@ -27,11 +27,12 @@ from actors.runtime.lock import own_state_dir
 from actors.runtime.mailbox import Reply
 from actors.runtime.slots import Gate
 from actors.runtime.threads import Executor, Inline, Pool
+from actors.runtime.turnstile import Turnstile
 from actors.schedule.handle import Schedule
 from actors.schedule.heartbeat import heartbeat_input
 from actors.services import HostServices
 from actors.session import commands
-from actors.session.actor import CONTROL_ROOM, INPUT_ROOM
+from actors.session.actor import CONTROL_ROOM
 from actors.session.requests import Admit, Pause
 from actors.session.rules import Rules
 from actors.specs import AgentSpec, SessionPolicy
@@ -55,6 +56,7 @@ async def open_host(
     policy: SessionPolicy | None = None,
     channels: Sequence[Channel] = (),
     max_turns: int = 256,
+    max_waiting: int = 2000,
     paused: bool = False,
     clock: WallClock = system_clock,
     inline: bool = False,
@@ -63,6 +65,8 @@ async def open_host(
 
     Leaving the block pauses the open turns; cancelling it is like a crash. Either way they go on at the next
     start. Raises `StateError` if another process owns the folder, or a store in it is not ours to write.
+
+    At most `max_turns` turns run at once. An agent refuses messages while `max_waiting` wait for a slot.
 
     Replies to inputs that came from one of `channels` are delivered through it, from a durable outbox.
 
@@ -79,7 +83,16 @@ async def open_host(
         host = Host(path, routing or Routing(), policy or SessionPolicy())
         by_id = {channel_id(channel.name, channel.account): channel for channel in channels}
         host._shared = HostServices(
-            host, clock, writing, reading, Gate(max_turns), by_id, draining=paused, closing=paused
+            host,
+            clock,
+            writing,
+            reading,
+            Gate(max_turns),
+            by_id,
+            max_waiting,
+            Turnstile(writing, reading),
+            draining=paused,
+            closing=paused,
         )
         try:
             async with trio.open_nursery() as nursery:
@@ -167,8 +180,10 @@ class Host:
             self.run(address.agent, given.run_id, incognito=is_incognito(address.key)),
             Reply[tuple[Outcome, bool]](),
         )
-        room = CONTROL_ROOM if commands.parse(given.text, self.policy) else INPUT_ROOM
-        self._agent(address.agent).post(address.key, Admit(given, reply), room)
+        if commands.parse(given.text, self.policy):
+            self._agent(address.agent).post(address.key, Admit(given, reply), CONTROL_ROOM)
+        else:
+            self._agent(address.agent).offer(address.key, Admit(given, reply))
         run.seen, run.repeat = await reply.wait()
         return run
 
@@ -292,8 +307,21 @@ class Host:
             self.routing = replace(self.routing, default_agent=specs[0].id)
         self._nursery = nursery
         nursery.start_soon(self._shared.hub.run)
-        for spec in specs:
-            await self.add_agent(spec)
+        nursery.start_soon(self._shared.turnstile.run)
+        waiting, errors = iter(specs), list[Exception]()
+
+        async def add_some() -> None:
+            try:
+                while not errors and (spec := next(waiting, None)) is not None:
+                    await self.add_agent(spec)
+            except (StateError, ValueError) as error:
+                errors.append(error)
+
+        async with trio.open_nursery() as adding:
+            for _ in range(READER_THREADS):
+                adding.start_soon(add_some)
+        if errors:
+            raise errors[0]
         self._shared.all_started.set()
 
     def _agent(self, name: str) -> Agent:

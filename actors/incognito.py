@@ -33,7 +33,9 @@ class Incognito:
 
     @cached_property
     def store(self) -> Store:
-        store = Store(None, self._shared.writing, self._shared.reading, self._committed)
+        store = Store(
+            None, self._shared.writing, self._shared.reading, self._shared.connections, self._committed
+        )
         self._courier = Courier(self._shared, store)
         for task in (store.run, self._courier.run):
             self._nursery.start_soon(task)

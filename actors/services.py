@@ -12,8 +12,10 @@ from actors.runtime.clock import WallClock
 from actors.runtime.hub import Hub
 from actors.runtime.slots import Gate
 from actors.runtime.threads import Executor
+from actors.runtime.turnstile import Turnstile
 from actors.runtime.waits import Waits
 from actors.session.rules import Rules
+from actors.store.connections import Connections
 from actors.store.store import Store
 from actors.tools.base import Tool
 from actors.turn.prompt import Workspace
@@ -31,6 +33,9 @@ class HostServices:
     reading: Executor
     slots: Gate
     channels: Mapping[tuple[str, str], Channel]
+    max_waiting: int
+    turnstile: Turnstile
+    connections: Connections = field(default_factory=Connections)
     hub: Hub = field(default_factory=Hub)
     suspects: Gate = field(default_factory=lambda: Gate(1))
     waits: Waits = field(default_factory=Waits)

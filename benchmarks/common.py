@@ -3,6 +3,10 @@
 from actors import Backend, Completion
 
 
+class Skipped(Exception):
+    """A peer is not installed."""
+
+
 class Instant(Backend):
     async def complete(self, request, stream):
         stream.text("A short reply.")

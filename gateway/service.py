@@ -1,5 +1,6 @@
 """The gateway's life: start, serve, and drain on a signal."""
 
+import gc
 import os
 import resource
 import signal
@@ -29,6 +30,8 @@ DRAIN_WITHIN_S = 8
 """Less than the ten seconds after which a container is killed, which would count as a crash."""
 SWITCH_INTERVAL_S = 0.001
 """The Writer's thread must win the GIL back from a busy loop at every SQLite step."""
+GC_THRESHOLDS = (700, 10, 100)
+"""A full collection stops the loop for as long as it takes to walk every live session."""
 
 
 async def run_gateway(
@@ -50,6 +53,8 @@ async def run_gateway(
         specs = agent_specs(settings, [*await _open_mcp_tools(settings, stack), *more_tools])
         _tell_findings(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+        gc.freeze()  # Or each full collection would stop the loop to walk all that has been imported.
+        gc.set_threshold(*GC_THRESHOLDS)
         running = await stack.enter_async_context(open_gateway(settings, specs, adapters))
         shared = token or tokens.generated_token(settings.state_dir)
         location = await stack.enter_async_context(listening(running, port, shared))

@@ -77,6 +77,7 @@ async def open_gateway(
             paused=paused,
             channels=adapters,
             max_turns=settings.config.agents.defaults.max_concurrent,
+            max_waiting=settings.config.agents.defaults.max_waiting,
         ) as host,
         background() as nursery,
     ):

@@ -1,6 +1,8 @@
 """An actor's inbox, and the one-shot slot that carries an answer back."""
 
 import math
+from collections import deque
+from contextlib import nullcontext
 from typing import Generic, TypeVar
 
 import trio
@@ -39,43 +41,42 @@ class Reply(Generic[T]):
 
 
 class Mailbox(Generic[T]):
-    """First in, first out. Posting never blocks.
+    """First in, first out, to one receiver. Posting never blocks. A memory channel takes thrice the memory.
 
     Each sender states the length at which it is to be refused, which reserves the room beyond for senders
     that matter more. Only those that are bounded by construction, such as an actor's own child, state none.
     """
 
-    __slots__ = ("_length", "_name", "_receive", "_send")
+    __slots__ = ("_messages", "_name", "_owner")
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._length = 0
-        self._send, self._receive = trio.open_memory_channel[T](math.inf)
+        self._messages: deque[T] = deque()
+        self._owner: trio.lowlevel.Task | None = None
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._messages)
 
     def post(self, message: T, room: float = math.inf) -> None:
-        if self._length >= room:
-            raise Unavailable(f"{self._name} has {self._length} requests waiting. Try again shortly.")
-        self._send.send_nowait(message)
-        self._length += 1
+        if len(self._messages) >= room:
+            raise Unavailable(f"{self._name} has {len(self)} requests waiting. Try again shortly.")
+        self._messages.append(message)
+        if (owner := self._owner) is not None:
+            self._owner = None
+            trio.lowlevel.reschedule(owner)
 
     def take(self) -> T | None:
         """The next message, if one is there."""
-        try:
-            message = self._receive.receive_nowait()
-        except trio.WouldBlock:
-            return None
-        self._length -= 1
-        return message
+        return self._messages.popleft() if self._messages else None
 
     async def receive(self, deadline: float = math.inf) -> T | None:
         """The next message, or None at `deadline`. Does not yield to other tasks if one is there."""
-        if self._length:
-            return self.take()
-        with trio.move_on_at(deadline):
-            message = await self._receive.receive()
-            self._length -= 1
-            return message
-        return None
+        if not self._messages:
+            with nullcontext() if deadline == math.inf else trio.move_on_at(deadline):
+                self._owner = trio.lowlevel.current_task()
+                await trio.lowlevel.wait_task_rescheduled(self._stop_waiting)
+        return self.take()
+
+    def _stop_waiting(self, _: object) -> trio.lowlevel.Abort:
+        self._owner = None
+        return trio.lowlevel.Abort.SUCCEEDED

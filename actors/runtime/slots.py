@@ -24,6 +24,9 @@ class Gate:
         self.waiting += 1
         return False
 
+    def waiting_in(self, lane: Hashable) -> int:
+        return len(self._lanes.get(lane, ()))
+
     def stop_waiting(self, seat: "Seat") -> None:
         lane = self._lanes[seat.lane]
         del lane[seat]

@@ -10,13 +10,16 @@ T = TypeVar("T")
 
 
 class Executor(Protocol):
+    backlog: int = 0
+    """Work that is submitted and not done."""
+
     async def run(self, work: Callable[[], T]) -> T:
         """Run `work`. Once it is submitted, cancellation waits for it and its result is returned."""
 
     def close(self) -> None: ...
 
 
-class Pool:
+class Pool(Executor):
     """Threads that no tool can use up, and that are gone after `close`. Trio's own linger."""
 
     def __init__(self, name: str, size: int) -> None:
@@ -26,14 +29,16 @@ class Pool:
         task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
         future = self._threads.submit(work)
         future.add_done_callback(lambda _: token.run_sync_soon(trio.lowlevel.reschedule, task))
+        self.backlog += 1
         await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        self.backlog -= 1
         return future.result()
 
     def close(self) -> None:
         self._threads.shutdown()
 
 
-class Inline:
+class Inline(Executor):
     """No threads: an autojumping `MockClock` leaps to the next deadline while a thread works."""
 
     async def run(self, work: Callable[[], T]) -> T:

@@ -46,7 +46,7 @@ class Attempt:
         """Input waits to join this turn."""
         self.over = False
         self.scope = trio.CancelScope()
-        self.deltas = Deltas(services.shared.hub, address, lambda: self.run_ids)
+        self.deltas = Deltas(services.shared.hub, address, self.run_ids)
         self._mailbox = mailbox
         self.update(row, inputs)
 
@@ -55,7 +55,8 @@ class Attempt:
         if row is None or row.turn is None or row.turn.id != self.turn_id or not row.turn.live:
             self.cancel()
             return
-        self.row, self.run_ids = row, row.turn.run_ids
+        self.row = row
+        self.run_ids = self.deltas.run_ids = row.turn.run_ids
         waiting = [given for given in inputs if given.run_id not in self.run_ids]
         self.steering = bool(waiting and queue.steering(self.lead, self.turn_id, waiting))
 

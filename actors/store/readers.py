@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +14,7 @@ import trio
 from actors.errors import StateError, Unavailable
 from actors.runtime.threads import Executor
 from actors.store import schema
+from actors.store.connections import Connections, Handle
 
 T = TypeVar("T")
 
@@ -21,9 +22,8 @@ CONNECTIONS = 3
 
 
 class _Reader:
-    def __init__(self, number: int) -> None:
-        self.number = number
-        self.db: apsw.Connection | None = None
+    def __init__(self, number: int, handle: Handle) -> None:
+        self.number, self.handle = number, handle
         self.operation = ""
         """The last one, once it is over."""
         self.reading = False
@@ -31,13 +31,16 @@ class _Reader:
 
 
 class Readers:
-    def __init__(self, path: Path, executor: Executor) -> None:
+    def __init__(self, path: Path, executor: Executor, among: Connections) -> None:
         self._path, self._executor = path, executor
-        self._all = [_Reader(number) for number in range(CONNECTIONS)]
+        self._all = [
+            _Reader(number, Handle(partial(schema.open_for_reading, path), among))
+            for number in range(CONNECTIONS)
+        ]
         self._idle = list(self._all)
         self._free = trio.Semaphore(CONNECTIONS)
         self._pausing = trio.Semaphore(1)
-        self._closed = False
+        self._closed = self._exists = False
         self._last_read_over = trio.Event()
 
     async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
@@ -75,7 +78,7 @@ class Readers:
         return [
             {"connection": r.number, "thread": r.thread, "operation": r.operation, "inTransaction": r.reading}
             for r in self._all
-            if r.db is not None
+            if r.handle.db is not None
         ]
 
     async def close(self) -> None:
@@ -91,22 +94,13 @@ class Readers:
 
     async def rest(self) -> None:
         """Close the idle connections. A later read opens one again."""
-        open_ones = [reader.db for reader in self._idle if reader.db is not None]
-        for reader in self._idle:
-            reader.db = None
-        for db in open_ones:
-            await self._executor.run(partial(schema.close, db))
+        for reader in [reader for reader in self._idle if reader.thread]:
+            await self._executor.run(reader.handle.close)
 
     def _in_transaction(self, reader: _Reader, work: Callable[[apsw.Connection], T]) -> T:
         reader.thread = threading.get_native_id()
-        if reader.db is None:
-            if schema.stored_version(self._path) == 0:  # Reading must not create a store.
-                empty = schema.open_for_writing(None)
-                try:
-                    return work(empty)
-                finally:
-                    empty.close()
-            reader.db = schema.open_for_reading(self._path)
-        with reader.db:
-            result = work(reader.db)
+        self._exists = self._exists or schema.stored_version(self._path) > 0
+        # Reading must not create a store.
+        with reader.handle.use() if self._exists else closing(schema.open_for_writing(None)) as db, db:
+            result = work(db)
         return result

@@ -4,6 +4,7 @@ APSW lets go of the GIL at every step, and winning it back from a busy loop can 
 statement takes all of its rows as one array, and returns all of them in one step.
 """
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -28,7 +29,13 @@ def write(db: apsw.Connection, sql: str, rows: Sequence[bytes]) -> None:
 def read(db: apsw.Connection, shape: type[T], select: str, *values: Any) -> list[T]:
     """The rows of `select`, in its order. Its one column is JSON text, and is named `body`."""
     joined = db.execute(f"SELECT group_concat(body, ',') FROM ({select})", values).get
-    return msgspec.json.decode(f"[{joined or ''}]", type=list[shape])  # type: ignore[valid-type]
+    found: list[T] = _decoder(shape).decode(f"[{joined or ''}]")  # type: ignore[arg-type]
+    return found
+
+
+@functools.cache
+def _decoder(shape: Any) -> msgspec.json.Decoder[Any]:
+    return msgspec.json.Decoder(list[shape])
 
 
 def first(rows: Iterable[T]) -> T | None:

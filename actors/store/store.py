@@ -18,7 +18,9 @@ from actors.runtime.batcher import Batcher
 from actors.runtime.threads import Executor
 from actors.store import entries, inputs, notices, schema, search, sessions, space, usage
 from actors.store.checkpoints import Checkpointer
+from actors.store.connections import Connections
 from actors.store.readers import Readers
+from actors.store.sessions import SessionFilter
 from actors.store.writer import Writer
 
 T = TypeVar("T")
@@ -36,6 +38,7 @@ class Store:
         path: Path | None,
         writing: Executor,
         reading: Executor,
+        among: Connections,
         committed: Callable[[list[Change], float], None],
     ) -> None:
         self.path = path
@@ -44,8 +47,8 @@ class Store:
         self.last_write = 0
         """The Writer's order at the last batch of changes."""
         self.reading = reading
-        self.writer = Writer(path, writing, self._note)
-        self.readers = None if path is None else Readers(path, reading)
+        self.writer = Writer(path, writing, among, self._note)
+        self.readers = None if path is None else Readers(path, reading, among)
         self.checkpoints = Checkpointer(path, self.writer, self.readers) if path and self.readers else None
         self._committed = committed
         self._loads = Batcher(partial(self._read_many, "load sessions", _load), 256)
@@ -56,6 +59,8 @@ class Store:
         self._unindexed = 0
         self._index_wanted = trio.Event()
         self._held: dict[str, trio.Event] = {}
+        self.listed: dict[SessionFilter, tuple[int, int]] = {}
+        """Since the last write: for a few filters, the time of the newest session that fits, and how many do."""
 
     async def run(self) -> None:
         try:
@@ -179,7 +184,7 @@ class Store:
         await self.writer.rest()
 
     def _wrote(self) -> None:
-        self.exists = True
+        self.exists, self.listed = True, {}
         self._used.set()
         if self.checkpoints is not None:
             self.checkpoints.wrote()

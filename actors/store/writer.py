@@ -23,6 +23,7 @@ from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.supervision import report_failure
 from actors.runtime.threads import Executor
 from actors.store import changes, schema
+from actors.store.connections import Connections, Handle
 from actors.store.inputs import Known
 
 T = TypeVar("T")
@@ -60,7 +61,11 @@ class Writer:
     """`committed` hears of each batch, and the seconds that it took, before any of it is answered."""
 
     def __init__(
-        self, path: Path | None, executor: Executor, committed: Callable[[list[Change], float], None]
+        self,
+        path: Path | None,
+        executor: Executor,
+        among: Connections,
+        committed: Callable[[list[Change], float], None],
     ) -> None:
         self.in_doubt: list[Change] = []
         self.order = 0
@@ -68,7 +73,7 @@ class Writer:
         self.wal_pages = 0
         self._path, self._executor, self._committed = path, executor, committed
         self._mailbox = Mailbox[_Commit | _Job[Any]]("The store")
-        self._db: apsw.Connection | None = None
+        self._handle = Handle(self._connect, None if path is None else among)
         self._refusing = False
 
     async def commit(self, change: Change) -> Known | None:
@@ -113,9 +118,7 @@ class Writer:
                 await self.close()
 
     async def close(self) -> None:
-        db, self._db = self._db, None
-        if db is not None:
-            await self._executor.run(partial(schema.close, db))
+        await self._executor.run(self._handle.close)
 
     def _gather(self, first: _Commit) -> tuple[list[_Commit], _Commit | _Job[Any] | None]:
         """A batch, and the first message that must wait for the next."""
@@ -189,18 +192,21 @@ class Writer:
         self.wal_pages = pages
         return apsw.SQLITE_OK
 
+    def _connect(self) -> apsw.Connection:
+        db = schema.open_for_writing(self._path)
+        db.set_wal_hook(self._note_wal)  # This also turns SQLite's own checkpoints off.
+        return db
+
     def _on_thread(self, work: Callable[[apsw.Connection], T], transaction: bool) -> T:
-        if (db := self._db) is None:
-            db = self._db = schema.open_for_writing(self._path)
-            db.set_wal_hook(self._note_wal)  # This also turns SQLite's own checkpoints off.
-        if not transaction:
-            return work(db)
-        db.execute("BEGIN IMMEDIATE")
-        try:
-            result = work(db)
-            db.execute("COMMIT")
-        except BaseException:
-            if db.in_transaction:  # A full disk has rolled it back already.
-                db.execute("ROLLBACK")
-            raise
-        return result
+        with self._handle.use() as db:
+            if not transaction:
+                return work(db)
+            db.execute("BEGIN IMMEDIATE")
+            try:
+                result = work(db)
+                db.execute("COMMIT")
+            except BaseException:
+                if db.in_transaction:  # A full disk has rolled it back already.
+                    db.execute("ROLLBACK")
+                raise
+            return result

@@ -1,7 +1,5 @@
 """A reply's provisional text, published at a pace that does not depend on how the model chunks it."""
 
-from collections.abc import Callable
-
 import trio
 
 from actors.events import Delta
@@ -16,8 +14,8 @@ CHARS_PER_S = 20_000
 
 
 class Deltas:
-    def __init__(self, hub: Hub, address: Address, run_ids: Callable[[], tuple[str, ...]]) -> None:
-        self._hub, self._address, self._run_ids = hub, address, run_ids
+    def __init__(self, hub: Hub, address: Address, run_ids: tuple[str, ...]) -> None:
+        self._hub, self._address, self.run_ids = hub, address, run_ids
         self._published = ""
         self._fresh: list[str] = []
         self._next_at = 0.0
@@ -40,7 +38,7 @@ class Deltas:
             self._fresh.clear()
             self._next_at = trio.current_time() + max(GAP_S, len(self._published) / CHARS_PER_S)
             added, replace, self._replace = self._published[before:], self._replace, False
-            self._hub.publish(Delta(self._address, self._run_ids(), self._published, added, replace))
+            self._hub.publish(Delta(self._address, self.run_ids, self._published, added, replace))
 
     def start_over(self) -> None:
         """The text so far is recorded, or void."""

@@ -86,7 +86,9 @@ class _Turn:
 
     async def _system_prompt(self) -> str:
         attempt, private = self._attempt, is_private(self._attempt.row)
-        system = await self._services.workspace.prompt(private)
+        system = await self._services.workspace.prompt(
+            private, alone=self._services.shared.turns_running == 1
+        )
         if private and attempt.lead.kind == "user" and self._services.rules.recalls:
             recalled = await self._services.recall.section(attempt.address.key, attempt.lead.text)
             return "\n\n".join(filter(None, [system, recalled]))

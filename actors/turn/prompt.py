@@ -1,5 +1,6 @@
 """The system prompt: the agent's instructions and its workspace's files."""
 
+import math
 import os
 from collections.abc import Iterable
 from contextlib import suppress
@@ -8,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
+import trio
 
 from actors.errors import Unavailable
 from actors.runtime.batcher import Batcher
@@ -21,24 +23,29 @@ FILE_MAX_CHARS = 20_000
 NOTES_MAX_CHARS = 20_000
 """For all of `memory/*.md` together, taken in reverse order of name: the newest days first."""
 READ_MAX_BYTES = 1 << 20
+RECENT_S = 0.5
 
 Parts = list[tuple[str, str]]
 
 
 class Workspace:
-    """The files are checked on every turn, so an edit counts at once. Concurrent turns share one check."""
+    """A lone turn checks the files, so an edit counts at once. Under load, turns share a recent check."""
 
     def __init__(self, spec: AgentSpec, executor: Executor) -> None:
         self._spec, self._executor = spec, executor
         self._root = spec.workspace if spec.workspace_prompt else None
         self._checks = Batcher(self._check, 10_000)
         self._cache: dict[str, tuple[tuple[int, int, int], str]] = {}
+        self._recent: dict[bool, Parts] = {}
+        self._checked_at = -math.inf
 
     async def run(self) -> None:
         await self._checks.run()
 
-    async def prompt(self, private: bool) -> str:
-        sections = [f"# {name}\n\n{text}" for name, text in await self._files(private)]
+    async def prompt(self, private: bool, *, alone: bool) -> str:
+        stale = alone or trio.current_time() - self._checked_at > RECENT_S
+        files = await self._files(private) if stale else self._recent[private]
+        sections = [f"# {name}\n\n{text}" for name, text in files]
         return "\n\n".join(filter(None, [self._spec.instructions, *sections]))
 
     async def sizes(self, private: bool, tools: Iterable[Tool]) -> list[tuple[str, int]]:
@@ -62,7 +69,8 @@ class Workspace:
             raise Unavailable(
                 f"Cannot read {error.filename}: {error.strerror}. Mend the workspace."
             ) from None
-        return [shared + memory if private else shared for private in wanted]
+        self._recent, self._checked_at = {False: shared, True: shared + memory}, trio.current_time()
+        return [self._recent[private] for private in wanted]
 
     def _read_all(self) -> tuple[Parts, Parts]:
         assert self._root is not None

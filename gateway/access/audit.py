@@ -39,7 +39,8 @@ class Trail:
             self._key = self._key_file.read_bytes()
 
     def reference(self, agent: str, name: str) -> str:
-        return hmac.digest(self._key, f"{agent}\0{name}".encode(errors="replace"), "sha256")[:12].hex()
+        # Not hmac.digest, which lets go of the GIL.
+        return hmac.new(self._key, f"{agent}\0{name}".encode(errors="replace"), "sha256").hexdigest()[:24]
 
     def append(self, data: bytes) -> None:
         if not self._key_file.exists():

@@ -318,6 +318,7 @@ class AgentDefaults(AgentCommon, frozen=True):
     models: dict[str, ModelOptions] = {}
     cli_backends: dict[str, CliBackend] = {}
     max_concurrent: Count = 256
+    max_waiting: Count = 2000
     timeout_seconds: Amount = 172_800
     context_injection: str = "always"
     system_agent: SystemAgent = SystemAgent()

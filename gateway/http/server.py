@@ -81,7 +81,9 @@ class Server:
             head += data
         if _UPGRADE.search(head, 0, end.end()):
             peer = stream.socket.getpeername()[0]
-            await Connection(self._gateway, _Replay(stream, head, math.inf), peer, welcome).run()
+            connection = Connection(self._gateway, _Replay(stream, head, math.inf), peer, welcome)
+            del head, data, end
+            await connection.run()
         else:
             replay: Any = _Replay(stream, head, STALLED_AFTER_S)
             state: Any = {"welcome": welcome}

@@ -1,7 +1,6 @@
 """One client's socket, from its challenge to its close."""
 
 import uuid
-from collections import deque
 from collections.abc import Callable
 
 import trio
@@ -27,33 +26,39 @@ class Connection:
         self._gateway, self._socket, self._address, self._logged_in = gateway, Socket(stream), peer, logged_in
         self._nonce = str(uuid.uuid4())
         self._subscriber: Subscriber | None = None
-        self._unstarted: deque[frames.Request] = deque()
+        self._unstarted: list[frames.Request] = []
         self._in_flight = self._in_flight_bytes = 0
 
     async def run(self) -> None:
         """A client that leaves cancels its requests. What they had submitted is committed all the same."""
-        socket, guard = self._socket, self._gateway.guard
+        socket = self._socket
         try:
             with socket.scope:
                 async with trio.open_nursery() as self._nursery:
                     self._nursery.start_soon(socket.read_forever)
-                    proposal = await socket.proposal()
-                    headers = {name.decode(): value.decode("latin-1") for name, value in proposal.headers}
-                    headers["host"] = proposal._event.host
-                    if guard.allows_origin(headers):
-                        self._address = guard.client_address(self._address, headers)
-                        await proposal.accept()
-                        challenge = {"nonce": self._nonce, "ts": self._gateway.host.now()}
-                        socket.post(frames.open_event("connect.challenge", challenge), b"}")
-                        socket.on_frame = self._take
+                    if await self._upgrade():
                         await socket.write_forever()
-                    else:
-                        body = b"This origin is not allowed. Add it to gateway.controlUi.allowedOrigins.\n"
-                        await proposal.reject(403, body=body)
                     socket.scope.cancel()
         finally:
             if self._subscriber is not None:
                 self._gateway.broadcast.leave(self._subscriber)
+
+    async def _upgrade(self) -> bool:
+        socket, guard = self._socket, self._gateway.guard
+        proposal = await socket.proposal()
+        headers = {name.decode(): value.decode("latin-1") for name, value in proposal.headers}
+        headers["host"] = proposal._event.host
+        if not guard.allows_origin(headers):
+            body = b"This origin is not allowed. Add it to gateway.controlUi.allowedOrigins.\n"
+            await proposal.reject(403, body=body)
+            return False
+        self._address = guard.client_address(self._address, headers)
+        challenge = {"nonce": self._nonce, "ts": self._gateway.host.now()}
+        socket.post(frames.open_event("connect.challenge", challenge), b"}")
+        socket.on_frame = self._take  # First: a client need not wait for the challenge.
+        await proposal.accept()
+        socket.forget_handshake()
+        return True
 
     def _take(self, frame: bytes) -> None:
         try:
@@ -99,7 +104,7 @@ class Connection:
 
     async def _serve_next(self, subscriber: Subscriber) -> None:
         """Trio starts new tasks in any order, so each takes the oldest request and not one of its own."""
-        request = self._unstarted.popleft()
+        request = self._unstarted.pop(0)
 
         def respond(payload: object) -> None:
             self._socket.post(frames.response(request.id, payload))

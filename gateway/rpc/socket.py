@@ -18,6 +18,7 @@ from gateway.rpc.frames import BUFFER_MAX_BYTES, LOGIN_MAX_BYTES
 READ_BYTES = 64 << 10
 WRITE_BYTES = 1 << 20
 CLOSE_WITHIN_S = 2
+_NO_HANDSHAKE = wsproto.WSConnection(wsproto.ConnectionType.SERVER).handshake
 
 
 class Socket(WebSocketConnection):
@@ -40,6 +41,10 @@ class Socket(WebSocketConnection):
 
     async def proposal(self) -> WebSocketRequest:
         return await self._get_request()
+
+    def forget_handshake(self) -> None:
+        """It is a fifth of an idle socket's memory."""
+        self._wsproto.handshake = _NO_HANDSHAKE
 
     def post(self, head: bytes, tail: bytes = b"") -> None:
         """Queue the text frame `head + tail`. Many sockets can share one `head` without a copy."""

@@ -1,12 +1,10 @@
 """What a host's author relies on: agents that come and go, clean exits, the bridge and the reference."""
 
 import asyncio
-import os
 import re
 import subprocess
 import sys
 import threading
-from contextlib import suppress
 
 import pytest
 import trio
@@ -23,7 +21,7 @@ from actors import (
     Unavailable,
     open_host,
 )
-from tests.support.process import ROOT
+from tests.support.process import ROOT, held_by_the_process
 from tests.support.rig import ask, call, echo, hang, say, settle
 
 
@@ -41,14 +39,6 @@ async def test_an_agent_is_added_and_removed_while_the_host_runs(rig, autojump_c
         assert host.inspect().slots_held == 0
         await host.add_agent(AgentSpec("guest", ScriptedBackend(echo)))
         assert (await run.result()).text == "re: hi"
-
-
-def held_by_the_process():
-    files = []
-    for number in os.listdir("/proc/self/fd"):
-        with suppress(OSError):
-            files.append(os.readlink(f"/proc/self/fd/{number}"))
-    return files, [thread.name for thread in threading.enumerate()]
 
 
 class CancelAtStep(trio.abc.Instrument):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import trio
-from trio_websocket import ConnectionClosed, connect_websocket_url
+from trio_websocket import ConnectionClosed, connect_websocket_url, open_websocket_url
 
 from gateway.http import server
 from gateway.rpc.registry import METHODS
@@ -153,3 +153,15 @@ async def test_a_thousand_strangers_and_a_deaf_client_leave_memory_bounded(proce
         while len(await client.call("system-presence")) > 2:
             await trio.sleep(0.05)
     assert "error" not in process.log
+
+
+async def test_a_client_that_logs_in_before_its_challenge_is_answered(state):
+    async def log_in(url):
+        async with open_websocket_url(url) as socket:
+            await socket.send_message(login())
+            assert "connect.challenge" in await socket.get_message()
+            assert "hello-ok" in await socket.get_message()
+
+    async with serve(state) as served, trio.open_nursery() as nursery:
+        for _ in range(50):
+            nursery.start_soon(log_in, served.url)

@@ -269,7 +269,7 @@ class World(Backend, Channel):
                 setattr(self.disk, self.chance.choice(["failing_syncs", "failing_writes"]), 1)
             # Written, and killed before the sync.
             self.disk.skipping_syncs = mid_commit = (
-                transaction and writer._db is not None and self.happens("crash")
+                transaction and writer._handle.db is not None and self.happens("crash")
             )
             try:
                 return original(writer, work, transaction)

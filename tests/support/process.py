@@ -2,8 +2,11 @@
 
 import inspect
 import json
+import os
 import subprocess
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -73,3 +76,11 @@ class GatewayProcess:
     async def exit_code(self):
         await until(lambda: self.popen.poll() is not None)
         return self.popen.returncode
+
+
+def held_by_the_process():
+    files = []
+    for number in os.listdir("/proc/self/fd"):
+        with suppress(OSError):
+            files.append(os.readlink(f"/proc/self/fd/{number}"))
+    return files, [thread.name for thread in threading.enumerate()]

@@ -1,0 +1,23 @@
+"""50 sessions of 4 turns, beside OpenClaw, which does more in a turn."""
+
+import os
+
+from benchmarks.common import Skipped
+from benchmarks.referee import OURS, compare
+
+CHART = "CPU ms a turn"
+QUIET = (
+    "OPENCLAW_DISABLE_BONJOUR",
+    "OPENCLAW_NO_RESPAWN",
+    "OPENCLAW_NO_AUTO_UPDATE",
+    "OPENCLAW_SKIP_CHANNELS",
+)
+
+
+def measure(folder):
+    if not (command := os.environ.get("TRIOCLAW_BENCH_OPENCLAW")):
+        raise Skipped("set TRIOCLAW_BENCH_OPENCLAW to its command, such as: node /path/to/openclaw.mjs")
+    settings = " ".join(f"{name}=1" for name in (*QUIET, "DO_NOT_TRACK"))
+    return compare(
+        {"trioclaw": OURS, "OpenClaw": f"env HOME={folder} {settings} {command}"}, 1, sessions=50, turns=4
+    )
