@@ -204,12 +204,14 @@ def open_for_reading(path: Path, flags: int = apsw.SQLITE_OPEN_READWRITE) -> aps
     return db
 
 
-def sync_wal(db: apsw.Connection) -> None:
-    """A commit that was killed before its sync is visible and not durable. Any real write makes it so.
+def sync_wal(path: Path) -> None:
+    """A commit that was killed before its sync is visible and not durable.
 
-    Without one, its message's repeat would be acknowledged, and then lost to a power cut.
+    Its message's repeat would be acknowledged, and then lost to a power cut. A write would sync it too, but not on a
+    full disk. SQLite holds no lock on the WAL, so it may be opened as a plain file.
     """
-    db.pragma("user_version", len(MIGRATIONS))
+    with suppress(FileNotFoundError), open(f"{path}-wal", "rb") as wal:
+        os.fsync(wal.fileno())
 
 
 def close(db: apsw.Connection) -> None:

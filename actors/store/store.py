@@ -16,7 +16,7 @@ from actors.errors import TrioclawError, Unavailable
 from actors.messages import Change, Entry, Input, Notice, SessionRow
 from actors.runtime.batcher import Batcher
 from actors.runtime.threads import Executor
-from actors.store import entries, inputs, notices, schema, search, sessions, space, usage
+from actors.store import entries, inputs, notices, schema, search, sessions, usage
 from actors.store.checkpoints import Checkpointer
 from actors.store.connections import Connections
 from actors.store.readers import Readers
@@ -77,16 +77,13 @@ class Store:
     async def survey(self, day: int) -> list[str]:
         """Migrate if need be, and return the keys of the sessions with unfinished work."""
         assert self.path is not None
-        unclean = await self.reading.run(partial(space.wal_bytes, self.path))
         version = await self.reading.run(partial(schema.stored_version, self.path))
         self.exists = version > 0
         if not self.exists:
             return []
+        await self.reading.run(partial(schema.sync_wal, self.path))
         if version < len(schema.MIGRATIONS):
             await self.write(lambda _: None)
-        elif unclean:
-            with suppress(Unavailable):  # A full disk must not keep out the command that would free it.
-                await self.write(schema.sync_wal)
         busy, noticed, tokens = await self.read(
             "survey", lambda db: (inputs.busy_keys(db), notices.keys(db), usage.on_day(db, day))
         )

@@ -128,8 +128,9 @@ async def test_a_commit_that_was_never_synced_is_synced_before_its_repeat_is_ack
             await trio.sleep(5)
             disk.skipping_syncs = True
             await say(host, "/help", id="k")
-        disk.skipping_syncs = False
+        disk.skipping_syncs, disk.full = False, True
         async with rig.crashing() as host:
+            disk.full = False
             assert (await say(host, "/help", id="k")).repeat
             disk.cut_power()
         disk.restore_power()

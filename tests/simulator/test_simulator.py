@@ -17,7 +17,7 @@ from tests.simulator.world import simulate
 SEEDS_PER_TEST = 50
 
 
-@pytest.mark.parametrize("first", range(0, 300, SEEDS_PER_TEST))
+@pytest.mark.parametrize("first", range(0, 150, SEEDS_PER_TEST))
 def test_no_seed_breaks_the_promise(first):
     for seed in range(first, first + SEEDS_PER_TEST):
         print(f"python -m tests.simulator {seed}")

@@ -1,6 +1,9 @@
 """A disk under SQLite that can fill up, fail, or lose what was not synced."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import apsw
 
@@ -15,9 +18,26 @@ class Disk(apsw.VFS):
         self._synced, self._unsynced = {}, {}
 
     def __enter__(self):
+        self._fsync = patch.object(os, "fsync", self._sync_plain_file)
+        self._fsync.start()
         return self
 
+    def _sync_plain_file(self, descriptor):
+        for path in self._unsynced:
+            with suppress(TypeError, FileNotFoundError):
+                if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                    self.keep(path)
+
+    def keep(self, path):
+        if not self.off and not self.skipping_syncs:
+            content = self._synced.setdefault(path, bytearray())
+            for offset, data in (unsynced := self._unsynced.get(path, [])):
+                content += bytes(max(0, offset - len(content)))
+                content[offset : None if data is None else offset + len(data)] = data or b""
+            unsynced.clear()
+
     def __exit__(self, *_):
+        self._fsync.stop()
         self.unregister()
 
     def cut_power(self):
@@ -54,13 +74,6 @@ class _File(apsw.VFSFile):
             disk._synced[self._path] = bytearray(self.xRead(size, 0) if size else b"")
         self._unsynced = disk._unsynced.setdefault(self._path, [])
 
-    def _keep(self):
-        content = self._disk._synced.setdefault(self._path, bytearray())
-        for offset, data in self._unsynced:
-            content += bytes(max(0, offset - len(content)))
-            content[offset : None if data is None else offset + len(data)] = data or b""
-        self._unsynced.clear()
-
     def xTruncate(self, size):
         super().xTruncate(size)
         self._unsynced.append((size, None))
@@ -86,8 +99,7 @@ class _File(apsw.VFSFile):
         if self._disk.failing_syncs:
             self._disk.failing_syncs -= 1
             raise apsw.IOError("disk I/O error")
-        if not self._disk.off and not self._disk.skipping_syncs:
-            self._keep()
+        self._disk.keep(self._path)
 
     def excepthook(self, *_):
         pass
