@@ -13,6 +13,7 @@ from actors.backends.http import HttpClient, HttpError
 from actors.backends.openai import OpenAIBackend
 from actors.backends.scripted import ScriptedBackend
 from actors.catalog import SessionPage
+from actors.cluster import Cluster, Replica
 from actors.delivery.channel import Channel, DeliveryError
 from actors.delivery.replies import Delivery
 from actors.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
@@ -56,6 +57,7 @@ from actors.specs import (
     SessionPolicy,
 )
 from actors.store.loader import Loader, open_loader
+from actors.store.replication import StoreCopy
 from actors.store.schema import sync_folder
 from actors.store.search import Hit
 from actors.store.sessions import SessionFilter
@@ -81,6 +83,7 @@ __all__ = [
     "Channel",
     "Cleanup",
     "CliBackend",
+    "Cluster",
     "Compaction",
     "Completion",
     "Conflict",
@@ -111,6 +114,7 @@ __all__ = [
     "Peer",
     "QueuePolicy",
     "Refused",
+    "Replica",
     "Request",
     "ResetRule",
     "Retention",
@@ -127,6 +131,7 @@ __all__ = [
     "SessionRow",
     "Space",
     "StateError",
+    "StoreCopy",
     "StoreView",
     "Stream",
     "Tool",

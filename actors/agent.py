@@ -17,6 +17,7 @@ import apsw
 import trio
 
 from actors import events
+from actors.cluster import Cluster, Replica
 from actors.delivery.courier import Courier
 from actors.delivery.threads import BoundThreads
 from actors.errors import StateError, TrioclawError, Unavailable
@@ -34,6 +35,7 @@ from actors.session.actor import INPUT_ROOM, Session
 from actors.session.requests import Admit, Request
 from actors.session.rules import Rules
 from actors.store import inputs, jobs, outbox, sessions
+from actors.store.replication import CACHE_FOLDER
 from actors.store.schema import store_path
 from actors.store.store import Store
 from actors.tools.base import as_tool
@@ -52,10 +54,13 @@ log = logging.getLogger("trioclaw")
 class Agent:
     def __init__(self, rules: Rules, shared: HostServices, state_dir: Path) -> None:
         self.id, self.rules = rules.spec.id, rules
-        self.path = store_path(state_dir, self.id)
+        self.path = store_path(state_dir if shared.cluster is None else state_dir / CACHE_FOLDER, self.id)
+        self.elsewhere: Cluster | None = shared.cluster
+        """Where to ask, unless it runs here."""
+        self.replica: Replica | None = None
         self.sessions: dict[str, Session] = {}
         self.threads = BoundThreads(rules.policy)
-        self._shared = shared
+        self.shared = shared
         self._tools = {made.schema.name: made for made in map(as_tool, rules.spec.tools)}
         if len(self._tools) < len(rules.spec.tools):
             raise ValueError(
@@ -72,12 +77,18 @@ class Agent:
     def ready(self) -> bool:
         return self._life is not None
 
+    @property
+    def has_incognito(self) -> bool:
+        return self._life is not None and self._life.incognito.in_use
+
     async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Raises `StateError` if the store cannot be used at the first start; after that it never gives up."""
+        self._scope, self._stopped = trio.CancelScope(), trio.Event()
         try:
             with self._scope:
                 await self._supervise_lives(task_status)
         finally:
+            self._in_doubt.clear()
             self._stopped.set()
 
     async def stop(self) -> None:
@@ -105,17 +116,17 @@ class Agent:
 
     def offer(self, key: str, request: Admit) -> None:
         """Post a message by way of the turnstile. Whatever else is posted to its session takes it along first."""
-        slots, lane = self._shared.slots, (self.id, False)
+        slots, lane = self.shared.slots, (self.id, False)
         self._living()
         waiting = self._arrivals + slots.waiting_in(lane) - (slots.size - slots.held)
-        if waiting >= self._shared.max_waiting:
+        if waiting >= self.shared.max_waiting:
             raise Unavailable(f"The agent {self.id} has {waiting} messages waiting. Try again shortly.")
         self._arrivals += 1
         if key in self._arriving:
             self._arriving[key].append(request)
         else:
             self._arriving[key] = [request]
-            self._shared.turnstile.enter(lane, partial(self._let_in, key))
+            self.shared.turnstile.enter(lane, partial(self._let_in, key))
 
     def _let_in(self, key: str) -> None:
         for request in self._arriving.pop(key, ()):
@@ -138,7 +149,7 @@ class Agent:
                 raise Unavailable(
                     f"The session {key} keeps failing, and rests for a minute. See the gateway's log."
                 )
-            if self._shared.sessions_live >= LIVE_SESSIONS_MAX:
+            if self.shared.sessions_live >= LIVE_SESSIONS_MAX:
                 raise Unavailable(f"{LIVE_SESSIONS_MAX} sessions are active. Try again shortly.")
             session = self._wake(key)
         session.mailbox.post(request, room)
@@ -163,7 +174,7 @@ class Agent:
 
     def newest_listed(self, wanted: sessions.SessionFilter) -> float:
         """The time of its newest session that fits, if that is known without a read."""
-        return self._living().store.listed.get(wanted, (1 << 62,))[0]
+        return self._life.store.listed.get(wanted, (math.inf,))[0] if self._life else math.inf
 
     def storage(self) -> tuple[int, bool]:
         """The WAL's pages at the last commit, and whether a cleanup waits for a checkpoint."""
@@ -172,8 +183,11 @@ class Agent:
         )
 
     async def _start(self, nursery: trio.Nursery) -> None:
-        shared, spec = self._shared, self.rules.spec
-        store = Store(self.path, shared.writing, shared.reading, shared.connections, self._committed)
+        shared, spec = self.shared, self.rules.spec
+        store = Store(
+            self.path, shared.writing, shared.reading, shared.connections, self._committed, self.replica
+        )
+        self.threads = BoundThreads(self.rules.policy)
         store.writer.in_doubt = self._in_doubt
         nursery.start_soon(store.run)
         busy = await store.survey(shared.clock() // DAY_MS)
@@ -209,11 +223,11 @@ class Agent:
 
     def _survey(self, db: apsw.Connection) -> tuple[list[str], int | None, list[SessionRow]]:
         idle_s = self.rules.policy.thread_idle_s
-        bound = sessions.bound(db, self._shared.clock() - round(idle_s * 1000) if idle_s else 0)
+        bound = sessions.bound(db, self.shared.clock() - round(idle_s * 1000) if idle_s else 0)
         return outbox.lanes(db), jobs.next_at(db), bound
 
     def _assemble(self, nursery: trio.Nursery, store: Store) -> "Life":
-        shared, spec = self._shared, self.rules.spec
+        shared, spec = self.shared, self.rules.spec
         incognito, courier = Incognito(self.id, shared, nursery, self.post), Courier(shared, store)
         services = AgentServices(
             shared,
@@ -234,7 +248,7 @@ class Agent:
         if run_ids := [given.run_id for change in self._in_doubt for given, _ in change.ended]:
             for known in (await store.read("find runs", partial(inputs.find, run_ids=run_ids))).values():
                 if (outcome := known.outcome).ended:
-                    self._shared.hub.publish(
+                    self.shared.hub.publish(
                         events.Ended(Address(self.id, outcome.key), (outcome.run_id,), outcome)
                     )
         self._in_doubt.clear()
@@ -253,7 +267,7 @@ class Agent:
 
     def _committed(self, batch: list[Change], took_s: float) -> None:
         life = self._living()
-        self._shared.hub.publish(events.Committed(Address(self.id, ""), len(batch), took_s))
+        self.shared.hub.publish(events.Committed(Address(self.id, ""), len(batch), took_s))
         life.maintenance.wrote(batch)
         for change in batch:
             if change.deleted or change.row is not None:
@@ -278,14 +292,14 @@ class Agent:
     def _wake(self, key: str, restarts: Restarts | None = None) -> Session:
         life = self._living()
         session = self.sessions[key] = Session(Address(self.id, key), life.services)
-        self._shared.sessions_live += 1
+        self.shared.sessions_live += 1
         life.nursery.start_soon(self._supervise, session, restarts)
         return session
 
     def _remove(self, session: Session, error: Exception | None = None) -> None:
         if self.sessions.get(session.address.key) is session:
             del self.sessions[session.address.key]
-            self._shared.sessions_live -= 1
+            self.shared.sessions_live -= 1
         if error is not None:
             session.refuse_all(error)
 

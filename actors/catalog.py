@@ -1,19 +1,16 @@
 """Listing and searching the sessions of several agents."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from actors.agent import Agent
+from actors.agent_handle import AgentHandle
 from actors.errors import Refused
 from actors.messages import SessionRow, Value
-from actors.store import search, sessions
 from actors.store.search import Hit
 from actors.store.sessions import SessionFilter
-from actors.store.store import Store
 from actors.text import safe_text
 
 PAGE_MAX_ROWS = 10_000
-FILTERS_KEPT = 8
 HITS_MAX = 200
 QUERY_MAX_CHARS = 4096
 
@@ -34,28 +31,14 @@ async def list_sessions(
     skipped = offset if len(agents) == 1 else 0
     most = limit + offset - skipped
     rows: list[tuple[str, SessionRow]] = []
-
-    async def add(agent: str, store: Store) -> int:
-        """A store that has nothing new enough is not opened: there may be a thousand."""
-        listed = store.listed
-        if wanted in listed:
-            newest, count = listed[wanted]
-            if not count or (len(rows) == most and newest <= rows[-1][1].updated_at):
-                return count
-        page = partial(sessions.page, wanted=wanted, limit=most, offset=skipped)
-        found, count = await store.read("list sessions", page)
-        if len(listed) >= FILTERS_KEPT:
-            listed.clear()
-        if not skipped:
-            listed[wanted] = (found[0].updated_at if found else 0, count)
-        rows[:] = sorted([*rows, *((agent, row) for row in found)], key=lambda item: -item[1].updated_at)[
-            :most
-        ]
-        return count
-
     total = 0
     for agent in sorted(agents, key=lambda agent: -agent.newest_listed(wanted)):
-        total += await agent.use_store(wanted.incognito, partial(add, agent.id))
+        oldest = rows[-1][1].updated_at if len(rows) == most else -1
+        found, count = await AgentHandle(agent).page(wanted, most, skipped, oldest)
+        rows = sorted([*rows, *((agent.id, row) for row in found)], key=lambda item: -item[1].updated_at)[
+            :most
+        ]
+        total += count
     return SessionPage(rows[offset - skipped :], total)
 
 
@@ -64,10 +47,8 @@ async def search_sessions(
 ) -> list[tuple[str, Hit]]:
     if len(query) > QUERY_MAX_CHARS or not 1 <= limit <= HITS_MAX:
         raise Refused(f"A search takes up to {QUERY_MAX_CHARS} characters and gives 1 to {HITS_MAX} results.")
-    find = partial(search.find, query=safe_text(query), keys=keys, limit=limit)
+    query, within = safe_text(query), None if keys is None else list(keys)
     hits = [
-        (agent.id, hit)
-        for agent in agents
-        for hit in await agent.use_store(False, partial(Store.search, work=find))
+        (agent.id, hit) for agent in agents for hit in await AgentHandle(agent).search(query, within, limit)
     ]
     return sorted(hits, key=lambda item: (-item[1].score, -item[1].at))[:limit]

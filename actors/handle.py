@@ -10,6 +10,7 @@ import apsw
 from msgspec import UNSET, UnsetType
 
 from actors.agent import Agent
+from actors.cluster import Handle, portable
 from actors.errors import NotFound, Refused, Unavailable
 from actors.messages import Address, Entry, Generation, Input, Notice, Route, SessionRow, Value
 from actors.routing.keys import is_incognito
@@ -40,22 +41,25 @@ class History(Value, frozen=True):
     """The open turn's provisional text."""
 
 
-class SessionHandle:
+class SessionHandle(Handle):
     """Made by `Host.session`. The session need not exist.
 
     A method that changes it returns once the change is committed. Cancelling the call does not undo it.
     """
 
     def __init__(self, agent: Agent, key: str) -> None:
-        self.address = Address(agent.id, key)
-        self._agent, self._key, self._incognito = agent, key, is_incognito(key)
+        super().__init__(agent, key)
+        self.address, self._incognito = Address(agent.id, key), is_incognito(key)
 
+    @portable
     async def row(self) -> SessionRow | None:
+        """All that is stored about it, apart from its transcripts. None if it does not exist."""
         found = await self._agent.read(
             self._incognito, "describe", partial(sessions.by_keys, keys=[self._key])
         )
         return found.get(self._key)
 
+    @portable
     async def history(
         self,
         *,
@@ -88,6 +92,7 @@ class SessionHandle:
             return History(found.row, found.entries, found.total, found.pending, live.attempt.deltas.text)
         return found
 
+    @portable
     async def generations(self) -> list[Generation]:
         """Every session id that this key has had: the present one, then the latest first."""
         return await self._agent.read(
@@ -104,6 +109,7 @@ class SessionHandle:
         """Create it, empty. One that exists is kept, and gets the label and model if they are given."""
         return await self._create(label, model, parent_key, None)
 
+    @portable
     async def _create(
         self, label: str | None, model: str | None, parent_key: str | None, life_ms: int | None
     ) -> SessionRow:
@@ -118,6 +124,7 @@ class SessionHandle:
 
         return await self._change(decide)
 
+    @portable
     async def patch(
         self,
         *,
@@ -141,24 +148,29 @@ class SessionHandle:
         )
         return await self._change(partial(lifecycle.patch, wanted=wanted))
 
+    @portable
     async def stop(self, run_id: str | None = None) -> list[str]:
         """Cancel its pending input and its turn, or only one run. Returns the runs that this ended."""
         return await self._edit(partial(turns.stop, why="The run was stopped.", run_id=run_id))
 
+    @portable
     async def reset(self) -> SessionRow:
         """Stop its work and start a new generation. The earlier one stays readable. An incognito session ends."""
         return await self._change(lifecycle.start_again)
 
+    @portable
     async def recover(self) -> SessionRow:
         """After recovery was exhausted: start a successor with the history, and run the held input."""
         return await self._change(lifecycle.recover)
 
+    @portable
     async def notify(self, text: str, *, topic: str | None = None) -> None:
         """Leave a system event for its next turn. Events of one topic are coalesced; the newest 20 are kept."""
         line = one_line(safe_text(text), 2000)
         name = safe_text(topic or line)
         await self._edit(lambda draft: draft.notices.append(Notice(self._key, name, line, draft.now)))
 
+    @portable
     async def delete(self) -> list[Path] | None:
         """Stop its work, write its archive files and remove it. Returns them; None if it did not exist."""
         if self._key == f"agent:{self._agent.id}:main":

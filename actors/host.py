@@ -3,21 +3,23 @@
 import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import trio
 from msgspec.structs import replace
 
 from actors import admission, catalog, inspection
-from actors.agent import Agent, Life
+from actors.agent import Agent
+from actors.agent_handle import AgentHandle
+from actors.cluster import Cluster, Replica, serve
 from actors.delivery.channel import Channel, channel_id
-from actors.delivery.replies import Delivery, as_delivery
-from actors.errors import NotFound, StateError, TrioclawError, Unavailable
+from actors.delivery.replies import Delivery
+from actors.errors import NotFound, StateError, TrioclawError
 from actors.events import Event
 from actors.handle import SessionHandle
-from actors.maintenance.report import Cleanup, Order
-from actors.messages import Inbound, Outcome, Route, new_id
+from actors.maintenance.report import Cleanup
+from actors.messages import Inbound, Route, new_id
 from actors.routing import ids
 from actors.routing.keys import is_incognito
 from actors.routing.router import Routing
@@ -31,12 +33,9 @@ from actors.runtime.turnstile import Turnstile
 from actors.schedule.handle import Schedule
 from actors.schedule.heartbeat import heartbeat_input
 from actors.services import HostServices
-from actors.session import commands
-from actors.session.actor import CONTROL_ROOM
-from actors.session.requests import Admit, Pause
+from actors.session.requests import Pause
 from actors.session.rules import Rules
 from actors.specs import AgentSpec, SessionPolicy
-from actors.store import inputs, outbox
 from actors.store.search import Hit
 from actors.store.sessions import SessionFilter
 from actors.text import safe_text
@@ -60,6 +59,7 @@ async def open_host(
     paused: bool = False,
     clock: WallClock = system_clock,
     inline: bool = False,
+    cluster: Cluster | None = None,
 ) -> AsyncIterator["Host"]:
     """Own `state_dir`, resume its unfinished work, and run the agents until the block ends.
 
@@ -70,6 +70,7 @@ async def open_host(
 
     Replies to inputs that came from one of `channels` are delivered through it, from a durable outbox.
 
+    In a `cluster`, an agent runs here only during `Host.run_agent`, and calls reach it wherever it runs.
     A `paused` host takes no input and runs no turn; it is for looking after a state folder.
     For tests in virtual time, `clock` gives the date and `inline` runs the stores without threads.
     """
@@ -91,6 +92,7 @@ async def open_host(
             by_id,
             max_waiting,
             Turnstile(writing, reading),
+            cluster,
             draining=paused,
             closing=paused,
         )
@@ -124,12 +126,23 @@ class Host:
 
     @property
     def agents(self) -> Mapping[str, AgentSpec]:
+        """By id."""
         return {name: agent.rules.spec for name, agent in self._agents.items()}
 
     @property
+    def agents_here(self) -> list[str]:
+        """The ids of those that run in this process: all, unless it is in a cluster."""
+        return [name for name, agent in self._agents.items() if agent.elsewhere is None]
+
+    @property
+    def draining(self) -> bool:
+        """Whether it has stopped taking input for good."""
+        return self._shared.draining
+
+    @property
     def ready(self) -> bool:
-        """Whether every agent takes input."""
-        return not self._shared.draining and all(agent.ready for agent in self._agents.values())
+        """Whether every agent that is here takes input."""
+        return not self.draining and all(agent.ready for agent in self._some(self.agents_here))
 
     def now(self) -> int:
         """The host's date, in Unix milliseconds."""
@@ -140,6 +153,7 @@ class Host:
         return self._agent(agent).rules.spec
 
     def store_path(self, agent: str) -> Path:
+        """The agent's SQLite file. Never open it as a plain file in this process: that drops its locks."""
         return self._agent(agent).path
 
     async def add_agent(self, spec: AgentSpec) -> None:
@@ -151,7 +165,8 @@ class Host:
             Rules(spec, self.policy, self.routing, limits), self._shared, self.state_dir
         )
         try:
-            await self._nursery.start(agent.run)
+            if agent.elsewhere is None:
+                await self._nursery.start(agent.run)
         except BaseException:
             del self._agents[spec.id]
             raise
@@ -162,10 +177,36 @@ class Host:
         Until then, what other agents send it is refused. Cancelling the call does not stop the removal.
         """
         leaving = self._agent(agent)
-        with trio.CancelScope(shield=True):
-            await _pause([leaving])
-            await leaving.stop()
+        if leaving.elsewhere is None:
+            with trio.CancelScope(shield=True):
+                await _pause([leaving])
+                await leaving.stop()
         self._agents.pop(leaving.id, None)
+
+    async def run_agent(self, agent: str, replica: Replica, until: trio.Event) -> None:
+        """In a cluster: run the agent here, on a `StoreCopy` that is up to date, and pause it once `until` is set.
+
+        Cancelling it is like a crash. Past a deadline around it, nothing is acknowledged, sent or started.
+        """
+        running = self._agent(agent)
+        running.replica, running.elsewhere = replica, None
+        try:
+            async with trio.open_nursery() as nursery:
+                await nursery.start(running.run)
+                await until.wait()
+                running.elsewhere = self._shared.cluster
+                await _pause([running])
+                nursery.cancel_scope.cancel()
+        finally:
+            running.replica, running.elsewhere = None, self._shared.cluster
+
+    async def serve(self, agent: str, request: Any) -> Any:
+        """In a cluster: answer another host's `Cluster.call`."""
+        return await serve(self._agent(agent), request)
+
+    def relay(self, event: Event) -> None:
+        """In a cluster: pass another host's event to the `Run`s that wait here. Listeners do not get it."""
+        self._shared.hub.tell_watches(event)
 
     async def send(self, inbound: Inbound) -> Run:
         """Admit a message. Once this returns, it is on disk and will reach exactly one end.
@@ -173,33 +214,21 @@ class Host:
         Raises `Refused` for a bad message, `Conflict` if its id names another, and `Unavailable` if it cannot be
         stored now. After `Unavailable` or cancellation it may have been admitted: send it again, with its id.
         """
-        if self._shared.draining:
-            raise Unavailable("The gateway is shutting down. Send it again after the restart.")
-        address, given = admission.prepare(inbound, self.routing, self._shared.clock(), self.attached_session)
-        run, reply = (
-            self.run(address.agent, given.run_id, incognito=is_incognito(address.key)),
-            Reply[tuple[Outcome, bool]](),
+        self._shared.refuse_if_draining()
+        now = self._shared.clock()
+        address, given = admission.prepare(
+            inbound, self.routing, now, lambda name, route: self._agent(name).threads.find(route, now)
         )
-        if commands.parse(given.text, self.policy):
-            self._agent(address.agent).post(address.key, Admit(given, reply), CONTROL_ROOM)
-        else:
-            self._agent(address.agent).offer(address.key, Admit(given, reply))
-        run.seen, run.repeat = await reply.wait()
+        agent = self._agent(address.agent)
+        run, handle = Run(agent, given.run_id, is_incognito(address.key)), AgentHandle(agent)
+        run.seen, run.repeat = await (
+            handle.admit(given) if agent.elsewhere is None else handle.send(inbound)
+        )
         return run
 
     def run(self, agent: str, run_id: str, *, incognito: bool = False) -> Run:
         """A handle on a run that was admitted earlier, also by an earlier process. Incognito runs are kept apart."""
-        owner = self._agent(agent)
-
-        async def look_up() -> Outcome:
-            found = await owner.read(incognito, "find run", partial(inputs.find, run_ids=[safe_text(run_id)]))
-            if run_id in found:
-                return found[run_id].outcome
-            raise NotFound(
-                f"The agent {owner.id} has no such run. Runs are kept for two days after they end."
-            )
-
-        return Run(self._shared.hub, owner.id, run_id, incognito, look_up)
+        return Run(self._agent(agent), run_id, incognito)
 
     def session(self, key: str, agent: str | None = None) -> SessionHandle:
         """A handle on a session. `key` may be short: `demo` is the default agent's `agent:<id>:demo`."""
@@ -214,9 +243,9 @@ class Host:
         await session._create(label, model, None, DAY_MS)
         return session
 
-    def attached_session(self, agent: str, route: Route) -> str | None:
+    async def attached_session(self, agent: str, route: Route) -> str | None:
         """The key of the agent's subagent that this thread is attached to, if any."""
-        return self._agent(agent).threads.find(route, self._shared.clock())
+        return await AgentHandle(self._agent(agent)).attached_session(route)
 
     async def wake(self, agent: str, text: str, *, id: str) -> Run:
         """Give the main session a heartbeat now, about `text`. Otherwise like `send`."""
@@ -229,24 +258,15 @@ class Host:
 
     async def deliveries(self, agent: str, limit: int = 200) -> list[Delivery]:
         """Replies that have not arrived: the dead letters, then those still being tried."""
-        found = await self._agent(agent).read(False, "deliveries", partial(outbox.replies, limit=limit))
-        return [as_delivery(row) for row in found]
+        return await AgentHandle(self._agent(agent)).deliveries(limit)
 
     async def retry_delivery(self, agent: str, delivery_id: str | None = None) -> int:
         """Try one dead letter again, or all. Returns how many. Cancelling the call does not undo it."""
-        revive = partial(
-            outbox.revive, row_id=delivery_id and safe_text(delivery_id), now=self._shared.clock()
-        )
-
-        async def retry(life: Life) -> int:
-            revived = await life.store.write(revive, life.courier.wake_all)
-            return len(list(revived))
-
-        return await self._agent(agent).use_life(retry)
+        return await AgentHandle(self._agent(agent)).retry_delivery(delivery_id and safe_text(delivery_id))
 
     def inspect(self) -> inspection.HostState:
         """Slots, queues and live sessions as they stand now. Reads no store."""
-        return inspection.host_state(self._shared, list(self._agents.values()))
+        return inspection.host_state(self._shared, self._some(self.agents_here))
 
     async def sessions(
         self,
@@ -282,13 +302,12 @@ class Host:
         """Apply the retention policy to an agent's store now; with `enforce`, even one that only warns.
 
         `fix_dm_scope` also deletes the per-person sessions that routing no longer uses. `progress` hears of each
-        slice, and must not block. Cancelling the call does not stop the pass.
+        slice if the agent is here, and must not block. Cancelling the call does not stop the pass.
         """
         enforce = enforce or self.policy.retention.enforce
-        order = Order(
-            enforce=enforce, asked=True, dry_run=dry_run, fix_dm_scope=fix_dm_scope, progress=progress
-        )
-        return await self._agent(agent).use_life(lambda life: life.maintenance.ask(order))
+        if (owner := self._agent(agent)).elsewhere is None:
+            return await AgentHandle(owner).cleanup_here(dry_run, enforce, fix_dm_scope, progress)
+        return await AgentHandle(owner).cleanup(dry_run, enforce, fix_dm_scope)
 
     def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
         """Call `listener` with every event while the block lasts. It must not block."""

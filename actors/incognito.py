@@ -41,6 +41,10 @@ class Incognito:
             self._nursery.start_soon(task)
         return store
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self._deleted)
+
     def tokens_on(self, day: int) -> int:
         return self.store.tokens_on(day) if "store" in vars(self) else 0
 

@@ -29,6 +29,8 @@ class AgentState(Value, frozen=True):
     wal_pages: int
     cleanup_deferred: bool
     busiest: list[SessionState]
+    running_turns: int
+    has_incognito: bool
 
 
 class HostState(Value, frozen=True):
@@ -65,4 +67,6 @@ def _agent_state(agent: Agent) -> AgentState:
         sum(state.waiting for state in busy),
         *agent.storage(),
         heapq.nlargest(SESSIONS_LISTED, named, key=lambda state: (bool(state.exhausted), state.waiting)),
+        sum(state.running for state in busy),
+        agent.has_incognito,
     )

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from actors.cluster import Cluster
 from actors.delivery.channel import Channel
+from actors.errors import Unavailable
 from actors.messages import Address
 from actors.runtime.clock import WallClock
 from actors.runtime.hub import Hub
@@ -35,6 +37,7 @@ class HostServices:
     channels: Mapping[tuple[str, str], Channel]
     max_waiting: int
     turnstile: Turnstile
+    cluster: Cluster | None
     connections: Connections = field(default_factory=Connections)
     hub: Hub = field(default_factory=Hub)
     suspects: Gate = field(default_factory=lambda: Gate(1))
@@ -50,6 +53,10 @@ class HostServices:
     sends_running: int = 0
     turns_running: int = 0
     sessions_live: int = 0
+
+    def refuse_if_draining(self) -> None:
+        if self.draining:
+            raise Unavailable("The gateway is shutting down. Send it again after the restart.")
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ NAMES = (
         "restart",
         "memory",
     ),
-    *("long_session", "search", "sweep", "importing"),
+    *("cluster", "long_session", "search", "sweep", "importing"),
 )
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -53,12 +53,20 @@ async def run_gateway(
         specs = agent_specs(settings, [*await _open_mcp_tools(settings, stack), *more_tools])
         _tell_findings(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+        node = None
+        if settings.config.cluster is not None:
+            from gateway.cluster.node import Node
+
+            node = Node(settings)
         gc.freeze()  # Or each full collection would stop the loop to walk all that has been imported.
         gc.set_threshold(*GC_THRESHOLDS)
-        running = await stack.enter_async_context(open_gateway(settings, specs, adapters))
+        running = await stack.enter_async_context(open_gateway(settings, specs, adapters, node=node))
         shared = token or tokens.generated_token(settings.state_dir)
         location = await stack.enter_async_context(listening(running, port, shared))
         url = location.url
+        if node is not None and settings.config.cluster is not None:
+            member = await stack.enter_async_context(background())
+            await member.start(node.run, running, settings.config.cluster.advertise or url)
         model = running.host.spec(running.default_agent).backend.name
         log.info(
             "trioclaw %s listens on %s, with the model %s and its state in %s",

@@ -3,29 +3,41 @@
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING
 
 import actors
 from actors import events
 from gateway.access.audit import Audit
 from gateway.access.guard import Guard
 from gateway.access.scopes import Caller
-from gateway.access.tokens import Tokens
+from gateway.access.tokens import NAMED_FILE, Tokens
 from gateway.channels.adapter import Adapter
 from gateway.channels.supervisor import Channels
 from gateway.config.settings import Settings
+from gateway.files import Shelf
 from gateway.logs import log
 from gateway.metrics import Metrics
 from gateway.rpc.broadcast import Broadcast
+from gateway.rpc.peers import Peers
 from gateway.tasks import background
+
+if TYPE_CHECKING:
+    from gateway.cluster.node import Node
 
 
 class Gateway:
-    def __init__(self, settings: Settings, host: actors.Host, adapters: Sequence[Adapter]) -> None:
-        self.settings, self.host = settings, host
+    def __init__(
+        self, settings: Settings, host: actors.Host, adapters: Sequence[Adapter], node: "Node | None"
+    ) -> None:
+        self.settings, self.host, self.node = settings, host, node
+        self.shelf = node.shelf if node else Shelf(settings.state_dir)
+        for adapter in adapters:
+            adapter.shelf = self.shelf
         self.started_at = host.now()
-        self.tokens = Tokens(settings.state_dir)
+        self.tokens = Tokens(self.shelf, self._close_holders)
         self.guard = Guard(settings.config.gateway)
         self.broadcast = Broadcast(host)
+        self.peers = Peers()
         self.audit = Audit(host, enabled=settings.config.logging.audit.enabled is not False)
         self.channels = Channels(host, adapters, settings.config.commands.owner_allow_from)
         self.metrics = Metrics(host, self.broadcast)
@@ -34,6 +46,15 @@ class Gateway:
     def default_agent(self) -> str:
         """For clients, which need one even where routing has none."""
         return self.host.routing.default_agent or next(iter(self.host.agents))
+
+    @property
+    def ready(self) -> bool:
+        return self.host.ready and (self.node is None or self.node.ready)
+
+    def _close_holders(self, token: str) -> None:
+        for subscriber in self.broadcast.subscribers:
+            if subscriber.caller.token == token:
+                subscriber.socket.close(1008, "token revoked")
 
     def log_in(self, token: str, address: str, *, quietly: bool = False) -> Caller | None:
         """Raises `LockedOut`. `quietly` records only a failure, for a client that logs in with every request."""
@@ -46,6 +67,7 @@ class Gateway:
 
     def hear(self, event: events.Event) -> None:
         self.broadcast.publish(event)
+        self.peers.hear(event)
         self.metrics.hear(event)
         self.audit.hear(event)
         self.channels.hear(event)
@@ -66,6 +88,7 @@ async def open_gateway(
     adapters: Sequence[Adapter] = (),
     *,
     paused: bool = False,
+    node: "Node | None" = None,
 ) -> AsyncIterator[Gateway]:
     """Own the state folder. A `paused` gateway runs no turn: it is for a command that finds none running."""
     async with (
@@ -75,19 +98,19 @@ async def open_gateway(
             routing=settings.routing,
             policy=settings.policy,
             paused=paused,
+            cluster=node.links if node else None,
             channels=adapters,
             max_turns=settings.config.agents.defaults.max_concurrent,
             max_waiting=settings.config.agents.defaults.max_waiting,
         ) as host,
         background() as nursery,
     ):
-        gateway = Gateway(settings, host, adapters)
-        for task in (
-            gateway.broadcast.tick_forever,
-            gateway.metrics.run,
-            gateway.audit.run,
-            gateway.channels.run,
-        ):
+        gateway = Gateway(settings, host, adapters, node)
+        if node is not None:
+            await node.join(settings)
+        gateway.tokens.load(await gateway.shelf.read(NAMED_FILE))
+        for task in (gateway.broadcast.tick_forever, gateway.metrics.run, gateway.audit.run):
             nursery.start_soon(task)
+        nursery.start_soon(gateway.channels.run, node is None)
         with host.listen(gateway.hear):
             yield gateway

@@ -21,7 +21,7 @@ from actors.delivery.channel import Channel, DeliveryError, channel_id
 from actors.errors import Refused, TrioclawError, Unavailable
 from actors.messages import Cancel, Deliver, OutboxRow, Route, Send
 from actors.runtime.batcher import Batcher
-from actors.runtime.clock import DAY_MS
+from actors.runtime.clock import DAY_MS, unless_overdue
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.supervision import report_failure
 from actors.services import HostServices
@@ -162,6 +162,7 @@ class Courier:
 
 
 async def _send(channel: Channel, route: Route, text: str, key: str) -> DeliveryError | None:
+    await unless_overdue()
     try:
         with trio.move_on_after(SEND_WITHIN_S):
             await channel.send(route, text, key)

@@ -12,7 +12,7 @@ from actors.maintenance.gate import CheckpointGate
 from actors.maintenance.retention import Step
 from actors.maintenance.revision import Revision
 from actors.runtime.clock import WallClock
-from actors.store import ageing, archive_files, archives, search, space
+from actors.store import ageing, archives, search, space
 from actors.store.checkpoints import Checkpoint
 from actors.store.store import Store
 
@@ -86,7 +86,7 @@ class Editor:
 
     async def remove_files(self, steps: list[Step]) -> None:
         await self.pass_gate()
-        await self.store.reading.run(partial(archive_files.remove, self.path, [step.name for step in steps]))
+        await archives.remove_archives(self.store, [step.name for step in steps])
 
     async def carry_out(self, plan: Callable[[], Awaitable[list[Step]]]) -> tuple[list[Step], list[Step]]:
         """Make a plan and apply it. Returns its steps, and those that were not skipped. Raises `Deferred`."""
@@ -121,9 +121,7 @@ class Editor:
 
         with store.holding(list({step.name for step in steps})):
             if await store.write(apply) is None:
-                await store.reading.run(
-                    partial(archive_files.remove, self.path, [file.name for file in files])
-                )
+                await archives.remove_archives(store, [file.name for file in files])
                 return None
         if any(step.action != "archive" for step in steps):
             self.gate.shut(store.writer.order)

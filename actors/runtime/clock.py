@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable
 
+import trio
+
 WallClock = Callable[[], int]
 """The present, in Unix milliseconds."""
 
@@ -14,3 +16,12 @@ DAY_MS = 24 * HOUR_MS
 def system_clock() -> int:
     """The date, in Unix milliseconds."""
     return time.time_ns() // 1_000_000
+
+
+async def unless_overdue() -> None:
+    """Do not go on past a deadline that Trio has yet to notice, as it has when a frozen process thaws.
+
+    A cluster's lease is such a deadline, so this comes before whatever the outside world would see.
+    """
+    while trio.current_effective_deadline() <= trio.current_time():
+        await trio.lowlevel.checkpoint()

@@ -68,11 +68,14 @@ class Hub:
     def watch(self, agent: str, run_id: str, incognito: bool) -> Watch:
         return self._watches.setdefault((agent, run_id, incognito), Watch())
 
-    def publish(self, event: Event) -> None:
+    def tell_watches(self, event: Event) -> None:
         if isinstance(event, RunEvent):
             for run_id in event.run_ids:
                 if watch := self._watches.get((event.address.agent, run_id, is_incognito(event.address.key))):
                     watch.add(event)
+
+    def publish(self, event: Event) -> None:
+        self.tell_watches(event)
         for listener in self._listeners:
             try:
                 listener(event)

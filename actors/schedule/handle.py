@@ -2,37 +2,39 @@
 
 from functools import partial
 
-from actors.agent import Agent
+from actors.cluster import Handle, portable
 from actors.errors import NotFound
 from actors.schedule.slots import Job, JobRun
 from actors.store import jobs
 from actors.text import safe_text
 
 
-class Schedule:
+class Schedule(Handle):
     """Made by `Host.schedule`. A method that changes it returns once that is committed; cancelling does not undo it."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-
+    @portable
     async def add(self, job: Job) -> Job:
         """The job as stored, with its id. Raises `Refused` for a bad schedule or message."""
         return await self._agent.use_life(lambda life: life.scheduler.add(job))
 
+    @portable
     async def jobs(self) -> list[Job]:
         """The next one due first."""
         return await self._agent.read(False, "jobs", jobs.listed)
 
+    @portable
     async def run_now(self, job_id: str) -> JobRun:
         """Start a run outside the schedule."""
         return await self._agent.use_life(lambda life: life.scheduler.run_now(safe_text(job_id)))
 
+    @portable
     async def runs(self, job_id: str, limit: int = 50) -> list[JobRun]:
         """Its latest slots, the newest first."""
         return await self._agent.read(
             False, "job runs", partial(jobs.runs, job_id=safe_text(job_id), limit=limit)
         )
 
+    @portable
     async def remove(self, job_id: str) -> None:
         """Remove it and its record. A run that has started goes on."""
         if not await self._agent.use_store(

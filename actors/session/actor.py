@@ -26,6 +26,7 @@ from msgspec.structs import replace
 
 from actors.errors import Conflict, NotFound, Refused, TrioclawError, Unavailable
 from actors.messages import Address, Entry, Input, Outcome, SessionRow
+from actors.runtime.clock import unless_overdue
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.slots import Seat
 from actors.services import AgentServices
@@ -142,6 +143,7 @@ class Session:
             raise Conflict(
                 "This idempotency key was already used for another message or session. Use a new key."
             )
+        await unless_overdue()
         return known.outcome, True
 
     async def _draft_admission(self, given: Input) -> Draft:
@@ -329,6 +331,7 @@ class Session:
             return None
         if (known := await self._store.commit(draft.seal())) is not None:
             return known
+        await unless_overdue()
         self._follow_transcript(draft)
         self.row, self.inputs = draft.maybe_row, draft.inputs
         if draft.accepted:

@@ -40,7 +40,17 @@ async def write_archives(store: Store, keys: list[str], now: int) -> list[Path]:
         raise Unavailable(
             f"The session is kept, because its archive file cannot be written: {error}. Free disk space."
         ) from None
-    return [archive.path for archive in archives]
+    paths = [archive.path for archive in archives]
+    if store.replica is not None and paths:
+        await store.reading.run(partial(store.replica.keep_files, paths))
+    return paths
+
+
+async def remove_archives(store: Store, names: list[str]) -> None:
+    assert store.path is not None
+    if store.replica is not None and names:
+        await store.reading.run(partial(store.replica.drop_files, names))
+    await store.reading.run(partial(archive_files.remove, store.path, names))
 
 
 class _Archive:

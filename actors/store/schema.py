@@ -171,7 +171,7 @@ def open_for_writing(path: Path | None) -> apsw.Connection:
     if path is not None:
         version = stored_version(path)
         if not path.exists():
-            _create(path)
+            create(path)
     db = apsw.Connection(":memory:" if path is None else str(path))
     try:
         db.set_busy_timeout(BUSY_TIMEOUT_MS)
@@ -220,7 +220,7 @@ def close(db: apsw.Connection) -> None:
         db.close(True)
 
 
-def _create(path: Path) -> None:
+def create(path: Path) -> None:
     for folder in reversed(path.parents[:3]):
         folder.mkdir(0o700, exist_ok=True)
     path.touch(0o600)

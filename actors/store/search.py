@@ -123,6 +123,17 @@ def purge_slice(db: apsw.Connection) -> bool:
     return db.changes() == PURGE_SLICE_ROWS
 
 
+def forget_deleted(db: apsw.Connection) -> None:
+    """After entries were deleted behind the index's back. It runs its own transactions."""
+    gone = "SELECT id FROM search_docsize WHERE id NOT IN (SELECT id FROM entries)"
+    try:
+        with _noticing_damage(db):
+            db.execute(f"DELETE FROM search WHERE rowid IN ({gone})")
+    except IndexDamaged:
+        with db:
+            start_over(db)
+
+
 def has_unpurged(db: apsw.Connection) -> bool:
     return bool(db.execute("SELECT 1 FROM generations WHERE key IS NULL LIMIT 1").get)
 

@@ -12,6 +12,7 @@ from typing import TypeVar
 import apsw
 import trio
 
+from actors.cluster import Replica
 from actors.errors import TrioclawError, Unavailable
 from actors.messages import Change, Entry, Input, Notice, SessionRow
 from actors.runtime.batcher import Batcher
@@ -40,14 +41,15 @@ class Store:
         reading: Executor,
         among: Connections,
         committed: Callable[[list[Change], float], None],
+        replica: Replica | None = None,
     ) -> None:
-        self.path = path
+        self.path, self.replica = path, replica
         self.exists = False
         """Whether there is a database yet."""
         self.last_write = 0
         """The Writer's order at the last batch of changes."""
         self.reading = reading
-        self.writer = Writer(path, writing, among, self._note)
+        self.writer = Writer(path, writing, among, replica, self._note)
         self.readers = None if path is None else Readers(path, reading, among)
         self.checkpoints = Checkpointer(path, self.writer, self.readers) if path and self.readers else None
         self._committed = committed

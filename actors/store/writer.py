@@ -3,7 +3,7 @@
 Whatever waits when a commit ends becomes the next batch, so one sync serves many sessions. Nothing is
 answered before COMMIT returns. What a failure means:
 
-- a full disk or a foreign lock: nothing was written, and the whole batch is refused as retryable;
+- a full disk, a foreign lock or a log that is away: nothing was written, and the whole batch is refused as retryable;
 - an I/O error: the outcome is unknown, so `run` raises and the Agent reopens the store and recovers;
 - anything else: each write is tried alone, and only the bad one fails.
 """
@@ -17,12 +17,13 @@ from typing import Any, Generic, TypeVar
 
 import apsw
 
+from actors.cluster import Replica
 from actors.errors import Refused, StateError, TrioclawError, Unavailable
 from actors.messages import Change
 from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.supervision import report_failure
 from actors.runtime.threads import Executor
-from actors.store import changes, schema
+from actors.store import changes, replication, schema
 from actors.store.connections import Connections, Handle
 from actors.store.inputs import Known
 
@@ -65,6 +66,7 @@ class Writer:
         path: Path | None,
         executor: Executor,
         among: Connections,
+        replica: Replica | None,
         committed: Callable[[list[Change], float], None],
     ) -> None:
         self.in_doubt: list[Change] = []
@@ -72,6 +74,7 @@ class Writer:
         """Counts transactions and checkpoints, and so says which came first whatever the clocks do."""
         self.wal_pages = 0
         self._path, self._executor, self._committed = path, executor, committed
+        self._replica = replica
         self._mailbox = Mailbox[_Commit | _Job[Any]]("The store")
         self._handle = Handle(self._connect, None if path is None else among)
         self._refusing = False
@@ -195,6 +198,8 @@ class Writer:
     def _connect(self) -> apsw.Connection:
         db = schema.open_for_writing(self._path)
         db.set_wal_hook(self._note_wal)  # This also turns SQLite's own checkpoints off.
+        if self._replica is not None:
+            db.pragma("synchronous", "NORMAL")  # The log is what is durable. This keeps the cache whole.
         return db
 
     def _on_thread(self, work: Callable[[apsw.Connection], T], transaction: bool) -> T:
@@ -203,7 +208,7 @@ class Writer:
                 return work(db)
             db.execute("BEGIN IMMEDIATE")
             try:
-                result = work(db)
+                result = work(db) if self._replica is None else replication.logged(db, work, self._replica)
                 db.execute("COMMIT")
             except BaseException:
                 if db.in_transaction:  # A full disk has rolled it back already.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from actors.backends.base import Backend, Completion, ModelError, Request
 from actors.messages import Entry
+from actors.runtime.clock import unless_overdue
 from actors.session.attempt import Attempt
 from actors.session.draft import Draft
 from actors.text import safe_text
@@ -20,6 +21,7 @@ REPLY_MAX_CHARS = 4 << 20
 async def call_model(attempt: Attempt, backend: Backend, request: Request, *, shown: bool) -> Completion:
     """Raises `ModelError`. Only a call that is `shown` streams its text to the session's clients."""
     for backoff in (*RETRY_AFTER_S, None):
+        await unless_overdue()
         stream = _Stream(attempt, backend, shown)
         try:
             with stream.silence:

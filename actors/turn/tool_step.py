@@ -18,6 +18,7 @@ import trio
 
 from actors.errors import Refused, TrioclawError, Unavailable
 from actors.messages import Address, Child, Delegation, Entry, Inbound, Outcome, Route, ToolCall
+from actors.runtime.clock import unless_overdue
 from actors.runtime.supervision import report_failure
 from actors.session import children, turns
 from actors.session.attempt import STORE_RETRY_S, Attempt
@@ -95,6 +96,7 @@ class ToolStep:
             f"The tool did not finish in {limit_s:g} s and was stopped. It may have taken effect.",
             True,
         )
+        await unless_overdue()
         try:
             with trio.move_on_after(limit_s):
                 arguments = decode_json(call.arguments, _ARGUMENTS)
@@ -183,6 +185,8 @@ class _Context:
         expires_at = self._attempt.row.expires_at
         key = f"subagent:{'incognito-' * (expires_at is not None)}{uuid.uuid5(uuid.NAMESPACE_URL, run_id)}"
         to = self.host.session(key, agent or self.session.agent).address
+        if expires_at is not None and to.agent not in self.host.agents_here:
+            raise Refused("An incognito thread's subagent must be on the same node. Leave the agent out.")
         if thread:
             route = self._thread_for(to)
             birth = Delegation(self.session, 1, route, lineage, label, model, bound=True)

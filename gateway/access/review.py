@@ -152,7 +152,7 @@ def _modes(state_dir: Path) -> Iterator[Finding]:
 
 def loose_files(state_dir: Path) -> Iterator[tuple[str, Path, int]]:
     """What each is, where it is, and its mode."""
-    files = [state_dir / name for name in (tokens.GENERATED_FILE, "tokens.json", locator.FILE)]
+    files = [state_dir / name for name in (tokens.GENERATED_FILE, tokens.NAMED_FILE, locator.FILE)]
     files += [actors.StoreView(state_dir, agent).path for agent in actors.StoreView.agents_in(state_dir)]
     named = [("state_dir", state_dir), ("config", state_dir / "openclaw.json")]
     for kind, path in (*named, *(("state_file", file) for file in files)):

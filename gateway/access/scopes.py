@@ -32,3 +32,5 @@ class Caller(msgspec.Struct, frozen=True):
 _OWNER, _OPERATOR = actors.Authority("owner"), actors.Authority("operator")
 LOCAL = Caller("(local)", (ADMIN,))
 """A command run by someone who can read the state folder."""
+PEER = Caller("(peer)", (ADMIN,))
+"""Another node of the cluster."""

@@ -6,18 +6,19 @@ A named token is 256 random bits, so a plain hash of it is as hard to reverse as
 import hashlib
 import re
 import secrets
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
-import trio
 
 import actors
 from gateway.access.scopes import ADMIN, LOCAL, Caller
 from gateway.config.settings import Settings
-from gateway.files import write_private
+from gateway.files import Shelf, read_private, write_private
 
 SHARED = Caller("(shared)", (ADMIN,))
 GENERATED_FILE = "gateway-token"
+NAMED_FILE = "tokens.json"
 STRONG_MIN_CHARS = 24
 
 
@@ -46,7 +47,7 @@ def configured_token(settings: Settings) -> str | None:
 def generated_token(state_dir: Path) -> str:
     """Made at the first call. The caller holds the state folder's lock."""
     path = state_dir / GENERATED_FILE
-    if not (token := _read(path).decode(errors="replace").strip()):
+    if not (token := read_private(path).decode(errors="replace").strip()):
         token = secrets.token_urlsafe(32)
         write_private(path, f"{token}\n".encode())
     return token
@@ -57,21 +58,22 @@ def is_weak(token: str) -> bool:
 
 
 class Tokens:
-    def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / "tokens.json"
-        try:
-            self.named = msgspec.json.decode(_read(self._path) or b"[]", type=list[Named])
-        except (msgspec.DecodeError, UnicodeError):
-            raise actors.StateError(
-                f"{self._path} is damaged. Restore it, or delete it and make new tokens."
-            ) from None
+    """`revoked` hears the name of each named token that goes."""
+
+    def __init__(self, shelf: Shelf, revoked: Callable[[str], None]) -> None:
+        self._shelf, self._revoked = shelf, revoked
+        self.named: list[Named] = []
         self.local = secrets.token_urlsafe(32)
         """For this process only. Commands find it in the state folder."""
         self._fixed = {_hash(self.local): LOCAL}
-        self._saving = trio.Lock()
 
-    def share(self, token: str) -> None:
-        self._fixed[_hash(token)] = SHARED
+    def load(self, data: bytes) -> None:
+        before, self.named = self.named, _decoded(data)
+        for gone in set(before) - set(self.named):
+            self._revoked(gone.name)
+
+    def share(self, token: str, caller: Caller = SHARED) -> None:
+        self._fixed[_hash(token)] = caller
 
     def find(self, token: str) -> Caller | None:
         """Hashes are compared, so the time that this takes says nothing about a token."""
@@ -83,33 +85,39 @@ class Tokens:
         if not re.fullmatch(r"\w[\w.@-]{0,63}", name):
             raise actors.Refused("A token's name is 1 to 64 letters, digits, _ . @ or -. Choose another.")
         token = "tc_" + secrets.token_urlsafe(32)
-        async with self._saving:
-            if any(one.name == name for one in self.named):
+
+        def add(named: list[Named]) -> list[Named]:
+            if any(one.name == name for one in named):
                 raise actors.Refused(
                     f"There is a token called {name} already. Revoke it, or choose another name."
                 )
-            await self._save([*self.named, Named(name, scopes, now, _hash(token))])
+            return [*named, Named(name, scopes, now, _hash(token))]
+
+        await self._change(add)
         return token
 
     async def revoke(self, name: str) -> None:
-        async with self._saving:
-            if len(kept := [one for one in self.named if one.name != name]) == len(self.named):
+        def remove(named: list[Named]) -> list[Named]:
+            if len(kept := [one for one in named if one.name != name]) == len(named):
                 raise actors.NotFound("There is no token of that name. See: trioclaw token list")
-            await self._save(kept)
+            return kept
 
-    async def _save(self, named: list[Named]) -> None:
-        await trio.to_thread.run_sync(write_private, self._path, msgspec.json.encode(named))
-        self.named = named
+        await self._change(remove)
+
+    async def _change(self, change: Callable[[list[Named]], list[Named]]) -> None:
+        self.load(
+            await self._shelf.change(NAMED_FILE, lambda data: msgspec.json.encode(change(_decoded(data))))
+        )
+
+
+def _decoded(data: bytes) -> list[Named]:
+    try:
+        return msgspec.json.decode(data or b"[]", type=list[Named])
+    except (msgspec.DecodeError, UnicodeError):
+        raise actors.StateError(
+            f"{NAMED_FILE} in the state folder is damaged. Restore it, or delete it and make new tokens."
+        ) from None
 
 
 def _hash(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return b""
-    except OSError as error:
-        raise actors.StateError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None

@@ -12,7 +12,7 @@ import actors
 from gateway.config.channels import Account
 from gateway.config.section import Secret
 from gateway.config.settings import Settings
-from gateway.files import write_private
+from gateway.files import Shelf
 from gateway.rpc.shapes import Json
 
 CALL_WITHIN_S = 50
@@ -47,7 +47,8 @@ class Adapter(actors.Channel):
         self.config, self.settings = account, settings
         self.name, self.account = account.channel_and_account
         self.max_chars = min(self.max_chars, max(2, account.keys.text_chunk_limit or self.max_chars))
-        self._memory = settings.state_dir / "channels" / f"{account.service}-{account.id.encode().hex()}.json"
+        self._memory = f"channels/{account.service}-{account.id.encode().hex()}.json"
+        self.shelf = Shelf(settings.state_dir)
         self._clients: list[actors.HttpClient] = []
 
     @abstractmethod
@@ -80,13 +81,12 @@ class Adapter(actors.Channel):
 
     async def recall(self) -> Json:
         """What `remember` last stored."""
-        with suppress(FileNotFoundError, msgspec.DecodeError):
-            return msgspec.json.decode(await trio.Path(self._memory).read_bytes(), type=Json)
+        with suppress(msgspec.DecodeError):
+            return msgspec.json.decode(await self.shelf.read(self._memory), type=Json)
         return {}
 
     async def remember(self, facts: Json) -> None:
-        await trio.Path(self._memory.parent).mkdir(0o700, exist_ok=True)
-        await trio.to_thread.run_sync(write_private, self._memory, msgspec.json.encode(facts))
+        await self.shelf.change(self._memory, lambda _: msgspec.json.encode(facts))
 
 
 async def call_api(

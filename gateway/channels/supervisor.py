@@ -1,7 +1,7 @@
 """Runs the adapters: connects them again, admits what they hear, and shows that replies are on their way."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -35,18 +35,30 @@ class Channels:
             }
             for adapter in adapters
         }
+        self.elsewhere: Callable[[], list[Json]] = list
+        """The health of the connections that other nodes keep."""
+        self._listening: set[Adapter] = set()
         self._told: set[str] = set()
         self._typing: dict[tuple[actors.Address, str], trio.CancelScope] = {}
         self._nursery: trio.Nursery | None = None
 
-    def health(self) -> list[Json]:
-        return list(self._health.values())
+    def own_health(self) -> list[Json]:
+        """Of the connections that this process keeps."""
+        return [self._health[adapter] for adapter in self._listening]
 
-    async def run(self) -> None:
+    def health(self) -> list[Json]:
+        others = {(one["channel"], one["accountId"]): one for one in self.elsewhere()}
+        return [
+            self._health[adapter] if adapter in self._listening else others.get(name, self._health[adapter])
+            for name, adapter in self.adapters.items()
+        ]
+
+    async def run(self, listen: bool) -> None:
+        """Without `listen`, the caller decides when to `keep_listening`."""
         try:
             async with trio.open_nursery() as self._nursery:
-                for adapter in self.adapters.values():
-                    self._nursery.start_soon(self._keep_listening, adapter)
+                for adapter in self.adapters.values() if listen else ():
+                    self._nursery.start_soon(self.keep_listening, adapter)
                 await trio.sleep_forever()
         finally:
             self._nursery = None
@@ -57,7 +69,7 @@ class Channels:
         """Raises as `Host.send` does."""
         host, attached = self._host, None
         if heard.route.thread:
-            attached = host.attached_session(host.routing.route(heard.origin).agent, heard.route)
+            attached = await host.attached_session(host.routing.route(heard.origin).agent, heard.route)
         verdict = judge(
             adapter.config,
             heard,
@@ -110,6 +122,14 @@ class Channels:
                 await trio.sleep(RETRY_S)
                 continue
             return
+
+    async def keep_listening(self, adapter: Adapter) -> None:
+        self._listening.add(adapter)
+        try:
+            await self._keep_listening(adapter)
+        finally:
+            self._listening.remove(adapter)
+            self._health[adapter]["connected"] = False
 
     async def _keep_listening(self, adapter: Adapter) -> None:
         health, delays = self._health[adapter], _delays()

@@ -26,6 +26,7 @@ COMMANDS = {
     "doctor": "Check everything, and repair what can be.",
     "import": "Bring in an OpenClaw installation.",
     "backup": "Create or restore a backup.",
+    "cluster": "Show the cluster, or take an agent out of it.",
     "stress": "Kill a scratch gateway under load, and audit it.",
     "security": "Look for unsafe settings.",
     "audit": "Show who did what.",

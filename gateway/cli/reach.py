@@ -1,7 +1,9 @@
 """How a command reaches the state: it reads the stores directly, and writes through their one owner."""
 
+import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import click
@@ -35,6 +37,18 @@ def chosen_agents(settings: Settings, agent: str | None, all_agents: bool) -> li
     return list(settings.agents) if all_agents or one is None else [one]
 
 
+def view(settings: Settings, agent: str) -> actors.StoreView:
+    """In a cluster, this is a copy from PostgreSQL that lasts as long as the command."""
+    if settings.config.cluster is None:
+        return actors.StoreView(settings.state_dir, agent)
+    from gateway.cluster import history
+    from gateway.cluster.database import Database
+
+    (database := Database(settings)).prepare()
+    scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="trioclaw-"))
+    return history.export(database, agent, Path(scratch), files=False)
+
+
 async def running_gateway(settings: Settings, stack: AsyncExitStack) -> Client | None:
     if location := locator.find(settings.state_dir):
         with suppress(Disconnected, frames.RpcError):  # After a crash, its port may be anyone's.
@@ -52,6 +66,10 @@ def call(
             if client := await running_gateway(settings, stack):
                 client.on_progress = on_progress
                 return await client.call(method, **params)
+            if settings.config.cluster is not None:
+                raise Disconnected(
+                    "In a cluster this needs the node to be running. Start it: trioclaw gateway"
+                )
             start_logging(msgspec.structs.replace(settings.config.logging, level="warn"))
             paused = await stack.enter_async_context(
                 open_gateway(settings, agent_specs(settings), paused=True)

@@ -22,7 +22,7 @@ def command(as_json: bool) -> None:
     """Show whether the gateway runs, each agent's store, and recent activity."""
     settings = load_settings()
     gateway = trio.run(probe, settings)
-    views = {name: actors.StoreView(settings.state_dir, name) for name in settings.agents}
+    views = {name: reach.view(settings, name) for name in settings.agents}
     recent, counts = list_rows(settings, views, actors.SessionFilter(), 10)
     stores: list[Json] = [
         {"agentId": name, "path": str(view.path), "count": counts[name], "busy": len(view.busy_keys())}

@@ -4,6 +4,7 @@ import secrets
 import shutil
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import TextIO
 
@@ -12,16 +13,18 @@ import trio
 
 from gateway.cli.output import json_option, print_json, say
 from gateway.stress import report
-from gateway.stress.run import FAULTS, Stress
+from gateway.stress.postgres import Postgres
+from gateway.stress.run import CLUSTER_FAULTS, FAULTS, Stress
 
 POSSIBLE = [fault for fault in FAULTS if fault != "disk" or sys.platform == "linux"]
 
 
-def _faults(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
+def _faults(values: tuple[str, ...], cluster: bool) -> list[str]:
+    possible = [*POSSIBLE, *CLUSTER_FAULTS * cluster]
     names = [name.strip().lower().removeprefix("sig") for value in values for name in value.split(",")]
-    if not set(names) <= {*POSSIBLE, "all"}:
-        raise click.BadParameter(f"Choose from {', '.join(POSSIBLE)}, or all.")
-    return POSSIBLE if not names or "all" in names else list(dict.fromkeys(names))
+    if not set(names) <= {*possible, "all"}:
+        raise click.BadParameter(f"Choose from {', '.join(possible)}, or all.", param_hint="--faults")
+    return possible if not names or "all" in names else list(dict.fromkeys(names))
 
 
 @click.command("stress")
@@ -38,8 +41,10 @@ def _faults(context: click.Context, parameter: click.Parameter, values: tuple[st
     "--faults",
     multiple=True,
     metavar="LIST",
-    callback=_faults,
-    help=f"Some of {','.join(POSSIBLE)}; all by default.",
+    help=f"Some of {','.join(POSSIBLE)}; in a cluster also {','.join(CLUSTER_FAULTS)}. All by default.",
+)
+@click.option(
+    "--cluster", type=click.IntRange(1, 16), metavar="N", help="Run N nodes on a scratch PostgreSQL."
 )
 @click.option(
     "--report",
@@ -49,14 +54,22 @@ def _faults(context: click.Context, parameter: click.Parameter, values: tuple[st
 )
 @json_option
 def command(
-    kills: int, sessions: int, seed: int | None, faults: list[str], page: TextIO | None, as_json: bool
+    kills: int,
+    sessions: int,
+    seed: int | None,
+    faults: tuple[str, ...],
+    cluster: int | None,
+    page: TextIO | None,
+    as_json: bool,
 ) -> None:
     """Hurt a gateway under load, then audit it from outside. Exits 1 on a violation.
 
     It runs in a scratch folder, with its own model on loopback, and never touches your state.
     """
+    chosen, seed = _faults(faults, cluster is not None), secrets.randbelow(10**6) if seed is None else seed
+    postgres = click.get_current_context().with_resource(closing(Postgres())) if cluster else None
     folder = Path(tempfile.mkdtemp(prefix="trioclaw-stress-"))
-    stress = Stress(folder, sessions, secrets.randbelow(10**6) if seed is None else seed)
+    stress = Stress(folder, sessions, seed, cluster or 1, postgres)
 
     def show_progress(done: int) -> None:
         if (terminal := sys.stderr.isatty()) or done % max(1, kills // 10) == 0:
@@ -64,7 +77,7 @@ def command(
             click.echo("\r" * terminal + line, err=True, nl=not terminal or done == kills)
 
     try:
-        result = trio.run(stress.run, kills, faults, show_progress)
+        result = trio.run(stress.run, kills, chosen, show_progress)
     except KeyboardInterrupt:
         shutil.rmtree(folder)
         raise
@@ -79,6 +92,6 @@ def command(
         ):
             say(f"{name:13} {value}")
     if not result.ok:
-        click.echo(f"The state and the gateway's log are kept in {folder}", err=True)
+        click.echo(f"The state and the logs are kept in {folder}", err=True)
         sys.exit(1)
     shutil.rmtree(folder)

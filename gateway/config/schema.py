@@ -389,9 +389,19 @@ class Hooks(Section, frozen=True):
     default_session_key: Name | None = None
 
 
+class Cluster(Strict, frozen=True):
+    postgres: Secret
+    advertise: (
+        Annotated[str, Meta(pattern=r"^wss?://[^/\s]+/?$", description='a URL such as "ws://10.0.0.1:18789"')]
+        | None
+    ) = None
+    lease_seconds: Annotated[float, Meta(ge=2, le=600)] = 10
+
+
 class Config(Section, frozen=True):
     env: dict[str, Any] = {}
     gateway: Gateway = Gateway()
+    cluster: Cluster | None = None
     logging: Logging = Logging()
     agents: Agents = Agents()
     models: Models = Models()

@@ -223,6 +223,13 @@ def _check_gateway(settings: Settings) -> None:
     if gateway.tls.enabled:
         tell = findings.warn if is_loopback(settings.bind_host) else findings.error
         tell("gateway.tls", "trioclaw does not speak TLS itself. Bind to loopback, behind a proxy that does.")
+    if cluster := settings.config.cluster:
+        if not settings.secret(cluster.postgres):
+            findings.error("cluster.postgres", "It is blank, or its variable is not set. Set it.")
+        if cluster.advertise is None and not is_loopback(settings.bind_host):
+            findings.error(
+                "cluster.advertise", "Missing. Give the URL at which the other nodes reach this one."
+            )
     for index, proxy in enumerate(gateway.trusted_proxies):
         try:
             ipaddress.ip_network(proxy, strict=False)

@@ -73,7 +73,7 @@ async def _live(gateway: Gateway, request: Request) -> Response:
 
 
 async def _ready(gateway: Gateway, request: Request) -> Response:
-    ready = gateway.host.ready
+    ready = gateway.ready
     return JSONResponse({"ok": ready, "ready": ready}, 200 if ready else 503)
 
 

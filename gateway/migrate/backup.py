@@ -27,7 +27,7 @@ FOLDER = "backups"
 MANIFEST = "trioclaw-backup.json"
 STORE = "openclaw-agent.sqlite"
 _RESTORING = ".restore"
-_NOT_STATE = (FOLDER, SCRATCH, _RESTORING, locator.FILE, "owner.lock", "owner.pid")
+_NOT_STATE = (FOLDER, SCRATCH, _RESTORING, locator.FILE, "owner.lock", "owner.pid", "cache")
 
 
 class Manifest(msgspec.Struct):
@@ -42,6 +42,11 @@ def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Mani
     if not state_dir.is_dir() or target.exists():
         raise actors.Refused(
             f"{target} exists. Name a new file." if target.exists() else f"There is no {state_dir} yet."
+        )
+    if (state_dir / "cache" / "agents").exists() and not actors.StoreView.agents_in(state_dir):
+        raise actors.Refused(
+            f"{state_dir} is a cluster's node, and holds only a cache. Back up PostgreSQL, or run: trioclaw "
+            "cluster export"
         )
     manifest = Manifest()
     with (

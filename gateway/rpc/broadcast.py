@@ -1,5 +1,6 @@
 """From the host's events to the clients that may see them. A client that is not to get an event costs nothing."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
@@ -15,6 +16,15 @@ from gateway.rpc.socket import Socket
 EVENTS = ("agent", "chat", "session.message", "sessions.changed", "shutdown", "tick")
 DELTAS_BELOW_BYTES = 1 << 20
 SUBSCRIPTIONS_MAX = 10_000
+RUNS, ROWS = "runs", "rows"
+
+
+def session_topic(address: actors.Address) -> str:
+    return f"session {address.agent} {address.key}"
+
+
+def run_topic(run_id: str) -> str:
+    return f"run {run_id}"
 
 
 class Subscriber:
@@ -35,6 +45,9 @@ class Subscriber:
 class Broadcast:
     def __init__(self, host: actors.Host) -> None:
         self.subscribers: set[Subscriber] = set()
+        self.topics = Counter[str]()
+        """What is wanted here. In a cluster, `on_topic` tells the other nodes as one comes and goes."""
+        self.on_topic: Callable[[str, bool], None] = lambda topic, on: None
         self._host = host
         self._all_runs: set[Subscriber] = set()
         self._all_rows: set[Subscriber] = set()
@@ -44,17 +57,41 @@ class Broadcast:
 
     def join(self, subscriber: Subscriber, *, scoped: bool) -> None:
         self.subscribers.add(subscriber)
-        if subscriber.caller.may(READ) and not scoped:
-            self._all_runs.add(subscriber)
+        self._follow(self._all_runs, RUNS, subscriber, subscriber.caller.may(READ) and not scoped)
 
     def leave(self, subscriber: Subscriber) -> None:
-        for group in (self.subscribers, self._all_runs, self._all_rows):
-            group.discard(subscriber)
+        self.subscribers.discard(subscriber)
+        self._follow(self._all_runs, RUNS, subscriber, False)
+        self.follow_rows(subscriber, False)
         for address in list(subscriber.sessions):
             self.unsubscribe(subscriber, address)
 
     def follow_rows(self, subscriber: Subscriber, on: bool) -> None:
-        (self._all_rows.add if on else self._all_rows.discard)(subscriber)
+        self._follow(self._all_rows, ROWS, subscriber, on)
+
+    def follows(self, address: actors.Address) -> bool:
+        """Whether any client gets the events of this session's runs."""
+        return bool(self._all_runs) or address in self._by_session
+
+    @contextmanager
+    def wanting(self, topic: str) -> Iterator[None]:
+        self._want(topic, True)
+        try:
+            yield
+        finally:
+            self._want(topic, False)
+
+    def _follow(self, group: set[Subscriber], topic: str, subscriber: Subscriber, on: bool) -> None:
+        if on != (subscriber in group):
+            (group.add if on else group.remove)(subscriber)
+            self._want(topic, on)
+
+    def _want(self, topic: str, on: bool) -> None:
+        self.topics[topic] += 1 if on else -1
+        if self.topics[topic] == on:
+            if not on:
+                del self.topics[topic]
+            self.on_topic(topic, on)
 
     def subscribe(self, subscriber: Subscriber, address: actors.Address) -> None:
         if len(subscriber.sessions) >= SUBSCRIPTIONS_MAX:
@@ -62,21 +99,22 @@ class Broadcast:
                 f"A connection may follow {SUBSCRIPTIONS_MAX} sessions. Unsubscribe from some."
             )
         subscriber.sessions.add(address)
-        self._by_session.setdefault(address, set()).add(subscriber)
+        self._follow(self._by_session.setdefault(address, set()), session_topic(address), subscriber, True)
 
     def unsubscribe(self, subscriber: Subscriber, address: actors.Address) -> None:
         if address in subscriber.sessions:
             subscriber.sessions.remove(address)
-            self._by_session[address].remove(subscriber)
-            if not self._by_session[address]:
+            if len(following := self._by_session[address]) == 1:
                 del self._by_session[address]
+            self._follow(following, session_topic(address), subscriber, False)
 
     @contextmanager
     def awaiting(self, run_id: str, on_end: Callable[[events.Ended], None]) -> Iterator[None]:
         """Hear of the end of a run with this id, whichever agent has it or comes to have it."""
         self._waiting.setdefault(run_id, []).append(on_end)
         try:
-            yield
+            with self.wanting(run_topic(run_id)):
+                yield
         finally:
             self._waiting[run_id].remove(on_end)
             if not self._waiting[run_id]:

@@ -33,21 +33,31 @@ class Client:
         """Gets the early responses of a call that asked for `progress`."""
         self._ids = itertools.count(1)
         self._waiting: dict[str, trio.MemorySendChannel[Json]] = {}
+        self._outbox, self._outgoing = trio.open_memory_channel[bytes](math.inf)
+        self._lost = False
         self._new_events, self.events = trio.open_memory_channel[Json](math.inf)
         """Every event's frame. It ends when the connection does."""
 
+    def tell(self, method: str, /, **params: Any) -> str:
+        """Queue a request, and return its id. Requests go out in order, and no cancellation cuts one in half."""
+        request_id = str(next(self._ids))
+        self._outbox.send_nowait(
+            frames.encode({"type": "req", "id": request_id, "method": method, "params": params})
+        )
+        return request_id
+
     async def call(self, method: str, /, **params: Any) -> Any:
         """The first response's payload. Raises `RpcError` or `Disconnected`."""
-        request_id = str(next(self._ids))
+        request_id = self.tell(method, **params)
         self._waiting[request_id], answers = trio.open_memory_channel[Json](math.inf)
-        request = frames.encode({"type": "req", "id": request_id, "method": method, "params": params})
+        if self._lost:
+            self._waiting[request_id].close()
         try:
-            await self.socket.send_message(request.decode())
             answer = await answers.receive()
             while params.get("progress") and answer.get("payload", {}).get("status") == "progress":
                 self.on_progress(answer["payload"])
                 answer = await answers.receive()
-        except (trio_websocket.ConnectionClosed, trio.EndOfChannel):
+        except trio.EndOfChannel:
             raise Disconnected(
                 "The connection to the gateway was lost. See its log, then try again."
             ) from None
@@ -57,16 +67,24 @@ class Client:
             raise frames.RpcError(**answer["error"])
         return answer.get("payload")
 
+    async def _write(self) -> None:
+        with suppress(trio_websocket.ConnectionClosed):
+            async for request in self._outgoing:
+                await self.socket.send_message(request.decode())
+
     async def _read(self) -> None:
-        with self._new_events, suppress(trio_websocket.ConnectionClosed, msgspec.DecodeError):
-            while True:
-                frame = msgspec.json.decode(await self.socket.get_message(), type=Json)
-                if frame.get("type") == "event":
-                    self._new_events.send_nowait(frame)
-                elif waiter := self._waiting.get(frame.get("id", "")):
-                    waiter.send_nowait(frame)
-        for waiter in self._waiting.values():
-            waiter.close()
+        try:
+            with self._new_events, suppress(trio_websocket.ConnectionClosed, msgspec.DecodeError):
+                while True:
+                    frame = msgspec.json.decode(await self.socket.get_message(), type=Json)
+                    if frame.get("type") == "event":
+                        self._new_events.send_nowait(frame)
+                    elif waiter := self._waiting.get(frame.get("id", "")):
+                        waiter.send_nowait(frame)
+        finally:
+            self._lost = True
+            for waiter in self._waiting.values():
+                waiter.close()
 
 
 @asynccontextmanager
@@ -90,6 +108,7 @@ async def connect(
                 )
                 client = Client(socket)
                 nursery.start_soon(client._read)
+                nursery.start_soon(client._write)
                 await client.events.receive()
         except (OSError, trio.TooSlowError, trio.EndOfChannel, trio_websocket.HandshakeError):
             raise Disconnected(f"No gateway answers at {url}. Start one with: trioclaw gateway") from None

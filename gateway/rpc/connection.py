@@ -6,6 +6,7 @@ from collections.abc import Callable
 import trio
 
 import actors
+from gateway.access.scopes import PEER
 from gateway.rpc import frames, handshake
 from gateway.rpc.broadcast import Subscriber
 from gateway.rpc.frames import RpcError
@@ -42,6 +43,8 @@ class Connection:
         finally:
             if self._subscriber is not None:
                 self._gateway.broadcast.leave(self._subscriber)
+                if self._subscriber.caller.token == PEER.token:
+                    self._gateway.peers.leave(self._subscriber)
 
     async def _upgrade(self) -> bool:
         socket, guard = self._socket, self._gateway.guard

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import msgspec
 
 import actors
-from gateway.access.scopes import ADMIN, READ, Caller
+from gateway.access.scopes import ADMIN, PEER, READ, Caller
 from gateway.rpc.frames import RpcError
 
 if TYPE_CHECKING:
@@ -65,13 +65,15 @@ class Method(msgspec.Struct, frozen=True):
 
 
 METHODS: dict[str, Method] = {}
+PEER_METHODS: dict[str, Method] = {}
+"""For the other nodes of a cluster. To a client they do not exist."""
 
 
-def method(name: str, scope: str) -> Callable[[H], H]:
+def method(name: str, scope: str, table: dict[str, Method] = METHODS) -> Callable[[H], H]:
     """The annotation of the handler's `params` says how to decode them."""
 
     def register(handler: H) -> H:
-        METHODS[name] = Method(scope, msgspec.json.Decoder(typing.get_type_hints(handler)["params"]), handler)
+        table[name] = Method(scope, msgspec.json.Decoder(typing.get_type_hints(handler)["params"]), handler)
         return handler
 
     return register
@@ -79,7 +81,7 @@ def method(name: str, scope: str) -> Callable[[H], H]:
 
 async def dispatch(call: Call, name: str, params: bytes) -> object:
     """Raises `TrioclawError`. Passes no checkpoint before the handler runs, so requests start in order."""
-    found = METHODS.get(name)
+    found = (PEER_METHODS if call.caller.token == PEER.token else METHODS).get(name)
     call.require(ADMIN if found is None else found.scope)
     if found is None:
         raise RpcError(f"unknown method: {name}")

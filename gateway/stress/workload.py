@@ -3,6 +3,7 @@
 import hmac
 import itertools
 import random
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,40 +14,55 @@ import actors
 from gateway import locator
 from gateway.rpc.client import Client, Disconnected, connect
 from gateway.rpc.frames import RpcError
+from gateway.rpc.shapes import Json
 
 SECRET = "the-bridge-of-a-stress-run"
 AGENTS = ("a", "b")
 MODES = ("followup", "steer", "collect", "interrupt")
 ACTIONS = {"say": 12, "tool": 5, "spawn": 1, "/new": 1, "/stop": 0.3}
 RETRY_S = 0.05
+GIVE_UP_S = 3
 _ENDS = {"final": "answered", "aborted": "cancelled", "error": "failed"}
 
 
-class Workload:
-    def __init__(self, state_dir: Path, auditor: actors.Auditor, seed: int) -> None:
-        self.client: Client | None = None
-        self.stopping = False
-        self.acknowledged_at: list[float] = []
-        self._state_dir, self._auditor, self._seed = state_dir, auditor, seed
-        self._http: actors.HttpClient | None = None
+class Door:
+    """The clients' way in to one gateway."""
 
-    async def stay_connected(self) -> None:
+    def __init__(self, state_dir: Path) -> None:
+        self.state_dir = state_dir
+        self.client: Client | None = None
+        self.http: actors.HttpClient | None = None
+
+    async def stay_connected(self, hear_end: Callable[["Door", Json], None]) -> None:
         while True:
             with suppress(Disconnected, RpcError):
-                if location := locator.find(self._state_dir):
+                if location := locator.find(self.state_dir):
                     async with connect(location.url, location.token, caps=()) as client:
-                        self.client, self._http = (
+                        self.client, self.http = (
                             client,
                             actors.HttpClient(location.url.replace("ws:", "http:")),
                         )
                         async for frame in client.events:
-                            event = frame["payload"]
-                            if frame["event"] == "chat" and event["state"] in _ENDS:
-                                self._auditor.ended(event["agentId"], event["runId"], _ENDS[event["state"]])
-            if self._http is not None:
-                await self._http.aclose()
-            self.client = self._http = None
+                            if frame["event"] == "chat" and frame["payload"]["state"] in _ENDS:
+                                hear_end(self, frame["payload"])
+            if self.http is not None:
+                await self.http.aclose()
+            self.client = self.http = None
             await trio.sleep(RETRY_S)
+
+
+class Workload:
+    """In a cluster, each try goes to any node."""
+
+    def __init__(self, doors: Sequence[Door], auditor: actors.Auditor, seed: int) -> None:
+        self.stopping = False
+        self.acknowledged_at: list[float] = []
+        self._doors, self._auditor, self._seed = doors, auditor, seed
+
+    def hear_end(self, door: Door, event: Json) -> None:
+        """Every door hears each end, so each run is counted at one."""
+        if door is self._doors[hash(event["runId"]) % len(self._doors)]:
+            self._auditor.ended(event["agentId"], event["runId"], _ENDS[event["state"]])
 
     async def converse(self, number: int, pause_s: float) -> None:
         """Every fifth one is a person on a channel, and the others are clients in each queue mode."""
@@ -57,12 +73,18 @@ class Workload:
                 return
             name = f"s{number}m{count}"
             text = f"{chance.choices(list(ACTIONS), list(ACTIONS.values()))[0]} {name}"
-            while not await (self._post if number % 5 == 4 else self._send)(number, name, text):  # noqa: ASYNC110
+            while not await self._try(number, name, text):  # noqa: ASYNC110
                 await trio.sleep(RETRY_S)
             self.acknowledged_at.append(trio.current_time())
 
-    async def _send(self, number: int, name: str, text: str) -> bool:
-        agent, client = AGENTS[number % 2], self.client
+    async def _try(self, number: int, name: str, text: str) -> bool:
+        with trio.move_on_after(GIVE_UP_S):
+            send = self._post if number % 5 == 4 else self._send
+            return await send(random.choice(self._doors), number, name, text)
+        return False
+
+    async def _send(self, door: Door, number: int, name: str, text: str) -> bool:
+        agent, client = AGENTS[number % 2], door.client
         key = f"agent:{agent}:s{number}"
         with suppress(Disconnected, RpcError):
             if client is None:
@@ -83,16 +105,16 @@ class Workload:
             return True
         return False
 
-    async def _post(self, number: int, name: str, text: str) -> bool:
+    async def _post(self, door: Door, number: int, name: str, text: str) -> bool:
         body = msgspec.json.encode({"id": name, "chat": f"P{number}", "sender": f"P{number}", "text": text})
         now = str(actors.system_clock() // 1000)
         signature = hmac.digest(SECRET.encode(), f"{now}.".encode() + body, "sha256").hex()
         headers = {"x-trioclaw-timestamp": now, "x-trioclaw-signature": f"sha256={signature}"}
         with suppress(actors.HttpError):
             if (
-                self._http
+                door.http
                 and (
-                    answer := await self._http.request("POST", "/channels/bridge", body, headers=headers)
+                    answer := await door.http.request("POST", "/channels/bridge", body, headers=headers)
                 ).status
                 == 200
             ):

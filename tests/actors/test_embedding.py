@@ -14,11 +14,13 @@ from actors import (
     SESSION_TOOLS,
     AgentSpec,
     AsyncioBridge,
+    Channel,
     Inbound,
     NotFound,
     ScriptedBackend,
     StateError,
     Unavailable,
+    events,
     open_host,
 )
 from tests.support.process import ROOT, held_by_the_process
@@ -141,3 +143,36 @@ def test_the_bridge_carries_calls_errors_and_cancellation_both_ways(state):
 
     asyncio.run(main())
     assert not list(state.rglob("*-wal"))
+
+
+@pytest.mark.parametrize("frozen_at", [events.TurnStarted, events.ToolStarted, events.Ended])
+async def test_nothing_starts_past_a_deadline_that_trio_has_not_noticed(rig, autojump_clock, frozen_at):
+    """So it is when a process thaws in the middle of a pass, and its lease is over."""
+    done = []
+
+    async def stamp():
+        done.append("tool")
+
+    class Shop(Channel):
+        name = "shop"
+
+        async def send(self, route, text, key):
+            done.append("send")
+
+    def model(request):
+        done.append("model")
+        return call("stamp") if len(request.messages) == 1 else "ok"
+
+    def freeze(event):
+        if isinstance(event, frozen_at):
+            done.clear()
+            autojump_clock.jump(100)
+
+    with trio.move_on_after(50):
+        async with rig.open(
+            [AgentSpec("main", ScriptedBackend(model), tools=[stamp])], channels=[Shop()]
+        ) as host:
+            with host.listen(freeze):
+                await host.send(Inbound.direct("shop", "ann", "hi"))
+                await trio.sleep_forever()
+    assert trio.current_time() >= 100 and done == []

@@ -30,7 +30,7 @@ def test_a_seed_fixes_the_whole_run():
 
 def acknowledge_before_commit(patch):
     async def send(self, inbound):
-        address, given = admission.prepare(inbound, self.routing, self.now(), self.attached_session)
+        address, given = admission.prepare(inbound, self.routing, self.now(), lambda *_: None)
         self._agent(address.agent).post(address.key, Admit(given, Reply()))
         return self.run(address.agent, given.run_id)
 

@@ -25,9 +25,16 @@ def write_config(state, config):
     (state / "openclaw.json").write_text(config if isinstance(config, str) else json.dumps(config))
 
 
-def trioclaw(*args, input=None, patience_s=PATIENCE_S):
+def trioclaw(*args, input=None, patience_s=PATIENCE_S, state=None):
+    env = os.environ | ({"TRIOCLAW_STATE_DIR": str(state)} if state else {})
     return subprocess.run(
-        [*TRIOCLAW, *args], input=input or "", capture_output=True, text=True, cwd=ROOT, timeout=patience_s
+        [*TRIOCLAW, *args],
+        input=input or "",
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
+        timeout=patience_s,
+        env=env,
     )
 
 
@@ -59,7 +66,12 @@ class GatewayProcess:
         locator.withdraw(self.state)
         with self._log.open("ab") as log:
             self.popen = subprocess.Popen(
-                [*TRIOCLAW, "gateway", *args], stdout=log, stderr=log, cwd=ROOT, **options
+                [*TRIOCLAW, "gateway", *args],
+                stdout=log,
+                stderr=log,
+                cwd=ROOT,
+                env=os.environ | {"TRIOCLAW_STATE_DIR": str(self.state)},
+                **options,
             )
         await until(lambda: locator.find(self.state) or self.popen.poll() is not None)
         assert self.popen.poll() is None, self.log

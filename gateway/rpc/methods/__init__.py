@@ -1,5 +1,27 @@
 """One module for each family of methods. Importing this fills the registry."""
 
-from gateway.rpc.methods import channels, chat, cleanup, cron, editing, listing, runtime, system, tokens
+from gateway.rpc.methods import (
+    channels,
+    chat,
+    cleanup,
+    cluster,
+    cron,
+    editing,
+    listing,
+    runtime,
+    system,
+    tokens,
+)
 
-__all__ = ["channels", "chat", "cleanup", "cron", "editing", "listing", "runtime", "system", "tokens"]
+__all__ = [
+    "channels",
+    "chat",
+    "cleanup",
+    "cluster",
+    "cron",
+    "editing",
+    "listing",
+    "runtime",
+    "system",
+    "tokens",
+]

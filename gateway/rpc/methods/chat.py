@@ -1,5 +1,6 @@
 """Sending messages, and reading what became of them."""
 
+import math
 from contextlib import suppress
 from itertools import product
 from typing import Annotated, Literal
@@ -15,6 +16,8 @@ from gateway.rpc.registry import Call, Count, Params, Whole, method
 from gateway.rpc.shapes import Json
 
 PENDING_PAGE = 20
+LOOK_AGAIN_S = 2
+"""In a cluster, an event is lost with its node."""
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
@@ -101,15 +104,23 @@ async def wait(call: Call, params: Wait) -> Json:
             ends.append(outcome)
             ended.set()
 
-    with call.gateway.broadcast.awaiting(
-        params.run_id, lambda event: note(event.address.agent, event.outcome)
-    ):
+    async def look() -> None:
         for incognito, name in product(stores, agents):
             with suppress(actors.NotFound):
                 note(name, await call.host.run(name, params.run_id, incognito=incognito).status())
                 break
+
+    with call.gateway.broadcast.awaiting(
+        params.run_id, lambda event: note(event.address.agent, event.outcome)
+    ):
+        await look()
         with trio.move_on_after(params.timeout_ms / 1000):
-            await ended.wait()
+            while not ends:
+                with trio.move_on_after(LOOK_AGAIN_S if call.gateway.node else math.inf):
+                    await ended.wait()
+                    break
+                with suppress(actors.Unavailable):
+                    await look()
     if not ends:
         return {"runId": params.run_id, "status": "timeout"}
     outcome = ends[0]

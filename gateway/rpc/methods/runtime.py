@@ -56,9 +56,12 @@ async def stores(call: Call, params: Params) -> Json:
     host = call.host
     deferred = {agent.id: agent.cleanup_deferred for agent in host.inspect().agents[:STORES_LISTED]}
 
+    def view(agent: str) -> actors.StoreView:
+        return actors.StoreView(host.store_path(agent).parents[3], agent)
+
     def measure() -> list[Json]:
         return [
-            {"agentId": agent} | storage(actors.StoreView(host.state_dir, agent), host.policy.retention, shut)
+            {"agentId": agent} | storage(view(agent), host.policy.retention, shut)
             for agent, shut in deferred.items()
         ]
 

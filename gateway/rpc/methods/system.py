@@ -18,13 +18,16 @@ async def _stores(call: Call) -> list[Json]:
     """The default agent's first."""
     host, stores = call.host, []
     for agent in list(dict.fromkeys([call.gateway.default_agent, *host.agents]))[:AGENTS_DETAILED]:
-        page = await host.sessions(agents=[agent], limit=5)
+        store: Json = {"agentId": agent, "path": str(host.store_path(agent))}
+        try:
+            page = await host.sessions(agents=[agent], limit=5)
+        except actors.Unavailable as error:  # That is just when a health check is wanted.
+            stores.append(store | {"count": 0, "recent": [], "error": str(error)})
+            continue
         recent = [
             {"key": r.key, "updatedAt": r.updated_at, "age": host.now() - r.updated_at} for _, r in page.rows
         ]
-        stores.append(
-            {"agentId": agent, "path": str(host.store_path(agent)), "count": page.total, "recent": recent}
-        )
+        stores.append(store | {"count": page.total, "recent": recent})
     return stores
 
 
@@ -47,7 +50,7 @@ async def health(call: Call, params: Params) -> Json:
     accounts = call.gateway.channels.health()
     channels = {one["channel"]: one for one in reversed(accounts)}
     return {
-        "ok": call.host.ready,
+        "ok": call.gateway.ready and not any("error" in store for store in stores),
         "ts": began,
         "durationMs": max(0, call.host.now() - began),
         "channels": channels,

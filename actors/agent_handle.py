@@ -1,0 +1,108 @@
+"""What a host asks of one agent as a whole, wherever that runs."""
+
+from collections.abc import Callable
+from functools import partial
+
+from actors import admission
+from actors.agent import Life
+from actors.cluster import Handle, portable
+from actors.delivery.replies import Delivery, as_delivery
+from actors.errors import NotFound
+from actors.maintenance.report import Cleanup, Order
+from actors.messages import Inbound, Input, Outcome, Route, SessionRow
+from actors.runtime.mailbox import Reply
+from actors.session import commands
+from actors.session.actor import CONTROL_ROOM
+from actors.session.requests import Admit
+from actors.store import inputs, outbox, search, sessions
+from actors.store.search import Hit
+from actors.store.sessions import SessionFilter
+from actors.store.store import Store
+
+FILTERS_KEPT = 8
+
+
+class AgentHandle(Handle):
+    async def admit(self, given: Input) -> tuple[Outcome, bool]:
+        """Its status, and whether it was there already. The agent must be here."""
+        agent, request = self._agent, Admit(given, Reply())
+        agent.shared.refuse_if_draining()
+        if commands.parse(given.text, agent.rules.policy):
+            agent.post(given.key, request, CONTROL_ROOM)
+        else:
+            agent.offer(given.key, request)
+        return await request.reply.wait()
+
+    @portable
+    async def send(self, inbound: Inbound) -> tuple[Outcome, bool]:
+        """It is routed again where the agent runs, since only there is it known which threads are attached."""
+        agent, now = self._agent, self._agent.shared.clock()
+        _, given = admission.prepare(
+            inbound, agent.rules.routing, now, lambda _, route: agent.threads.find(route, now)
+        )
+        return await self.admit(given)
+
+    @portable
+    async def attached_session(self, route: Route) -> str | None:
+        return self._agent.threads.find(route, self._agent.shared.clock())
+
+    @portable
+    async def find_run(self, run_id: str, incognito: bool) -> Outcome:
+        found = await self._agent.read(incognito, "find run", partial(inputs.find, run_ids=[run_id]))
+        if run_id not in found:
+            raise NotFound(
+                f"The agent {self._agent.id} has no such run. Runs are kept for two days after they end."
+            )
+        return found[run_id].outcome
+
+    @portable
+    async def page(
+        self, wanted: SessionFilter, limit: int, offset: int, newer_than: int
+    ) -> tuple[list[SessionRow], int]:
+        """A store that is known to have nothing newer gives no rows, and is not opened: there may be a thousand."""
+
+        async def read(store: Store) -> tuple[list[SessionRow], int]:
+            listed = store.listed
+            if wanted in listed and listed[wanted][0] <= newer_than:
+                return [], listed[wanted][1]
+            page = partial(sessions.page, wanted=wanted, limit=limit, offset=offset)
+            found, count = await store.read("list sessions", page)
+            if len(listed) >= FILTERS_KEPT:
+                listed.clear()
+            if not offset:
+                listed[wanted] = (found[0].updated_at if found else -1, count)
+            return found, count
+
+        return await self._agent.use_store(wanted.incognito, read)
+
+    @portable
+    async def search(self, query: str, keys: list[str] | None, limit: int) -> list[Hit]:
+        find = partial(search.find, query=query, keys=keys, limit=limit)
+        return await self._agent.use_store(False, partial(Store.search, work=find))
+
+    @portable
+    async def deliveries(self, limit: int) -> list[Delivery]:
+        found = await self._agent.read(False, "deliveries", partial(outbox.replies, limit=limit))
+        return [as_delivery(row) for row in found]
+
+    @portable
+    async def retry_delivery(self, delivery_id: str | None) -> int:
+        revive = partial(outbox.revive, row_id=delivery_id, now=self._agent.shared.clock())
+
+        async def retry(life: Life) -> int:
+            revived = await life.store.write(revive, life.courier.wake_all)
+            return len(list(revived))
+
+        return await self._agent.use_life(retry)
+
+    @portable
+    async def cleanup(self, dry_run: bool, enforce: bool, fix_dm_scope: bool) -> Cleanup:
+        return await self.cleanup_here(dry_run, enforce, fix_dm_scope, None)
+
+    async def cleanup_here(
+        self, dry_run: bool, enforce: bool, fix_dm_scope: bool, progress: Callable[[Cleanup], None] | None
+    ) -> Cleanup:
+        order = Order(
+            enforce=enforce, asked=True, dry_run=dry_run, fix_dm_scope=fix_dm_scope, progress=progress
+        )
+        return await self._agent.use_life(lambda life: life.maintenance.ask(order))

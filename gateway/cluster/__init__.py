@@ -1,0 +1,1 @@
+"""Several gateways that share their agents, on PostgreSQL. Only a config with `cluster` imports this."""

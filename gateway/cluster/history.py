@@ -1,0 +1,229 @@
+"""An agent's history in PostgreSQL: a snapshot of its store, the log since then, and its archive files. Blocking.
+
+Every write is fenced: it takes effect only if, in its own transaction, the lease still has the writer's epoch.
+"""
+
+import hashlib
+import os
+import secrets
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import actors
+from gateway.cluster.database import Connection, Database
+from gateway.files import write_private
+
+PART_BYTES = 1 << 20
+LOG_ABOVE_BYTES = 16 << 20
+"""A snapshot is due once the log is larger than both this and the last snapshot, or a day old."""
+
+_APPEND = """
+WITH fence AS (
+    UPDATE leases SET seq = %(seq)s, attempt = %(attempt)s, log_bytes = log_bytes + %(size)s
+    WHERE name = %(agent)s AND epoch = %(epoch)s AND owner IS NOT NULL AND attempt < %(attempt)s
+        AND seq BETWEEN %(seq)s - 1 AND %(seq)s
+    RETURNING name
+)
+INSERT INTO log SELECT name, %(seq)s, %(stamp)s, %(changes)b FROM fence
+ON CONFLICT (agent, seq) DO UPDATE SET stamp = excluded.stamp, changes = excluded.changes
+"""
+
+
+class History(actors.Replica):
+    """For the holder of `epoch`. `copy` is its cache."""
+
+    def __init__(self, database: Database, agent: str, epoch: int, copy: actors.StoreCopy) -> None:
+        self._database, self._agent, self._epoch, self._copy = database, agent, epoch, copy
+        self._attempt = 0
+        self.deposed = False
+
+    def append(self, seq: int, changes: bytes) -> int:
+        self._attempt += 1
+        entry = {
+            "seq": seq,
+            "stamp": (stamp := secrets.randbits(62)),
+            "changes": changes,
+            "size": len(changes),
+        }
+        fence = {"agent": self._agent, "epoch": self._epoch, "attempt": self._attempt}
+        with self._database.connection() as db:
+            if db.execute(_APPEND, entry | fence, prepare=True).rowcount != 1:
+                raise self._depose()
+        return stamp
+
+    def keep_files(self, paths: list[Path]) -> None:
+        with self._fenced() as db:
+            for path in paths:
+                _upload(db, self._agent, path.name, path)
+
+    def drop_files(self, names: list[str]) -> None:
+        with self._fenced() as db:
+            db.execute("DELETE FROM files WHERE agent = %s AND name = ANY(%s)", [self._agent, names])
+
+    def restore(self) -> None:
+        """Bring the cache to the end of the log, in today's format."""
+        restore(self._database, self._agent, self._copy)
+        written = (self._copy.position() or (0,))[0] > 0
+        if self._copy.migrate():  # Or made: the agent is new.
+            with self._fenced() as db, _copied(self._copy) as snapshot:
+                _start_from(db, self._agent, snapshot.path, written=written)
+            restore(self._database, self._agent, self._copy)
+
+    def snapshot_is_due(self, db: Connection) -> bool:
+        select = """
+        SELECT log_bytes > greatest(%s, bytes) OR (log_bytes > 0 AND taken < now() - interval '1 day')
+        FROM leases JOIN snapshots ON name = agent WHERE name = %s
+        """
+        return db.execute(select, [LOG_ABOVE_BYTES, self._agent]).fetchone() == (True,)
+
+    def snapshot(self) -> None:
+        """Appends go on meanwhile."""
+        with _copied(self._copy) as snapshot, self._fenced() as db:
+            if position := snapshot.position():
+                _replace_snapshot(db, self._agent, snapshot.path, *position)
+
+    @contextmanager
+    def _fenced(self) -> Iterator[Connection]:
+        """The fence comes last, so that its lock holds up no append while a file is sent."""
+        with self._database.connection() as db, db.transaction():
+            yield db
+            fence = "SELECT FROM leases WHERE name = %s AND epoch = %s AND owner IS NOT NULL FOR UPDATE"
+            if db.execute(fence, [self._agent, self._epoch]).rowcount != 1:
+                raise self._depose()
+
+    def _depose(self) -> actors.Unavailable:
+        self.deposed = True
+        return actors.Unavailable(f"The agent {self._agent} is moving to another node. Try again shortly.")
+
+
+def restore(database: Database, agent: str, copy: actors.StoreCopy) -> None:
+    """Bring `copy` to the end of the log. Its missing archive files are left to `fetch_files`."""
+    position = copy.position()
+    with database.connection() as db, db.transaction():
+        db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+        db.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'")  # It holds no row's lock.
+        if (
+            base := db.execute("SELECT seq, stamp FROM snapshots WHERE agent = %s", [agent]).fetchone()
+        ) is None:
+            copy.remove()
+            return
+        known = "SELECT FROM log WHERE agent = %s AND seq = %s AND stamp = %s"
+        if position is None or not (position == base or db.execute(known, [agent, *position]).rowcount):
+            copy.start_over(_download(db, agent, _snapshot_name(base[1])), position := base)
+        with db.cursor("log", binary=True) as log:
+            select = "SELECT seq, stamp, changes FROM log WHERE agent = %s AND seq > %s ORDER BY seq"
+            log.execute(select, [agent, position[0]])
+            copy.apply(((seq, stamp), changes) for seq, stamp, changes in log)
+        for path in set(copy.archives()) - set(map(copy.archive_path, _file_names(db, agent))):
+            path.unlink()
+
+
+def fetch_files(database: Database, agent: str, copy: actors.StoreCopy, most: int | None = None) -> bool:
+    """Get up to `most` of the archive files that `copy` lacks. Returns whether it lacks more."""
+    with database.connection() as db:
+        missing = [name for name in _file_names(db, agent) if not copy.archive_path(name).exists()]
+        for name in missing[:most]:
+            if parts := list(_download(db, agent, name)):
+                copy.archive_path(name).parent.mkdir(0o700, exist_ok=True)
+                write_private(copy.archive_path(name), b"".join(parts))
+    return len(missing) > len(missing[:most])
+
+
+def join(database: Database, agent: str, store: actors.StoreCopy) -> None:
+    """Make a plain store the agent's history. Harmless to repeat. Raises `StateError` if it has another."""
+    with _copied(store) as snapshot, database.connection() as db, db.transaction():
+        with snapshot.path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        if db.execute("SELECT FROM origins WHERE agent = %s AND digest = %s", [agent, digest]).rowcount:
+            return
+        db.execute("INSERT INTO leases (name) VALUES (%s) ON CONFLICT DO NOTHING", [agent])
+        depose = "UPDATE leases SET owner = NULL, epoch = epoch + 1 WHERE name = %s AND seq = 0"
+        if db.execute(depose, [agent]).rowcount != 1:
+            raise actors.StateError(
+                f"The cluster has a history of the agent {agent}, and {store.path} is another. Move "
+                f"{store.path.parents[1]} away, or give it and its agent a new id."
+            )
+        db.execute("INSERT INTO origins VALUES (%s, %s)", [agent, digest])
+        for path in store.archives():
+            _upload(db, agent, path.name, path)
+        _start_from(db, agent, snapshot.path, written=True)
+
+
+def export(database: Database, agent: str, state_dir: Path, *, files: bool = True) -> actors.StoreCopy:
+    """The agent as it stands now, as a plain store in `state_dir`."""
+    restore(database, agent, copy := actors.StoreCopy(state_dir, agent))
+    if files:
+        fetch_files(database, agent, copy)
+    return copy
+
+
+def take_out(database: Database, agent: str, state_dir: Path) -> None:
+    """Export it, and remove it from the cluster if no node has run it meanwhile."""
+    idle = (
+        "FROM leases WHERE name = %s AND NOT EXISTS (SELECT FROM nodes WHERE id = owner AND expires > now())"
+    )
+    with database.connection() as db:
+        if before := db.execute(f"SELECT epoch, seq {idle}", [agent]).fetchone():
+            copy = export(database, agent, state_dir)
+            os.sync()
+            with db.transaction():
+                # The row stays, so that no earlier owner's epoch can come round again.
+                if db.execute(f"SELECT epoch, seq {idle} FOR UPDATE", [agent]).fetchone() == before:
+                    clear = "UPDATE leases SET owner = NULL, epoch = epoch + 1, seq = 0, log_bytes = 0 WHERE name = %s"
+                    db.execute(clear, [agent])
+                    for table in ("log", "snapshots", "files", "origins"):
+                        db.execute(f"DELETE FROM {table} WHERE agent = %s", [agent])
+                    return
+            copy.remove()
+    raise actors.Refused(f"A node runs the agent {agent}. Remove it from every node's config, or stop them.")
+
+
+def _start_from(db: Connection, agent: str, snapshot: Path, *, written: bool) -> None:
+    """A snapshot that does not follow from the log. An agent stays at entry 0 until it has been written to."""
+    ((seq,),) = db.execute(
+        "UPDATE leases SET seq = seq + %s WHERE name = %s RETURNING seq", [int(written), agent]
+    )
+    _replace_snapshot(db, agent, snapshot, seq, secrets.randbits(62))
+
+
+def _replace_snapshot(db: Connection, agent: str, path: Path, seq: int, stamp: int) -> None:
+    _upload(db, agent, name := _snapshot_name(stamp), path)
+    db.execute("DELETE FROM files WHERE agent = %s AND name LIKE 'snapshot %%' AND name != %s", [agent, name])
+    db.execute("DELETE FROM snapshots WHERE agent = %s", [agent])
+    db.execute("INSERT INTO snapshots VALUES (%s, %s, %s, %s)", [agent, seq, stamp, path.stat().st_size])
+    db.execute("DELETE FROM log WHERE agent = %s AND seq <= %s", [agent, seq])
+    left = "SELECT coalesce(sum(length(changes)), 0) FROM log WHERE agent = name"
+    db.execute(f"UPDATE leases SET log_bytes = ({left}) WHERE name = %s", [agent])
+
+
+@contextmanager
+def _copied(store: actors.StoreCopy) -> Iterator[actors.StoreCopy]:
+    """Beside the store, since a temporary folder may be small, or in memory."""
+    with tempfile.TemporaryDirectory(prefix="snapshot-", dir=store.path.parent) as folder:
+        (snapshot := actors.StoreCopy(Path(folder), "copy")).path.parent.mkdir(parents=True)
+        store.copy_to(snapshot.path)
+        yield snapshot
+
+
+def _snapshot_name(stamp: int) -> str:
+    return f"snapshot {stamp}"
+
+
+def _file_names(db: Connection, agent: str) -> list[str]:
+    select = "SELECT name FROM files WHERE agent = %s AND part = 0 AND name NOT LIKE 'snapshot %%'"
+    return [name for (name,) in db.execute(select, [agent])]
+
+
+def _upload(db: Connection, agent: str, name: str, path: Path) -> None:
+    db.execute("DELETE FROM files WHERE agent = %s AND name = %s", [agent, name])
+    with path.open("rb") as file:
+        for part, data in enumerate(iter(partial(file.read, PART_BYTES), b"")):
+            db.execute("INSERT INTO files VALUES (%s, %s, %s, %b)", [agent, name, part, data])
+
+
+def _download(db: Connection, agent: str, name: str) -> Iterator[bytes]:
+    select = "SELECT data FROM files WHERE agent = %s AND name = %s ORDER BY part"
+    return (data for (data,) in db.cursor(binary=True).stream(select, [agent, name]))

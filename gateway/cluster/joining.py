@@ -1,0 +1,43 @@
+"""A node's start: what its state folder has from its life alone goes into the cluster."""
+
+import secrets
+from pathlib import Path
+
+import actors
+from gateway.access import tokens
+from gateway.cluster import history
+from gateway.cluster.database import Database, settle_fact
+from gateway.config.settings import Settings
+from gateway.files import write_private
+from gateway.logs import log
+
+SET_ASIDE = "before-cluster"
+
+
+def peer_secret(database: Database) -> str:
+    """What the nodes log in to each other with. Creates the tables if need be."""
+    database.prepare()
+    with database.connection() as db:
+        return settle_fact(db, "secret", secrets.token_urlsafe(32).encode()).decode()
+
+
+def bring_in(database: Database, settings: Settings) -> None:
+    """Blocking. The caller holds the folder's lock. Nothing is deleted, and a crash only repeats it."""
+    state = settings.state_dir
+    (state / "cache").mkdir(0o700, exist_ok=True)
+    for agent in settings.agents.keys() & actors.StoreView.agents_in(state):
+        history.join(database, agent, store := actors.StoreCopy(state, agent))
+        kept = _set_aside(state, store.path.parents[1])
+        log.info("The agent %s has joined the cluster. Its old files are in %s, and can go.", agent, kept)
+    with database.connection() as db:
+        for path in (*state.glob(tokens.NAMED_FILE), *state.glob("channels/*.json")):
+            if settle_fact(db, path.relative_to(state).as_posix(), data := path.read_bytes()) != data:
+                log.warning("The cluster has its own %s, so this node's is not used.", path.name)
+            _set_aside(state, path)
+        shared = settle_fact(db, tokens.GENERATED_FILE, tokens.generated_token(state).encode())
+        write_private(state / tokens.GENERATED_FILE, shared + b"\n")
+
+
+def _set_aside(state: Path, path: Path) -> Path:
+    (state / SET_ASIDE).mkdir(0o700, exist_ok=True)
+    return path.rename(state / SET_ASIDE / f"{path.name}.{actors.system_clock()}")

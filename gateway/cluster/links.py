@@ -1,0 +1,123 @@
+"""This node's connections to the others: its requests go out on them, and the events that it wants come back."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import msgspec
+import trio
+
+import actors
+from actors import events
+from gateway.cluster.leases import Survey
+from gateway.rpc.broadcast import Broadcast, run_topic
+from gateway.rpc.client import Client, connect
+from gateway.rpc.frames import RpcError
+
+RETRY_S = 0.2
+CATCH_UP_AFTER_S = 1
+"""Time for an event that is on its way to arrive, so that it is not told twice."""
+
+
+class Links(actors.Cluster):
+    def __init__(self, secret: str) -> None:
+        self.secret = secret
+        self._seen = Survey()
+        self._scopes: dict[str, trio.CancelScope] = {}
+        self._clients: dict[str, Client] = {}
+        self._open_runs: dict[tuple[str, str], actors.Address] = {}
+        """Runs on other nodes that our clients have seen begin."""
+        self._upset = trio.Event()
+
+    async def call(self, agent: str, request: Any) -> Any:
+        if (client := self._clients.get(self._seen.owners.get(agent, ""))) is None:
+            raise actors.Unavailable(f"The agent {agent} is between nodes. Try again shortly.")
+        try:
+            return await client.call("cluster.call", agentId=agent, request=request)
+        except RpcError as error:
+            raise actors.Unavailable(f"The node that runs the agent {agent} refused: {error}") from None
+
+    @contextmanager
+    def following(self, run_id: str) -> Iterator[None]:
+        with self._broadcast.wanting(run_topic(run_id)):
+            yield
+
+    async def run(self, host: actors.Host, broadcast: Broadcast, task_status: trio.TaskStatus[None]) -> None:
+        self._host, self._broadcast = host, broadcast
+        broadcast.on_topic = self._tell_topic
+        async with trio.open_nursery() as self._nursery:
+            task_status.started()
+            with host.listen(self._note):
+                await self._catch_up_forever()
+
+    def update(self, seen: Survey, me: str) -> None:
+        if seen.owners != self._seen.owners:
+            self._upset.set()
+        self._seen = seen
+        for gone in self._scopes.keys() - seen.nodes.keys():
+            self._scopes.pop(gone).cancel()
+        for new in seen.nodes.keys() - self._scopes.keys() - {me}:
+            self._scopes[new] = trio.CancelScope()
+            self._nursery.start_soon(self._stay_linked, new, seen.nodes[new].address, self._scopes[new])
+
+    async def _stay_linked(self, node: str, address: str, scope: trio.CancelScope) -> None:
+        with scope:
+            while True:
+                with suppress(actors.Unavailable, actors.Refused, RpcError):
+                    async with connect(address, self.secret) as client:
+                        await self._listen(node, client)
+                await trio.sleep(RETRY_S)
+
+    async def _listen(self, node: str, client: Client) -> None:
+        client.tell("cluster.follow", topics=list(self._broadcast.topics), on=True)
+        self._clients[node] = client
+        self._upset.set()
+        try:
+            async for frame in client.events:
+                if frame["event"] == "cluster.event" and (kind := getattr(events, frame["payload"][0], None)):
+                    event = msgspec.convert(frame["payload"][1], kind)
+                    if event.address.agent in self._host.agents:
+                        self._relay(event)
+        finally:
+            del self._clients[node]
+
+    def _tell_topic(self, topic: str, on: bool) -> None:
+        for client in self._clients.values():
+            client.tell("cluster.follow", topics=[topic], on=on)
+        if not on and not topic.startswith(run_topic("")):  # Their ends would never come.
+            self._open_runs = {run: at for run, at in self._open_runs.items() if self._broadcast.follows(at)}
+
+    def _relay(self, event: events.Event) -> None:
+        if isinstance(event, events.TurnStarted) and self._broadcast.follows(event.address):
+            self._open_runs.update({(event.address.agent, run_id): event.address for run_id in event.run_ids})
+        self._note(event)
+        self._host.relay(event)
+        self._broadcast.publish(event)
+
+    def _note(self, event: events.Event) -> None:
+        if isinstance(event, events.Ended):
+            self._open_runs.pop((event.address.agent, event.outcome.run_id), None)
+
+    async def _catch_up_forever(self) -> None:
+        """A node can die between a commit and its event. Our clients stay connected, so they would never know."""
+        while True:
+            await self._upset.wait()
+            self._upset = trio.Event()
+            await trio.sleep(CATCH_UP_AFTER_S)
+            ends = [
+                end for run, at in list(self._open_runs.items()) if (end := await self._end_of(run[1], at))
+            ]
+            await trio.sleep(CATCH_UP_AFTER_S)
+            for end in ends:
+                if (end.address.agent, end.outcome.run_id) in self._open_runs:
+                    self._relay(end)
+
+    async def _end_of(self, run_id: str, at: actors.Address) -> events.Ended | None:
+        try:
+            outcome = await self._host.run(at.agent, run_id, incognito=actors.is_incognito(at.key)).status()
+        except actors.NotFound:
+            outcome = actors.Outcome(run_id, at.key, "cancelled", error="The incognito thread has ended.")
+        except actors.TrioclawError:
+            self._upset.set()
+            return None
+        return events.Ended(at, (run_id,), outcome) if outcome.ended else None

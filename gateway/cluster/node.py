@@ -1,0 +1,279 @@
+"""This gateway as a member: it keeps its lease, and runs its share of the agents and channel connections.
+
+All that it holds runs inside one cancel scope, whose deadline is a little before the lease ends. Only a renewal moves
+that deadline, so a node that is cut off or frozen has stopped before another may start. It then enters again as a
+new member.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import trio
+
+import actors
+from gateway.access.scopes import PEER
+from gateway.cluster import history, joining, leases
+from gateway.cluster.database import Database, change_fact, fact
+from gateway.cluster.history import History
+from gateway.cluster.leases import CHANNEL, Member, Survey
+from gateway.cluster.links import Links
+from gateway.config.settings import Settings
+from gateway.files import Shelf
+from gateway.logs import log
+from gateway.tasks import background
+
+if TYPE_CHECKING:
+    from gateway.state import Gateway
+
+TICKS_PER_LEASE = 20
+RENEWALS_PER_LEASE = 5
+LEASE_TRUSTED = 0.9
+"""The rest is for clocks that run at different rates."""
+NEGLECTED_AFTER_TICKS = 4
+MOVE_BUSY_AFTER_S = 30
+SNAPSHOT_LOOK_S = 10
+FAILED_REST_S = 5
+FILES_AT_ONCE = 100
+
+
+@dataclass
+class _Holding:
+    """Setting `leave` hands it over in good order, and cancelling `scope` drops it."""
+
+    leave: trio.Event = field(default_factory=trio.Event)
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    history: History | None = None
+    confirmed: bool = False
+
+
+class SharedShelf(Shelf):
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def read(self, name: str) -> bytes:
+        return await self._database.run(fact, name)
+
+    async def change(self, name: str, change: Callable[[bytes], bytes]) -> bytes:
+        return await self._database.run(change_fact, name, change)
+
+
+class Node:
+    def __init__(self, settings: Settings) -> None:
+        """Blocking. Raises `Unavailable` if PostgreSQL does not answer."""
+        self.database = database = Database(settings)
+        self.links, self.shelf = Links(joining.peer_secret(database)), SharedShelf(database)
+        self.seen = Survey()
+        self.ready = False
+        """Whether PostgreSQL answers, and we are a member."""
+        self._id = ""
+        self._lease = trio.CancelScope()
+        self._holdings: dict[str, _Holding] = {}
+        self._free_for: dict[str, int] = {}
+        self._surplus_since: float | None = None
+        self._slow_work = trio.CapacityLimiter(4)
+        self._complaint = ""
+
+    async def join(self, settings: Settings) -> None:
+        await trio.to_thread.run_sync(joining.bring_in, self.database, settings)
+
+    def channel_health(self) -> list[dict[str, Any]]:
+        """Of the connections that other nodes hold."""
+        others = (one for one in self.seen.nodes.values() if one.id != self._id)
+        return [
+            health | {"node": one.address} for one in others for health in msgspec.json.decode(one.channels)
+        ]
+
+    async def run(self, gateway: "Gateway", address: str, task_status: trio.TaskStatus[None]) -> None:
+        """However it ends, what it held is free at once."""
+        self._gateway, self._host = gateway, gateway.host
+        gateway.tokens.share(self.links.secret, PEER)
+        gateway.channels.elsewhere = self.channel_health
+        self._channels = {
+            f"{CHANNEL}{name}:{one}": it for (name, one), it in gateway.channels.adapters.items()
+        }
+        self._cache = self._host.state_dir / "cache"
+        self._cached = set(actors.StoreView.agents_in(self._cache))
+        names = [*self._host.agents, *self._channels]
+        roster = hashlib.sha256(" ".join(sorted(names)).encode()).hexdigest()
+        async with trio.open_nursery() as nursery:
+            await nursery.start(self.links.run, self._host, gateway.broadcast)
+            task_status.started()
+            while True:
+                self._id = secrets.token_hex(6)
+                try:
+                    await self._be_member(Member(self._id, address, roster, ""), names)
+                except actors.Unavailable as error:
+                    self._complain(error)
+                finally:
+                    self.ready = False
+                    with trio.CancelScope(shield=True), suppress(actors.Unavailable):
+                        await self._within_lease(partial(self.database.run, leases.leave, self._id))
+                await trio.sleep(self.database.lease_s / TICKS_PER_LEASE)
+
+    async def _within_lease(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run `work` until `_lease` ends. The threads that it waits for are then cut off from PostgreSQL."""
+
+        async def watch() -> None:
+            with guard:
+                while True:
+                    await trio.sleep_until(max(lease.deadline, trio.current_time() + 0.1))
+                    if trio.current_time() >= lease.deadline:
+                        self.database.interrupt()
+
+        lease = self._lease = trio.move_on_after(self.database.lease_s * LEASE_TRUSTED)
+        guard = trio.CancelScope(shield=True)
+        async with background() as nursery:
+            try:
+                with lease:
+                    nursery.start_soon(watch)
+                    await work()
+            finally:
+                guard.cancel()
+
+    async def _be_member(self, me: Member, names: list[str]) -> None:
+        async def live() -> None:
+            await self.database.run(leases.enter, me, self.database.lease_s, names)
+            async with trio.open_nursery() as self._nursery:
+                self._nursery.start_soon(self._renew_forever)
+                while True:
+                    try:
+                        await self._tick()
+                    except actors.Unavailable as error:
+                        self._complain(error)
+                    await trio.sleep(self.database.lease_s / TICKS_PER_LEASE)
+
+        await self._within_lease(live)
+        log.warning("This node's lease has ended, so it has stopped its agents. It enters the cluster again.")
+
+    async def _renew_forever(self) -> None:
+        lease_s, wait_s = self.database.lease_s, 0.0
+        while True:
+            await trio.sleep(wait_s)
+            began, wait_s = trio.current_time(), lease_s / TICKS_PER_LEASE
+            health = msgspec.json.encode(self._gateway.channels.own_health()).decode()
+            with suppress(actors.Unavailable):
+                if await self.database.run(leases.renew, self._id, lease_s, health):
+                    self._lease.deadline, wait_s = (
+                        began + lease_s * LEASE_TRUSTED,
+                        lease_s / RENEWALS_PER_LEASE,
+                    )
+                else:
+                    self._lease.cancel()
+
+    def _complain(self, error: Exception) -> None:
+        self.ready = False
+        if not self._complaint:
+            log.warning("%s Input is refused until then.", error)
+        self._complaint = str(error)
+
+    async def _tick(self) -> None:
+        confirmed = [name for name, holding in self._holdings.items() if holding.confirmed]
+        tokens_before = self._gateway.tokens.named
+        seen = self.seen = await self.database.run(leases.survey)
+        if self._id not in seen.nodes:
+            self._lease.cancel()
+            return
+        if self._complaint:
+            log.warning("PostgreSQL answers again")
+        self.ready, self._complaint = True, ""
+        self.links.update(seen, self._id)
+        if self._gateway.tokens.named is tokens_before:  # Or a change of our own is newer than what was read.
+            self._gateway.tokens.load(seen.tokens)
+        for name in confirmed:
+            if (holding := self._holdings.get(name)) and (
+                seen.owners.get(name) != self._id or (holding.history and holding.history.deposed)
+            ):
+                holding.scope.cancel()
+        for name in [name for name in self._cached if seen.owners.get(name, self._id) != self._id]:
+            if name not in self._holdings:  # It would keep what its new owner deletes.
+                self._cached.remove(name)
+                await trio.to_thread.run_sync(actors.StoreCopy(self._cache, name).remove)
+        if not self._host.draining:
+            self._free_for = {
+                name: self._free_for.get(name, 0) + 1
+                for name in (*self._host.agents, *self._channels)
+                if seen.owners.get(name, self._id) == self._id and name not in self._holdings
+            }
+            for names in (self._host.agents, self._channels):
+                self._balance(list(names))
+
+    def _balance(self, names: list[str]) -> None:
+        free = sorted(
+            (name for name in names if name in self._free_for), key=lambda name: name not in self._cached
+        )
+        neglected = sum(self._free_for[name] > NEGLECTED_AFTER_TICKS for name in free)
+        owners = self.seen.owners | dict.fromkeys(self._holdings, self._id)
+        seen = Survey(self.seen.nodes, {name: owner for name, owner in owners.items() if name not in free})
+        change = leases.balance(seen, self._id, set(names), neglected)
+        for name in free[: max(change, 0)]:
+            self._holdings[name] = _Holding()
+            self._nursery.start_soon(self._hold, name)
+        if names and names[0] not in self._channels:
+            self._give_up(-min(change, 0))
+
+    def _give_up(self, count: int) -> None:
+        """An idle agent if there is one, and never one that would lose an incognito thread."""
+        self._surplus_since = (self._surplus_since or trio.current_time()) if count else None
+        if self._surplus_since and not any(holding.leave.is_set() for holding in self._holdings.values()):
+            pressing = trio.current_time() - self._surplus_since > min(
+                MOVE_BUSY_AFTER_S, 3 * self.database.lease_s
+            )
+            agents = sorted(self._host.inspect().agents, key=lambda agent: agent.running_turns)
+            movable = [one for one in agents if not one.has_incognito and (pressing or not one.running_turns)]
+            for agent in movable[:count]:
+                self._holdings[agent.id].leave.set()
+
+    async def _hold(self, name: str) -> None:
+        holding = self._holdings[name]
+        try:
+            with holding.scope:
+                if (epoch := await self.database.run(leases.take, name, self._id)) is None:
+                    return
+                holding.confirmed = True
+                if name in self._channels:
+                    await self._gateway.channels.keep_listening(self._channels[name])
+                else:
+                    await self._run_agent(name, epoch, holding)
+            await self.database.run(leases.release, name, self._id)
+        except actors.Unavailable as error:
+            self._complain(error)
+        except Exception as error:  # noqa: BLE001 - this is the holding's supervisor
+            actors.report_failure(f"Taking over {name}", error)
+            with suppress(actors.Unavailable):
+                await self.database.run(leases.release, name, self._id)
+            await trio.to_thread.run_sync(actors.StoreCopy(self._cache, name).remove)
+            holding.confirmed = False
+            await trio.sleep(FAILED_REST_S)
+        finally:
+            del self._holdings[name]
+
+    async def _run_agent(self, agent: str, epoch: int, holding: _Holding) -> None:
+        self._cached.add(agent)
+        copy = actors.StoreCopy(self._cache, agent)
+        past = holding.history = History(self.database, agent, epoch, copy)
+        await trio.to_thread.run_sync(past.restore, limiter=self._slow_work)
+        log.info("This node runs the agent %s, in epoch %d", agent, epoch)
+        async with background() as nursery:
+            nursery.start_soon(self._look_after, agent, copy, past)
+            await self._host.run_agent(agent, past, holding.leave)
+
+    async def _look_after(self, agent: str, copy: actors.StoreCopy, past: History) -> None:
+        fetch = partial(history.fetch_files, self.database, agent, copy, FILES_AT_ONCE)
+        lacks_files = True
+        while True:
+            try:
+                while lacks_files:
+                    lacks_files = await trio.to_thread.run_sync(fetch, limiter=self._slow_work)
+                if await self.database.run(past.snapshot_is_due):
+                    await trio.to_thread.run_sync(past.snapshot, limiter=self._slow_work)
+            except actors.Unavailable:
+                pass
+            except (actors.StateError, OSError) as error:
+                log.warning("No snapshot of the agent %s was taken, so its log grows: %s", agent, error)
+            await trio.sleep(SNAPSHOT_LOOK_S)

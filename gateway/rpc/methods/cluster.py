@@ -1,0 +1,28 @@
+"""What the nodes of a cluster ask of each other."""
+
+from typing import Any
+
+from gateway.access.scopes import READ
+from gateway.rpc.registry import PEER_METHODS, Call, Params, method
+
+
+class Forwarded(Params, frozen=True):
+    agent_id: str
+    request: Any
+
+
+class Follow(Params, frozen=True):
+    topics: list[str]
+    on: bool
+
+
+# Not ADMIN, which would audit each a second time: the node that was asked has done so.
+@method("cluster.call", READ, PEER_METHODS)
+async def forwarded(call: Call, params: Forwarded) -> object:
+    return await call.host.serve(params.agent_id, params.request)
+
+
+@method("cluster.follow", READ, PEER_METHODS)
+async def follow(call: Call, params: Follow) -> None:
+    assert call.subscriber is not None
+    call.gateway.peers.follow(call.subscriber, params.topics, params.on)

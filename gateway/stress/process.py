@@ -1,0 +1,91 @@
+"""One stressed gateway: its process, and the harm that can be done to it."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import apsw
+import msgspec
+import trio
+
+import actors
+from gateway.rpc.shapes import Json
+from gateway.stress.workload import Door
+
+START_WITHIN_S = 60
+
+
+class Process:
+    def __init__(self, door: Door, config: Json) -> None:
+        self.door, self._config = door, config
+        self._log = door.state_dir.with_suffix(".log")
+        self._popen: subprocess.Popen[bytes] | None = None
+
+    async def start(self) -> float:
+        """Returns the seconds until a client is in. The gateway gets none of this process's keys or tokens."""
+        began, state, before = trio.current_time(), self.door.state_dir, self.door.client
+        state.mkdir(0o700, exist_ok=True)
+        (state / "openclaw.json").write_bytes(msgspec.json.encode(self._config))
+        kept = {
+            name: os.environ[name] for name in ("PATH", "PYTHONPATH", "HOME", "TMPDIR") if name in os.environ
+        }
+        with self._log.open("ab") as log:
+            self._popen = subprocess.Popen(  # noqa: ASYNC220 - it is killed and reaped by hand
+                [sys.executable, "-m", "gateway.stress.target"],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=kept | {"TRIOCLAW_STATE_DIR": str(state)},
+            )
+        while self.door.client in (None, before):
+            if self._popen.poll() is not None or trio.current_time() - began > START_WITHIN_S:
+                raise actors.StateError(f"The gateway did not start. See {self._log}")
+            await trio.sleep(0.02)
+        return trio.current_time() - began
+
+    async def end(self, number: int = signal.SIGKILL) -> None:
+        if self._popen is not None:
+            self._popen.send_signal(number)
+            with trio.CancelScope(shield=number == signal.SIGKILL):
+                await trio.to_thread.run_sync(self._popen.wait, abandon_on_cancel=True)
+
+    def bugs(self) -> list[actors.Violation]:
+        """A supervisor hides an exception, but logs it."""
+        lines = self._log.read_text(errors="replace").splitlines()
+        return [
+            actors.Violation("bug", one) for one in lines if " failed with " in one or "Traceback (" in one
+        ]
+
+    def wipe(self) -> None:
+        shutil.rmtree(self.door.state_dir)
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        assert self._popen is not None
+        self._popen.send_signal(signal.SIGSTOP)
+        yield
+        self._popen.send_signal(signal.SIGCONT)
+
+    @contextmanager
+    def full_disk(self) -> Iterator[None]:
+        """No file of the gateway's may be written past its first page. It needs no privilege, but it needs Linux."""
+        assert self._popen is not None
+        if sys.platform == "linux":
+            limits = resource.prlimit(self._popen.pid, resource.RLIMIT_FSIZE)
+            resource.prlimit(self._popen.pid, resource.RLIMIT_FSIZE, (4096, limits[1]))
+            yield
+            resource.prlimit(self._popen.pid, resource.RLIMIT_FSIZE, limits)
+
+    @contextmanager
+    def pinned_reader(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for path in list(self.door.state_dir.glob("**/agent/openclaw-agent.sqlite")):
+                with suppress(apsw.Error):
+                    db = stack.enter_context(closing(apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY)))
+                    db.execute("BEGIN; SELECT count(*) FROM sqlite_schema").fetchall()
+            yield
