@@ -109,7 +109,12 @@ async def open_gateway(
         if node is not None:
             await node.join(settings)
         gateway.tokens.load(await gateway.shelf.read(NAMED_FILE))
-        for task in (gateway.broadcast.tick_forever, gateway.metrics.run, gateway.audit.run):
+        for task in (
+            gateway.broadcast.tick_forever,
+            gateway.metrics.run,
+            gateway.audit.run,
+            gateway.peers.run,
+        ):
             nursery.start_soon(task)
         nursery.start_soon(gateway.channels.run, node is None)
         with host.listen(gateway.hear):

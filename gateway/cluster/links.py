@@ -43,7 +43,7 @@ class Links(actors.Cluster):
             yield
 
     async def run(self, host: actors.Host, broadcast: Broadcast, task_status: trio.TaskStatus[None]) -> None:
-        self._host, self._broadcast = host, broadcast
+        self._host, self._broadcast, self._agents = host, broadcast, set(host.agents)
         broadcast.on_topic = self._tell_topic
         async with trio.open_nursery() as self._nursery:
             task_status.started()
@@ -74,10 +74,9 @@ class Links(actors.Cluster):
         self._upset.set()
         try:
             async for frame in client.events:
-                if frame["event"] == "cluster.event" and (kind := getattr(events, frame["payload"][0], None)):
-                    event = msgspec.convert(frame["payload"][1], kind)
-                    if event.address.agent in self._host.agents:
-                        self._relay(event)
+                for name, fields in frame["payload"] if frame["event"] == "cluster.events" else ():
+                    if (kind := getattr(events, name, None)) and fields["address"]["agent"] in self._agents:
+                        self._relay(msgspec.convert(fields, kind))
         finally:
             del self._clients[node]
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import trio
+
 from actors import events
 from gateway.rpc import frames
 from gateway.rpc.broadcast import ROWS, RUNS, Subscriber, run_topic, session_topic
@@ -10,6 +12,8 @@ from gateway.rpc.broadcast import ROWS, RUNS, Subscriber, run_topic, session_top
 class Peers:
     def __init__(self) -> None:
         self._by_topic: dict[str, set[Subscriber]] = {}
+        self._unsent: dict[Subscriber, list[tuple[str, events.Event]]] = {}
+        self._wanted = trio.Event()
 
     def follow(self, peer: Subscriber, topics: Iterable[str], on: bool) -> None:
         for topic in topics:
@@ -26,7 +30,14 @@ class Peers:
             return
         wide = [RUNS, *map(run_topic, event.run_ids)] if isinstance(event, events.RunEvent) else [ROWS]
         topics = (*wide, session_topic(event.address))
-        if audience := {peer for topic in topics for peer in self._by_topic.get(topic, ())}:
-            frame = frames.open_event("cluster.event", (type(event).__name__, event))
-            for peer in audience:
-                peer.send(frame)
+        for peer in {peer for topic in topics for peer in self._by_topic.get(topic, ())}:
+            self._unsent.setdefault(peer, []).append((type(event).__name__, event))
+            self._wanted.set()
+
+    async def run(self) -> None:
+        """A frame costs its reader more than an event does, so those of one pass go together."""
+        while True:
+            await self._wanted.wait()
+            unsent, self._unsent, self._wanted = self._unsent, {}, trio.Event()
+            for peer, batch in unsent.items():
+                peer.send(frames.open_event("cluster.events", batch))
