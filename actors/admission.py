@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from actors.errors import Refused
 from actors.messages import Address, Inbound, Input, Origin, Route
 from actors.routing import ids
+from actors.routing.keys import is_incognito
 from actors.routing.router import Routing, reply_route
 from actors.text import one_line, safe_text
 
@@ -63,6 +64,7 @@ def prepare(
         timeout_s=inbound.timeout_s,
         delegation=inbound.delegation,
         new_thread=inbound.new_thread,
+        notify=inbound.notify and _own_key(routing, inbound.notify, address.agent),
     )
 
 
@@ -82,3 +84,9 @@ def _run_id(origin: Origin, route: Route | None, message_id: str) -> str:
     chat = ids.trimmed(route.to) if route else ""
     parts = (ids.channel_name(origin.channel), ids.account_name(origin.account_id), chat, message_id)
     return ":".join(quote(part, safe="@+!$=") for part in parts)
+
+
+def _own_key(routing: Routing, key: str, agent: str) -> str:
+    if is_incognito(key := routing.resolve(key, agent).key):
+        raise Refused("An incognito thread cannot be told of a stored run. Name another session.")
+    return key

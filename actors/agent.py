@@ -176,6 +176,13 @@ class Agent:
         """The time of its newest session that fits, if that is known without a read."""
         return self._life.store.listed.get(wanted, (math.inf,))[0] if self._life else math.inf
 
+    def stop_sending(self) -> int:
+        """Returns how many sends are still under way."""
+        if self._life is None:
+            return 0
+        self._life.courier.closing = True
+        return self._life.courier.sends_running
+
     def storage(self) -> tuple[int, bool]:
         """The WAL's pages at the last commit, and whether a cleanup waits for a checkpoint."""
         return (

@@ -1,6 +1,7 @@
 """The Host: the root of the tree of tasks, and the door for everything outside it."""
 
 import os
+import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
@@ -54,6 +55,7 @@ async def open_host(
     routing: Routing | None = None,
     policy: SessionPolicy | None = None,
     channels: Sequence[Channel] = (),
+    deliver_all: bool = False,
     max_turns: int = 256,
     max_waiting: int = 2000,
     paused: bool = False,
@@ -69,6 +71,7 @@ async def open_host(
     At most `max_turns` turns run at once. An agent refuses messages while `max_waiting` wait for a slot.
 
     Replies to inputs that came from one of `channels` are delivered through it, from a durable outbox.
+    With `deliver_all`, one for any other channel is kept as a dead letter, to be retried once it is there.
 
     In a `cluster`, an agent runs here only during `Host.run_agent`, and calls reach it wherever it runs.
     A `paused` host takes no input and runs no turn; it is for looking after a state folder.
@@ -81,7 +84,7 @@ async def open_host(
             Inline() if inline else stack.enter_context(closing(Pool("write", WRITER_THREADS)))
         )
         reading: Executor = Inline() if inline else stack.enter_context(closing(Pool("read", READER_THREADS)))
-        host = Host(path, routing or Routing(), policy or SessionPolicy())
+        host = Host(path, routing or Routing(), policy or SessionPolicy(), deliver_all)
         by_id = {channel_id(channel.name, channel.account): channel for channel in channels}
         host._shared = HostServices(
             host,
@@ -120,8 +123,10 @@ class Host:
 
     _shared: HostServices
 
-    def __init__(self, state_dir: Path, routing: Routing, policy: SessionPolicy) -> None:
+    def __init__(self, state_dir: Path, routing: Routing, policy: SessionPolicy, deliver_all: bool) -> None:
+        self._other_channels_limit = Channel.max_chars if deliver_all else None
         self.state_dir, self.routing, self.policy = state_dir, routing, policy
+        self._incognito_names = uuid.uuid4()
         self._agents: dict[str, Agent] = {}
 
     @property
@@ -162,7 +167,9 @@ class Host:
             raise ValueError(f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -.")
         limits = {name: channel.max_chars for name, channel in self._shared.channels.items()}
         agent = self._agents[spec.id] = Agent(
-            Rules(spec, self.policy, self.routing, limits), self._shared, self.state_dir
+            Rules(spec, self.policy, self.routing, limits, self._other_channels_limit),
+            self._shared,
+            self.state_dir,
         )
         try:
             if agent.elsewhere is None:
@@ -195,7 +202,7 @@ class Host:
                 await nursery.start(running.run)
                 await until.wait()
                 running.elsewhere = self._shared.cluster
-                await _pause([running])
+                await _pause([running], PAUSE_WITHIN_S)
                 nursery.cancel_scope.cancel()
         finally:
             running.replica, running.elsewhere = None, self._shared.cluster
@@ -236,10 +243,19 @@ class Host:
         return SessionHandle(self._agent(address.agent), address.key)
 
     async def create_incognito(
-        self, agent: str | None = None, *, label: str | None = None, model: str | None = None
+        self,
+        agent: str | None = None,
+        *,
+        label: str | None = None,
+        model: str | None = None,
+        id: str | None = None,
     ) -> SessionHandle:
-        """Start a session that lives in memory only, for 24 hours at most. A crash loses it, by design."""
-        session = self.session(f"dashboard:incognito-{new_id()}", agent)
+        """Start a session that lives in memory only, for 24 hours at most. A crash loses it, by design.
+
+        While it lives, the same `id` gives the same session.
+        """
+        name = new_id() if id is None else uuid.uuid5(self._incognito_names, safe_text(id))
+        session = self.session(f"dashboard:incognito-{name}", agent)
         await session._create(label, model, None, DAY_MS)
         return session
 
@@ -319,7 +335,6 @@ class Host:
         await _until(lambda: not self._shared.turns_running, within_s)
         self._shared.closing = True
         await _pause(list(self._agents.values()))
-        await _until(lambda: not self._shared.sends_running, SENDS_END_WITHIN_S)
 
     async def _start(self, nursery: trio.Nursery, specs: Sequence[AgentSpec]) -> None:
         if self.routing.default_agent is None and len(specs) == 1:
@@ -358,7 +373,8 @@ async def _until(condition: Callable[[], bool], within_s: float) -> None:
             await trio.sleep(0.02)
 
 
-async def _pause(agents: list[Agent]) -> None:
+async def _pause(agents: list[Agent], sends_within_s: float = SENDS_END_WITHIN_S) -> None:
+    """Pause their turns, and let their sends end: one that is cut off may be repeated."""
     replies = []
     for agent in agents:
         for session in agent.sessions.values():
@@ -368,3 +384,4 @@ async def _pause(agents: list[Agent]) -> None:
         for reply in replies:
             with suppress(TrioclawError):  # Then it counts as a crash, which loses nothing either.
                 await reply.wait()
+    await _until(lambda: not sum(agent.stop_sending() for agent in agents), sends_within_s)

@@ -116,6 +116,8 @@ class Inbound(Value, frozen=True, kw_only=True):
     delegation: Delegation | None = None
     new_thread: str = ""
     """Where the channel has threads: the id of the one that would open under this message."""
+    notify: str = ""
+    """The key of a session of the same agent, which is told of the result at its next turn."""
 
     @classmethod
     def direct(cls, channel: str, peer: str, text: str, *, id: str | None = None, **more: Any) -> Self:
@@ -206,6 +208,7 @@ class Input(Value, frozen=True):
     timeout_s: float | None = None
     delegation: Delegation | None = None
     new_thread: str = ""
+    notify: str = ""
 
 
 class Outcome(Value, frozen=True):

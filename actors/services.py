@@ -50,7 +50,6 @@ class HostServices:
     """No input is taken and no turn begins."""
     closing: bool = False
     """No send begins either."""
-    sends_running: int = 0
     turns_running: int = 0
     sessions_live: int = 0
 

@@ -53,6 +53,7 @@ async def run_gateway(
         specs = agent_specs(settings, [*await _open_mcp_tools(settings, stack), *more_tools])
         _tell_findings(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
+        to_the_end = await stack.enter_async_context(background())
         node = None
         if settings.config.cluster is not None:
             from gateway.cluster.node import Node
@@ -89,9 +90,8 @@ async def run_gateway(
             )
         await anext(signals)
         log.info("Stopping. Turns have %d s to end; the rest go on at the next start.", DRAIN_WITHIN_S)
-        async with background() as nursery:
-            nursery.start_soon(_exit_at_next, signals)
-            await running.host.drain(DRAIN_WITHIN_S)
+        to_the_end.start_soon(_exit_at_next, signals)
+        await running.host.drain(DRAIN_WITHIN_S)
 
 
 @asynccontextmanager

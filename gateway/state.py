@@ -100,6 +100,7 @@ async def open_gateway(
             paused=paused,
             cluster=node.links if node else None,
             channels=adapters,
+            deliver_all=True,
             max_turns=settings.config.agents.defaults.max_concurrent,
             max_waiting=settings.config.agents.defaults.max_waiting,
         ) as host,

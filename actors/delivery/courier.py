@@ -42,6 +42,9 @@ log = logging.getLogger("trioclaw")
 class Courier:
     def __init__(self, shared: HostServices, store: Store) -> None:
         self._shared, self._store = shared, store
+        self.closing = False
+        """No send begins."""
+        self.sends_running = 0
         self._mailbox = Mailbox[str]("The courier")
         self._lanes: dict[str, bool] = {}
         """The lanes being worked, and whether each has had a row added since it was last read."""
@@ -67,7 +70,7 @@ class Courier:
                 nursery.start_soon(self._work, lane)
 
     async def _work(self, lane: str) -> None:
-        while self._lanes[lane] and not self._shared.closing:
+        while self._lanes[lane] and not (self.closing or self._shared.closing):
             self._lanes[lane] = False
             try:
                 while row := await self._reads.ask(lane):
@@ -122,9 +125,9 @@ class Courier:
         self, row: OutboxRow, reply: Deliver, channel: Channel
     ) -> tuple[Deliver, DeliveryError | None]:
         """The reply as it is stored afterwards. A host that is closing waits for this, and starts no other."""
-        if self._shared.closing:
+        if self.closing or self._shared.closing:
             raise Unavailable("The host is closing.")
-        self._shared.sends_running += 1
+        self.sends_running += 1
         try:
             doubted = reply if channel.idempotent else replace(reply, doubts=reply.doubts + 1)
             if doubted is not reply:
@@ -138,7 +141,7 @@ class Courier:
                 await self._save(row, after if after.sent < len(after.parts) else None)
             return after, error
         finally:
-            self._shared.sends_running -= 1
+            self.sends_running -= 1
 
     async def _bury(self, row: OutboxRow, reply: Deliver) -> None:
         await self._save(replace(row, dead=True), reply)

@@ -12,7 +12,7 @@ from actors.text import safe_text
 KEY_MAX_CHARS = 8192
 GLOBAL = "global"
 
-Kind = Literal["main", "direct", "group", "dashboard", "custom", "subagent", "probe", "automation"]
+Kind = Literal["main", "direct", "group", "dashboard", "custom", "api", "subagent", "probe", "automation"]
 
 _FULL = re.compile(r"agent:([^:]+):(.+)", re.IGNORECASE | re.DOTALL)
 _CONVERSATION = re.compile(r"(?:([^:]+):(?:[^:]+:)??)??(direct|dm|group|channel):.+", re.DOTALL)
@@ -59,6 +59,12 @@ def key_facts(key: str) -> KeyFacts:
     thread = ":thread:" in rest
     if rest == "main" or key == GLOBAL or rest.startswith("main:thread:"):
         return KeyFacts("main", thread=thread)
+    if rest.startswith(
+        ("openai:", "openai-user:")
+    ):  # An application's users, who are strangers to each other.
+        return KeyFacts("api")
+    if rest.startswith(("cron:", "hook:")) and rest.split(":")[1] not in ("direct", "dm", "group", "channel"):
+        return KeyFacts("automation")
     # Before the synthetic kinds: a real chat may be called `heartbeat`, or be on a channel called `node`.
     if chat := _CONVERSATION.fullmatch(rest):
         if chat[2] in ("direct", "dm"):
@@ -68,7 +74,7 @@ def key_facts(key: str) -> KeyFacts:
         return KeyFacts("probe")
     if rest.startswith("subagent:"):
         return KeyFacts("subagent")
-    if rest.startswith(_AUTOMATION) or "heartbeat" in rest.split(":"):
+    if rest.startswith(_AUTOMATION) or ("heartbeat" in rest.split(":") and not rest.startswith("dashboard:")):
         return KeyFacts("automation")
     return KeyFacts("dashboard" if rest.startswith("dashboard:") else "custom", thread=thread)
 

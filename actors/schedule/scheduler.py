@@ -118,4 +118,6 @@ class Scheduler:
 
     def _inbound(self, job: Job, name: str) -> Inbound:
         key = f"agent:{self._agent}:cron:{job.id}:run:{name}"
-        return Inbound.to(key, job.message, id=f"cron:{job.id}:{name}", kind="system", route=job.route)
+        return Inbound.to(
+            key, job.message, id=f"cron:{job.id}:{name}", kind="system", route=job.route, notify=job.notify
+        )

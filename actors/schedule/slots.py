@@ -28,7 +28,8 @@ _NICKNAMES = {
 class Job(Value, frozen=True, kw_only=True):
     """A message that is sent on a schedule, each time to a fresh session. Set one of `cron`, `every_ms` and `at`.
 
-    The reply goes to `route`. Slots that passed while the host was down get one run in all, or with
+    The reply goes to `route`, and the agent's session with the full key `notify` is told of it.
+    Slots that passed while the host was down get one run in all, or with
     `missed="skip"` none. The host fills in `id`, `created_at` and `next_at`.
     """
 
@@ -39,6 +40,7 @@ class Job(Value, frozen=True, kw_only=True):
     every_ms: int | None = None
     at: int | None = None
     route: Route | None = None
+    notify: str = ""
     missed: Literal["once", "skip"] = "once"
     id: str = ""
     created_at: int = 0

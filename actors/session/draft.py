@@ -36,6 +36,7 @@ from actors.runtime.clock import DAY_MS
 from actors.session.rules import Rules
 from actors.text import cut_middle, one_line
 
+NOTICE_MAX_CHARS = 2000
 REPORT_MAX_CHARS = 20_000
 
 
@@ -139,7 +140,13 @@ class Draft:
         self.ended.append((given, outcome))
         self.events.append(events.Ended(self.address, (given.run_id,), outcome))
         if route is not None:
-            self._deliver(given, route, text_to_deliver(given, outcome))
+            self.deliver(given, route, text_to_deliver(given, outcome))
+        if given.notify:
+            said = cut_middle(outcome.text or outcome.error, NOTICE_MAX_CHARS)
+            topic = given.key.partition(":run:")[0]  # A job's runs replace each other.
+            self.notices.append(
+                Notice(given.notify, topic, f"{given.key} ended ({status}): {said}", self.now)
+            )
         if given.delegation is not None and given.kind != "report" and not given.delegation.bound:
             self._report(given, given.delegation, outcome)
         return outcome
@@ -181,15 +188,18 @@ class Draft:
             reason=self.reason,
         )
 
-    def _deliver(self, given: Input, route: Route, text: str) -> None:
+    def deliver(self, given: Input, route: Route, text: str, aside: str = "") -> None:
+        """`aside` tells a message apart from the input's reply."""
         channel = channel_id(route.channel, route.account)
-        if (max_chars := self.rules.channel_limits.get(channel)) is None or not (
-            parts := split(text, max_chars)
-        ):
+        if (
+            max_chars := self.rules.channel_limits.get(channel, self.rules.other_channels_limit)
+        ) is None or not (parts := split(text, max_chars)):
             return
         reply = Deliver(route, parts, given.key, self.now)
         if all(row.effect != reply for row in self.outbox):  # Inputs that share a turn share its one reply.
-            name = hashlib.sha256(f"{self.address.agent} {given.run_id} {given.at}".encode()).hexdigest()[:16]
+            name = hashlib.sha256(
+                f"{self.address.agent} {given.run_id} {given.at}{aside}".encode()
+            ).hexdigest()[:16]
             self.outbox.append(OutboxRow(f"reply-{name}", " ".join(["chat", *channel, route.to]), reply))
 
     def _report(self, given: Input, delegation: Delegation, outcome: Outcome) -> None:

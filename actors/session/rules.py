@@ -14,6 +14,8 @@ class Rules(Value, frozen=True):
     routing: Routing
     channel_limits: Mapping[tuple[str, str], int] = {}
     """The size of a part, for each channel and account that replies are delivered to."""
+    other_channels_limit: int | None = None
+    """The same for any other channel. With None, its replies are for whoever waits on the run."""
 
     @property
     def main_key(self) -> str:

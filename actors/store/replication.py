@@ -101,6 +101,9 @@ class StoreCopy(StoreView):
     def migrate(self) -> bool:
         """Create it if need be. Returns whether its format changed, which only a new snapshot can carry."""
         if older := schema.stored_version(self.path) < len(schema.MIGRATIONS):
+            if self.position() is not None:  # It stops being a copy of the log, also if this is cut short.
+                with closing(apsw.Connection(str(self.path))) as db:
+                    db.execute("DELETE FROM facts WHERE name = 'position'")
             schema.close(schema.open_for_writing(self.path))
         return older
 

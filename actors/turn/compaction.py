@@ -169,6 +169,14 @@ async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, trans
 def _announce(draft: Draft, phase: Literal["start", "failed"], text: str) -> None:
     draft.append(Entry("notice", safe_text(text), error=phase == "failed"))
     draft.events.append(events.Compacting(draft.address, draft.run_ids, phase))
+    lead = draft.running[0]
+    if (
+        phase == "failed"
+        and lead.kind == "user"
+        and lead.route
+        and draft.rules.may_send(lead.key, lead.route)
+    ):
+        draft.deliver(lead, lead.route, safe_text(text), f" {draft.row.last_seq}")
 
 
 def _move_boundary(draft: Draft, summary: Entry, first_kept: int, tokens: int) -> None:

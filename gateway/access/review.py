@@ -14,6 +14,7 @@ from gateway.access import tokens
 from gateway.config.agents import agent_specs, workspace_of
 from gateway.config.channels import accounts
 from gateway.config.settings import Settings, is_loopback
+from gateway.stores import view_of
 
 SEVERITIES = ("critical", "warn", "info")
 
@@ -47,7 +48,7 @@ def _sharing(settings: Settings) -> Iterator[Finding]:
     cure = 'Set session.dmScope to "per-channel-peer", and link one person\'s ids in session.identityLinks.'
     for agent in settings.agents:
         key = routing.resolve("main", agent).key
-        if (row := actors.StoreView(settings.state_dir, agent).row(key)) and len(row.senders) > 1:
+        if (row := view_of(settings, agent).row(key)) and len(row.senders) > 1:
             detail = f"{' and '.join(row.senders)} have both written to {key}, so each can learn what the other said."
             yield Finding("session.dm_shared", "critical", "Several people share one session", detail, cure)
     if "per-peer" in (routing.dm_scope, *(binding.dm_scope for binding in routing.bindings)):
@@ -118,6 +119,18 @@ def _auth(settings: Settings) -> Iterator[Finding]:
 
 
 def _tools(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Finding]:
+    groups = any(
+        one.keys.group_policy == "open" or one.keys.groups for one in accounts(settings.config.channels)
+    )
+    for spec in specs if groups and not settings.routing.isolates_dms else ():
+        if spec.visibility in (None, "agent", "all") and any(
+            one in actors.SESSION_TOOLS for one in spec.tools
+        ):
+            detail = f"A member of a group can have {spec.id} read its main session, and every other."
+            cure = 'Set tools.sessions.visibility to "tree".'
+            yield Finding(
+                "tools.sessions.visibility_wide", "warn", "Groups see private sessions", detail, cure
+            )
     for spec in specs if settings.routing.isolates_dms else ():
         names = {one.schema.name for one in spec.tools if isinstance(one, actors.Tool)}
         if spec.visibility in ("agent", "all") and any(name.startswith("sessions_") for name in names):

@@ -68,7 +68,7 @@ class Tokens:
         self._fixed = {_hash(self.local): LOCAL}
 
     def load(self, data: bytes) -> None:
-        before, self.named = self.named, _decoded(data)
+        before, self.named = self.named, decoded(data)
         for gone in set(before) - set(self.named):
             self._revoked(gone.name)
 
@@ -106,11 +106,11 @@ class Tokens:
 
     async def _change(self, change: Callable[[list[Named]], list[Named]]) -> None:
         self.load(
-            await self._shelf.change(NAMED_FILE, lambda data: msgspec.json.encode(change(_decoded(data))))
+            await self._shelf.change(NAMED_FILE, lambda data: msgspec.json.encode(change(decoded(data))))
         )
 
 
-def _decoded(data: bytes) -> list[Named]:
+def decoded(data: bytes) -> list[Named]:
     try:
         return msgspec.json.decode(data or b"[]", type=list[Named])
     except (msgspec.DecodeError, UnicodeError):

@@ -55,6 +55,7 @@ class Matrix(Adapter):
 
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         self._me = (await self._call("GET", ["account", "whoami"]))["user_id"]
+        self._members.clear()  # In a cluster, another node may have heard people come and go.
         stored = await self.recall()
         since, wait_ms = stored.get("since") if stored.get("user") == self._me else None, 0
         while True:
@@ -82,10 +83,8 @@ class Matrix(Adapter):
         await self._call("PUT", ["rooms", route.to, "send", "m.room.message", key], content)
 
     async def typing(self, route: actors.Route, on: bool) -> None:
-        if self._me:
-            await self._call(
-                "PUT", ["rooms", route.to, "typing", self._me], {"typing": on, "timeout": 30_000}
-            )
+        self._me = self._me or (await self._call("GET", ["account", "whoami"]))["user_id"]
+        await self._call("PUT", ["rooms", route.to, "typing", self._me], {"typing": on, "timeout": 30_000})
 
     async def _call(
         self, method: str, path: list[str], body: Json | None = None, query: dict[str, Any] | None = None

@@ -110,6 +110,11 @@ class Channels:
         ):
             scope.cancel()
 
+    def stop_typing(self, agent: str) -> None:
+        """Its turns will end on another node."""
+        for run in [run for run in self._typing if run[0].agent == agent]:
+            self._typing.pop(run).cancel()
+
     async def _take(self, adapter: Adapter, heard: Heard) -> None:
         while True:
             try:

@@ -188,6 +188,8 @@ class _Chat:
             and payload["data"]["phase"] == "start"
         ):
             self._screen.note(f"[{payload['data'].get('name', 'Compacting the conversation')}]")
+        elif event == "agent" and payload["stream"] == "compaction" and not payload["data"]["completed"]:
+            self._screen.note("[Compaction failed]")
         elif (
             event == "session.message"
             and message["role"] == "user"

@@ -58,7 +58,7 @@ def _moment(text: str, zone: str | None) -> datetime:
 @click.option("--channel", help="Deliver the reply through this channel.")
 @click.option("--to", help="The chat's id on that channel.")
 @click.option("--account", default="default", help="The channel's account.")
-@click.option("--session", metavar="KEY", help="Or deliver it to where this session last heard from.")
+@click.option("--session", metavar="KEY", help="Tell this session, and deliver to where it last heard from.")
 @reach.agent_option
 @json_option
 def add(

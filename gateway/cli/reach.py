@@ -1,9 +1,7 @@
 """How a command reaches the state: it reads the stores directly, and writes through their one owner."""
 
-import tempfile
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
 from typing import Any
 
 import click
@@ -35,18 +33,6 @@ def chosen_agents(settings: Settings, agent: str | None, all_agents: bool) -> li
         raise actors.NotFound(f'There is no agent "{agent}".{hint}')
     one = settings.routing.default_agent if agent is None else actors.slug(agent)
     return list(settings.agents) if all_agents or one is None else [one]
-
-
-def view(settings: Settings, agent: str) -> actors.StoreView:
-    """In a cluster, this is a copy from PostgreSQL that lasts as long as the command."""
-    if settings.config.cluster is None:
-        return actors.StoreView(settings.state_dir, agent)
-    from gateway.cluster import history
-    from gateway.cluster.database import Database
-
-    (database := Database(settings)).prepare()
-    scratch = click.get_current_context().with_resource(tempfile.TemporaryDirectory(prefix="trioclaw-"))
-    return history.export(database, agent, Path(scratch), files=False)
 
 
 async def running_gateway(settings: Settings, stack: AsyncExitStack) -> Client | None:

@@ -15,6 +15,7 @@ from gateway.config.agents import agent_specs
 from gateway.config.settings import Settings, load_settings
 from gateway.rpc import shapes
 from gateway.rpc.shapes import Json
+from gateway.stores import view_of
 
 generation_option = click.option("--session-id", help="An earlier generation: its id, or the start of it.")
 
@@ -50,7 +51,7 @@ def command(
             raise click.UsageError(f"Put the options after `{context.invoked_subcommand}`.")
         return
     settings, now = load_settings(), actors.system_clock()
-    views = {name: reach.view(settings, name) for name in reach.chosen_agents(settings, agent, all_agents)}
+    views = {name: view_of(settings, name) for name in reach.chosen_agents(settings, agent, all_agents)}
     wanted = actors.SessionFilter(archived=archived, updated_since=now - active * 60_000 if active else None)
     rows, totals = list_rows(settings, views, wanted, limit)
     total = sum(totals.values())
@@ -112,7 +113,7 @@ class _Transcript:
         settings = load_settings()
         address = settings.routing.resolve(key, agent)
         reach.chosen_agents(settings, address.agent, False)
-        self._view = reach.view(settings, address.agent)
+        self._view = view_of(settings, address.agent)
         if (row := self._view.row(address.key)) is None:
             raise actors.NotFound(f"There is no session {address.key}. See: trioclaw sessions --all-agents")
         self.session = shapes.session(next(s for s in agent_specs(settings) if s.id == address.agent), row)

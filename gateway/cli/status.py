@@ -14,6 +14,7 @@ from gateway.cli.sessions import list_rows, print_rows
 from gateway.config.settings import Settings, load_settings
 from gateway.rpc.methods.cleanup import storage
 from gateway.rpc.shapes import Json
+from gateway.stores import view_of
 
 
 @click.command("status")
@@ -22,7 +23,7 @@ def command(as_json: bool) -> None:
     """Show whether the gateway runs, each agent's store, and recent activity."""
     settings = load_settings()
     gateway = trio.run(probe, settings)
-    views = {name: reach.view(settings, name) for name in settings.agents}
+    views = {name: view_of(settings, name) for name in settings.agents}
     recent, counts = list_rows(settings, views, actors.SessionFilter(), 10)
     stores: list[Json] = [
         {"agentId": name, "path": str(view.path), "count": counts[name], "busy": len(view.busy_keys())}

@@ -4,7 +4,6 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any, TypeVar
 
 import trio
@@ -143,11 +142,16 @@ class Database:
                 raise actors.StateError("A newer trioclaw has written to this PostgreSQL. Upgrade this one.")
 
     def _connect(self) -> Connection:
-        connect = partial(
-            psycopg.connect, connect_timeout=CONNECT_WITHIN_S, fallback_application_name="trioclaw"
-        )
-        db = connect(self._dsn, autocommit=True)
-        db.execute(_SETTINGS, [str(round(self.lease_s * 500))])
+        half_lease_ms = round(self.lease_s * 500)
+        # A line that a firewall has dropped must fail, and not hold its Writer for a quarter of an hour.
+        line: dict[str, Any] = {
+            "tcp_user_timeout": half_lease_ms,
+            "keepalives_idle": 2,
+            "keepalives_interval": 1,
+            "keepalives_count": 5,
+        }
+        db = psycopg.connect(self._dsn, autocommit=True, connect_timeout=CONNECT_WITHIN_S, **line)
+        db.execute(_SETTINGS, [str(half_lease_ms)])
         return db
 
 

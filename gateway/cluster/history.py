@@ -4,13 +4,17 @@ Every write is fenced: it takes effect only if, in its own transaction, the leas
 """
 
 import hashlib
+import itertools
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+
+import apsw
 
 import actors
 from gateway.cluster.database import Connection, Database
@@ -20,6 +24,7 @@ PART_BYTES = 1 << 20
 LOG_ABOVE_BYTES = 16 << 20
 """A snapshot is due once the log is larger than both this and the last snapshot, or a day old."""
 
+_SCRATCH = "snapshot-"
 _APPEND = """
 WITH fence AS (
     UPDATE leases SET seq = %(seq)s, attempt = %(attempt)s, log_bytes = log_bytes + %(size)s
@@ -65,10 +70,12 @@ class History(actors.Replica):
 
     def restore(self) -> None:
         """Bring the cache to the end of the log, in today's format."""
+        for left in self._copy.path.parent.glob(f"{_SCRATCH}*"):
+            shutil.rmtree(left)
         restore(self._database, self._agent, self._copy)
         written = (self._copy.position() or (0,))[0] > 0
         if self._copy.migrate():  # Or made: the agent is new.
-            with self._fenced() as db, _copied(self._copy) as snapshot:
+            with _copied(self._copy) as snapshot, self._fenced() as db:
                 _start_from(db, self._agent, snapshot.path, written=written)
             restore(self._database, self._agent, self._copy)
 
@@ -102,7 +109,7 @@ class History(actors.Replica):
 def restore(database: Database, agent: str, copy: actors.StoreCopy) -> None:
     """Bring `copy` to the end of the log. Its missing archive files are left to `fetch_files`."""
     position = copy.position()
-    with database.connection() as db, db.transaction():
+    with _explaining(copy), database.connection() as db, db.transaction():
         db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
         db.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'")  # It holds no row's lock.
         if (
@@ -123,20 +130,28 @@ def restore(database: Database, agent: str, copy: actors.StoreCopy) -> None:
 
 def fetch_files(database: Database, agent: str, copy: actors.StoreCopy, most: int | None = None) -> bool:
     """Get up to `most` of the archive files that `copy` lacks. Returns whether it lacks more."""
-    with database.connection() as db:
+    with _explaining(copy), database.connection() as db:
         missing = [name for name in _file_names(db, agent) if not copy.archive_path(name).exists()]
         for name in missing[:most]:
-            if parts := list(_download(db, agent, name)):
+            with db.transaction():  # It may be dropped meanwhile, and must not arrive in half.
+                db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+                data = b"".join(_download(db, agent, name))
+            if data:
                 copy.archive_path(name).parent.mkdir(0o700, exist_ok=True)
-                write_private(copy.archive_path(name), b"".join(parts))
+                write_private(copy.archive_path(name), data)
     return len(missing) > len(missing[:most])
 
 
 def join(database: Database, agent: str, store: actors.StoreCopy) -> None:
     """Make a plain store the agent's history. Harmless to repeat. Raises `StateError` if it has another."""
-    with _copied(store) as snapshot, database.connection() as db, db.transaction():
+    with _copied(store) as snapshot:
         with snapshot.path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
+        _join(database, agent, store, snapshot.path, digest)
+
+
+def _join(database: Database, agent: str, store: actors.StoreCopy, snapshot: Path, digest: str) -> None:
+    with database.connection() as db, db.transaction():
         if db.execute("SELECT FROM origins WHERE agent = %s AND digest = %s", [agent, digest]).rowcount:
             return
         db.execute("INSERT INTO leases (name) VALUES (%s) ON CONFLICT DO NOTHING", [agent])
@@ -149,14 +164,19 @@ def join(database: Database, agent: str, store: actors.StoreCopy) -> None:
         db.execute("INSERT INTO origins VALUES (%s, %s)", [agent, digest])
         for path in store.archives():
             _upload(db, agent, path.name, path)
-        _start_from(db, agent, snapshot.path, written=True)
+        _start_from(db, agent, snapshot, written=True)
 
 
 def export(database: Database, agent: str, state_dir: Path, *, files: bool = True) -> actors.StoreCopy:
     """The agent as it stands now, as a plain store in `state_dir`."""
-    restore(database, agent, copy := actors.StoreCopy(state_dir, agent))
-    if files:
-        fetch_files(database, agent, copy)
+    copy = actors.StoreCopy(state_dir, agent)
+    try:
+        restore(database, agent, copy)
+        if files:
+            fetch_files(database, agent, copy)
+    except BaseException:
+        copy.remove()  # A part would pass for the whole.
+        raise
     return copy
 
 
@@ -202,7 +222,7 @@ def _replace_snapshot(db: Connection, agent: str, path: Path, seq: int, stamp: i
 @contextmanager
 def _copied(store: actors.StoreCopy) -> Iterator[actors.StoreCopy]:
     """Beside the store, since a temporary folder may be small, or in memory."""
-    with tempfile.TemporaryDirectory(prefix="snapshot-", dir=store.path.parent) as folder:
+    with _explaining(store), tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=store.path.parent) as folder:
         (snapshot := actors.StoreCopy(Path(folder), "copy")).path.parent.mkdir(parents=True)
         store.copy_to(snapshot.path)
         yield snapshot
@@ -225,5 +245,19 @@ def _upload(db: Connection, agent: str, name: str, path: Path) -> None:
 
 
 def _download(db: Connection, agent: str, name: str) -> Iterator[bytes]:
-    select = "SELECT data FROM files WHERE agent = %s AND name = %s ORDER BY part"
-    return (data for (data,) in db.cursor(binary=True).stream(select, [agent, name]))
+    """A query for each part. A stream that its reader abandons would keep the connection locked."""
+    select = "SELECT data FROM files WHERE agent = %s AND name = %s AND part = %s"
+    for part in itertools.count():
+        if (row := db.execute(select, [agent, name, part], binary=True).fetchone()) is None:
+            return
+        yield row[0]
+
+
+@contextmanager
+def _explaining(copy: actors.StoreCopy) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, apsw.Error) as error:
+        raise actors.StateError(
+            f"Cannot write beside {copy.path}: {error}. Check the free disk space and the permissions."
+        ) from None

@@ -8,7 +8,7 @@ from gateway.access import tokens
 from gateway.cluster import history
 from gateway.cluster.database import Database, settle_fact
 from gateway.config.settings import Settings
-from gateway.files import write_private
+from gateway.files import read_private, write_private
 from gateway.logs import log
 
 SET_ASIDE = "before-cluster"
@@ -25,6 +25,7 @@ def bring_in(database: Database, settings: Settings) -> None:
     """Blocking. The caller holds the folder's lock. Nothing is deleted, and a crash only repeats it."""
     state = settings.state_dir
     (state / "cache").mkdir(0o700, exist_ok=True)
+    tokens.decoded(read_private(state / tokens.NAMED_FILE))  # Damaged, it would stop every node.
     for agent in settings.agents.keys() & actors.StoreView.agents_in(state):
         history.join(database, agent, store := actors.StoreCopy(state, agent))
         kept = _set_aside(state, store.path.parents[1])

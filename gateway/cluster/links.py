@@ -1,7 +1,8 @@
 """This node's connections to the others: its requests go out on them, and the events that it wants come back."""
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -10,11 +11,13 @@ import trio
 import actors
 from actors import events
 from gateway.cluster.leases import Survey
+from gateway.logs import log
 from gateway.rpc.broadcast import Broadcast, run_topic
 from gateway.rpc.client import Client, connect
 from gateway.rpc.frames import RpcError
 
 RETRY_S = 0.2
+WARN_AFTER_S = 15
 CATCH_UP_AFTER_S = 1
 """Time for an event that is on its way to arrive, so that it is not told twice."""
 
@@ -22,7 +25,8 @@ CATCH_UP_AFTER_S = 1
 class Links(actors.Cluster):
     def __init__(self, secret: str) -> None:
         self.secret = secret
-        self._seen = Survey()
+        self._addresses: dict[str, str] = {}
+        """Of each agent's owner. Links go by address, since a restarted node is two members for a while."""
         self._scopes: dict[str, trio.CancelScope] = {}
         self._clients: dict[str, Client] = {}
         self._open_runs: dict[tuple[str, str], actors.Address] = {}
@@ -30,7 +34,7 @@ class Links(actors.Cluster):
         self._upset = trio.Event()
 
     async def call(self, agent: str, request: Any) -> Any:
-        if (client := self._clients.get(self._seen.owners.get(agent, ""))) is None:
+        if (client := self._clients.get(self._addresses.get(agent, ""))) is None:
             raise actors.Unavailable(f"The agent {agent} is between nodes. Try again shortly.")
         try:
             return await client.call("cluster.call", agentId=agent, request=request)
@@ -51,26 +55,36 @@ class Links(actors.Cluster):
                 await self._catch_up_forever()
 
     def update(self, seen: Survey, me: str) -> None:
-        if seen.owners != self._seen.owners:
+        addresses = {name: seen.nodes[one].address for name, one in seen.owners.items() if one in seen.nodes}
+        if addresses != self._addresses:
             self._upset.set()
-        self._seen = seen
-        for gone in self._scopes.keys() - seen.nodes.keys():
+        self._addresses = addresses
+        others = {one.address for one in seen.nodes.values()} - {seen.nodes[me].address}
+        for gone in self._scopes.keys() - others:
             self._scopes.pop(gone).cancel()
-        for new in seen.nodes.keys() - self._scopes.keys() - {me}:
+        for new in others - self._scopes.keys():
             self._scopes[new] = trio.CancelScope()
-            self._nursery.start_soon(self._stay_linked, new, seen.nodes[new].address, self._scopes[new])
+            self._nursery.start_soon(self._stay_linked, new, self._scopes[new])
 
-    async def _stay_linked(self, node: str, address: str, scope: trio.CancelScope) -> None:
+    async def _stay_linked(self, address: str, scope: trio.CancelScope) -> None:
+        warn_at = trio.current_time() + WARN_AFTER_S
         with scope:
             while True:
-                with suppress(actors.Unavailable, actors.Refused, RpcError):
+                try:
                     async with connect(address, self.secret) as client:
-                        await self._listen(node, client)
+                        await self._listen(address, client)
+                    warn_at = trio.current_time() + WARN_AFTER_S
+                except actors.TrioclawError:
+                    if trio.current_time() > warn_at:
+                        warn_at = math.inf
+                        log.warning("The node at %s cannot be reached. Check its cluster.advertise.", address)
+                except Exception as error:  # noqa: BLE001 - this is the link's supervisor
+                    actors.report_failure(f"The link to {address}", error)
                 await trio.sleep(RETRY_S)
 
-    async def _listen(self, node: str, client: Client) -> None:
+    async def _listen(self, address: str, client: Client) -> None:
         client.tell("cluster.follow", topics=list(self._broadcast.topics), on=True)
-        self._clients[node] = client
+        self._clients[address] = client
         self._upset.set()
         try:
             async for frame in client.events:
@@ -78,7 +92,8 @@ class Links(actors.Cluster):
                     if (kind := getattr(events, name, None)) and fields["address"]["agent"] in self._agents:
                         self._relay(msgspec.convert(fields, kind))
         finally:
-            del self._clients[node]
+            if self._clients.get(address) is client:
+                del self._clients[address]
 
     def _tell_topic(self, topic: str, on: bool) -> None:
         for client in self._clients.values():

@@ -6,6 +6,7 @@ new member.
 """
 
 import hashlib
+import math
 import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -36,7 +37,8 @@ RENEWALS_PER_LEASE = 5
 LEASE_TRUSTED = 0.9
 """The rest is for clocks that run at different rates."""
 NEGLECTED_AFTER_TICKS = 4
-MOVE_BUSY_AFTER_S = 30
+MOVE_BUSY_AFTER_LEASES = 3
+KEEP_FOR_LEASES_MAX = 32
 SNAPSHOT_LOOK_S = 10
 FAILED_REST_S = 5
 FILES_AT_ONCE = 100
@@ -76,6 +78,9 @@ class Node:
         self._holdings: dict[str, _Holding] = {}
         self._free_for: dict[str, int] = {}
         self._surplus_since: float | None = None
+        self._resting: dict[str, float] = {}
+        """Until when each is left to others, after we failed to run it."""
+        self._keep_until, self._keep_leases = -math.inf, 1
         self._slow_work = trio.CapacityLimiter(4)
         self._complaint = ""
 
@@ -198,7 +203,9 @@ class Node:
             self._free_for = {
                 name: self._free_for.get(name, 0) + 1
                 for name in (*self._host.agents, *self._channels)
-                if seen.owners.get(name, self._id) == self._id and name not in self._holdings
+                if seen.owners.get(name, self._id) == self._id
+                and name not in self._holdings
+                and self._resting.get(name, -math.inf) <= trio.current_time()
             }
             for names in (self._host.agents, self._channels):
                 self._balance(list(names))
@@ -211,18 +218,23 @@ class Node:
         owners = self.seen.owners | dict.fromkeys(self._holdings, self._id)
         seen = Survey(self.seen.nodes, {name: owner for name, owner in owners.items() if name not in free})
         change = leases.balance(seen, self._id, set(names), neglected)
+        if neglected and names[0] not in self._channels:  # Whoever should have taken it cannot, or is gone.
+            lease_s, now = self.database.lease_s, trio.current_time()
+            again = now < self._keep_until + KEEP_FOR_LEASES_MAX * lease_s
+            self._keep_leases = min(2 * self._keep_leases, KEEP_FOR_LEASES_MAX) if again else 1
+            self._keep_until = now + self._keep_leases * lease_s
         for name in free[: max(change, 0)]:
             self._holdings[name] = _Holding()
             self._nursery.start_soon(self._hold, name)
-        if names and names[0] not in self._channels:
+        if names and names[0] not in self._channels and trio.current_time() > self._keep_until:
             self._give_up(-min(change, 0))
 
     def _give_up(self, count: int) -> None:
         """An idle agent if there is one, and never one that would lose an incognito thread."""
         self._surplus_since = (self._surplus_since or trio.current_time()) if count else None
         if self._surplus_since and not any(holding.leave.is_set() for holding in self._holdings.values()):
-            pressing = trio.current_time() - self._surplus_since > min(
-                MOVE_BUSY_AFTER_S, 3 * self.database.lease_s
+            pressing = (
+                trio.current_time() - self._surplus_since > MOVE_BUSY_AFTER_LEASES * self.database.lease_s
             )
             agents = sorted(self._host.inspect().agents, key=lambda agent: agent.running_turns)
             movable = [one for one in agents if not one.has_incognito and (pressing or not one.running_turns)]
@@ -230,28 +242,29 @@ class Node:
                 self._holdings[agent.id].leave.set()
 
     async def _hold(self, name: str) -> None:
-        holding = self._holdings[name]
+        holding, rest_s = self._holdings[name], 0.0
         try:
-            with holding.scope:
-                if (epoch := await self.database.run(leases.take, name, self._id)) is None:
-                    return
-                holding.confirmed = True
-                if name in self._channels:
-                    await self._gateway.channels.keep_listening(self._channels[name])
-                else:
-                    await self._run_agent(name, epoch, holding)
-            await self.database.run(leases.release, name, self._id)
+            if (epoch := await self.database.run(leases.take, name, self._id)) is None:
+                return
+            holding.confirmed = True
+            try:
+                with holding.scope:
+                    if name in self._channels:
+                        await self._gateway.channels.keep_listening(self._channels[name])
+                    else:
+                        await self._run_agent(name, epoch, holding)
+            finally:
+                await self.database.run(leases.release, name, self._id)
         except actors.Unavailable as error:
             self._complain(error)
         except Exception as error:  # noqa: BLE001 - this is the holding's supervisor
             actors.report_failure(f"Taking over {name}", error)
-            with suppress(actors.Unavailable):
-                await self.database.run(leases.release, name, self._id)
             await trio.to_thread.run_sync(actors.StoreCopy(self._cache, name).remove)
-            holding.confirmed = False
-            await trio.sleep(FAILED_REST_S)
+            rest_s = FAILED_REST_S
         finally:
+            self._gateway.channels.stop_typing(name)
             del self._holdings[name]
+            self._resting[name] = trio.current_time() + rest_s
 
     async def _run_agent(self, agent: str, epoch: int, holding: _Holding) -> None:
         self._cached.add(agent)
@@ -265,15 +278,15 @@ class Node:
 
     async def _look_after(self, agent: str, copy: actors.StoreCopy, past: History) -> None:
         fetch = partial(history.fetch_files, self.database, agent, copy, FILES_AT_ONCE)
-        lacks_files = True
+        lacks_files, failures = True, 0
         while True:
             try:
                 while lacks_files:
                     lacks_files = await trio.to_thread.run_sync(fetch, limiter=self._slow_work)
                 if await self.database.run(past.snapshot_is_due):
                     await trio.to_thread.run_sync(past.snapshot, limiter=self._slow_work)
-            except actors.Unavailable:
-                pass
-            except (actors.StateError, OSError) as error:
-                log.warning("No snapshot of the agent %s was taken, so its log grows: %s", agent, error)
+                failures = 0
+            except actors.TrioclawError as error:
+                if (failures := failures + 1) == 3:
+                    log.warning("The agent %s gets no snapshot, so its log grows: %s", agent, error)
             await trio.sleep(SNAPSHOT_LOOK_S)

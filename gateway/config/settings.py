@@ -223,6 +223,14 @@ def _check_gateway(settings: Settings) -> None:
     if gateway.tls.enabled:
         tell = findings.warn if is_loopback(settings.bind_host) else findings.error
         tell("gateway.tls", "trioclaw does not speak TLS itself. Bind to loopback, behind a proxy that does.")
+    for service in ("telegram", "slack", "matrix", "bridge"):
+        ids: dict[str, str] = {}
+        for account in getattr(getattr(settings.config.channels, service), "accounts", ()):
+            if (other := ids.setdefault(actors.slug(account), account)) != account:
+                findings.error(
+                    f"channels.{service}.accounts.{account}",
+                    f'Its id comes out the same as that of "{other}". Rename one, with a-z and 0-9.',
+                )
     if cluster := settings.config.cluster:
         if not settings.secret(cluster.postgres):
             findings.error("cluster.postgres", "It is blank, or its variable is not set. Set it.")

@@ -124,12 +124,18 @@ def _session(gateway: Gateway, request: Request, body: _Body, run_id: str) -> ac
                 400, "`x-openclaw-session-key` cannot name a cron, hook, subagent or incognito session."
             )
     else:
-        user = (body.user or "").strip().replace("%", "%25").replace(":", "%3a")
+        user = "".join(map(_escaped, (body.user or "").strip()))
         key = f"openai-user:{user}" if user else f"openai:{uuid.uuid5(uuid.NAMESPACE_URL, run_id)}"
         session = gateway.host.session(key, agent or gateway.default_agent)
     if not session.may_send():
         raise HttpRefusal(403, "send blocked by session policy. See session.sendPolicy.")
     return session
+
+
+def _escaped(character: str) -> str:
+    """A key is in lower case, and `Ab` is another user than `ab`."""
+    plain = character not in "%:" and character == character.lower()
+    return character if plain else "".join(f"%{byte:02x}" for byte in character.encode())
 
 
 def _prompt(

@@ -326,3 +326,14 @@ trio.run(main)"""
         host.send_signal(signal.SIGKILL)
     assert await until(read) == [b""]
     os.close(reading)
+
+
+async def test_an_incognito_thread_runs_a_cli_backend_only_in_its_ephemeral_mode(state):
+    ephemeral = CliBackend(PROGRAM, name="cli/x", ephemeral_args=["--no-record"])
+    async with open_host(state, [AgentSpec("a", ephemeral), AgentSpec("b", coding_agent())]) as host:
+        kept, refused = [
+            await ask(host, "hi", (await host.create_incognito(name)).address.key) for name in "ab"
+        ]
+        assert kept.text == "--no-record: hi" and "no ephemeral mode" in refused.error
+        first, again = [(await host.create_incognito("a", id="k")).address for _ in range(2)]
+        assert first == again

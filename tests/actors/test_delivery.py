@@ -199,3 +199,26 @@ async def test_a_thread_is_refused_where_there_can_be_none(autojump_clock, rig, 
     rig.script(call("sessions_spawn", '{"task": "x", "thread": true}'), echo)
     async with rig.open(policy=policy) as host:
         assert "thread" in (await tell(host, source)).text and (await host.sessions()).total == 1
+
+
+async def test_a_reply_whose_channel_is_off_after_a_restart_is_kept(rig, chat, autojump_clock):
+    rig.script(slow(5))
+    async with rig.crashing() as host:
+        await host.send(dm("hi"))
+    async with rig.open(channels=[], deliver_all=True) as host:
+        await trio.sleep(60)
+        assert [one.dead for one in await host.deliveries("main")] == [True]
+    async with rig.open() as host:
+        assert await host.retry_delivery("main") == 1
+        await trio.sleep(60)
+        assert await host.deliveries("main") == [] and len(chat.sent) == 1
+
+
+async def test_a_chat_is_told_when_an_automatic_compaction_fails(rig, chat, autojump_clock):
+    rig.backend.context_window = 1000
+    rig.script(lambda request: ModelError("No.") if request.ephemeral else "word " * 200)
+    async with rig.open() as host:
+        for _ in range(6):
+            await tell(host, dm("word " * 100))
+        await trio.sleep(60)
+    assert "Compaction failed" in str(chat.sent)

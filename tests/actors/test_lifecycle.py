@@ -181,3 +181,15 @@ async def test_delete_leaves_an_archive_file_of_each_generation(autojump_clock, 
         ["walrus", "re: walrus"],
         ["narwhal", "re: narwhal"],
     ]
+
+
+async def test_a_channels_reset_rule_wins_over_its_types_on_a_live_session(rig, autojump_clock):
+    idle, never = ResetRule(mode="idle", idle_minutes=1), ResetRule(mode="none")
+    policy = SessionPolicy(reset_by_type={"direct": idle}, reset_by_channel={"sms": never})
+    async with rig.open(policy=policy) as host:
+        for channel, generations in (("irc", 2), ("sms", 1)):
+            ids = set()
+            for _ in range(2):
+                ids.add((await (await host.send(Inbound.direct(channel, "ann", "hi"))).result()).session_id)
+                await trio.sleep(120)
+            assert len(ids) == generations

@@ -2,15 +2,18 @@
 
 import os
 import sys
+from contextlib import closing
 
+import apsw
 import pytest
 import trio
+import trio.testing
 
-from actors import AgentSpec, Unavailable
+from actors import AgentSpec, ScriptedBackend, Unavailable, open_host
 from actors.store import connections
 from actors.store.readers import Readers
 from tests.support.process import held_by_the_process
-from tests.support.rig import ask, echo, hang, lines, say, settle, slow
+from tests.support.rig import ask, call, echo, hang, lines, say, settle, slow
 
 
 async def test_past_the_backlog_messages_are_refused_but_not_a_stop_or_another_agent(rig, autojump_clock):
@@ -78,3 +81,31 @@ async def test_a_list_over_many_agents_reads_only_those_that_can_be_on_its_page(
         assert ([row.key for _, row in page.rows], page.total) == (["agent:a3:y", "agent:a9:x"], 11)
         assert reads.count("list sessions") == 2
         assert [agent for agent, _ in (await host.sessions(limit=2, offset=2)).rows] == ["a8", "a7"]
+
+
+@pytest.mark.logs_errors
+async def test_one_agents_crashing_tool_does_not_touch_anothers_turn(rig, autojump_clock):
+    async def broken():
+        raise ZeroDivisionError
+
+    agents = [
+        AgentSpec("a", ScriptedBackend(call("broken"), echo), tools=[broken]),
+        AgentSpec("b", ScriptedBackend(slow(9))),
+    ]
+    async with rig.open(agents) as host:
+        other = await say(host, "hi", "agent:b:x")
+        assert "ZeroDivisionError" in (await ask(host, "go", "agent:a:x")).text
+        assert (await other.result()).text == "re: hi" and len(agents[1].backend.requests) == 1
+
+
+async def test_a_write_lock_of_another_program_stops_neither_reads_nor_the_loop(state):
+    async with open_host(state, [AgentSpec("main", ScriptedBackend(echo))]) as host:
+        await ask(host, "one")
+        with closing(apsw.Connection(str(host.store_path("main")))) as other:
+            other.set_busy_timeout(60_000)
+            other.execute("BEGIN IMMEDIATE")
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(say, host, "two")
+                await trio.testing.wait_all_tasks_blocked()
+                assert (await host.sessions()).total == 1 and len(nursery.child_tasks) == 1
+                other.execute("ROLLBACK")

@@ -8,7 +8,7 @@ import trio
 
 from actors import Heartbeat, Inbound, Job, NotFound, Refused, ResetRule, Route, Routing, SessionPolicy
 from tests.support.chat import Chat
-from tests.support.rig import DAY, EPOCH_MS, HOUR, MINUTE, ask, echo, hang, settle, slow, tell
+from tests.support.rig import DAY, EPOCH_MS, HOUR, MINUTE, ask, echo, hang, settle, slow, tell, text_in
 
 NEW_YORK = ZoneInfo("America/New_York")
 AT_22 = Job(message="report", cron="0 22 * * *", timezone="UTC")  # The rig starts at 08:00 UTC.
@@ -152,3 +152,11 @@ async def test_a_heartbeat_needs_its_hours_its_checklist_and_an_idle_session(aut
         rig.script(hang)
         await trio.sleep(9 * HOUR)
         assert (await host.session("main").row()).open_inputs == 1
+
+
+async def test_a_job_tells_its_session_of_its_latest_result(autojump_clock, rig):
+    async with rig.open() as host:
+        await host.schedule("main").add(Job(message="report", every_ms=HOUR * 1000, notify="agent:main:chat"))
+        await trio.sleep(3.5 * HOUR)
+        await ask(host, "news?")
+    assert text_in(rig.backend.requests[-1]).count("ended (answered): re: ") == 1

@@ -3,11 +3,12 @@
 import random
 from collections import Counter
 from contextlib import asynccontextmanager, closing
+from pathlib import Path
 
 import pytest
 import trio
 
-from actors import AgentSpec, ScriptedBackend, StateError, StoreCopy, Unavailable, open_host
+from actors import AgentSpec, Channel, Inbound, ScriptedBackend, StateError, StoreCopy, Unavailable, open_host
 from actors.store import replication, schema
 from gateway.cluster import history, leases
 from gateway.cluster.history import History
@@ -133,13 +134,51 @@ async def test_a_newer_node_migrates_and_an_older_one_then_refuses(database, tmp
         await ask(host, "one")
     with monkeypatch.context() as patch:
         patch.setattr(schema, "MIGRATIONS", (*schema.MIGRATIONS, "ALTER TABLE usage ADD more AS (1)"))
+        with monkeypatch.context() as cut_short, pytest.raises(ZeroDivisionError):
+            cut_short.setattr(history, "_upload", lambda *_: 1 / 0)
+            take(database, tmp_path / "new")
         for name in ("new", "old"):
             async with owning(database, tmp_path / name) as (host, _):
                 await ask(host, name)
                 said = (await lines(host))[::2]
+    with database.connection() as db:
+        assert db.execute("SELECT seq > 0 FROM snapshots").fetchall() == [(True,)]
     assert said == ["user: one", "user: new", "user: old"]
     with pytest.raises(StateError, match="newer trioclaw"):
         take(database, tmp_path / "older")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs /dev/full")
+def test_a_restore_onto_a_full_disk_fails_with_its_cause(database, tmp_path):
+    take(database, tmp_path / "old")
+    (folder := tmp_path / "new/cache/agents/main/agent").mkdir(parents=True)
+    (folder / "restoring").symlink_to("/dev/full")
+    with pytest.raises(StateError, match="No space left"):
+        take(database, tmp_path / "new")
+
+
+async def test_a_handover_lets_a_send_end_so_that_it_is_not_repeated(database, tmp_path):
+    sent, leave = [], trio.Event()
+
+    class Shop(Channel):
+        name = "shop"
+
+        async def send(self, route, text, key):
+            sent.append(text)
+            leave.set()
+            await until(lambda: not host.agents_here)
+            await trio.sleep(0.1)
+
+    past, agents = take(database, tmp_path / "old"), [AgentSpec("main", ScriptedBackend(echo))]
+    async with (
+        open_host(tmp_path / "old", agents, cluster=Links(""), channels=[Shop()]) as host,
+        trio.open_nursery() as nursery,
+    ):
+        nursery.start_soon(host.run_agent, "main", past, leave)
+        await until(lambda: host.agents_here and host.ready)
+        await host.send(Inbound.direct("shop", "ann", "hi"))
+    async with owning(database, tmp_path / "new") as (host, _):
+        assert sent == ["re: hi"] and await host.deliveries("main") == []
 
 
 def test_every_base_table_is_logged_and_has_a_primary_key():

@@ -13,7 +13,7 @@ from gateway.rpc.client import connect
 from gateway.rpc.frames import RpcError
 from tests.support.model import delta, echo, streamed
 from tests.support.process import TOKEN, trioclaw, until
-from tests.support.served import next_event, transcript, turn
+from tests.support.served import events_so_far, next_event, transcript, turn
 from tests.support.services import Telegram
 from tests.support.stores import everything_in
 
@@ -249,3 +249,21 @@ def test_a_short_stress_run_on_three_nodes_finds_nothing(postgres):
         and set(result["faults"]) == set(faults.split(","))
         and result["acknowledged"]
     )
+
+
+async def test_a_node_that_restarts_at_its_address_is_heard_once(nodes):
+    await nodes.start(1)
+    (other := nodes.new()).config["cluster"] = nodes.config["cluster"] | {"leaseSeconds": 60}
+    await other.start()
+    await until(lambda: len(nodes.status()["nodes"]) == 2)
+    other.kill()
+    await other.start("--port", other.url.rpartition(":")[2])
+    await until(lambda: len(nodes.status()["nodes"]) == 3)
+    nodes[0].popen.terminate()
+    await nodes[0].exit_code()
+    await nodes.settled()
+    async with other.connect() as client:
+        for text in ("one", "two"):
+            await turn(client, "chat", text)
+        heard = [frame["payload"] for frame in await events_so_far(client) if frame["event"] == "chat"]
+        assert [event["runId"] for event in heard if event["state"] == "final"] == ["chat one", "chat two"]

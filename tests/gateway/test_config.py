@@ -2,6 +2,7 @@
 
 import pytest
 
+from gateway.access.review import review
 from gateway.config.agents import agent_specs
 from gateway.config.problems import ConfigError
 from gateway.config.settings import load_settings
@@ -115,3 +116,45 @@ def test_allow_and_deny(state, tools, names):
 )
 def test_with_no_config_the_environment_picks_the_model(state, environ, provider):
     assert agent_specs(load_settings(state, environ))[0].backend.name.startswith(f"{provider}/")
+
+
+def test_two_accounts_that_would_share_their_sessions_are_a_mistake(state):
+    problems = problems_of(state, {"channels": {"telegram": {"accounts": {"a.b": {}, "a b": {}}}}})
+    assert "Rename one" in problems["channels.telegram.accounts.a b"]
+
+
+def test_settings_reach_the_specs_and_the_policy(state):
+    config = {
+        "agents": {
+            "entries": {
+                "a": {"default": True, "memory": {"search": {"rememberAcrossConversations": False}}},
+                "b": {},
+            }
+        },
+        "memory": {"search": {"rememberAcrossConversations": True}},
+        "tools": {"agentToAgent": {"enabled": True, "allow": ["a"]}},
+        "session": {"notifyOnCreate": False, "threadBindings": {"maxAgeHours": 2}},
+    }
+    settings = settings_of(state, config)
+    assert [(spec.recall, spec.reach) for spec in agent_specs(settings)] == [(False, ["a"]), (True, [])]
+    assert (settings.policy.notify_on_create, settings.policy.thread_max_age_s) == (False, 7200)
+    assert settings.config.agents.defaults.max_concurrent == 256
+
+
+@pytest.mark.parametrize(
+    ("config", "check"),
+    [
+        ({"channels": {"telegram": {"groupPolicy": "open"}}}, "channels.telegram.groups.open"),
+        ({"channels": {"telegram": {"groupPolicy": "open"}}}, "tools.sessions.visibility_wide"),
+        ({"channels": {"telegram": {"allowFrom": [1, 2]}}}, "channels.telegram.dm.scope_main_multiuser"),
+        (
+            {"session": {"dmScope": "per-peer"}, "memory": {"search": {"rememberAcrossConversations": True}}},
+            "memory.recall_shared",
+        ),
+        ({"gateway": {"auth": {"token": "${UNSET}"}}}, "gateway.token_missing"),
+        ({"hooks": {"enabled": True, "token": "short"}}, "hooks.token_weak"),
+        ({"gateway": {"controlUi": {"allowedOrigins": ["*"]}}}, "gateway.origins_any"),
+    ],
+)
+def test_the_security_audit_finds(state, config, check):
+    assert check in [finding.check_id for finding in review(settings_of(state, config))]

@@ -67,12 +67,13 @@ def _job(agent: str, job: actors.Job) -> Json:
 async def add(call: Call, params: Add) -> Json:
     agent, when = call.host.spec(params.agent_id or call.gateway.default_agent).id, params.schedule
     route = route_to(call.gateway, params.delivery)
-    if (
-        route is None and params.session_key is not None
-    ):  # Taken now, so that a later sender cannot draw it to them.
-        row = await call.session(params.session_key, params.agent_id).row()
-        if row is None or (route := row.route) is None:
-            raise actors.Refused("That session has no channel to deliver to. Give `channel` and `to`.")
+    notify = ""
+    if params.session_key is not None:
+        session = call.session(params.session_key, params.agent_id)
+        if (row := await session.row()) is None or row.expires_at:
+            raise actors.Refused("There is no such stored session. See: trioclaw sessions")
+        # The route is taken now, so that a later sender cannot draw the replies to them.
+        agent, notify, route = session.address.agent, row.key, route or row.route
     if when.at is not None and when.at.tzinfo is None:
         raise actors.Refused("schedule.at needs its offset, as in 2030-01-31T09:00:00Z.")
     job = actors.Job(
@@ -83,6 +84,7 @@ async def add(call: Call, params: Add) -> Json:
         every_ms=when.every_ms,
         at=None if when.at is None else round(when.at.timestamp() * 1000),
         missed=params.missed,
+        notify=notify,
         route=route if params.delivery.mode == "announce" else None,
     )
     return _job(agent, await call.host.schedule(agent).add(job))

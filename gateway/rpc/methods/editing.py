@@ -47,7 +47,9 @@ async def create(call: Call, params: Create) -> Json:
         call.require(ADMIN)
         if params.key:
             raise actors.Refused("An incognito thread gets a new key of its own. Leave the key out.")
-        session = await call.host.create_incognito(agent, label=params.label, model=params.model)
+        session = await call.host.create_incognito(
+            agent, label=params.label, model=params.model, id=params.idempotency_key
+        )
     else:
         session = call.session(params.key or f"dashboard:{name}", agent)
     address = session.address
