@@ -211,7 +211,7 @@ async def test_a_reply_whose_channel_is_off_after_a_restart_is_kept(rig, chat, a
     async with rig.open() as host:
         assert await host.retry_delivery("main") == 1
         await trio.sleep(60)
-        assert await host.deliveries("main") == [] and len(chat.sent) == 1
+        assert await host.deliveries("main") == [] and len(chat.arrived) == 1
 
 
 async def test_a_chat_is_told_when_an_automatic_compaction_fails(rig, chat, autojump_clock):
@@ -221,4 +221,4 @@ async def test_a_chat_is_told_when_an_automatic_compaction_fails(rig, chat, auto
         for _ in range(6):
             await tell(host, dm("word " * 100))
         await trio.sleep(60)
-    assert "Compaction failed" in str(chat.sent)
+    assert "Compaction failed" in str(chat.arrived)

@@ -65,11 +65,12 @@ async def test_the_session_is_new_or_the_users_or_the_headers(state):
         keys = sorted(row.key for _, row in (await served.host.sessions()).rows)
     assert [key for key in keys if ":openai:" not in key] == [
         "agent:main:demo",
+        "agent:main:openai-user:%41lice",
         "agent:main:openai-user:alice",
         "agent:main:openai-user:direct%3ax",
         "agent:ops:openai-user:a",
     ]
-    assert len(keys) == 6
+    assert len(keys) == 7
 
 
 async def test_the_model_hears_each_message_and_the_instructions_once(state):
