@@ -107,7 +107,12 @@ class _Chat:
                     await self._attend(client)
             except (Disconnected, RpcError) as error:
                 # A restarted gateway has a new local token, which may not be in its file yet. A given one stays wrong.
-                if not self._connected or (isinstance(error, RpcError) and self._given):
+                passing = (
+                    isinstance(error, RpcError)
+                    and error.fields.get("retryable")
+                    and error.code == "UNAVAILABLE"
+                )
+                if not passing and (not self._connected or (isinstance(error, RpcError) and self._given)):
                     raise
             await trio.sleep(RETRY_S)
 

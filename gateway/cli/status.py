@@ -26,7 +26,12 @@ def command(as_json: bool) -> None:
     views = {name: view_of(settings, name) for name in settings.agents}
     recent, counts = list_rows(settings, views, actors.SessionFilter(), 10)
     stores: list[Json] = [
-        {"agentId": name, "path": str(view.path), "count": counts[name], "busy": len(view.busy_keys())}
+        {
+            "agentId": name,
+            "path": "PostgreSQL" if settings.config.cluster else str(view.path),
+            "count": counts[name],
+            "busy": len(view.busy_keys()),
+        }
         | storage(view, settings.policy.retention, None if gateway["reachable"] else False)
         for name, view in views.items()
     ]

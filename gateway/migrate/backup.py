@@ -43,7 +43,11 @@ def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Mani
         raise actors.Refused(
             f"{target} exists. Name a new file." if target.exists() else f"There is no {state_dir} yet."
         )
-    if (state_dir / "cache" / "agents").exists() and not actors.StoreView.agents_in(state_dir):
+    if (
+        must_be_sound
+        and (state_dir / "cache" / "agents").exists()
+        and not actors.StoreView.agents_in(state_dir)
+    ):
         raise actors.Refused(
             f"{state_dir} is a cluster's node, and holds only a cache. Back up PostgreSQL, or run: trioclaw "
             "cluster export"

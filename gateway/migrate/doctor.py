@@ -18,6 +18,7 @@ from gateway.files import write_private
 from gateway.migrate import legacy, retired
 from gateway.migrate.found import Note
 from gateway.migrate.importing import Import
+from gateway.stores import view_of
 
 MODEL_WITHIN_S = 60
 
@@ -58,6 +59,8 @@ def check_files(state_dir: Path) -> Iterator[Check]:
         yield Check(
             "config", True, (f"{config} is valid." if config.exists() else "There is none.") + warnings
         )
+        if settings.config.cluster is not None:
+            yield from _check_cluster(settings)
     loose = list(loose_files(state_dir))
     detail = (
         f"Other users have access to {', '.join(str(path) for _, path, _ in loose)}." if loose else "Private."
@@ -115,6 +118,20 @@ def _import(agent: str, folder: Path, loader: actors.Loader) -> list[Note]:
     return importing.notes
 
 
+def _check_cluster(settings: Settings) -> Iterator[Check]:
+    """Each agent is restored as a new owner would restore it."""
+    try:
+        for agent in settings.agents:
+            if view_of(settings, agent).damage() == "tables":
+                yield Check(
+                    "store", False, f"The agent {agent} is damaged. Restore PostgreSQL from a backup."
+                )
+            else:
+                yield Check("store", True, f"The agent {agent} restores from PostgreSQL, and is sound.")
+    except (actors.TrioclawError, ConfigError) as error:
+        yield Check("postgres", False, str(error))
+
+
 def _check_store(view: actors.StoreView, agent: str) -> Check:
     try:
         damage = view.damage()
@@ -131,7 +148,7 @@ def _check_store(view: actors.StoreView, agent: str) -> Check:
         return Check(
             "store",
             True,
-            f"{view.path} and its search index are sound: {count} sessions, {view.space().total} bytes.",
+            f"{view.path} and its search index are sound. Sessions: {count}. Bytes: {view.space().total}.",
         )
     except actors.StateError as error:
         return Check("store", False, str(error))

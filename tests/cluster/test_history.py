@@ -181,6 +181,14 @@ async def test_a_handover_lets_a_send_end_so_that_it_is_not_repeated(database, t
         assert sent == ["re: hi"] and await host.deliveries("main") == []
 
 
+def test_the_doctor_restores_each_agent_and_says_when_postgres_is_away(database, state, tmp_path):
+    take(database, tmp_path / "node")
+    assert "main restores from PostgreSQL" in trioclaw("doctor", "--no-model").stdout
+    write_config(state, {"cluster": {"postgres": "host=/nonexistent"}})
+    done = trioclaw("doctor", "--no-model")
+    assert done.returncode == 1 and "PostgreSQL cannot be used" in done.stdout
+
+
 def test_every_base_table_is_logged_and_has_a_primary_key():
     with closing(schema.open_for_writing(None)) as db:
         select = "SELECT s.name FROM sqlite_schema s WHERE type = 'table' AND s.name NOT GLOB 'search*'"
