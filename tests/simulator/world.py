@@ -2,6 +2,7 @@
 
 import logging
 import random
+import secrets
 import tempfile
 import uuid
 from contextlib import ExitStack, suppress
@@ -56,6 +57,7 @@ def simulate(seed):
         for owner, name, value in (
             (scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
             (uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))),
+            (secrets, "token_hex", lambda size: ids.randbytes(size).hex()),
             (Writer, "_on_thread", world.around_commit(Writer._on_thread)),
             (schema, "close", world.closing(schema.close)),
             (Session, "_advance", world.with_bugs(Session._advance)),
