@@ -1,7 +1,6 @@
 """From an `Inbound` to the `Input` of one session: checked, routed and made safe. Pure."""
 
 import hashlib
-from collections.abc import Callable
 from urllib.parse import quote
 
 from msgspec.structs import replace
@@ -18,10 +17,8 @@ IMAGES_MAX_BYTES = 16 << 20
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-def prepare(
-    inbound: Inbound, routing: Routing, now: int, bound_key: Callable[[str, Route], str | None]
-) -> tuple[Address, Input]:
-    """`bound_key` gives the agent's subagent that a thread is attached to, if any."""
+def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
+    """The agent's own host sets the time, and sends it on to a subagent that its thread is attached to."""
     check_content(inbound)
     ids.checked(inbound.id, "idempotency key")
     run_id, route, person, label = inbound.id, inbound.route, "", inbound.sender_name
@@ -30,8 +27,7 @@ def prepare(
             routing = replace(routing, default_agent=inbound.agent)
         routed = routing.route(origin)
         route = route or reply_route(origin)
-        attached = bound_key(routed.agent, route) if route is not None and route.thread else None
-        address, run_id = Address(routed.agent, attached or routed.key), _run_id(origin, route, run_id)
+        address, run_id = Address(routed.agent, routed.key), _run_id(origin, route, run_id)
         if origin.peer is not None and ids.peer_kind(origin.peer.kind) == "direct":
             person, label = (
                 routed.linked_as or f"{ids.channel_name(origin.channel)}:{ids.trimmed(origin.peer.id)}",
@@ -53,7 +49,6 @@ def prepare(
         address.key,
         digest.hexdigest(),
         text,
-        at=now,
         kind=inbound.kind,
         mode=inbound.queue_mode,
         route=route,

@@ -35,7 +35,7 @@ from actors.session.actor import INPUT_ROOM, Session
 from actors.session.requests import Admit, Request
 from actors.session.rules import Rules
 from actors.store import inputs, jobs, outbox, sessions
-from actors.store.replication import CACHE_FOLDER
+from actors.store.replication import StoreCopy
 from actors.store.schema import store_path
 from actors.store.store import Store
 from actors.tools.base import as_tool
@@ -54,7 +54,7 @@ log = logging.getLogger("trioclaw")
 class Agent:
     def __init__(self, rules: Rules, shared: HostServices, state_dir: Path) -> None:
         self.id, self.rules = rules.spec.id, rules
-        self.path = store_path(state_dir if shared.cluster is None else state_dir / CACHE_FOLDER, self.id)
+        self.path = store_path(state_dir if shared.cluster is None else state_dir / StoreCopy.FOLDER, self.id)
         self.elsewhere: Cluster | None = shared.cluster
         """Where to ask, unless it runs here."""
         self.replica: Replica | None = None

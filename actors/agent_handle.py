@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from actors import admission
+from msgspec.structs import replace
+
 from actors.agent import Life
 from actors.cluster import Handle, portable
 from actors.delivery.replies import Delivery, as_delivery
 from actors.errors import NotFound
 from actors.maintenance.report import Cleanup, Order
-from actors.messages import Inbound, Input, Outcome, Route, SessionRow
+from actors.messages import Input, Outcome, Route, SessionRow
 from actors.runtime.mailbox import Reply
 from actors.session import commands
 from actors.session.actor import CONTROL_ROOM
@@ -23,24 +24,21 @@ FILTERS_KEPT = 8
 
 
 class AgentHandle(Handle):
-    async def admit(self, given: Input) -> tuple[Outcome, bool]:
-        """Its status, and whether it was there already. The agent must be here."""
-        agent, request = self._agent, Admit(given, Reply())
+    progress: Callable[[Cleanup], None] | None = None
+    """Hears of each slice of a cleanup, if the agent is here."""
+
+    @portable
+    async def admit(self, given: Input, routed: bool) -> tuple[Outcome, bool]:
+        """Its status, and whether it was there already. One that was `routed` follows its thread to a subagent."""
+        agent, now = self._agent, self._agent.shared.clock()
         agent.shared.refuse_if_draining()
+        attached = agent.threads.find(given.route, now) if routed and given.route else None
+        request = Admit(given := replace(given, key=attached or given.key, at=now), Reply())
         if commands.parse(given.text, agent.rules.policy):
             agent.post(given.key, request, CONTROL_ROOM)
         else:
             agent.offer(given.key, request)
         return await request.reply.wait()
-
-    @portable
-    async def send(self, inbound: Inbound) -> tuple[Outcome, bool]:
-        """It is routed again where the agent runs, since only there is it known which threads are attached."""
-        agent, now = self._agent, self._agent.shared.clock()
-        _, given = admission.prepare(
-            inbound, agent.rules.routing, now, lambda _, route: agent.threads.find(route, now)
-        )
-        return await self.admit(given)
 
     @portable
     async def attached_session(self, route: Route) -> str | None:
@@ -97,12 +95,7 @@ class AgentHandle(Handle):
 
     @portable
     async def cleanup(self, dry_run: bool, enforce: bool, fix_dm_scope: bool) -> Cleanup:
-        return await self.cleanup_here(dry_run, enforce, fix_dm_scope, None)
-
-    async def cleanup_here(
-        self, dry_run: bool, enforce: bool, fix_dm_scope: bool, progress: Callable[[Cleanup], None] | None
-    ) -> Cleanup:
         order = Order(
-            enforce=enforce, asked=True, dry_run=dry_run, fix_dm_scope=fix_dm_scope, progress=progress
+            enforce=enforce, asked=True, dry_run=dry_run, fix_dm_scope=fix_dm_scope, progress=self.progress
         )
         return await self._agent.use_life(lambda life: life.maintenance.ask(order))

@@ -108,9 +108,8 @@ async def open_host(
         except BaseExceptionGroup as group:
             if len(group.exceptions) > 1:
                 raise
-            raise group.exceptions[0] from group.exceptions[
-                0
-            ].__cause__  # The caller's own, not a group of one.
+            (own,) = group.exceptions  # The caller's own, not a group of one.
+            raise own from own.__cause__
         finally:
             with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
                 for spec in host.agents.values():
@@ -222,14 +221,11 @@ class Host:
         stored now. After `Unavailable` or cancellation it may have been admitted: send it again, with its id.
         """
         self._shared.refuse_if_draining()
-        now = self._shared.clock()
-        address, given = admission.prepare(
-            inbound, self.routing, now, lambda name, route: self._agent(name).threads.find(route, now)
-        )
+        address, given = admission.prepare(inbound, self.routing)
         agent = self._agent(address.agent)
-        run, handle = Run(agent, given.run_id, is_incognito(address.key)), AgentHandle(agent)
-        run.seen, run.repeat = await (
-            handle.admit(given) if agent.elsewhere is None else handle.send(inbound)
+        run = Run(agent, given.run_id, is_incognito(address.key))
+        run.seen, run.repeat = await AgentHandle(agent).admit(
+            given, routed=inbound.session is None and inbound.origin is not None
         )
         return run
 
@@ -320,10 +316,8 @@ class Host:
         `fix_dm_scope` also deletes the per-person sessions that routing no longer uses. `progress` hears of each
         slice if the agent is here, and must not block. Cancelling the call does not stop the pass.
         """
-        enforce = enforce or self.policy.retention.enforce
-        if (owner := self._agent(agent)).elsewhere is None:
-            return await AgentHandle(owner).cleanup_here(dry_run, enforce, fix_dm_scope, progress)
-        return await AgentHandle(owner).cleanup(dry_run, enforce, fix_dm_scope)
+        (handle := AgentHandle(self._agent(agent))).progress = progress
+        return await handle.cleanup(dry_run, enforce or self.policy.retention.enforce, fix_dm_scope)
 
     def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
         """Call `listener` with every event while the block lasts. It must not block."""

@@ -54,9 +54,8 @@ async def serve(reader, writer):
 
 async def main():
     port = socket.socket(fileno=int(sys.argv[1]))
-    port = socket.socket(
-        port.family, port.type, socket.IPPROTO_TCP, port.detach()
-    )  # So asyncio sets NODELAY.
+    # So asyncio sets NODELAY.
+    port = socket.socket(port.family, port.type, socket.IPPROTO_TCP, port.detach())
     await (await asyncio.start_server(serve, sock=port, backlog=4096)).serve_forever()
 
 

@@ -59,9 +59,8 @@ def key_facts(key: str) -> KeyFacts:
     thread = ":thread:" in rest
     if rest == "main" or key == GLOBAL or rest.startswith("main:thread:"):
         return KeyFacts("main", thread=thread)
-    if rest.startswith(
-        ("openai:", "openai-user:")
-    ):  # An application's users, who are strangers to each other.
+    if rest.startswith(("openai:", "openai-user:")):
+        # An application's users, who are strangers to each other.
         return KeyFacts("api")
     if rest.startswith(("cron:", "hook:")) and rest.split(":")[1] not in ("direct", "dm", "group", "channel"):
         return KeyFacts("automation")

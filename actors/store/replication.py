@@ -33,7 +33,6 @@ TABLES = (
     "facts",
     "usage",
 )
-CACHE_FOLDER = "cache"
 
 
 def logged(db: apsw.Connection, work: Callable[[apsw.Connection], T], replica: Replica) -> T:
@@ -61,8 +60,10 @@ def _move_to(db: apsw.Connection, position: Position) -> None:
 class StoreCopy(StoreView):
     """A copy of an agent's store, to be brought up to date from its log. Blocking. No host may have it open.
 
-    A host in a cluster keeps its own under `cache` in its state folder.
+    A host in a cluster keeps its own under `FOLDER` in its state folder.
     """
+
+    FOLDER = "cache"
 
     def position(self) -> Position | None:
         """The last entry that it holds. None if it is missing, unreadable or of no log."""

@@ -29,9 +29,8 @@ def free_bytes(db: apsw.Connection) -> tuple[int, int]:
 
 def vacuum_slice(db: apsw.Connection) -> bool:
     """Returns whether there is more to free."""
-    db.execute(
-        f"PRAGMA incremental_vacuum({VACUUM_SLICE_PAGES})"
-    ).fetchall()  # Each row fetched frees one page.
+    # Each row fetched frees one page.
+    db.execute(f"PRAGMA incremental_vacuum({VACUUM_SLICE_PAGES})").fetchall()
     return bool(db.pragma("freelist_count") and db.pragma("auto_vacuum"))
 
 

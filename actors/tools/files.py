@@ -41,9 +41,8 @@ def write(context: ToolContext, path: str, content: str) -> str:
     target = _inside(context, path)
     if target.is_dir():
         raise ToolError(f"{path} is a folder. Name a file.")
-    draft = target.with_name(
-        f".{secrets.token_hex(8)}.part"
-    )  # A crash leaves the old file or the new, whole.
+    # A crash leaves the old file or the new, whole.
+    draft = target.with_name(f".{secrets.token_hex(8)}.part")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("x", encoding="utf-8") as file:

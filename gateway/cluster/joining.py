@@ -24,7 +24,7 @@ def peer_secret(database: Database) -> str:
 def bring_in(database: Database, settings: Settings) -> None:
     """Blocking. The caller holds the folder's lock. Nothing is deleted, and a crash only repeats it."""
     state = settings.state_dir
-    (state / "cache").mkdir(0o700, exist_ok=True)
+    (state / actors.StoreCopy.FOLDER).mkdir(0o700, exist_ok=True)
     tokens.decoded(read_private(state / tokens.NAMED_FILE))  # Damaged, it would stop every node.
     for agent in settings.agents.keys() & actors.StoreView.agents_in(state):
         history.join(database, agent, store := actors.StoreCopy(state, agent))

@@ -102,7 +102,7 @@ class Node:
         self._channels = {
             f"{CHANNEL}{name}:{one}": it for (name, one), it in gateway.channels.adapters.items()
         }
-        self._cache = self._host.state_dir / "cache"
+        self._cache = self._host.state_dir / actors.StoreCopy.FOLDER
         self._cached = set(actors.StoreView.agents_in(self._cache))
         names = [*self._host.agents, *self._channels]
         roster = hashlib.sha256(" ".join(sorted(names)).encode()).hexdigest()

@@ -102,9 +102,8 @@ async def complete(gateway: Gateway, request: Request) -> Response:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         return StreamingResponse(_chunks(run, head, with_usage), media_type="text/event-stream")
     outcome = await run.result()
-    if (
-        outcome.status != "answered"
-    ):  # The message has had its one end. A client's retry would be a second message.
+    if outcome.status != "answered":
+        # The message has had its one end. A client's retry would be a second message.
         raise HttpRefusal(502, outcome.error, {"x-should-retry": "false"})
     choice = {"index": 0, "message": {"role": "assistant", "content": outcome.text}, "finish_reason": "stop"}
     return as_json(head | {"object": "chat.completion", "choices": [choice], "usage": _usage(outcome)})

@@ -34,9 +34,8 @@ def web_app() -> Callable[[Gateway, Request], Awaitable[Response]]:
     async def serve(gateway: Gateway, request: Request) -> Response:
         if (name := request.path_params.get("name", "index.html")) not in files:
             raise HttpRefusal(404, "There is no such file.")
-        host = request.headers.get(
-            "host", ""
-        )  # To older Safari, 'self' does not cover the page's own socket.
+        # To older Safari, 'self' does not cover the page's own socket.
+        host = request.headers.get("host", "")
         policy = POLICY + f" ws://{host} wss://{host}" * bool(re.fullmatch(r"[\w.:-]+", host, re.ASCII))
         headers = {
             "content-security-policy": policy,

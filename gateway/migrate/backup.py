@@ -27,7 +27,7 @@ FOLDER = "backups"
 MANIFEST = "trioclaw-backup.json"
 STORE = "openclaw-agent.sqlite"
 _RESTORING = ".restore"
-_NOT_STATE = (FOLDER, SCRATCH, _RESTORING, locator.FILE, "owner.lock", "owner.pid", "cache")
+_NOT_STATE = (FOLDER, SCRATCH, _RESTORING, locator.FILE, "owner.lock", "owner.pid", actors.StoreCopy.FOLDER)
 
 
 class Manifest(msgspec.Struct):
@@ -45,7 +45,7 @@ def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Mani
         )
     if (
         must_be_sound
-        and (state_dir / "cache" / "agents").exists()
+        and (state_dir / actors.StoreCopy.FOLDER / "agents").exists()
         and not actors.StoreView.agents_in(state_dir)
     ):
         raise actors.Refused(

@@ -51,9 +51,8 @@ async def talk_through_kills(process, model, service):
         for chat in CHATS * 2:
             await say(chat)
             reach("arrival")
-        if point == "send" and hasattr(
-            service, "open_rooms"
-        ):  # Synapse has no hook, so a reply is waited for.
+        if point == "send" and hasattr(service, "open_rooms"):
+            # Synapse has no hook, so a reply is waited for.
             await until(lambda: some_reply_to(service, said["ann"][-2]))
             process.kill()
         await process.exit_code()

@@ -55,9 +55,8 @@ async def test_kills_at_random_moments_lose_and_double_nothing(process, model, m
     await process.start()
     async with process.connect() as client:
         for key, count in acknowledged.items():
-            sent = [
-                f"{key}-{number}" for number in range(count + 1)
-            ]  # The last may or may not have been stored.
+            # The last may or may not have been stored.
+            sent = [f"{key}-{number}" for number in range(count + 1)]
             await turn(client, key, sent[-1], sent[-1])
             found = [line.split() for line in await transcript(client, key)]
             for role in ("user:", "assistant:"):

@@ -266,9 +266,8 @@ async def test_incognito_text_reaches_no_file_or_log(process, model, state, tmp_
         assert (await turn(client, key, "/compact QUOKKA", "3")).startswith("Compacted")
         assert "QUOKKA" in (await turn(client, key, "fail QUOKKA", "4"))["error"]
         await client.call("sessions.reset", key=key)
-        open_files = Path(f"/proc/{process.popen.pid}/fd").glob(
-            "*"
-        )  # SQLite unlinks a temporary file at once.
+        # SQLite unlinks a temporary file at once.
+        open_files = Path(f"/proc/{process.popen.pid}/fd").glob("*")
         assert not [
             path
             for path in open_files

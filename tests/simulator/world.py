@@ -284,9 +284,8 @@ class World(Backend, Channel):
 
     def closing(self, original):
         def close(db):
-            db.config(
-                apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, self.dead
-            )  # A process that is killed tidies nothing.
+            # A process that is killed tidies nothing.
+            db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, self.dead)
             original(db)
 
         return close

@@ -81,9 +81,8 @@ class _File(apsw.VFSFile):
     def xLock(self, level):
         try:
             super().xLock(level)
-        except (
-            apsw.IOError
-        ):  # A read-only connection tries this as it closes. SQLite ignores it; APSW would not.
+        except apsw.IOError:
+            # A read-only connection tries this as it closes. SQLite ignores it; APSW would not.
             raise apsw.BusyError from None
 
     def xWrite(self, data, offset):

@@ -111,9 +111,8 @@ class Slack(StandIn):
         with suppress(ConnectionClosed):
             await socket.send_message(json.dumps({"type": "hello"}))
             done = set()
-            while fresh := [
-                name for name in self.unacknowledged if name not in done
-            ]:  # Slack tries them again.
+            while fresh := [name for name in self.unacknowledged if name not in done]:
+                # Slack tries them again.
                 done.add(fresh[0])
                 await socket.send_message(self.unacknowledged[fresh[0]])
             self.socket = socket
