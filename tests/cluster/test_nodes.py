@@ -173,6 +173,65 @@ async def test_a_thawed_owner_acknowledges_delivers_and_starts_nothing(nodes, mo
     assert await telegram.replies("ann") == ["re: hello"] and not list(old.state.rglob("stamp"))
 
 
+async def test_a_slot_that_is_running_at_a_failover_has_one_run(nodes, model):
+    await nodes.start(2)
+    owner = nodes.owner("main")
+    async with next(node for node in nodes if node is not owner).connect() as client:
+        model.steps = [model.held, echo]
+        job = await client.call("cron.add", schedule={"everyMs": 1000}, payload={"message": "tick"})
+        cut = await next_event(client, "chat", state="delta")
+        owner.kill()
+        shutil.rmtree(owner.state)
+        await next_event(client, "chat", runId=cut["runId"], state="final")
+        await next_event(client, "chat", state="final")
+        slots = (await client.call("cron.runs", id=job["id"], limit=200))["entries"][::-1]
+        assert await transcript(client, cut["sessionKey"]) == ["user: tick", "assistant: re: tick"]
+    first = job["state"]["nextRunAtMs"]
+    assert [slot["runAtMs"] for slot in slots] == [first + 1000 * number for number in range(len(slots))]
+    assert (slots[0]["runId"], slots[0]["status"]) == (cut["runId"], "ok")
+    assert "missed" in [slot["status"] for slot in slots]
+
+
+async def test_a_channels_connection_moves_in_mid_traffic_and_is_kept_by_one_node(nodes, http_server):
+    telegram, said = Telegram(http_server), []
+    nodes.config |= {"channels": telegram.config, "agents": THREE}
+    await nodes.start(3)
+
+    def keeper():
+        url = next((one["owner"] for one in nodes.status()["channels"]), None)
+        return next((node for node in nodes if node.url == url and node.popen.poll() is None), None)
+
+    async def say_some():
+        for _ in range(2):
+            said.append(f"m{len(said)}")
+            await telegram.say("ann", said[-1])
+
+    for moves, signal_number in enumerate((signal.SIGKILL, signal.SIGTERM), 1):
+        node = await until(keeper)
+        await say_some()
+        await until(lambda: not telegram.updates)
+        assert telegram.calls.count("getMe") == moves
+        await say_some()
+        node.popen.send_signal(signal_number)
+        await say_some()
+        await node.exit_code()
+    await nodes.settled()
+    async with (await until(keeper)).connect() as client:
+        assert await until(lambda: answered(client, said[-1])) == [
+            line for text in said for line in (f"user: {text}", f"assistant: re: {text}")
+        ]
+        await until(lambda: all_delivered(client))
+    # Telegram has no idempotency key, so the kill may have cut one send that is then repeated.
+    replies = await telegram.replies("ann")
+    assert list(dict.fromkeys(replies)) == [f"re: {text}" for text in said] and len(replies) <= len(said) + 1
+    assert telegram.calls.count("getMe") == 3
+
+
+async def answered(client, text):
+    lines = await transcript(client, "main")
+    return lines[-1:] == [f"assistant: re: {text}"] and lines
+
+
 async def all_delivered(client):
     return not (await client.call("deliveries.list"))["deliveries"]
 
