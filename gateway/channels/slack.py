@@ -4,6 +4,7 @@ import html
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlencode
 
 import msgspec
 import trio
@@ -58,6 +59,7 @@ class Slack(Adapter):
         self._bot = self.client("apiRoot", root, self.secret("botToken", keys.bot_token, "SLACK_BOT_TOKEN"))
         self._app = self.client("apiRoot", root, self.secret("appToken", keys.app_token, "SLACK_APP_TOKEN"))
         self._me = ""
+        self._chat_types: dict[str, str] = {}
         self._threaded_view = False
         """The app uses Agent View or Assistant View. Slack never says so outright, so a sign of it is remembered."""
 
@@ -103,6 +105,7 @@ class Slack(Adapter):
             connected()
             if envelope.get("type") == "events_api":
                 await self._note_view(event := envelope["payload"].get("event", {}))
+                await self._note_chat_type(event)
                 if heard := self._heard(event, envelope["payload"].get("team_id")):
                     await take(heard)
             if "envelope_id" in envelope:
@@ -154,6 +157,16 @@ class Slack(Adapter):
             with suppress(actors.Unavailable):
                 await self.remember({"threadedView": self._me})
 
+    async def _note_chat_type(self, event: Json) -> None:
+        """An `app_mention` does not say that it is from a group DM, and may come before the `message` that does."""
+        if event.get("type") == "message" and "channel_type" in event:
+            self._chat_types[event["channel"]] = event["channel_type"]
+        elif event.get("type") == "app_mention" and (chat := event["channel"]) not in self._chat_types:
+            _, answer, _ = await call_api(
+                self._bot, "GET", f"/conversations.info?{urlencode({'channel': chat})}"
+            )
+            self._chat_types[chat] = "mpim" if answer.get("channel", {}).get("is_mpim") else "channel"
+
     def _heard(self, event: Json, team: str | None) -> Heard | None:
         """A mention comes both as `message` and as `app_mention`. They have one `ts`, so the second is a repeat."""
         usual = event.get("subtype") in (None, "file_share", "thread_broadcast")
@@ -169,7 +182,7 @@ class Slack(Adapter):
         text = not_passed_on("file", text) if event.get("files") else text
         if user == self._me or not text:
             return None
-        kind = {"im": "direct", "mpim": "group"}.get(event.get("channel_type", ""), "channel")
+        kind = {"im": "direct", "mpim": "group"}.get(self._chat_types.get(chat, ""), "channel")
         thread = own_session = event.get("thread_ts", "")
         if kind == "direct" and self._threaded_view:
             thread = own_session = thread or event["ts"]

@@ -143,6 +143,20 @@ async def test_slack_threads_and_text_that_stays_text(state, http_server, nurser
         assert await keys_of(served) == {"main", "slack:channel:croom", f"slack:channel:croom:thread:{root}"}
 
 
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_slack_group_dm_has_one_session_whichever_event_comes_first(
+    state, http_server, nursery, order
+):
+    await (slack := Slack(http_server)).start(nursery)
+    http_server.pages["/conversations.info?channel=GTRIO"] = {"ok": True, "channel": {"is_mpim": True}}
+    said = {"channel": "GTRIO", "user": "UANN", "text": "<@UBOT> hi", "ts": "1.1"}
+    for event in [{"type": "message", "channel_type": "mpim"}, {"type": "app_mention"}][::order]:
+        await slack.emit(said | event)
+    async with serving(state, slack) as served:
+        await until(lambda: slack.sent and not slack.unacknowledged)
+        assert await keys_of(served) == {"slack:group:gtrio"} and len(slack.sent) == 1
+
+
 async def test_in_slacks_agent_view_each_root_is_a_session_also_after_a_restart(state, http_server, nursery):
     await (slack := Slack(http_server)).start(nursery)
     async with serving(state, slack):

@@ -36,6 +36,7 @@ class ModelServer(ThreadingHTTPServer):
         self.steps, self.requests, self.heads = [echo], [], []
         self.released, self.closed_one = threading.Event(), threading.Event()
         self.keeps_alive = True
+        self.pages = {}
 
     def answer(self, path, headers, data):
         self.requests.append(body := json.loads(data))
@@ -71,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        self._answer((200, {}, {"data": [{"id": "first-listed"}]}))
+        self._answer((200, {}, self.server.pages.get(self.path, {"data": [{"id": "first-listed"}]})))
 
     def do_POST(self):
         data = self.rfile.read(int(self.headers["content-length"]))
