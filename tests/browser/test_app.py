@@ -64,7 +64,7 @@ def test_a_wrong_token_asks_again_and_the_app_can_be_turned_off(app):
     assert page.request.get(app.url).status == 404
 
 
-def test_a_kill_in_mid_reply_ends_in_one_whole_reply_and_unsent_text_is_sent_once(app, model):
+def test_a_kill_in_mid_reply_ends_in_one_whole_reply_and_unsent_text_is_sent_once_in_order(app, model):
     model.steps = [model.held]
     page = app.open()
     say(page, "first")
@@ -72,12 +72,14 @@ def test_a_kill_in_mid_reply_ends_in_one_whole_reply_and_unsent_text_is_sent_onc
     page.evaluate("window.neverReloaded = true")
     app.process.kill()
     expect(page.get_by_role("alert")).to_contain_text("Reconnecting")
-    say(page, "while it is down")
-    expect(page.get_by_text("Sending…")).to_be_visible()
+    waiting = [f"while it is down, {number}" for number in range(8)]
+    for text in waiting:
+        say(page, text)
+    expect(page.get_by_text("Sending…")).to_have_count(len(waiting))
     app.start()
     expect(page.get_by_text("Resumed after an interruption")).to_be_visible()
     model.released.set()
-    expect(answers(page)).to_have_text(["re: first", "re: while it is down"])
+    expect(answers(page)).to_have_text([f"re: {text}" for text in ("first", *waiting)])
     expect(page.locator(".streaming, .working, .waiting")).to_have_count(0)
     assert page.evaluate("window.neverReloaded")
 

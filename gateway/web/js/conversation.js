@@ -10,13 +10,19 @@ export const textOf = ({ content }) =>
 
 export const unsent = new Map();
 const ourCommands = new Map();
+const lastSends = new Map();
 
 export function send(agentId, sessionKey, message, attachments = [], idempotencyKey = newId()) {
   const params = { agentId, sessionKey, message, attachments, idempotencyKey };
   if (message.startsWith("/")) ourCommands.set(idempotencyKey, message);
   unsent.set(idempotencyKey, params);
   keepUnsent();
-  return insist("chat.send", params).finally(() => {
+  // Each waits for the one before it. Retrying side by side, a later one could be taken first.
+  const session = JSON.stringify([agentId, sessionKey]);
+  const sent = Promise.allSettled([lastSends.get(session)]).then(() => insist("chat.send", params));
+  lastSends.set(session, sent);
+  return sent.finally(() => {
+    if (lastSends.get(session) === sent) lastSends.delete(session);
     unsent.delete(idempotencyKey);
     keepUnsent();
   });
