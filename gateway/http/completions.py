@@ -5,7 +5,7 @@ import binascii
 import re
 import uuid
 from collections.abc import AsyncIterator
-from itertools import takewhile
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -85,17 +85,17 @@ async def complete(gateway: Gateway, request: Request) -> Response:
         raise HttpRefusal(400, "An agent runs its own tools, and cannot call a client's. Leave `tools` out.")
     run_id = request.headers.get("idempotency-key") or f"chatcmpl_{uuid.uuid4()}"
     session = _session(gateway, request, body, run_id)
-    text, images = _prompt(body.messages, await session.history(limit=50), run_id)
+    texts, images = _prompts(body.messages, await session.history(limit=50))
     inbound = actors.Inbound.to(
         session.address.key,
-        text,
+        texts[0],
         id=run_id,
         agent=session.address.agent,
         images=images,
         authority=caller.authority,
         queue_mode="followup",
     )
-    run = await gateway.host.send(inbound)
+    run = await _send(gateway.host, inbound, texts[1:])
     gateway.audit.record("request", session.address, token=caller.token, method="/v1/chat/completions")
     head = {"id": run.id, "created": gateway.host.now() // 1000, "model": body.model}
     if body.stream:
@@ -137,26 +137,35 @@ def _escaped(character: str) -> str:
     return character if plain else "".join(f"%{byte:02x}" for byte in character.encode())
 
 
-def _prompt(
-    messages: list[_Message], stored: actors.History, run_id: str
-) -> tuple[str, tuple[actors.Image, ...]]:
-    """Clients send the whole conversation each time. Only what the session does not have yet is passed on."""
+async def _send(host: actors.Host, inbound: actors.Inbound, other_texts: list[str]) -> actors.Run:
+    """A repeat finds the session changed, so its first try may have come out as one of the other texts."""
+    try:
+        return await host.send(inbound)
+    except actors.Conflict:
+        for text in other_texts:
+            with suppress(actors.Refused):
+                return await host.send(msgspec.structs.replace(inbound, text=text))
+        raise
+
+
+def _prompts(messages: list[_Message], stored: actors.History) -> tuple[list[str], tuple[actors.Image, ...]]:
+    """Clients send the whole conversation each time. The first text holds only what the session does not have yet."""
     spoken = [message for message in messages if message.role not in _INSTRUCTING]
     start = max((index + 1 for index, message in enumerate(spoken) if message.role != "user"), default=0)
     if not spoken[start:]:
         raise HttpRefusal(400, "The last of the `messages` must be the user's.")
-    # A repeat under one idempotency key must come out as the same text, so it looks only at what came before.
-    before = list(takewhile(lambda entry: entry.run_id != run_id, stored.entries))
-    sections = []
+    heads, pasts = [""], [""]
     if instructions := "\n\n".join(message.text for message in messages if message.role in _INSTRUCTING):
         block = f"[Instructions]\n{instructions}\n[End of instructions]"
-        sections += [block] * (not any(entry.text.startswith(block) for entry in before))
-    if start and not before:
+        heads = ["", block] if any(entry.text.startswith(block) for entry in stored.entries) else [block, ""]
+    if start:
         earlier = "\n".join(f"{message.role}: {message.text}" for message in spoken[:start])
-        sections.append(f"[The conversation so far]\n{earlier}\n[End of the conversation so far]")
+        block = f"[The conversation so far]\n{earlier}\n[End of the conversation so far]"
+        pasts = ["", block] if stored.entries else [block, ""]
     parts = [part for message in spoken[start:] for part in message.parts]
+    said = [part.text for part in parts]
     images = tuple(_image(part.image_url.url) for part in parts if part.image_url)
-    return "\n\n".join([*sections, *(part.text for part in parts if part.text)]), images
+    return ["\n\n".join(filter(None, [head, past, *said])) for head in heads for past in pasts], images
 
 
 def _image(url: str) -> actors.Image:

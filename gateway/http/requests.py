@@ -30,7 +30,9 @@ def as_refusal(error: actors.TrioclawError) -> HttpRefusal:
         return error
     if isinstance(error, actors.Unavailable):
         return HttpRefusal(503, str(error), {"retry-after": "1"})
-    statuses = ((actors.Conflict, 409), (actors.NotFound, 404), (actors.Refused, 400), (Exception, 500))
+    if isinstance(error, actors.Conflict):  # OpenAI's clients would take a 409 for a lock, and try again.
+        return HttpRefusal(409, str(error), {"x-should-retry": "false"})
+    statuses = ((actors.NotFound, 404), (actors.Refused, 400), (Exception, 500))
     return HttpRefusal(next(status for kind, status in statuses if isinstance(error, kind)), str(error))
 
 

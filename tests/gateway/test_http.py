@@ -91,6 +91,25 @@ async def test_the_model_hears_each_message_and_the_instructions_once(state):
     assert len(served.backend.requests) == 2
 
 
+async def test_a_repeat_is_the_first_run_whatever_became_of_its_session(state):
+    def asking(key, *texts):
+        before = [{"role": "system", "content": "Be brief."}]
+        return completing(*texts, before=before, user="ann", extra_headers={"Idempotency-Key": key})
+
+    requests = [
+        asking("1", "first", "earlier", "second"),
+        asking("2", "first", "earlier", "second", "ok", "third"),
+    ]
+    async with serve(state, ENABLED, "ok") as served:
+        session = served.host.session("openai-user:ann")
+        for change in (session.create, session.create, session.reset, session.delete):
+            await change()
+            assert [(await using_openai(served, one)).id for one in requests] == ["1", "2"]
+        with pytest.raises(openai.ConflictError):
+            await using_openai(served, asking("1", "another"))
+    assert len(served.backend.requests) == 2
+
+
 @pytest.mark.parametrize(
     ("request_made", "key", "status"),
     [
