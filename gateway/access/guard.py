@@ -45,13 +45,19 @@ class Guard:
         return False
 
     def client_address(self, peer: str, headers: Mapping[str, str]) -> str:
-        """The last address in the chain that is not one of our proxies. Anyone can write the ones before it."""
+        """The last address in the chain that is not one of our proxies. Anyone can write the ones before it.
+
+        What only reaches us by way of loopback, through a proxy that is not named or from a site's page, is counted
+        apart from this machine's own programs, and is not exempt as they are.
+        """
         address = ipaddress.ip_address(peer)
         with suppress(ValueError):
             for hop in reversed(headers.get("x-forwarded-for", "").split(",")):
                 if not any(address in network for network in self._proxies):
                     break
                 address = ipaddress.ip_address(hop.strip())
+        if address.is_loopback and _is_relayed(headers, trusted=any(address in one for one in self._proxies)):
+            return f"{address} (relayed)"
         if address.version == 6 and not address.is_loopback:  # One subscriber has a whole /64.
             return str(
                 getattr(address, "ipv4_mapped", None) or ipaddress.ip_network((address, 64), strict=False)
@@ -81,3 +87,11 @@ class Guard:
             del self._failures[next(iter(self._failures))]
         self._failures[address] = (count + 1, until)
         return None
+
+
+def _is_relayed(headers: Mapping[str, str], *, trusted: bool) -> bool:
+    if not trusted and any(name in headers for name in ("x-forwarded-for", "forwarded", "x-real-ip")):
+        return True
+    with suppress(ValueError):
+        return "origin" in headers and not is_loopback(urlsplit(headers["origin"]).hostname or "")
+    return True

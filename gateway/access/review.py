@@ -1,6 +1,7 @@
 """The security audit: settings and files that let someone see or do more than the operator may think."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,7 @@ import actors
 from gateway import locator
 from gateway.access import tokens
 from gateway.config.agents import agent_specs, workspace_of
-from gateway.config.channels import accounts
+from gateway.config.channels import Account, accounts
 from gateway.config.settings import Settings, is_loopback
 from gateway.stores import view_of
 
@@ -58,8 +59,8 @@ def _sharing(settings: Settings) -> Iterator[Finding]:
 
 def _channels(settings: Settings) -> Iterator[Finding]:
     for account in accounts(settings.config.channels):
-        path, allowed = account.path, account.dm_senders
-        if anyone := "*" in allowed:
+        path = account.path
+        if "*" in account.dm_senders:
             cure = f'List the senders in {path}.allowFrom, and set dmPolicy to "allowlist".'
             yield Finding(
                 f"{path}.dm.open", "critical", "A channel is open", f"Anyone may write through {path}.", cure
@@ -69,12 +70,28 @@ def _channels(settings: Settings) -> Iterator[Finding]:
             yield Finding(
                 f"{path}.groups.open", "warn", "Groups are open", f"Any group may use {path}.", cure
             )
-        if settings.routing.dm_scope == "main" and (anyone or len(allowed) > 1):
-            detail = f"{path} admits several senders, and their direct messages all go to the main session."
-            cure = 'Set session.dmScope to "per-channel-peer".'
+        if _shares_a_main_session(settings.routing, account):
+            detail = f"{path} admits several senders whose direct messages go to a main session."
+            cure = 'Set session.dmScope, and that of any binding that has its own, to "per-channel-peer".'
             yield Finding(
                 f"{path}.dm.scope_main_multiuser", "warn", "Senders would share a session", detail, cure
             )
+
+
+def _shares_a_main_session(routing: actors.Routing, account: Account) -> bool:
+    """Each sender is routed, since a binding may have a scope of its own. Linked ids are one person."""
+    channel, account_id = account.channel_and_account
+    senders = [*account.dm_senders, *["anyone else"] * ("*" in account.dm_senders)]
+    people = defaultdict[str, set[str]](set)
+    for team in {None, *(binding.team for binding in routing.bindings)}:
+        for sender in senders:
+            with suppress(actors.Refused):
+                routed = routing.route(
+                    actors.Origin(channel, actors.Peer("direct", sender), account_id, team_id=team)
+                )
+                if routed.scope == "main":
+                    people[routed.agent].add(routed.linked_as or sender)
+    return any(len(names) > 1 for names in people.values())
 
 
 def _auth(settings: Settings) -> Iterator[Finding]:
