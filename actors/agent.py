@@ -24,7 +24,7 @@ from actors.errors import StateError, TrioclawError, Unavailable
 from actors.incognito import Incognito
 from actors.maintenance.actor import Maintenance
 from actors.messages import Address, Change, SessionRow
-from actors.routing.keys import is_incognito
+from actors.routing.keys import is_incognito, name_of
 from actors.runtime.clock import DAY_MS
 from actors.runtime.slots import Gate
 from actors.runtime.supervision import Restarts, leaves, report_failure
@@ -315,7 +315,7 @@ class Agent:
         try:
             await session.run(partial(self._remove, session))
         except Exception as error:  # noqa: BLE001 - this is the supervisor
-            report_failure(f"The session {key}", error)
+            report_failure(f"The session {name_of(session.address)}", error)
             self._remove(session, Unavailable(f"The session {key} failed and is restarting. Try again."))
             restarts = restarts or Restarts(*SESSION_RESTARTS)
             self._resting.add(key)

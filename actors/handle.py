@@ -12,7 +12,7 @@ from msgspec import UNSET, UnsetType
 from actors.agent import Agent
 from actors.cluster import Handle, portable
 from actors.errors import NotFound, Refused, Unavailable
-from actors.messages import Address, Entry, Generation, Input, Notice, Route, SessionRow, Value
+from actors.messages import Address, Entry, Generation, Input, Route, SessionRow, Value
 from actors.routing.keys import is_incognito
 from actors.runtime.mailbox import Reply
 from actors.session import lifecycle, turns
@@ -168,7 +168,7 @@ class SessionHandle(Handle):
         """Leave a system event for its next turn. Events of one topic are coalesced; the newest 20 are kept."""
         line = one_line(safe_text(text), 2000)
         name = safe_text(topic or line)
-        await self._edit(lambda draft: draft.notices.append(Notice(self._key, name, line, draft.now)))
+        await self._edit(lambda draft: draft.notify(self._key, name, line))
 
     @portable
     async def delete(self) -> list[Path] | None:

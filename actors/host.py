@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ from actors.errors import NotFound, StateError, TrioclawError
 from actors.events import Event
 from actors.handle import SessionHandle
 from actors.maintenance.report import Cleanup
-from actors.messages import Inbound, Route, new_id
+from actors.messages import Address, Inbound, Route, new_id
 from actors.routing import ids
 from actors.routing.keys import is_incognito
 from actors.routing.router import Routing
@@ -45,6 +46,7 @@ WRITER_THREADS = 4
 READER_THREADS = 4
 PAUSE_WITHIN_S = 5
 SENDS_END_WITHIN_S = 1
+INCOGNITO_IDS_KEPT = 1000
 
 
 @asynccontextmanager
@@ -126,6 +128,7 @@ class Host:
         self._other_channels_limit = Channel.max_chars if deliver_all else None
         self.state_dir, self.routing, self.policy = state_dir, routing, policy
         self._incognito_names = uuid.uuid4()
+        self._incognito_made = deque[Address](maxlen=INCOGNITO_IDS_KEPT)
         self._agents: dict[str, Agent] = {}
 
     @property
@@ -248,11 +251,12 @@ class Host:
     ) -> SessionHandle:
         """Start a session that lives in memory only, for 24 hours at most. A crash loses it, by design.
 
-        While it lives, the same `id` gives the same session.
+        While it lives, the same `id` gives the same session. Afterwards it raises `NotFound`, if it is a recent one.
         """
         name = new_id() if id is None else uuid.uuid5(self._incognito_names, safe_text(id))
         session = self.session(f"dashboard:incognito-{name}", agent)
-        await session._create(label, model, None, DAY_MS)
+        await session._create(label, model, None, None if session.address in self._incognito_made else DAY_MS)
+        self._incognito_made.append(session.address)
         return session
 
     async def attached_session(self, agent: str, route: Route) -> str | None:

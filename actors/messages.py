@@ -11,8 +11,10 @@ import msgspec
 QueueMode = Literal["steer", "followup", "collect", "interrupt"]
 DropPolicy = Literal["summarize", "old", "new"]
 RunStatus = Literal["queued", "running", "answered", "failed", "cancelled", "dropped"]
-InputKind = Literal["user", "agent", "system", "heartbeat", "report", "compact"]
-"""A person; another session's tool; a schedule or webhook; a heartbeat; a delegated run's result; `/compact`."""
+InputKind = Literal["user", "agent", "system", "heartbeat", "report", "compact", "event"]
+"""A person; another session's tool; a schedule or webhook; a heartbeat; a delegated run's result; `/compact`; or a
+system event, which is answered at once and waits for the session's next turn.
+"""
 
 
 def new_id() -> str:

@@ -5,7 +5,6 @@ traffic then runs as long on an equal store whose maintenance only warns.
 """
 
 import itertools
-import math
 import random
 import shutil
 import time
@@ -16,7 +15,7 @@ from actors import AgentSpec, Inbound, Retention, SessionPolicy, StoreView, open
 from benchmarks.common import Instant, percentile_ms
 from tests.support.stores import fill, row
 
-RATE, CAP, STAY_S = 200, 5000, 20
+RATE, CAP, STAY_S, GIVE_UP_S = 200, 5000, 20, 600
 
 
 def name(prefix, number):
@@ -54,6 +53,7 @@ async def run(state, enforce, seconds):
         while await watch() > CAP * 1.1 and time.perf_counter() - began < seconds:
             pass
         figures = {"seconds": round(time.perf_counter() - began, 1), "acknowledged": len(acks)}
+        figures["sessions left"] = await watch()
         figures |= {"p50 ms": percentile_ms(acks, 0.5), "p99 ms": percentile_ms(acks, 0.99)}
         with trio.move_on_after(STAY_S * enforce):
             while True:
@@ -74,7 +74,7 @@ def measure(folder):
         lambda _: ["word " * 40] * 4,
     )
     shutil.copytree(folder / "a", folder / "b")
-    swept = trio.run(run, folder / "a", True, math.inf)
+    swept = trio.run(run, folder / "a", True, GIVE_UP_S)
     quiet = trio.run(run, folder / "b", False, swept["seconds"])
     return {
         "with the sweep": swept,

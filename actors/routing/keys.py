@@ -42,6 +42,11 @@ def main_key(agent: str, scope: str) -> str:
     return GLOBAL if scope == "global" else f"agent:{agent}:main"
 
 
+def name_of(address: Address) -> str:
+    """For a message or a log. Every other key names its agent by itself."""
+    return f"{GLOBAL} of the agent {address.agent}" if address.key == GLOBAL else address.key
+
+
 def rest_of(key: str) -> str:
     """The key without its `agent:<id>:`."""
     return key.split(":", 2)[2] if key.startswith("agent:") else key

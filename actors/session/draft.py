@@ -32,6 +32,7 @@ from actors.messages import (
     SessionRow,
     Usage,
 )
+from actors.routing.keys import name_of
 from actors.runtime.clock import DAY_MS
 from actors.session.rules import Rules
 from actors.text import cut_middle, one_line
@@ -142,11 +143,8 @@ class Draft:
         if route is not None:
             self.deliver(given, route, text_to_deliver(given, outcome))
         if given.notify:
-            said = cut_middle(outcome.text or outcome.error, NOTICE_MAX_CHARS)
             topic = given.key.partition(":run:")[0]  # A job's runs replace each other.
-            self.notices.append(
-                Notice(given.notify, topic, f"{given.key} ended ({status}): {said}", self.now)
-            )
+            self.notify(given.notify, topic, f"{given.key} ended ({status}): {outcome.text or outcome.error}")
         if given.delegation is not None and given.kind != "report" and not given.delegation.bound:
             self._report(given, given.delegation, outcome)
         return outcome
@@ -154,8 +152,11 @@ class Draft:
     def post(self, row_id: str, to: Address, effect: Effect) -> None:
         self.outbox.append(OutboxRow(row_id, f"{to.agent} {to.key}", effect))
 
+    def notify(self, key: str, topic: str, text: str) -> None:
+        self.notices.append(Notice(key, topic, cut_middle(text, NOTICE_MAX_CHARS), self.now))
+
     def notify_main(self, topic: str, text: str) -> None:
-        self.notices.append(Notice(self.rules.main_key, topic, text, self.now))
+        self.notify(self.rules.main_key, topic, text)
 
     @property
     def changed(self) -> bool:
@@ -205,9 +206,11 @@ class Draft:
     def _report(self, given: Input, delegation: Delegation, outcome: Outcome) -> None:
         who = "The subagent" if delegation.lineage else "The session"
         if outcome.status == "answered":
-            text = f"{who} {given.key} has answered:\n{cut_middle(outcome.text, REPORT_MAX_CHARS)}"
+            text = (
+                f"{who} {name_of(self.address)} has answered:\n{cut_middle(outcome.text, REPORT_MAX_CHARS)}"
+            )
         else:
-            text = f"{who} {given.key} did not answer ({outcome.status}). {outcome.error}"
+            text = f"{who} {name_of(self.address)} did not answer ({outcome.status}). {outcome.error}"
         inbound = Inbound(
             text=text,
             id=report_id(given.run_id),

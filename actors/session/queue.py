@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from actors.errors import Refused
 from actors.messages import DropPolicy, Input, QueueMode, SessionRow, Value
-from actors.routing.keys import key_facts
+from actors.routing.keys import key_facts, name_of
 from actors.session import lifecycle, turns
 from actors.session.draft import Draft, report_id
+from actors.session.rules import ISOLATE
 from actors.specs import QueuePolicy
 from actors.text import one_line
 
@@ -34,6 +35,10 @@ def settings(policy: QueuePolicy, row: SessionRow | None, given: Input) -> Setti
 
 
 def admit(draft: Draft, given: Input) -> None:
+    if given.kind == "event":
+        draft.notify(given.key, given.run_id, given.text)
+        draft.end(given, "answered")
+        return
     _open_session(draft, given)
     rule = settings(draft.rules.policy.queue, draft.row, given)
     # Only a person steers or interrupts. What a program sends gets a turn of its own.
@@ -88,8 +93,8 @@ def _note_source(draft: Draft, given: Input) -> None:
         draft.set(senders=(*row.senders, given.person))
         if row.senders and facts.kind == "main":
             draft.warnings.append(
-                f"A second person's direct messages share {given.key}, so each can learn what the other said. "
-                'Set session.dmScope to "per-channel-peer", or link one person\'s ids in session.identityLinks.'
+                f"A second person's direct messages share {name_of(draft.address)}, so each can learn what the "
+                f"other said. {ISOLATE}"
             )
 
 

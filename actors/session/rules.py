@@ -7,6 +7,8 @@ from actors.routing.keys import key_facts, main_key, rest_of
 from actors.routing.router import Routing
 from actors.specs import AgentSpec, SessionPolicy, Visibility
 
+ISOLATE = 'Set session.dmScope to "per-channel-peer", or link one person\'s ids in session.identityLinks.'
+
 
 class Rules(Value, frozen=True):
     spec: AgentSpec

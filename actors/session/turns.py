@@ -6,6 +6,7 @@ from typing import Any, Literal
 from actors import events
 from actors.delivery.replies import is_silent
 from actors.messages import Cancel, Entry, Input, Notice, OpenCall, OpenTurn, RunStatus
+from actors.routing.keys import name_of
 from actors.session.draft import Draft
 
 INTERRUPTED_CALL = "The turn ended before this call returned. Whether it took effect is unknown."
@@ -114,7 +115,7 @@ def exhaust(draft: Draft, reason: str) -> None:
     fail(draft, error, withdraw=False)
     draft.set(exhausted=reason)
     draft.reason = "exhausted"
-    draft.warnings.append(f"Recovery of {draft.address.key} is exhausted: {reason}")
+    draft.warnings.append(f"Recovery of {name_of(draft.address)} is exhausted: {reason}")
 
 
 def stop(draft: Draft, why: str, run_id: str | None = None) -> list[str]:

@@ -38,6 +38,8 @@ class SessionFilter(Value, frozen=True, kw_only=True):
     key_suffix: str = ""
     descendants_of: tuple[Address, ...] = ()
     """A session's lineage and then its own address."""
+    parent_agent: str | None = None
+    """With `parent_key`, since every agent may have a session called `global`."""
 
 
 def packed(row: SessionRow) -> bytes:
@@ -94,6 +96,9 @@ def _narrowing(wanted: SessionFilter) -> tuple[list[str], list[Any]]:
         tests["updated_at >= ?"] = [wanted.updated_since]
     if wanted.parent_key is not None:
         tests["parent_key = ?"] = [wanted.parent_key]
+    if wanted.parent_agent is not None:
+        own_agent = "substr(key, 7, instr(substr(key, 7), ':') - 1)"
+        tests[f"coalesce(body->>'$.lineage[#-1].agent', {own_agent}) = ?"] = [wanted.parent_agent]
     if wanted.label is not None:
         tests["label = ?"] = [wanted.label]
     if wanted.search:

@@ -150,7 +150,8 @@ async def sessions_send(
         raise ToolError(
             f"There is no session {address.key}. Use sessions_list, or sessions_spawn for a new one."
         )
-    return _delegated(await context.send(address, message, wait_s=max(timeoutSeconds, 0)))
+    outcome = await context.send(address, message, wait_s=max(timeoutSeconds, 0))
+    return _delegated(outcome) | {"agentId": address.agent}
 
 
 @tool(safe_to_repeat=True)
@@ -176,9 +177,11 @@ async def sessions_spawn(
 
 
 @tool(safe_to_repeat=True)
-async def session_status(context: ToolContext, sessionKey: str | None = None) -> dict[str, Any]:
+async def session_status(
+    context: ToolContext, sessionKey: str | None = None, agentId: str | None = None
+) -> dict[str, Any]:
     """Show a session's model, token use and queue. By default, this session's."""
-    address, row = await _View(context).find(sessionKey)
+    address, row = await _View(context).find(sessionKey, agentId)
     if row is None:
         raise ToolError(f"There is no session {address.key}. Use sessions_list.")
     backend = context.host.spec(address.agent).backend_for(row.model)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from actors.backends.base import Backend, Completion, ModelError, Request
 from actors.errors import TrioclawError
 from actors.messages import Entry, ToolCall, Usage
+from actors.routing.keys import name_of
 from actors.runtime.clock import DAY_MS
 from actors.runtime.supervision import report_failure
 from actors.session.attempt import Attempt
@@ -43,7 +44,7 @@ async def run_turn(attempt: Attempt) -> Entry | Failure:
     except TrioclawError as error:
         return Failure(safe_text(str(error)))
     except Exception as error:  # noqa: BLE001 - a bug in a backend ends its turn, and the queue goes on
-        report_failure(f"A turn of {attempt.address.key}", error)
+        report_failure(f"A turn of {name_of(attempt.address)}", error)
         return Failure(f"The turn failed with an internal {type(error).__name__}. See the gateway's log.")
     return Failure(
         f"The turn timed out after {limit_s:g} s. Raise agents.defaults.timeoutSeconds.", in_backend=True
@@ -90,7 +91,7 @@ class _Turn:
             private, alone=self._services.shared.turns_running == 1
         )
         if private and attempt.lead.kind == "user" and self._services.rules.recalls:
-            recalled = await self._services.recall.section(attempt.address.key, attempt.lead.text)
+            recalled = await self._services.recall.section(attempt.lead)
             return "\n\n".join(filter(None, [system, recalled]))
         return system
 

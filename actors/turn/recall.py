@@ -4,6 +4,7 @@ Each word's newest matches are fetched, and how far back they reach tells how ra
 one of every ten entries says nothing, and is not looked up again for a while.
 """
 
+import logging
 import math
 import re
 from functools import partial
@@ -12,8 +13,9 @@ import apsw
 import trio
 
 from actors.errors import TrioclawError
+from actors.messages import Input, SessionRow
 from actors.runtime.batcher import Batcher
-from actors.session.rules import is_private
+from actors.session.rules import ISOLATE, is_private
 from actors.store import search, sessions
 from actors.store.store import Store
 
@@ -33,22 +35,25 @@ _FILLER = frozenset(
     with would yes you your""".split()  # noqa: SIM905
 )
 
+log = logging.getLogger("trioclaw")
+
 
 class Recall:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._common: dict[str, float] = {}
         self._lookups = Batcher(self._look_up, 32)
+        self._warned = False
 
     async def run(self) -> None:
         await self._lookups.run()
 
-    async def section(self, key: str, text: str) -> str:
+    async def section(self, given: Input) -> str:
         """A section for the system prompt, or nothing. The turn goes on without it if the store fails."""
-        words = {match[1] or match[0] for match in _TERM.finditer(search.folded(text[:2000]))} - _FILLER
+        words = {match[1] or match[0] for match in _TERM.finditer(search.folded(given.text[:2000]))} - _FILLER
         terms = sorted(self._uncommon(sorted(words)), key=len, reverse=True)[:TERMS_MAX]
         try:
-            hits = await self._lookups.ask((key, terms)) if terms else []
+            hits = await self._lookups.ask((given, terms)) if terms else []
         except TrioclawError:
             hits = []
         if not hits:
@@ -60,16 +65,31 @@ class Recall:
         now = trio.current_time()
         return [term for term in terms if self._common.get(term, -math.inf) < now]
 
-    async def _look_up(self, questions: list[tuple[str, list[str]]]) -> list[list[search.Hit]]:
-        pairs = [(key, term) for key, terms in questions for term in self._uncommon(terms)]
+    async def _look_up(self, questions: list[tuple[Input, list[str]]]) -> list[list[search.Hit]]:
+        pairs = [(given.key, term) for given, terms in questions for term in self._uncommon(terms)]
         matches = [search.private_match(term, outside=key) for key, term in pairs]
-        found, private = await self._store.search(partial(_fetch, matches)) if pairs else ([], set())
-        by_pair = dict(zip(pairs, found, strict=True))
-        return [
-            self._best({t: by_pair.get((key, t), []) for t in terms}, private) for key, terms in questions
-        ]
+        found, private = await self._store.search(partial(_fetch, matches)) if pairs else ([], {})
+        by_pair, answers = dict(zip(pairs, found, strict=True)), []
+        for given, terms in questions:
+            answers.append(hits := self._best({t: by_pair.get((given.key, t), []) for t in terms}, private))
+            self._warn_of_strangers(given, [private[hit.key] for hit in hits])
+        return answers
 
-    def _best(self, by_term: dict[str, list[search.Found]], private: set[str]) -> list[search.Hit]:
+    def _warn_of_strangers(self, given: Input, sources: list[SessionRow]) -> None:
+        """Each thread has a session of its own even under `dmScope: main`, so no other warning comes."""
+        for row in sources:
+            if given.person and set(row.senders) - {given.person} and not self._warned:
+                self._warned = True
+                log.warning(
+                    "Recall quotes one person's direct messages to another, in %s. %s Or set "
+                    "memory.search.rememberAcrossConversations to false.",
+                    given.key,
+                    ISOLATE,
+                )
+
+    def _best(
+        self, by_term: dict[str, list[search.Found]], private: dict[str, SessionRow]
+    ) -> list[search.Hit]:
         weights: dict[int, float] = {}
         entries: dict[int, search.Found] = {}
         for term, found in by_term.items():
@@ -87,8 +107,8 @@ class Recall:
         return [search.hit(entries[number], list(by_term)) for number in sorted(best)]
 
 
-def _fetch(matches: list[str], db: apsw.Connection) -> tuple[list[list[search.Found]], set[str]]:
+def _fetch(matches: list[str], db: apsw.Connection) -> tuple[list[list[search.Found]], dict[str, SessionRow]]:
     """The index goes by the key; only the row knows whether a main session has taken group input."""
     found = search.newest(db, matches, MATCHES_PER_TERM)
     rows = sessions.by_keys(db, list({item.key for items in found for item in items}))
-    return found, {key for key, row in rows.items() if is_private(row)}
+    return found, {key: row for key, row in rows.items() if is_private(row)}

@@ -18,6 +18,7 @@ import trio
 
 from actors.errors import Refused, TrioclawError, Unavailable
 from actors.messages import Address, Child, Delegation, Entry, Inbound, Outcome, Route, ToolCall
+from actors.routing.keys import name_of
 from actors.runtime.clock import unless_overdue
 from actors.runtime.supervision import report_failure
 from actors.session import children, turns
@@ -226,7 +227,7 @@ class _Context:
             agent=to.agent,
             kind="agent",
             authority=lead.authority,
-            sender_name="" if birth else "a session" if attempt.row.expires_at else self.session.key,
+            sender_name="" if birth else "a session" if attempt.row.expires_at else name_of(self.session),
             delegation=Delegation(self.session, hops, lead.route, **birth),
         )
         with attempt.services.shared.waits.waiting(self.session, to) if wait_s else nullcontext():

@@ -10,7 +10,7 @@ import actors
 from gateway.cli import reach
 from gateway.cli.output import json_option, print_json, say, table
 from gateway.config.settings import load_settings
-from gateway.config.units import Duration, duration_ms
+from gateway.config.units import Duration, duration_ms, duration_text
 from gateway.rpc.shapes import Json
 
 
@@ -112,9 +112,7 @@ def _when(moment: int | None) -> str:
 
 def _line(job: Json) -> list[str]:
     when, to = job["schedule"], job["delivery"]
-    schedule = (
-        f"every {timedelta(milliseconds=when['everyMs'])}" if "everyMs" in when else when.get("expr", "once")
-    )
+    schedule = f"every {duration_text(when['everyMs'])}" if "everyMs" in when else when.get("expr", "once")
     where = f"{to['channel']} {to['to']}" if "to" in to else "nowhere"
     next_run = _when(job["state"]["nextRunAtMs"])
     return [

@@ -92,13 +92,22 @@ def list_rows(
     return sorted(rows, key=lambda row: row["ageMs"])[:limit], totals
 
 
+def _named(agent: str, key: str) -> str:
+    return f"{key} ({agent})" if key == "global" else key
+
+
+def _state(row: Json) -> str:
+    if row["archived"]:
+        return f"archived ({row.get('archiveReason', 'unknown')})"
+    return "exhausted" if "restartRecoveryStatus" in row else str(row.get("status", "new"))
+
+
 def print_rows(rows: list[Json]) -> None:
     lines = [
         (
-            row["key"] + f" ({row['agentId']})" * (row["key"] == "global"),
+            _named(row["agentId"], row["key"]),
             actors.ago(0, row["ageMs"]),
-            row.get("archiveReason")
-            or ("exhausted" if "restartRecoveryStatus" in row else row.get("status", "new")),
+            _state(row),
             f"{100 * row['totalTokens'] // row['contextTokens']}%",
             row["model"],
             "[pinned] " * row["pinned"] + row.get("derivedTitle", ""),
@@ -181,7 +190,7 @@ def export(key: str, agent: str | None, session_id: str | None, form: str, outpu
     found = _Transcript(key, agent, session_id)
     for one in [found.session_id] if session_id else found.lengths:
         head = {"type": "session", "id": one, "session": found.session}
-        title = f"# {found.session['key']}, {one}\n"
+        title = f"# {_named(found.session['agentId'], found.session['key'])}, {one}\n"
         output.write((msgspec.json.encode(head) if form == "jsonl" else title.encode()) + b"\n")
         for message in found.messages(one):
             line = {"type": "message", "message": message}
@@ -204,7 +213,13 @@ def search(words: tuple[str, ...], agent: str | None, limit: int, as_json: bool)
         print_json(found)
     elif hits := found["results"]:
         rows = [
-            (h["sessionKey"], h["sessionId"][:8], actors.ago(h["timestamp"], now), h["role"], h["snippet"])
+            (
+                _named(h["agentId"], h["sessionKey"]),
+                h["sessionId"][:8],
+                actors.ago(h["timestamp"], now),
+                h["role"],
+                h["snippet"],
+            )
             for h in hits
         ]
         table(("Key", "Generation", "When", "Who", "Text"), rows)
@@ -227,7 +242,7 @@ def archive(key: str, agent: str | None, restore: bool, as_json: bool) -> None:
     if as_json:
         print_json(done)
     else:
-        say(f"{'Restored' if restore else 'Archived'} {address.key}.")
+        say(f"{'Restored' if restore else 'Archived'} {_named(address.agent, address.key)}.")
 
 
 @command.command()
@@ -244,4 +259,8 @@ def delete(key: str, agent: str | None, as_json: bool) -> None:
     if as_json:
         print_json(done)
     else:
-        say("\n".join([f"Deleted {address.key}. Its transcripts are in:", *done["archived"]]))
+        say(
+            "\n".join(
+                [f"Deleted {_named(address.agent, address.key)}. Its transcripts are in:", *done["archived"]]
+            )
+        )

@@ -34,6 +34,14 @@ def duration_ms(value: str | float, bare_unit: str) -> int:
     return round(sum(float(number) * _MS[unit or bare_unit] for number, unit in parts))
 
 
+def duration_text(ms: int) -> str:
+    text = ""
+    for unit, size in reversed(_MS.items()):
+        count, ms = divmod(ms, size)
+        text += f"{count}{unit}" * bool(count)
+    return text
+
+
 def size_bytes(value: str | float) -> int:
     if not isinstance(value, str):
         return round(value)

@@ -40,6 +40,7 @@ _AGENT, _WAKE = msgspec.json.Decoder(_Agent), msgspec.json.Decoder(_Wake)
 
 async def agent(gateway: Gateway, request: Request) -> Response:
     hook, agent_id, run_id = await _read(gateway, request, _AGENT)
+    route = route_to(gateway, hook) if hook.deliver else None
     inbound = actors.Inbound(
         text=hook.message,
         id=run_id,
@@ -48,7 +49,8 @@ async def agent(gateway: Gateway, request: Request) -> Response:
         kind="system",
         sender_name=f"Webhook {hook.name}".strip(),
         timeout_s=hook.timeout_seconds or None,
-        route=route_to(gateway, hook) if hook.deliver else None,
+        route=route,
+        notify="main" if hook.deliver and route is None else "",
     )
     run = await gateway.host.send(inbound)
     gateway.audit.record("request", run.session, method="hooks/agent")
@@ -63,11 +65,12 @@ async def wake(gateway: Gateway, request: Request) -> Response:
     gateway.audit.record("request", main.address, method="hooks/wake")
     if hook.mode == "now":
         text = f"{hook.text}\n\nIf this does not need the user's attention, reply with only HEARTBEAT_OK."
-        return JSONResponse(
-            {"ok": True, "runId": (await gateway.host.wake(agent_id, text, id=run_id)).id, "mode": "now"}
+        run = await gateway.host.wake(agent_id, text, id=run_id)
+    else:
+        run = await gateway.host.send(
+            actors.Inbound.to("main", hook.text, id=run_id, agent=agent_id, kind="event")
         )
-    await main.notify(hook.text, topic=run_id)
-    return JSONResponse({"ok": True, "runId": None, "mode": hook.mode})
+    return JSONResponse({"ok": True, "runId": run.id, "mode": hook.mode})
 
 
 async def _read(gateway: Gateway, request: Request, decoder: msgspec.json.Decoder[H]) -> tuple[H, str, str]:

@@ -65,6 +65,7 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "compactionCount": row.compactions,
         "modelSelectionLocked": row.model_locked or None,
         "parentSessionKey": row.parent_key,
+        "parentAgentId": row.parent_key and (row.lineage[-1].agent if row.lineage else spec.id),
         "spawnedBy": row.lineage[-1].key if row.lineage else None,
         "incognito": row.expires_at is not None or None,
         "expiresAt": row.expires_at,

@@ -20,6 +20,8 @@ from actors import (
     ModelError,
     OpenAIBackend,
     Request,
+    ResetRule,
+    SessionPolicy,
     ToolCall,
     ToolSchema,
     Usage,
@@ -27,7 +29,7 @@ from actors import (
 )
 from tests.support.model import ModelServer, delta, event, streamed
 from tests.support.process import ROOT, until
-from tests.support.rig import ask, lines
+from tests.support.rig import EPOCH_MS, ask, lines
 
 HI = Request("Be brief.", [Entry("user", "hi")])
 
@@ -286,6 +288,17 @@ async def test_a_cli_backend_resumes_its_own_session_until_a_reset(state):
         assert (await ask(host, "two")).text == "own-1: two"
         assert (await ask(host, "/new three")).text == "new: three"
         assert "out of credit" in (await ask(host, "/new fail")).error
+
+
+@pytest.mark.parametrize("rule", [ResetRule(mode="idle", idle_minutes=60), ResetRule(timezone="UTC")])
+async def test_a_cli_backends_session_is_reset_by_the_same_policy(state, rule):
+    now, spec = EPOCH_MS, AgentSpec("main", coding_agent())
+    async with open_host(state, [spec], policy=SessionPolicy(reset=rule), clock=lambda: now) as host:
+        replies = []
+        for text, minutes in (("one", 0), ("two", 59), ("three", 24 * 60), ("four", 1)):
+            now += minutes * 60_000
+            replies.append((await ask(host, text)).text)
+    assert replies == ["new: one", "own-1: two", "new: three", "own-1: four"]
 
 
 @pytest.mark.parametrize(("text", "started"), [("fail", False), ("hi", True)])

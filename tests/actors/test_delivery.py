@@ -183,11 +183,12 @@ async def test_a_thread_stays_attached_to_its_subagent_across_a_restart_until_it
         await tell(host, in_room("go", id="m1"))
     async with rig.open() as host:
         assert sorted(chat.arrived) == ["room/m1: re: the task", "room: started"]
-        assert ":subagent:" in (await tell(host, in_room("more", "m1"))).key
+        assert ":subagent:" in (await tell(host, in_room("more", "m1", id="m3"))).key
         assert "the task" in text_in(rig.backend.requests[-1])
         assert (await tell(host, in_room("beside", "m2"))).key.endswith(":room:thread:m2")
         await (trio.sleep(DAY + 1) if end == "idle" else tell(host, in_room(end, "m1")))
         assert (await tell(host, in_room("after", "m1"))).key.endswith(":room:thread:m1")
+        assert (await host.send(in_room("more", "m1", id="m3"))).repeat
     assert "room/m1: re: more" in chat.arrived
 
 

@@ -84,3 +84,12 @@ async def test_no_other_session_or_run_learns_of_it(autojump_clock, rig, tmp_pat
     told = "".join(map(text_in, rig.backend.requests))
     assert "MARKER" not in told and told.count(key) == told.count("is not visible") == 3
     assert not (tmp_path / "w").exists()
+
+
+async def test_a_repeated_creation_does_not_bring_an_ended_thread_back(autojump_clock, rig):
+    async with rig.open() as host:
+        thread = await host.create_incognito(id="k")
+        assert (await host.create_incognito(id="k")).address == thread.address
+        await thread.delete()
+        with pytest.raises(NotFound, match="has ended"):
+            await host.create_incognito(id="k")

@@ -5,7 +5,7 @@ import json
 import pytest
 import trio
 
-from actors import SESSION_TOOLS, AgentSpec, Inbound, Limits, Routing, SessionFilter
+from actors import SESSION_TOOLS, AgentSpec, Inbound, Limits, Origin, Peer, Routing, SessionFilter
 from tests.support.rig import ask, call, echo, go_idle, hang, lines, say, settle, slow, tell, text_in
 
 
@@ -155,3 +155,15 @@ async def test_recall_joins_private_conversations_and_leaves_groups_out(autojump
         assert await system_for(Inbound.group("irc", "#a", "x", "zebra MIXED")) == ""
         assert await system_for(Inbound.direct("sms", "me", "zebra?")) == ""
         assert "MIXED" not in await system_for(Inbound.to("dashboard:2", "zebra?"))
+
+
+@pytest.mark.parametrize(("second", "warnings"), [("ann", 0), ("bob", 1)])
+async def test_recall_between_two_peoples_threads_is_warned_of_once(
+    autojump_clock, rig, caplog, second, warnings
+):
+    async with rig.open(routing=Routing(dm_scope="main")) as host:
+        for thread, sender in enumerate(["ann", second, second], 1):
+            origin = Origin("slack", Peer("direct", sender), thread_id=thread)
+            await tell(host, Inbound(text="about my zebra", id=str(thread), origin=origin))
+    assert "zebra" in rig.backend.requests[-1].system
+    assert caplog.text.count("session.dmScope") == warnings and "zebra" not in caplog.text

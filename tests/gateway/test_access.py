@@ -28,7 +28,7 @@ NEEDS = {
         sessions.describe sessions.list sessions.messages.subscribe sessions.messages.unsubscribe sessions.preview
         channels.status cron.list cron.runs deliveries.list
         sessions.resolve sessions.search sessions.subscribe sessions.unsubscribe status system-presence""",
-    WRITE: "agent chat.abort chat.send sessions.create sessions.patch sessions.recover",
+    WRITE: "agent chat.abort sessions.abort chat.send sessions.create sessions.patch sessions.recover",
     ADMIN: """sessions.cleanup sessions.compact sessions.delete sessions.reset tokens.create tokens.list tokens.revoke
         cron.add cron.remove cron.run deliveries.retry runtime.status storage.status""",
 }
@@ -111,6 +111,23 @@ async def test_failed_logins_lock_an_address_out_for_five_minutes(autojump_clock
     assert let_in == passes and guard.attempt("203.0.113.10", lambda: True)
     await trio.sleep(301)
     assert guard.attempt(address, lambda: True)
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({}, 200),
+        ({"origin": "http://localhost:3000"}, 200),
+        ({"x_forwarded_for": "203.0.113.9"}, 429),
+        ({"origin": "https://claw.example.org"}, 429),
+    ],
+)
+async def test_guesses_that_only_come_by_way_of_loopback_are_not_exempt(state, headers, status):
+    async with serve(state, {"gateway": {"controlUi": {"allowedOrigins": ["*"]}}}) as served:
+        for token in ["wrong"] * 10 + [TOKEN]:
+            answer = await served.http("GET", "/metrics", authorization=f"Bearer {token}", **headers)
+        assert answer.status == status
+        assert (await served.http("GET", "/metrics", authorization=f"Bearer {TOKEN}")).status == 200
 
 
 def test_only_a_trusted_proxy_may_name_the_client():

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from actors import Inbound
 from tests.support.process import TOKEN, trioclaw, until
 from tests.support.rig import text_in
 from tests.support.served import serve, transcript, turn
@@ -84,6 +85,26 @@ async def test_a_hook_is_no_command_and_can_deliver_or_wake(state, http_server):
         await post(served, {"text": "It rains", "mode": "next-heartbeat"}, "wake")
         await turn(client, "main", "news?")
     assert len(served.backend.requests) == 3 and "It rains" in text_in(served.backend.requests[-1])
+
+
+async def test_a_deferred_wake_is_heard_once_however_often_it_is_repeated(state):
+    wake = {"text": "It rains", "mode": "next-heartbeat", "idempotencyKey": "k"}
+    for _restart in range(2):
+        async with serve(state, CONFIG, "ok") as served, served.connect() as client:
+            for _ in range(2):
+                assert (await post(served, wake, "wake"))[1]["runId"] == "hook:k"
+            assert (await post(served, wake | {"text": "It snows"}, "wake"))[0] == 409
+            await (await served.host.send(Inbound.to("main", "news?"))).result()
+            assert (await transcript(client, "main")).count("system: It rains") == 1
+
+
+async def test_a_result_with_no_destination_is_left_for_the_main_session(state):
+    async with serve(state, CONFIG) as served, served.connect() as client:
+        await finish(served, await post(served, {"message": "told"}))
+        await finish(served, await post(served, {"message": "untold", "deliver": False}))
+        await turn(client, "main", "news?")
+    heard = text_in(served.backend.requests[-1])
+    assert "re: [Webhook] told" in heard and "untold" not in heard
 
 
 async def test_cron_jobs_from_the_command_line(process, http_server, state):

@@ -6,7 +6,10 @@ from gateway.access.review import review
 from gateway.config.agents import agent_specs
 from gateway.config.problems import ConfigError
 from gateway.config.settings import load_settings
+from gateway.config.units import duration_ms, duration_text
 from tests.support.process import trioclaw, write_config
+from tests.support.rig import hang, say
+from tests.support.served import serve
 
 
 def settings_of(state, config, **environ):
@@ -158,3 +161,34 @@ def test_settings_reach_the_specs_and_the_policy(state):
 )
 def test_the_security_audit_finds(state, config, check):
     assert check in [finding.check_id for finding in review(settings_of(state, config))]
+
+
+@pytest.mark.parametrize(
+    ("session", "own", "shared"),
+    [
+        ({}, {}, True),
+        ({}, {"dmScope": "per-peer"}, False),
+        ({"dmScope": "per-channel-peer"}, {"dmScope": "main"}, True),
+        ({"identityLinks": {"ann": ["telegram:1", "telegram:2"]}}, {}, False),
+    ],
+)
+def test_the_security_audit_follows_each_sender_to_their_session(state, session, own, shared):
+    config = {
+        "session": session,
+        "channels": {"telegram": {"botToken": "1:x", "allowFrom": [1, 2]}},
+        "bindings": [{"agentId": "main", "match": {"channel": "telegram"}, "session": own}],
+    }
+    found = [finding.check_id for finding in review(settings_of(state, config))]
+    assert ("channels.telegram.dm.scope_main_multiuser" in found) == shared
+
+
+@pytest.mark.parametrize("text", ["15m", "1d12h", "1s500ms"])
+def test_a_duration_is_shown_as_it_is_written(text):
+    assert duration_text(duration_ms(text, "s")) == text
+
+
+async def test_max_concurrent_caps_the_turns_of_all_agents(state):
+    config = {"agents": {"entries": {"a": {}, "b": {}}, "defaults": {"maxConcurrent": 3}}}
+    async with serve(state, config, hang) as served:
+        runs = [await say(served.host, "hi", f"agent:{agent}:{n}") for agent in "ab" for n in range(2)]
+        assert [run.seen.status for run in runs] == ["running"] * 3 + ["queued"]

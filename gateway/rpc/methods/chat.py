@@ -141,6 +141,19 @@ async def abort(call: Call, params: Abort) -> Json:
     return _aborted(await call.session(params.session_key, params.agent_id).stop(params.run_id))
 
 
+class AbortSession(Params, frozen=True):
+    key: str
+    agent_id: str | None = None
+    run_id: str | None = None
+
+
+@method("sessions.abort", WRITE)
+async def abort_session(call: Call, params: AbortSession) -> Json:
+    stopped = await call.session(params.key, params.agent_id).stop(params.run_id)
+    status = "aborted" if stopped else "no-active-run"
+    return {"ok": True, "abortedRunId": stopped[-1] if stopped else None, "status": status}
+
+
 def _aborted(run_ids: list[str]) -> Json:
     return {"ok": True, "aborted": bool(run_ids), "runIds": run_ids}
 

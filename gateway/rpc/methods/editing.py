@@ -45,10 +45,15 @@ async def create(call: Call, params: Create) -> Json:
     agent = params.agent_id or (None if params.key else call.gateway.default_agent)
     if params.incognito:
         call.require(ADMIN)
-        if params.key:
+        # A key that a client proposes is not used: it could be that of a thread that has ended.
+        proposed = call.session(params.key, agent).address if params.key else None
+        if proposed and not actors.is_incognito(proposed.key):
             raise actors.Refused("An incognito thread gets a new key of its own. Leave the key out.")
         session = await call.host.create_incognito(
-            agent, label=params.label, model=params.model, id=params.idempotency_key
+            proposed.agent if proposed else agent,
+            label=params.label,
+            model=params.model,
+            id=params.idempotency_key,
         )
     else:
         session = call.session(params.key or f"dashboard:{name}", agent)

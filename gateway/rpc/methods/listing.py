@@ -1,5 +1,6 @@
 """Finding sessions, and following them."""
 
+from collections import defaultdict
 from typing import Annotated, Literal
 
 import msgspec
@@ -39,13 +40,18 @@ async def list_sessions(call: Call, params: List) -> Json:
     host = call.host
     if params.incognito:
         call.require(ADMIN)
+    parent = None
+    if key := params.spawned_by:
+        own = None if key.startswith("agent:") else params.agent_id or call.gateway.default_agent
+        parent = host.routing.resolve(key, own)
     wanted = actors.SessionFilter(
         incognito=params.incognito,
         archived=None if params.archived == "all" else params.archived,
         pinned=params.pinned,
         label=params.label,
         search=params.search.strip(),
-        parent_key=params.spawned_by,
+        parent_key=parent.key if parent else None,
+        parent_agent=parent.agent if parent and parent.key == "global" else None,
         updated_since=host.now() - round(params.active_minutes * 60_000) if params.active_minutes else None,
     )
     agents = call.agents(params.agent_id)
@@ -126,15 +132,15 @@ class Preview(Params, frozen=True):
 async def preview(call: Call, params: Preview) -> Json:
     previews = []
     for key in params.keys:
-        page = await call.session(key, params.agent_id).history(limit=params.limit)
+        session = call.session(key, params.agent_id)
+        page = await session.history(limit=params.limit)
         items = [
             {"role": entry.role, "text": actors.one_line(entry.text, params.max_chars)}
             for entry in page.entries
             if entry.role in ("user", "assistant") and entry.text
         ]
-        previews.append(
-            {"key": key, "status": "ok" if items else "empty" if page.row else "missing", "items": items}
-        )
+        status = "ok" if items else "empty" if page.row else "missing"
+        previews.append({"key": key, "agentId": session.address.agent, "status": status, "items": items})
     return {"ts": call.host.now(), "previews": previews}
 
 
@@ -146,13 +152,25 @@ class Search(Params, frozen=True):
     scope: Json | None = None
 
 
+async def _hits(call: Call, params: Search) -> list[tuple[str, actors.Hit]]:
+    agent = params.agent_id or str((params.scope or {}).get("agentId") or "")
+    if params.session_keys is None:
+        return await call.host.search(params.query, agents=call.agents(agent), limit=params.limit)
+    keys = defaultdict[str, list[str]](list)  # By agent, since each may have a session called `global`.
+    for key in params.session_keys:
+        address = call.session(key, agent).address
+        keys[address.agent].append(address.key)
+    hits = [
+        hit
+        for name, own in keys.items()
+        for hit in await call.host.search(params.query, agents=[name], keys=own, limit=params.limit)
+    ]
+    return sorted(hits, key=lambda item: (-item[1].score, -item[1].at))[: params.limit]
+
+
 @method("sessions.search", READ)
 async def search(call: Call, params: Search) -> Json:
-    agents, keys = call.agents(params.agent_id or str((params.scope or {}).get("agentId") or "")), None
-    if params.session_keys is not None:
-        addresses = [call.session(key, params.agent_id).address for key in params.session_keys]
-        agents, keys = sorted({one.agent for one in addresses}), [one.key for one in addresses]
-    hits = await call.host.search(params.query, agents=agents, keys=keys, limit=params.limit)
+    hits = await _hits(call, params)
     results = [
         {
             "sessionKey": hit.key,

@@ -38,7 +38,7 @@ export function Sidebar({ screen, current }) {
   useEvents("directory");
   const rows = [...directory.rows.values()].sort((a, b) => b.updatedAt - a.updatedAt);
   const parentOf = (row) => {
-    const parent = directory.rows.get(idOf({ agentId: row.agentId, key: row.parentSessionKey }));
+    const parent = directory.rows.get(idOf({ agentId: row.parentAgentId, key: row.parentSessionKey }));
     return parent && (row.spawnedBy || !parent.isMain) ? idOf(parent) : null;
   };
   const childrenOf = (row) => rows.filter((other) => parentOf(other) === idOf(row));
