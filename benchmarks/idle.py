@@ -21,10 +21,13 @@ async def measure(folder):
         figures["with the sockets"] = held(gateway)
         await closed_loop(gateway, client, AGENTS, 1, "agent:a{session}:main")
         figures["after a turn of every agent at once"] = held(gateway)
-        alone = [await timed(client.turn("agent:a1:main")) for _ in range(100)]
+        quiet = await gateway.connect(scoped=True)
+        await quiet.call("sessions.messages.subscribe", key="agent:a1:main")
+        alone = [await timed(quiet.turn("agent:a1:main")) for _ in range(100)]
         hot, beside = asyncio.create_task(closed_loop(gateway, client, 2000, 4, "agent:a0:s{session}")), []
         while not hot.done():
-            beside.append(await timed(client.turn("agent:a1:main")))
+            beside.append(await timed(quiet.turn("agent:a1:main")))
+        figures["the quiet agent's turns meanwhile"] = len(beside)
         figures["the hot agent, with 2,000 sessions"] = await hot
         for name, times in (("alone", alone), ("beside it", beside)):
             figures[f"a quiet agent's turn {name}, ms p50, p99"] = [

@@ -5,7 +5,6 @@ long, so this takes every frame of one read in one step, and sends all that is q
 """
 
 import struct
-from collections import deque
 from collections.abc import Callable
 
 import trio
@@ -22,6 +21,18 @@ _NO_HANDSHAKE = wsproto.WSConnection(wsproto.ConnectionType.SERVER).handshake
 
 
 class Socket(WebSocketConnection):
+    # Past 30 attributes an instance gets a whole dict of its own. That and a deque would add a tenth to an idle socket.
+    __slots__ = (
+        "_arriving",
+        "_outbox",
+        "_queued",
+        "buffered",
+        "closing",
+        "frame_max_bytes",
+        "on_frame",
+        "scope",
+    )
+
     def __init__(self, stream: trio.abc.Stream) -> None:
         server = wsproto.WSConnection(wsproto.ConnectionType.SERVER)
         super().__init__(stream, server, receive_buffer_size=READ_BYTES)
@@ -32,7 +43,7 @@ class Socket(WebSocketConnection):
         """Around the socket's owner. It is cancelled when the peer leaves, or soon after `close`."""
         self.closing: tuple[int, str] | None = None
         self._arriving = bytearray()
-        self._outbox: deque[tuple[bytes, bytes]] = deque()
+        self._outbox: list[tuple[bytes, bytes]] = []
         self._queued = trio.Event()
 
     async def read_forever(self) -> None:
@@ -78,10 +89,12 @@ class Socket(WebSocketConnection):
         parts: list[bytes] = []
         size = 0
         async with self._stream_lock:
-            while self._outbox and size < WRITE_BYTES:
-                head, tail = self._outbox.popleft()
+            for head, tail in self._outbox:
                 size += (length := len(head) + len(tail))
                 parts += (_text_header(length), head, tail)
+                if size >= WRITE_BYTES:
+                    break
+            del self._outbox[: len(parts) // 3]
             if self.closed is None:
                 await self._stream.send_all(b"".join(parts))
         self.buffered -= size
