@@ -88,7 +88,8 @@ def is_behind(db: apsw.Connection) -> bool:
     )
 
 
-def index_slice(db: apsw.Connection) -> None:
+def index_slice(db: apsw.Connection) -> bool:
+    """Returns whether there may be more."""
     select = """
     SELECT json_array(id, key, iif(entries.body->>'role' IN ('user', 'assistant'),
         substr(entries.body->>'text', 1, ?), NULL)) AS body
@@ -97,7 +98,7 @@ def index_slice(db: apsw.Connection) -> None:
     """
     fresh = rows.read(db, tuple[int, str | None, str | None], select, INDEXED_MAX_CHARS, SLICE_ROWS)
     if not fresh:
-        return
+        return False
     documents = [
         rows.encode((number, _tokens(text), _scope(key) + " private" * key_facts(key).private))
         for number, key, text in fresh
@@ -108,6 +109,7 @@ def index_slice(db: apsw.Connection) -> None:
     )
     _change_index(db, insert, documents)
     db.execute("UPDATE counts SET value = ? WHERE name = 'indexed'", [fresh[-1][0]])
+    return len(fresh) == SLICE_ROWS
 
 
 def purge_slice(db: apsw.Connection) -> bool:

@@ -59,6 +59,9 @@ class Store:
         self._noticed: set[str] = set()
         self._tokens = (0, 0)
         self._unindexed = 0
+        self._indexed_to = -1
+        self._last_writer = ("", 0)
+        """The last session to be written, and the Writer's order when another was."""
         self._index_wanted = trio.Event()
         self._held: dict[str, trio.Event] = {}
         self.listed: dict[SessionFilter, tuple[int, int]] = {}
@@ -150,16 +153,23 @@ class Store:
 
     async def index(self) -> None:
         """Bring the search index up to date, a slice at a time."""
-        self._unindexed = 0
-        while await self.read("index lag", search.is_behind):
-            await self.with_sound_index(partial(self.write, search.index_slice))
+        self._unindexed, order = 0, self.last_write
+        more = await self.read("index lag", search.is_behind)
+        while more:
+            more = await self.with_sound_index(partial(self.write, search.index_slice))
+        self._indexed_to = max(self._indexed_to, order)
 
-    async def search(self, work: Callable[[apsw.Connection], T]) -> T:
-        """Run `work` on an index that is up to date."""
+    async def search(self, work: Callable[[apsw.Connection], T], *, but: str | None = None) -> T:
+        """Run `work` on an index that is up to date, if need be `but` for the entries of that one session.
+
+        So recall costs a lone conversation no third transaction.
+        """
 
         async def attempt() -> T:
-            with suppress(Unavailable):  # On a full disk, what is indexed can still be searched.
-                await self.index()
+            key, last_by_others = self._last_writer
+            if but != key or self._indexed_to < last_by_others:
+                with suppress(Unavailable):  # On a full disk, what is indexed can still be searched.
+                    await self.index()
             return await self.read("search", work)
 
         return await self.with_sound_index(attempt)
@@ -174,6 +184,7 @@ class Store:
             return await attempt()
         except search.IndexDamaged:
             await self.write(search.start_over)
+            self._indexed_to = -1
             return await attempt()
 
     async def rest(self) -> None:
@@ -190,8 +201,10 @@ class Store:
 
     def _note(self, batch: list[Change], took_s: float) -> None:
         self._wrote()
-        self.last_write = self.writer.order
         for change in batch:
+            if change.key != self._last_writer[0]:
+                self._last_writer = (change.key, self.last_write)
+            self.last_write = self.writer.order
             self._noticed.update(notice.key for notice in change.notices)
             self._unindexed += len(change.entries)
             if change.tokens and change.row is not None:

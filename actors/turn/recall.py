@@ -68,7 +68,8 @@ class Recall:
     async def _look_up(self, questions: list[tuple[Input, list[str]]]) -> list[list[search.Hit]]:
         pairs = [(given.key, term) for given, terms in questions for term in self._uncommon(terms)]
         matches = [search.private_match(term, outside=key) for key, term in pairs]
-        found, private = await self._store.search(partial(_fetch, matches)) if pairs else ([], {})
+        alone = questions[0][0].key if len(questions) == 1 else None
+        found, private = await self._store.search(partial(_fetch, matches), but=alone) if pairs else ([], {})
         by_pair, answers = dict(zip(pairs, found, strict=True)), []
         for given, terms in questions:
             answers.append(hits := self._best({t: by_pair.get((given.key, t), []) for t in terms}, private))

@@ -16,6 +16,8 @@ from gateway.rpc.socket import Socket
 EVENTS = ("agent", "chat", "session.message", "sessions.changed", "shutdown", "tick")
 DELTAS_BELOW_BYTES = 1 << 20
 SUBSCRIPTIONS_MAX = 10_000
+TICK_PARTS = 200
+TICK_GAP_S = 0.05
 RUNS, ROWS = "runs", "rows"
 
 
@@ -121,10 +123,14 @@ class Broadcast:
                 del self._waiting[run_id]
 
     async def tick_forever(self) -> None:
-        """A tick also makes TCP notice a peer that has vanished."""
+        """A tick also makes TCP notice a peer that has vanished. Sent all at once, 10,000 would stall the loop."""
+        due = trio.current_time()
         while True:
-            await trio.sleep(frames.TICK_S)
-            _send(self.subscribers, "tick", {"ts": self._host.now()})
+            await trio.sleep_until(due := max(due + frames.TICK_S, trio.current_time()))
+            everyone = list(self.subscribers)
+            for part in range(min(len(everyone), TICK_PARTS)):
+                await trio.sleep_until(due + part * TICK_GAP_S)
+                _send(everyone[part::TICK_PARTS], "tick", {"ts": self._host.now()})
 
     def shut_down(self) -> None:
         _send(self.subscribers, "shutdown", {"reason": "gateway stopping"})

@@ -6,6 +6,7 @@ import pytest
 import trio
 
 from actors import SESSION_TOOLS, AgentSpec, Inbound, Limits, Origin, Peer, Routing, SessionFilter
+from actors.store import search
 from tests.support.rig import ask, call, echo, go_idle, hang, lines, say, settle, slow, tell, text_in
 
 
@@ -167,3 +168,16 @@ async def test_recall_between_two_peoples_threads_is_warned_of_once(
             await tell(host, Inbound(text="about my zebra", id=str(thread), origin=origin))
     assert "zebra" in rig.backend.requests[-1].system
     assert caplog.text.count("session.dmScope") == warnings and "zebra" not in caplog.text
+
+
+async def test_recall_costs_a_lone_conversation_no_write_and_misses_nothing(autojump_clock, rig, monkeypatch):
+    slices, index_slice = [], search.index_slice
+    monkeypatch.setattr(search, "index_slice", lambda db: slices.append(1) or index_slice(db))
+    async with rig.open(routing=Routing(dm_scope="main")) as host:
+        for text in ("about walruses", "about narwhals", "my zebra is SECRET"):
+            await ask(host, text, "one")
+        assert len(slices) == 1
+        await ask(host, "the zebra? My quokka is HIDDEN", "two")
+        assert "SECRET" in rig.backend.requests[-1].system
+        await ask(host, "the quokka?", "one")
+        assert "HIDDEN" in rig.backend.requests[-1].system

@@ -1,12 +1,14 @@
 """Logging in, and what bad frames and slow clients cost."""
 
 import json
+from collections import Counter
 
 import pytest
 import trio
 from trio_websocket import ConnectionClosed, ConnectionRejected
 
 from gateway.rpc import broadcast, connection, socket
+from gateway.rpc.broadcast import Broadcast
 from gateway.rpc.client import Disconnected
 from gateway.rpc.frames import RpcError
 from gateway.rpc.shapes import text_of
@@ -168,3 +170,19 @@ async def test_a_bug_in_a_method_costs_only_its_request(state, monkeypatch):
     with pytest.raises(Disconnected), trio.fail_after(30):
         async with served.connect():
             pass
+
+
+async def test_every_client_gets_each_tick_and_not_all_in_one_pass(rig, autojump_clock, nursery):
+    class Listening:
+        def __init__(self):
+            self.times = []
+
+        def send(self, event):
+            self.times.append(trio.current_time())
+
+    async with rig.open() as host:
+        (broadcast := Broadcast(host)).subscribers = clients = {Listening() for _ in range(1000)}
+        nursery.start_soon(broadcast.tick_forever)
+        await trio.sleep(89)
+    assert all(len(one.times) == 2 and one.times[1] - one.times[0] == pytest.approx(30) for one in clients)
+    assert max(Counter(one.times[0] for one in clients).values()) == 5
