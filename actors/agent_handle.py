@@ -36,9 +36,12 @@ class AgentHandle(Handle):
         request = Admit(given := replace(given, key=attached or given.key, at=now), Reply())
         if commands.parse(given.text, agent.rules.policy):
             agent.post(given.key, request, CONTROL_ROOM)
+            precedence = agent.shared.turnstile.urgent
         else:
             agent.offer(given.key, request)
-        return await request.reply.wait()
+            precedence = agent.shared.starter.acknowledging
+        with precedence():
+            return await request.reply.wait()
 
     @portable
     async def attached_session(self, route: Route) -> str | None:
@@ -71,7 +74,8 @@ class AgentHandle(Handle):
                 listed[wanted] = (found[0].updated_at if found else -1, count)
             return found, count
 
-        return await self._agent.use_store(wanted.incognito, read)
+        with self._agent.shared.turnstile.urgent():
+            return await self._agent.use_store(wanted.incognito, read)
 
     @portable
     async def search(self, query: str, keys: list[str] | None, limit: int) -> list[Hit]:

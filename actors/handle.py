@@ -193,4 +193,5 @@ class SessionHandle(Handle):
     async def _edit(self, decide: Callable[[Draft], T]) -> T:
         reply = Reply[T]()
         self._agent.post(self._key, Edit(decide, reply), CONTROL_ROOM)
-        return await reply.wait()
+        with self._agent.shared.turnstile.urgent():
+            return await reply.wait()

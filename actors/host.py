@@ -30,6 +30,7 @@ from actors.runtime.clock import DAY_MS, WallClock, system_clock
 from actors.runtime.lock import own_state_dir
 from actors.runtime.mailbox import Reply
 from actors.runtime.slots import Gate
+from actors.runtime.starter import Starter
 from actors.runtime.threads import Executor, Inline, Pool
 from actors.runtime.turnstile import Turnstile
 from actors.schedule.handle import Schedule
@@ -88,6 +89,7 @@ async def open_host(
         reading: Executor = Inline() if inline else stack.enter_context(closing(Pool("read", READER_THREADS)))
         host = Host(path, routing or Routing(), policy or SessionPolicy(), deliver_all)
         by_id = {channel_id(channel.name, channel.account): channel for channel in channels}
+        turnstile = Turnstile(writing, reading)
         host._shared = HostServices(
             host,
             clock,
@@ -96,7 +98,8 @@ async def open_host(
             Gate(max_turns),
             by_id,
             max_waiting,
-            Turnstile(writing, reading),
+            turnstile,
+            Starter(turnstile),
             cluster,
             draining=paused,
             closing=paused,
@@ -338,8 +341,8 @@ class Host:
         if self.routing.default_agent is None and len(specs) == 1:
             self.routing = replace(self.routing, default_agent=specs[0].id)
         self._nursery = nursery
-        nursery.start_soon(self._shared.hub.run)
-        nursery.start_soon(self._shared.turnstile.run)
+        for task in (self._shared.hub.run, self._shared.turnstile.run, self._shared.starter.run):
+            nursery.start_soon(task)
         waiting, errors = iter(specs), list[Exception]()
 
         async def add_some() -> None:

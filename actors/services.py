@@ -13,6 +13,7 @@ from actors.messages import Address
 from actors.runtime.clock import WallClock
 from actors.runtime.hub import Hub
 from actors.runtime.slots import Gate
+from actors.runtime.starter import Starter
 from actors.runtime.threads import Executor
 from actors.runtime.turnstile import Turnstile
 from actors.runtime.waits import Waits
@@ -37,6 +38,7 @@ class HostServices:
     channels: Mapping[tuple[str, str], Channel]
     max_waiting: int
     turnstile: Turnstile
+    starter: Starter
     cluster: Cluster | None
     connections: Connections = field(default_factory=Connections)
     hub: Hub = field(default_factory=Hub)

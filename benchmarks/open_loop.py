@@ -11,7 +11,7 @@ SECONDS = 30
 
 
 async def offer(gateway, client, rate, sessions):
-    acks, refusals, health, stops, memory, ends = [], [], [], [], [], []
+    acks, turns, refusals, health, stops, memory, ends = [], [], [], [], [], [], []
     prober, chance = await gateway.connect(scoped=True), random.Random(1)
 
     async def send(due):
@@ -20,6 +20,7 @@ async def offer(gateway, client, rate, sessions):
                 await client.send(f"agent:main:s{chance.randrange(sessions)}", "Please look at my order.")
             )
             acks.append(time.perf_counter() - due)  # From when it was due, so a stall is not hidden.
+            ends[-1].add_done_callback(lambda _: turns.append(time.perf_counter() - due))
         except Refused as refusal:
             refusals.append(refusal.args[0].get("retryable"))
 
@@ -43,6 +44,7 @@ async def offer(gateway, client, rate, sessions):
         "acknowledged": len(acks),
         "refused as retryable": len(refusals),
         "ack ms p50, p99": (percentile_ms(acks, 0.5), percentile_ms(acks, 0.99)),
+        "turn ms p50, p99": (percentile_ms(turns, 0.5), percentile_ms(turns, 0.99)),
         "health ms p99": percentile_ms(health, 0.99),
         "/stop ms p99": percentile_ms(stops, 0.99),
         "MB at each third": [memory[len(memory) * third // 3 - 1] for third in (1, 2, 3)],

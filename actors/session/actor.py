@@ -293,6 +293,7 @@ class Session:
     async def _run_attempt(self, attempt: Attempt) -> None:
         result = None
         with attempt.scope:
+            await self._shared.starter.wait((self.address.agent, attempt.recovering))
             result = await run_turn(attempt)
         self.mailbox.post(AttemptEnded(result))
 

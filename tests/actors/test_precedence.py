@@ -1,0 +1,64 @@
+"""What goes first on a busy loop. How much that gains is measured in benchmarks/."""
+
+from collections import Counter
+
+import pytest
+import trio
+
+from actors.runtime.starter import GAP_S, HOLD_MAX_S, Starter
+from actors.runtime.turnstile import PER_PASS, URGENT_PASSES, Turnstile
+
+
+@pytest.fixture
+def started():
+    return []
+
+
+@pytest.fixture
+async def starter(nursery):
+    nursery.start_soon((made := Starter(Turnstile())).run)
+    return made
+
+
+async def start(starter, lane, started):
+    await starter.wait(lane)
+    started.append((lane, trio.current_time()))
+
+
+async def test_a_turn_waits_only_as_long_as_an_acknowledgement_does(
+    autojump_clock, starter, started, nursery
+):
+    await start(starter, "alone", started)
+    with starter.acknowledging():
+        for _ in range(3):
+            nursery.start_soon(start, starter, "held", started)
+        await trio.sleep(GAP_S / 2)
+    await trio.sleep(1)
+    assert started == [("alone", 0), ("held", 0), ("held", GAP_S / 2), ("held", GAP_S / 2)]
+
+
+async def test_a_stuck_acknowledgement_holds_no_turn_for_long_and_lanes_take_turns(
+    autojump_clock, starter, started
+):
+    with starter.acknowledging():
+        async with trio.open_nursery() as nursery:
+            for lane in ["hot"] * 100 + ["quiet"]:
+                nursery.start_soon(start, starter, lane, started)
+    assert len(started) == 101 and started[-1][1] == HOLD_MAX_S and dict(started)["quiet"] <= GAP_S
+
+
+async def test_less_enters_in_the_passes_of_something_urgent_and_no_time_is_lost(autojump_clock, nursery):
+    turnstile, entered = Turnstile(), Counter()
+    nursery.start_soon(turnstile.run)
+
+    async def entries_in(passes):
+        entered.clear()
+        for _ in range(passes):
+            await trio.lowlevel.checkpoint()
+        return entered.total()
+
+    for _ in range(400):
+        turnstile.enter("lane", lambda: entered.update("x"))
+    with turnstile.urgent():
+        assert 0 < await entries_in(40) <= PER_PASS * (40 // URGENT_PASSES)
+    assert await entries_in(40) >= PER_PASS * 38 and trio.current_time() == 0
