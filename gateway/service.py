@@ -79,8 +79,8 @@ async def run_gateway(
         if not token:
             log.info("Clients log in with the token in %s", settings.state_dir / tokens.GENERATED_FILE)
         log.info("To talk to it, run: trioclaw chat")
+        # The link holds the token, and whatever is not a terminal may be a log.
         if location.link and sys.stdout.isatty():
-            # Anywhere else it would be a log, and the link holds the token.
             print(f"\nOpen {location.link}\n", flush=True)
         elif location.link:
             log.info(

@@ -75,17 +75,21 @@ async def test_a_migration_runs_once_and_a_failed_one_changes_nothing(autojump_c
 async def test_a_plain_turn_is_two_transactions_and_concurrent_ones_share_them(
     autojump_clock, rig, monkeypatch
 ):
-    batches, write = [], Writer._write
-    monkeypatch.setattr(
-        Writer, "_write", lambda self, batch: batches.append(len(batch)) or write(self, batch)
-    )
+    batches = []
+
+    async def write(self, batch, original=Writer._write):
+        batches.append(len(batch))
+        await trio.sleep(0.002)  # A sync takes time, and what arrives meanwhile is the next batch.
+        await original(self, batch)
+
+    monkeypatch.setattr(Writer, "_write", write)
     async with rig.open() as host:
         await ask(host, "hi")
         assert batches == [1, 1]
         async with trio.open_nursery() as nursery:
             for number in range(100):
                 nursery.start_soon(ask, host, "hi", str(number))
-    assert sum(batches) == 202 and len(batches) < 20
+    assert sum(batches) == 202 and len(batches) < 10
 
 
 async def test_one_bad_write_fails_alone(autojump_clock, rig):

@@ -2,6 +2,7 @@
 
 import pytest
 import trio
+from msgspec.structs import replace
 
 from actors import Host, admission
 from actors.maintenance.gate import CheckpointGate
@@ -30,8 +31,8 @@ def test_a_seed_fixes_the_whole_run():
 
 def acknowledge_before_commit(patch):
     async def send(self, inbound):
-        address, given = admission.prepare(inbound, self.routing, self.now(), lambda *_: None)
-        self._agent(address.agent).post(address.key, Admit(given, Reply()))
+        address, given = admission.prepare(inbound, self.routing)
+        self._agent(address.agent).post(address.key, Admit(replace(given, at=self.now()), Reply()))
         return self.run(address.agent, given.run_id)
 
     patch.setattr(Host, "send", send)

@@ -81,8 +81,8 @@ async def list_deliveries(call: Call, params: Deliveries) -> Json:
 async def retry(call: Call, params: Deliveries) -> Json:
     count = 0
     for agent in call.agents(params.agent_id):
+        # Look first: writing would create a store for an agent that has none.
         if await call.host.deliveries(agent, limit=1):
-            # Writing would create a store for an agent that has none.
             count += await call.host.retry_delivery(agent, params.id)
     if params.id is not None and not count:
         raise actors.NotFound("There is no such dead letter. See: trioclaw deliveries list")
