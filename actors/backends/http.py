@@ -20,6 +20,7 @@ from urllib.parse import unquote, urlsplit
 import httpcore2
 import trio
 
+from actors.backends.network import Network
 from actors.errors import TrioclawError
 from actors.messages import Value
 
@@ -161,7 +162,9 @@ class HttpClient:
             proxy = httpcore2.Proxy(f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}", auth=auth)
         # One context for all connections: building one reads every trusted certificate.
         context = (self._ssl_context or httpcore2.default_ssl_context()) if self._scheme == "https" else None
-        return httpcore2.AsyncConnectionPool(ssl_context=context, proxy=proxy, keepalive_expiry=KEEP_IDLE_S)
+        return httpcore2.AsyncConnectionPool(
+            ssl_context=context, proxy=proxy, keepalive_expiry=KEEP_IDLE_S, network_backend=Network()
+        )
 
 
 async def _read(response: httpcore2.Response, events: "EventParser | None") -> Response:

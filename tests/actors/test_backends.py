@@ -3,7 +3,9 @@
 import json
 import os
 import signal
+import socket
 import ssl
+import struct
 import subprocess
 import sys
 
@@ -160,6 +162,44 @@ async def test_a_parameter_that_the_server_refuses_is_given_up(model):
     model.steps = [(400, {}, {"error": "Use 'max_completion_tokens' instead."}), streamed("ok")]
     assert (await complete(openai(model, max_tokens=9))).text == "ok"
     assert (model.requests[0]["max_tokens"], model.requests[1]["max_completion_tokens"]) == (9, 9)
+
+
+async def failure(nursery, serve, request=HI, scheme="http"):
+    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    await nursery.start(trio.serve_listeners, serve, listeners)
+    url = f"{scheme}://127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+    with pytest.raises(ModelError) as caught:
+        await complete(OpenAIBackend("m", base_url=url), request)
+    return caught.value
+
+
+async def test_a_server_that_hangs_up_on_a_long_request_is_heard(nursery):
+    async def refuse(client):
+        await client.receive_some()
+        await client.send_all(b"HTTP/1.1 413 Too Large\r\ncontent-length: 0\r\n\r\n")
+
+    error = await failure(nursery, refuse, Request("", [Entry("user", "x" * (32 << 20))]))
+    assert error.kind == "overflow"
+
+
+async def test_a_connection_that_is_reset_in_mid_reply_may_be_tried_again(nursery):
+    async def reset(client):
+        await client.receive_some()
+        await client.send_all(b"HTTP/1.1 200 OK\r\n\r\n" + delta(content="a"))
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+
+    error = await failure(nursery, reset)
+    assert error.kind == "transient" and "reset by peer" in str(error)
+
+
+async def test_a_stalled_handshake_is_given_up(mock_clock, nursery):
+    async def stall(client):
+        await client.receive_some()
+        mock_clock.jump(60)
+        await trio.sleep_forever()
+
+    error = await failure(nursery, stall, scheme="https")
+    assert error.kind == "transient" and "no connection in 20 s" in str(error)
 
 
 @pytest.fixture
