@@ -30,8 +30,8 @@ DRAIN_WITHIN_S = 8
 """Less than the ten seconds after which a container is killed, which would count as a crash."""
 SWITCH_INTERVAL_S = 0.001
 """The Writer's thread must win the GIL back from a busy loop at every SQLite step."""
-GC_THRESHOLDS = (700, 10, 100)
-"""A full collection stops the loop for as long as it takes to walk every live session."""
+GC_THRESHOLDS = (7000, 10, 10)
+"""Most of a turn's objects then die unexamined, and a full collection, which walks every live session, is rare."""
 
 
 async def run_gateway(
