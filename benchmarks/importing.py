@@ -4,8 +4,9 @@ import os
 import random
 import shutil
 import subprocess
-import sys
 import time
+
+import psutil
 
 from tests.support.openclaw import said, write_current, write_legacy
 from tests.support.process import ROOT, TRIOCLAW
@@ -32,16 +33,18 @@ def measure(folder):
             write(source, sessions(count))
             size = sum(path.stat().st_size for path in source.rglob("*"))
             began, environ = time.perf_counter(), os.environ | {"TRIOCLAW_STATE_DIR": str(state)}
-            child = subprocess.Popen(
+            child = psutil.Popen(
                 [*TRIOCLAW, "import", source], env=environ, cwd=ROOT, stdout=subprocess.DEVNULL
             )
-            _, status, used = os.wait4(child.pid, 0)
-            assert status == 0
-            peak_mb = used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+            peak = 0  # Sampled, because a child's `ru_maxrss` starts at its parent's size.
+            while child.poll() is None:
+                peak = max(peak, child.memory_info().rss)
+                time.sleep(0.05)
+            assert child.returncode == 0
             figures[f"{name}, {count:,} sessions"] = {
                 "MB": round(size / 1e6),
                 "seconds": round(time.perf_counter() - began, 1),
-                "peak MB": round(peak_mb),
+                "peak MB": round(peak / 2**20),
             }
             for path in (source, state):
                 shutil.rmtree(path)
