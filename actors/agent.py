@@ -75,7 +75,7 @@ class Agent:
 
     @property
     def ready(self) -> bool:
-        return self._life is not None
+        return self._life is not None and not self._life.ending
 
     @property
     def has_incognito(self) -> bool:
@@ -100,10 +100,14 @@ class Agent:
         while True:
             try:
                 async with trio.open_nursery() as nursery:
-                    await self._start(nursery)
+                    life = await self._start(nursery)
                     if first:
                         first = False
                         task_status.started()
+                    try:
+                        await trio.sleep_forever()
+                    finally:
+                        life.ending = True
             except* Exception as errors:  # noqa: BLE001 - this is the supervisor
                 cause = next(leaves(errors))
                 if not first:
@@ -156,13 +160,13 @@ class Agent:
 
     async def use_life(self, use: Callable[["Life"], Awaitable[T]]) -> T:
         """For callers outside the Agent's nursery, who must not wait for ever on an actor that has stopped."""
-        life = self._living()
-        with trio.CancelScope() as scope:
-            life.visitors.add(scope)
-            try:
-                return await use(life)
-            finally:
-                life.visitors.discard(scope)
+        if not (life := self._living()).ending:
+            with trio.CancelScope() as scope:
+                life.visitors.add(scope)
+                try:
+                    return await use(life)
+                finally:
+                    life.visitors.discard(scope)
         await trio.lowlevel.checkpoint_if_cancelled()
         raise self._away()
 
@@ -189,7 +193,7 @@ class Agent:
             (self._life.store.writer.wal_pages, self._life.maintenance.deferred) if self._life else (0, False)
         )
 
-    async def _start(self, nursery: trio.Nursery) -> None:
+    async def _start(self, nursery: trio.Nursery) -> "Life":
         shared, spec = self.shared, self.rules.spec
         store = Store(
             self.path, shared.writing, shared.reading, shared.connections, self._committed, self.replica
@@ -227,6 +231,7 @@ class Agent:
             shared.turnstile.enter((self.id, True), partial(self._resume, life, key))
         if busy and not shared.draining:
             log.info("Agent %s resumes %d sessions with unfinished work", self.id, len(busy))
+        return life
 
     def _survey(self, db: apsw.Connection) -> tuple[list[str], int | None, list[SessionRow]]:
         idle_s = self.rules.policy.thread_idle_s
@@ -300,7 +305,8 @@ class Agent:
         life = self._living()
         session = self.sessions[key] = Session(Address(self.id, key), life.services)
         self.shared.sessions_live += 1
-        life.nursery.start_soon(self._supervise, session, restarts)
+        if not life.ending:  # Or `_end_life` refuses its mail.
+            life.nursery.start_soon(self._supervise, session, restarts)
         return session
 
     def _remove(self, session: Session, error: Exception | None = None) -> None:
@@ -337,3 +343,5 @@ class Life:
     incognito: Incognito
     scheduler: Scheduler
     visitors: set[trio.CancelScope] = field(default_factory=set)
+    ending: bool = False
+    """Nothing new may start: the nursery closes with its last task, a pass before the Agent hears of it."""

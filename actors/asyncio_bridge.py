@@ -36,8 +36,10 @@ class AsyncioBridge:
             async with opening as value, trio.open_nursery() as nursery:
                 self._running = (trio.lowlevel.current_trio_token(), nursery)
                 opened.set_result(value)
-                await done.wait()
-                self._running = None
+                try:
+                    await done.wait()
+                finally:
+                    self._running = None
                 nursery.cancel_scope.cancel()
 
         def run() -> None:

@@ -59,9 +59,11 @@ class Channels:
             async with trio.open_nursery() as self._nursery:
                 for adapter in self.adapters.values() if listen else ():
                     self._nursery.start_soon(self.keep_listening, adapter)
-                await trio.sleep_forever()
+                try:
+                    await trio.sleep_forever()
+                finally:
+                    self._nursery = None  # Before it closes, since `hear` is called from outside it.
         finally:
-            self._nursery = None
             for adapter in self.adapters.values():
                 await adapter.aclose()
 

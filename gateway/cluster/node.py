@@ -181,6 +181,7 @@ class Node:
         confirmed = [name for name, holding in self._holdings.items() if holding.confirmed]
         tokens_before = self._gateway.tokens.named
         seen = self.seen = await self.database.run(leases.survey)
+        await trio.lowlevel.checkpoint_if_cancelled()  # The links may have closed meanwhile.
         if self._id not in seen.nodes:
             self._lease.cancel()
             return

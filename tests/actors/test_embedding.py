@@ -43,6 +43,33 @@ async def test_an_agent_is_added_and_removed_while_the_host_runs(rig, autojump_c
         assert (await run.result()).text == "re: hi"
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda host: say(host, "hi"),
+        lambda host: say(host, "/status"),
+        lambda host: host.session("chat").delete(),
+        lambda host: host.run("main", "1", incognito=True).status(),
+    ],
+)
+async def test_an_agent_whose_last_task_has_just_ended_refuses_as_retryable(rig, use):
+    """Its nursery is closed by then, and its supervisor learns of that only in the next pass."""
+
+    async def use_in_the_gap():
+        while life.nursery.child_tasks:
+            await trio.lowlevel.checkpoint()
+        with pytest.raises(Unavailable):
+            await use(host)
+
+    async with rig.open() as host:
+        for _ in range(10):  # Trio orders each pass by chance.
+            life = host._agent("main")._life
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(use_in_the_gap)
+                await host.remove_agent("main")
+            await host.add_agent(AgentSpec("main", rig.backend))
+
+
 class CancelAtStep(trio.abc.Instrument):
     def __init__(self, step):
         self.left, self.scope = step, trio.CancelScope()
