@@ -3,6 +3,7 @@ from contextlib import closing
 import pytest
 import trio
 
+from actors import StoreCopy, StoreView
 from gateway.cluster.database import Database
 from gateway.cluster.status import status
 from gateway.config.settings import load_settings
@@ -64,8 +65,14 @@ class Nodes(list):
             return (
                 sum(counts) == len(agents)
                 and max(counts) - min(counts) <= 1
+                and all(has_let_go(node, owners) for node in running)
                 and all([await healthy(node) for node in running])
             )
+
+        def has_let_go(node, owners):
+            """A deposed owner looks healthy until it learns of it. It then drops its cache."""
+            owned = {agent for agent, owner in zip(agents, owners, strict=True) if owner is node}
+            return set(StoreView.agents_in(node.state / StoreCopy.FOLDER)) <= owned
 
         async def healthy(node):
             await trio.sleep(0.05)
