@@ -9,7 +9,7 @@ import pytest
 import trio
 import trio.testing
 
-from actors import AgentSpec, ScriptedBackend, Unavailable, open_host
+from actors import AgentSpec, ScriptedBackend, Unavailable, events, open_host
 from actors.store import connections
 from actors.store.readers import Readers
 from tests.support.process import held_by_the_process
@@ -109,3 +109,11 @@ async def test_a_write_lock_of_another_program_stops_neither_reads_nor_the_loop(
                 await trio.testing.wait_all_tasks_blocked()
                 assert (await host.sessions()).total == 1 and len(nursery.child_tasks) == 1
                 other.execute("ROLLBACK")
+
+
+async def test_the_deltas_of_a_long_reply_cost_its_duration_and_not_its_length_squared(rig, autojump_clock):
+    reply = ("x" * 99 + " ") * 1000
+    async with rig.open([AgentSpec("main", ScriptedBackend(reply, pace_s=0.05))]) as host:
+        run = await say(host, "hi")
+        sizes = [len(event.text) async for event in run.events() if isinstance(event, events.Delta)]
+    assert len(sizes) > 10 and sum(sizes) <= 20_000 * trio.current_time() + 2 * len(reply)

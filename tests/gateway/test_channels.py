@@ -12,7 +12,7 @@ from gateway.channels.adapter import Heard
 from gateway.channels.gatekeeper import Turned, judge
 from gateway.config.channels import Channels, accounts
 from tests.support.process import trioclaw, until
-from tests.support.rig import echo, slow
+from tests.support.rig import echo, lines, slow
 from tests.support.served import serve
 from tests.support.services import Bridge, Slack, Telegram, signed
 
@@ -104,6 +104,20 @@ async def test_telegram_topics_mentions_strangers_and_long_replies(state, http_s
     assert threads == {"answering": None, "in a topic": "7", "in General": None}
     assert not any("parse_mode" in body for body in telegram.sent)
     assert caplog.text.count('add "99" to channels.telegram.allowFrom') == 1 and "secret" not in caplog.text
+
+
+async def test_a_group_in_the_main_session_still_needs_a_mention_and_gets_its_own_reply(state, http_server):
+    telegram = Telegram(http_server)
+    async with serving(state, telegram, echo, groupScope="main") as served:
+        await telegram.say("ann", "private")
+        await replies(telegram, "ann", 1)
+        telegram.post(-100, 11, "not for the bot")
+        await telegram.say("room", "public")
+        (in_room,) = await replies(telegram, "room", 1)
+        assert in_room.endswith("public") and await telegram.replies("ann") == ["re: private"]
+        assert await keys_of(served) == {"main"}
+        said = await lines(served.host, "main")
+        assert len(said) == 4 and "not for the bot" not in "".join(said)
 
 
 async def test_telegrams_errors_are_retried_or_buried_and_shown_by_the_commands(process, http_server):

@@ -4,8 +4,10 @@ import json
 import os
 import pty
 import re
+import resource
 import subprocess
 from contextlib import suppress
+from functools import partial
 
 import pytest
 import trio
@@ -185,3 +187,11 @@ async def test_cleanup_previews_defers_and_enforces_with_the_gateway_up_or_down(
         1 << 30,
     )
     assert re.search(r"1 of 1 .* KB of 1.0 GB .* open +just now, enforce", trioclaw("status").stdout)
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="another process's limits are read on Linux")
+@pytest.mark.parametrize(("most", "warned"), [(2048, False), (512, True)])
+async def test_the_limit_on_open_files_is_raised_and_one_too_low_is_told(process, most, warned):
+    await process.start(preexec_fn=partial(resource.setrlimit, resource.RLIMIT_NOFILE, (256, most)))
+    assert resource.prlimit(process.popen.pid, resource.RLIMIT_NOFILE) == (most, most)
+    assert ("Raise ulimit -Hn" in process.log) == warned
