@@ -14,6 +14,7 @@ import trio
 from actors.backends.base import ToolSchema
 from actors.errors import TrioclawError
 from actors.messages import Address, Outcome, Value
+from actors.text import one_line
 
 if TYPE_CHECKING:
     from actors.host import Host
@@ -100,6 +101,42 @@ def tool(
     return make if function is None else make(function)
 
 
+def refuse_unknown(arguments: dict[str, Any], schema: dict[str, Any], *, foreign: bool = False) -> None:
+    """Raise `ToolError` for an argument, at any depth, that `schema` does not name.
+
+    Ignoring one could do the opposite of what the model meant, as with `append` on a tool that overwrites.
+    In a `foreign` schema, an object that names no property takes any.
+    """
+
+    def check(value: object, rule: Any, path: str) -> None:
+        if isinstance(rule, dict) and isinstance(rule.get("$ref"), str):
+            rule = schema.get("$defs", {}).get(rule["$ref"].rpartition("/")[2])
+        if not isinstance(rule, dict):
+            return
+        choices = [one for one in rule.get("anyOf", ()) if one != {"type": "null"}]
+        if len(choices) == 1:
+            check(value, choices[0], path)
+        elif isinstance(value, list):
+            for item in value:
+                check(item, rule.get("items"), path)
+        elif isinstance(value, dict) and "properties" in rule:
+            known = rule["properties"]
+            is_open = (
+                rule.get("additionalProperties", False) is not False
+                or not rule.keys().isdisjoint(("patternProperties", "allOf", "anyOf", "oneOf"))
+                or (foreign and not known)
+            )
+            for name, inner in value.items():
+                if name not in known and not is_open:
+                    raise ToolError(
+                        f"There is no such argument as {path}{one_line(name, 64)}, so the call was not run. "
+                        f"Use only: {', '.join(known) or 'none'}."
+                    )
+                check(inner, known.get(name), f"{path}{name}.")
+
+    check(arguments, schema, "")
+
+
 def as_tool(candidate: ToolLike) -> Tool:
     return candidate if isinstance(candidate, Tool) else tool(candidate)
 
@@ -129,6 +166,7 @@ def _from_function(
         parameters["$defs"] = definitions
 
     async def run(arguments: dict[str, Any], context: ToolContext) -> object:
+        refuse_unknown(arguments, parameters)
         try:
             given = msgspec.structs.asdict(msgspec.convert(arguments, shape, strict=False))
         except msgspec.ValidationError as error:

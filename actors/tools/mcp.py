@@ -15,7 +15,7 @@ from actors.backends.base import ToolSchema
 from actors.errors import StateError
 from actors.messages import Value
 from actors.runtime.supervision import leaves
-from actors.tools.base import Tool, ToolContext, ToolError
+from actors.tools.base import Tool, ToolContext, ToolError, refuse_unknown
 
 RECONNECT_AFTER_S = 2
 
@@ -122,12 +122,18 @@ class _Link:
                 hints = remote.annotations
                 safe = bool(hints and (hints.read_only_hint or hints.idempotent_hint))
                 schema = ToolSchema(name, remote.description or "", remote.input_schema)
-                tools[name] = Tool(schema, partial(self._call, remote.name), safe, self._server.call_s)
+                tools[name] = Tool(
+                    schema, partial(self._call, remote.name, schema), safe, self._server.call_s
+                )
             if not (cursor := page.next_cursor):
                 return list(tools.values())
 
-    async def _call(self, name: str, arguments: dict[str, Any], context: ToolContext) -> str:
+    async def _call(
+        self, name: str, schema: ToolSchema, arguments: dict[str, Any], context: ToolContext
+    ) -> str:
         import mcp
+
+        refuse_unknown(arguments, schema.parameters, foreign=True)
 
         if (client := self._client) is None:
             raise ToolError(f"The MCP server {self._server.name} is not connected. Try again shortly.")

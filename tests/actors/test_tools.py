@@ -1,7 +1,9 @@
 """The tool loop, and what a crash does to it."""
 
 import json
+import os
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -211,14 +213,56 @@ async def test_the_file_tools_stay_inside_the_workspace(state, tmp_path):
     secret.write_text("hidden")
     (workspace / "link").symlink_to(secret)
     escapes = [
-        (name, {"path": path, "content": "x"})
-        for name in ("read", "write")
+        (name, {"path": path, **more})
+        for name, more in (("read", {}), ("write", {"content": "x"}))
         for path in ("../secret", str(secret), "link")
     ]
     inside = [("write", {"path": "a/b.txt", "content": "é\n2\n"}), ("read", {"path": "a/b.txt", "offset": 2})]
     found = await results_of(state, FILE_TOOLS, *inside, *escapes, workspace=workspace)
     assert found[1] == "2\n" and all("outside the workspace" in text for text in found[2:])
     assert secret.read_text() == "hidden"
+
+
+async def test_a_loop_of_links_is_no_way_out_of_the_workspace(state, tmp_path):
+    workspace, outside = tmp_path / "workspace", tmp_path / "outside"
+    for folder in (workspace / "real", outside):
+        folder.mkdir(parents=True)
+    (outside / "s.txt").write_text("hidden")
+    (workspace / "real" / "s.txt").write_text("ours")
+    os.mkfifo(workspace / "pipe")
+    for name, target in (("loop", "loop"), ("ln", outside), ("file", outside / "s.txt"), ("in", "real")):
+        (workspace / name).symlink_to(target)
+    paths = ("loop/../ln/s.txt", "loop/../ln/new/s.txt", "loop/../file", "loop/../ln", "loop")
+    escapes = [("read", {"path": path}) for path in paths]
+    escapes += [("write", {"path": path, "content": "x"}) for path in paths]
+    inside = [("read", {"path": path}) for path in ("in/s.txt", ".", "pipe")]
+    found = await results_of(state, FILE_TOOLS, *inside, *escapes, workspace=workspace)
+    assert found[0] == "ours" and "real/" in found[1] and "no file" in found[2]
+    assert all("outside the workspace" in text for text in found[3:])
+    assert [(path.name, path.read_text()) for path in outside.iterdir()] == [("s.txt", "hidden")]
+
+
+@dataclass
+class Line:
+    item: str
+
+
+async def test_an_argument_that_a_tool_does_not_have_is_refused_at_any_depth(state, tmp_path):
+    async def order(lines: list[Line] | None, notes: dict[str, int]):
+        return "ordered"
+
+    (tmp_path / "a.txt").write_text("kept")
+    found = await results_of(
+        state,
+        [*FILE_TOOLS, order],
+        ("write", {"path": "a.txt", "content": "more", "append": True}),
+        ("order", {"lines": [{"item": "tea", "count": 2}], "notes": {}}),
+        ("order", {"lines": [{"item": "tea"}], "notes": {"any": 1}}),
+        workspace=tmp_path,
+    )
+    assert "no such argument as append" in found[0] and "path, content" in found[0]
+    assert "no such argument as lines.count" in found[1] and found[2] == "ordered"
+    assert (tmp_path / "a.txt").read_text() == "kept"
 
 
 async def test_the_tools_of_a_real_mcp_server(state):
