@@ -98,8 +98,15 @@ class AgentHandle(Handle):
         return await self._agent.use_life(retry)
 
     @portable
-    async def cleanup(self, dry_run: bool, enforce: bool, fix_dm_scope: bool) -> Cleanup:
+    async def cleanup(
+        self, dry_run: bool, enforce: bool, fix_dm_scope: bool, only: list[tuple[str, str, str]] | None = None
+    ) -> Cleanup:
         order = Order(
-            enforce=enforce, asked=True, dry_run=dry_run, fix_dm_scope=fix_dm_scope, progress=self.progress
+            enforce=enforce,
+            asked=True,
+            dry_run=dry_run,
+            fix_dm_scope=fix_dm_scope,
+            progress=self.progress,
+            only=None if only is None or dry_run else frozenset(only),
         )
         return await self._agent.use_life(lambda life: life.maintenance.ask(order))

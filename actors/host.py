@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -317,14 +317,17 @@ class Host:
         enforce: bool = False,
         fix_dm_scope: bool = False,
         progress: Callable[[Cleanup], None] | None = None,
+        only: Iterable[tuple[str, str, str]] | None = None,
     ) -> Cleanup:
         """Apply the retention policy to an agent's store now; with `enforce`, even one that only warns.
 
         `fix_dm_scope` also deletes the per-person sessions that routing no longer uses. `progress` hears of each
-        slice if the agent is here, and must not block. Cancelling the call does not stop the pass.
+        slice if the agent is here, and must not block. To do no more than an earlier dry run showed, pass
+        `only=[step.target for step in preview.steps]`. Cancelling the call does not stop the pass.
         """
         (handle := AgentHandle(self._agent(agent))).progress = progress
-        return await handle.cleanup(dry_run, enforce or self.policy.retention.enforce, fix_dm_scope)
+        enforce = enforce or self.policy.retention.enforce
+        return await handle.cleanup(dry_run, enforce, fix_dm_scope, None if only is None else list(only))
 
     def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
         """Call `listener` with every event while the block lasts. It must not block."""

@@ -8,6 +8,7 @@ from actors.maintenance.retention import Step
 from actors.messages import Value
 
 STEPS_LISTED = 100_000
+"""Past this many, only the steps that take something for good are listed."""
 
 
 class Space(Value, frozen=True):
@@ -28,7 +29,7 @@ class Cleanup(msgspec.Struct, omit_defaults=True):
     `done` counts the steps by `<action> <reason>`, and `steps` lists those of a pass that was asked for. If the
     store stays over its cap, `protected` says how many sessions each protection holds. `deferred` says why the
     pass stopped early: `checkpoint-incomplete`, `stale-plan` or `measurement-failed`. In a dry run `space_after`
-    is an estimate.
+    is an estimate, and `steps` names all that the same pass may take for good when it is run.
     """
 
     at: int
@@ -50,7 +51,8 @@ class Cleanup(msgspec.Struct, omit_defaults=True):
             name = f"{step.action} {step.reason}"
             self.done[name] = self.done.get(name, 0) + 1
         if listed:
-            self.steps += steps[: STEPS_LISTED - len(self.steps)]
+            room = STEPS_LISTED - len(self.steps)
+            self.steps += [step for place, step in enumerate(steps) if place < room or step.for_good]
 
 
 class Order(Value, frozen=True, kw_only=True):
@@ -64,3 +66,5 @@ class Order(Value, frozen=True, kw_only=True):
     dry_run: bool = False
     fix_dm_scope: bool = False
     progress: Callable[[Cleanup], None] | None = None
+    only: frozenset[tuple[str, str, str]] | None = None
+    """The targets of a preview's steps. No other step is taken."""

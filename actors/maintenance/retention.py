@@ -62,6 +62,16 @@ class Step(Value, frozen=True):
     session_id: str = ""
     size: int = 0
 
+    @property
+    def for_good(self) -> bool:
+        """Whether nothing is left of what it takes."""
+        return self.action in ("evict", "remove-file")
+
+    @property
+    def target(self) -> tuple[str, str, str]:
+        """What it does, and to what. This is the same in a preview and in the pass that follows."""
+        return self.action, self.name, self.session_id
+
 
 class Cutoffs(Value, frozen=True):
     """A session whose time lies strictly before one of these is past that limit. 0 is no limit."""

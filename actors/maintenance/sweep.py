@@ -1,4 +1,8 @@
-"""One pass over a store. A dry run makes the same plans, whole, and applies none."""
+"""One pass over a store. A dry run makes the same plans, whole, and applies none.
+
+How much a deletion frees is known only afterwards, so a dry run's evictions are an estimate. A pass that was asked
+for therefore makes that dry run first, and takes nothing for good that it did not name.
+"""
 
 import math
 from collections.abc import Awaitable, Callable
@@ -32,6 +36,12 @@ class Sweep:
         self._most = 1 << 62 if order.dry_run else SLICE_STEPS
         self._files: list[ArchiveFile] = []
         self._begun = False
+        self._retired: dict[str, Step] = {}
+        """By key: what this pass has archived or deleted, if it was asked for."""
+        self._previewed = order.only
+        """If set, nothing else may go for good."""
+        self._older_files: set[str] = set()
+        """The archive files that were there before this pass."""
         self.report = Cleanup(self._now, order.enforce, order.dry_run)
         self.next_ageing_at = math.inf
 
@@ -41,6 +51,7 @@ class Sweep:
         try:
             if order.disk:
                 report.space_before = report.space_after = await self._measure(relist=True)
+                self._older_files = {file.name for file in self._files}
             if order.enforce or order.dry_run:
                 await self._clean()
         except Deferred as deferral:
@@ -61,6 +72,8 @@ class Sweep:
 
     async def _clean(self) -> None:
         order, report, most = self._order, self.report, self._policy.max_disk_bytes
+        if order.asked and not order.dry_run and self._previewed is None:
+            self._previewed = await self._preview()
         if order.asked:
             await self._begin()
         if order.fix_dm_scope:
@@ -79,6 +92,28 @@ class Sweep:
             if most and report.space_after.total > most:
                 await (self._estimate_eviction() if order.dry_run else self._evict())
 
+    async def _preview(self) -> frozenset[tuple[str, str, str]]:
+        before, most = self.report.space_before, self._policy.max_disk_bytes
+        if before is not None and most and before.total > most:
+            dry_run = Sweep(self._editor, self._rules, replace(self._order, dry_run=True, progress=None))
+            steps = (await dry_run.run()).steps
+        else:
+            steps = self._expired_files()
+        return frozenset(step.target for step in steps if step.for_good)
+
+    def _allowed(self, steps: list[Step]) -> list[Step]:
+        return [step for step in steps if self._may_take(step)]
+
+    def _may_take(self, step: Step) -> bool:
+        named = self._previewed if step.for_good else self._order.only
+        if named is None or step.target in named:
+            return True
+        if step.action == "remove-file" and step.name not in self._older_files:
+            # This pass wrote the file, so a preview could name only the sessions that such files hold.
+            deleted = [one.name for one in self._retired.values() if one.action == "delete"]
+            return bool(deleted) and all(("evict", key, "") in named for key in deleted)
+        return False
+
     async def _begin(self) -> None:
         if not self._begun and not self._order.dry_run:
             self._begun = True
@@ -87,18 +122,21 @@ class Sweep:
 
     def _note(self, steps: list[Step]) -> None:
         self.report.add(steps, listed=self._order.asked)
+        if self._order.asked:
+            self._retired |= {step.name: step for step in steps if not step.for_good}
         if steps and self._order.progress is not None:
             self._order.progress(self.report)
 
     async def _carry_out(self, plan: Callable[[], Awaitable[list[Step]]]) -> tuple[list[Step], list[Step]]:
         async def begun_plan() -> list[Step]:
-            if steps := await plan():
+            if steps := self._allowed(await plan()):
                 await self._begin()
             return steps
 
-        planned, applied = (
-            [await plan()] * 2 if self._order.dry_run else await self._editor.carry_out(begun_plan)
-        )
+        if self._order.dry_run:
+            planned = applied = await plan()
+        else:
+            planned, applied = await self._editor.carry_out(begun_plan)
         self._note(applied)
         return planned, applied
 
@@ -106,7 +144,7 @@ class Sweep:
         policy, report = self._policy, self.report
         capping = report.after > (policy.max_entries if self._order.exact_cap else policy.count_allowed)
         # What a dry run has only pretended to retire is still in the store.
-        gone = {step.name for step in report.steps} if self._order.dry_run else set()
+        gone = set(self._retired) if self._order.dry_run else set()
         skipped: set[str] = set()
 
         def read(db: apsw.Connection) -> tuple[list[Aged], int]:
@@ -171,6 +209,7 @@ class Sweep:
         return budget.enough((Step("remove-file", "disk-budget", f.name, size=f.size) for f in whole), excess)
 
     async def _remove_files(self, steps: list[Step]) -> None:
+        steps = self._allowed(steps)
         if steps and not self._order.dry_run:
             await self._begin()
             await self._editor.remove_files(steps)
@@ -205,20 +244,39 @@ class Sweep:
         read = partial(candidates, limit=self._limit, most=self._most + len(skipped))
         found = [step for step in await self._store.read("disk plan", read) if step not in skipped]
         # A size leaves out the indexes, so more is freed than it says. Half, then measure: never too much.
-        return budget.enough(found, self._excess() / (1 if self._order.dry_run else 2))
+        return budget.enough(self._allowed(found), self._excess() / 2)
 
     async def _estimate_eviction(self) -> None:
-        def free(size: int) -> None:
-            now = self.report.space_after
-            assert now is not None
-            self.report.space_after = replace(now, wal=0, database=max(0, now.database - size))
-
-        free((await self._store.read("free pages", space.free_bytes))[0])
+        """It errs towards naming too much: sizes leave out the indexes, and new archive files count in full."""
+        assert self.report.space_after is not None
+        free, size = await self._store.read("free pages", space.free_bytes)
+        self.report.space_after = replace(self.report.space_after, wal=0, database=size - free)
         await self._remove_files(self._oldest_files(self._excess()))
-        for candidates in (ageing.old_generations, ageing.cap_archived):
-            steps = await self._plan_eviction(candidates, set())
-            free(sum(step.size for step in steps))
-            self._note(steps)
+
+        deleted = [key for key, step in self._retired.items() if step.action == "delete"]
+        if deleted and self._excess() > 0:  # The archive files that they are about to get are next.
+            freed = await self._store.read("disk plan", partial(ageing.transcript_bytes, keys=deleted))
+            self._pretend([Step("evict", "disk-budget", key) for key in deleted], freed)
+
+        capped = [
+            key
+            for key, step in self._retired.items()
+            if (step.action, step.reason) == ("archive", retention.CAP_REASON)
+        ]
+        out_of_reach = self._retired.keys() - capped
+        for candidates in (
+            partial(ageing.old_generations, limit=self._limit, most=self._most),
+            partial(ageing.cap_archived, limit=self._limit, most=self._most, also=capped),
+        ):
+            found = await self._store.read("disk plan", candidates)
+            steps = budget.enough((step for step in found if step.name not in out_of_reach), self._excess())
+            self._pretend(steps, sum(step.size for step in steps))
+
+    def _pretend(self, steps: list[Step], freed: int) -> None:
+        left = self.report.space_after
+        assert left is not None
+        self.report.space_after = replace(left, database=max(0, left.database - freed))
+        self._note(steps)
 
     async def _remeasure(self, relist: bool = False) -> None:
         await self._editor.pass_gate(truncate=True)

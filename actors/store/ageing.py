@@ -80,15 +80,24 @@ def old_generations(db: apsw.Connection, limit: Cutoffs, most: int) -> list[Step
     return [Step("evict", "old-generation", *one) for one in found]
 
 
-def cap_archived(db: apsw.Connection, limit: Cutoffs, most: int) -> list[Step]:
+def cap_archived(db: apsw.Connection, limit: Cutoffs, most: int, also: Sequence[str] = ()) -> list[Step]:
+    """`also` are the keys that a dry run has only pretended to archive."""
+    chosen, values = f"archive_reason = '{CAP_REASON}'", []
+    if also:
+        chosen, values = f"({chosen} OR key IN (SELECT value FROM json_each(?3)))", [rows.text(also)]
     select = f"""
     SELECT json_array(key, octet_length(body) + coalesce((
         SELECT sum(({_SIZE})) FROM generations WHERE generations.key = sessions.key AND ended_at IS NULL
     ), 0)) AS body
-    FROM sessions WHERE archive_reason = '{CAP_REASON}' AND {_EVICTABLE} ORDER BY active_at LIMIT ?2
+    FROM sessions WHERE {chosen} AND {_EVICTABLE} ORDER BY active_at LIMIT ?2
     """
-    found = rows.read(db, tuple[str, int], select, limit.unpreserved, most)
+    found = rows.read(db, tuple[str, int], select, limit.unpreserved, most, *values)
     return [Step("evict", "cap-archived", key, "", size) for key, size in found]
+
+
+def transcript_bytes(db: apsw.Connection, keys: list[str]) -> int:
+    select = f"SELECT sum(({_SIZE})) FROM generations WHERE key IN (SELECT value FROM json_each(?))"
+    return db.execute(select, [rows.text(keys)]).get or 0
 
 
 def apply(db: apsw.Connection, steps: Sequence[Step], now: int) -> int:

@@ -66,6 +66,9 @@ def _show(store: Json, cap: int) -> None:
     }
     changes = ", ".join(f"{name} {count:,}" for name, count in counts.items() if count) or "no change"
     say(f"Sessions: {store['beforeCount']:,} -> {store['afterCount']:,}, with a cap of {cap:,} ({changes})")
+    if for_good := sum(one["action"] in ("evict", "remove-file") for one in actions):
+        went = "May be deleted" if dry_run else "Deleted"
+        say(f"{went} for good, with no archive file: {for_good:,} sessions, generations and files")
     if store["protected"]:
         say("Protected: " + ", ".join(f"{count:,} {name}" for name, count in store["protected"].items()))
     if disk := store["diskBudget"]:

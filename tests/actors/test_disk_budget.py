@@ -80,6 +80,53 @@ async def test_files_go_first_then_old_generations_then_what_the_cap_archived_an
     )
 
 
+def lost(report):
+    return {step.name for step in report.steps if step.action == "evict"}
+
+
+@pytest.mark.parametrize("kind", ["s", "cron:s"])
+async def test_a_preview_names_all_that_then_goes_for_good(autojump_clock, rig, kind):
+    fill(
+        rig.state, [row(f"{kind}{number}", 100 - number) for number in range(20)], lambda one: bulky(one)[:14]
+    )
+    async with rig.open(policy=budget(0.5 if ":" in kind else 0.9, max_entries=5)) as host:
+        preview = await host.cleanup("main", dry_run=True)
+        report = await host.cleanup("main")
+    files = " ".join(file.name for file in archive_files.listed(view(rig).path))
+    gone = {
+        f"agent:main:{kind}{number}"
+        for number in range(20)
+        if f"{kind}{number}" not in fates(rig.state) and f"s{number}." not in files
+    }
+    assert len(gone) >= 10 and gone <= lost(preview) and len(lost(preview)) <= 15
+    assert report.space_after.total <= 0.9 * MB
+
+
+@pytest.mark.parametrize("seed", range(12))
+async def test_no_store_loses_for_good_what_its_preview_did_not_name(autojump_clock, rig, seed):
+    chance = random.Random(seed)
+    rows = [row(f"{chance.choice(['s', 'cron:s'])}{n}", chance.randint(0, 40) * DAY + n) for n in range(30)]
+
+    def texts(one):
+        return [chance.randbytes(chance.choice([20, 900])).hex() for _ in range(chance.randint(1, 30))]
+
+    fill(rig.state, rows, texts, earlier=chance.randint(0, 1))
+    async with rig.open(policy=budget(chance.uniform(0.3, 1), max_entries=chance.randint(2, 20))) as host:
+        named = {step.target for step in (await host.cleanup("main", dry_run=True)).steps}
+        report = await host.cleanup("main")
+    assert report.steps and {step.target for step in report.steps if step.action != "remove-file"} <= named
+
+
+async def test_applying_a_preview_does_no_more_than_it_showed(autojump_clock, rig):
+    fill(rig.state, [row(f"s{number}", 100 - number) for number in range(7)])
+    async with rig.open(policy=budget(100, max_entries=5, enforce=False)) as host:
+        preview = await host.cleanup("main", dry_run=True)
+        for name in "abc":
+            await host.session(name).create()
+        report = await host.cleanup("main", enforce=True, only=[step.target for step in preview.steps])
+    assert report.steps == preview.steps and list(fates(rig.state).values()).count(CAP) == 2
+
+
 async def test_free_pages_are_reclaimed_before_any_history(autojump_clock, rig):
     fill(rig.state, [*capped(2), *(row(str(number)) for number in range(12))], bulky)
     async with rig.open(policy=SessionPolicy(retention=Retention(enforce=False))) as host:

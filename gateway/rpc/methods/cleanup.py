@@ -11,7 +11,16 @@ from gateway.rpc.shapes import Json
 PROGRESS_EVERY_S = 0.5
 
 
+class Action(Params, frozen=True):
+    action: str
+    name: str
+    session_id: str = ""
+
+
 class Cleanup(Params, frozen=True):
+    """`only` takes the `actions` of a dry run, and nothing else is then done."""
+
+    only: list[Action] | None = None
     agent: str | None = None
     all_agents: bool = False
     dry_run: bool = False
@@ -26,6 +35,9 @@ async def cleanup(call: Call, params: Cleanup) -> Json:
     agents = (
         list(host.agents) if params.all_agents else [host.spec(params.agent or call.gateway.default_agent).id]
     )
+    if params.only is not None and len(agents) > 1:
+        raise actors.Refused("`only` holds the actions of one agent's preview. Name that agent.")
+    only = None if params.only is None else [(one.action, one.name, one.session_id) for one in params.only]
     told_at = trio.current_time()
 
     def tell(report: actors.Cleanup) -> None:
@@ -43,6 +55,7 @@ async def cleanup(call: Call, params: Cleanup) -> Json:
             enforce=params.enforce,
             fix_dm_scope=params.fix_dm_scope,
             progress=tell if params.progress else None,
+            only=only,
         )
         actions = [
             shapes.present(
@@ -90,7 +103,7 @@ def summary(report: actors.Cleanup, policy: actors.Retention) -> Json:
                 "totalBytesBefore": before.total,
                 "totalBytesAfter": after.total,
                 "removedFiles": count("remove-file disk-budget"),
-                "removedEntries": count("evict old-generation", "evict cap-archived"),
+                "removedEntries": count("evict old-generation", "evict cap-archived", "evict disk-budget"),
                 "freedBytes": max(0, before.total - after.total),
                 "maxBytes": policy.max_disk_bytes,
                 "highWaterBytes": policy.disk_target,

@@ -59,10 +59,14 @@ function Deliveries() {
   </section>`;
 }
 
+const isForGood = (step) => step.action === "evict" || step.action === "remove-file";
+
 function Store({ store }) {
   const [preview, setPreview] = useState(null);
-  const clean = (dryRun) => call("sessions.cleanup", { agent: store.agentId, dryRun, enforce: true });
-  const apply = () => clean(false).then((done) => (setPreview(null), toast(done.deferredReason ? `Deferred: ${done.deferredReason}` : "Cleaned up.")), complain);
+  const clean = (dryRun, only) => call("sessions.cleanup", { agent: store.agentId, dryRun, only, enforce: true });
+  const losses = preview?.actions.filter(isForGood) ?? [];
+  const shown = [...losses, ...(preview?.actions.filter((step) => !isForGood(step)) ?? [])];
+  const apply = () => clean(false, preview.actions).then((done) => (setPreview(null), toast(done.deferredReason ? `Deferred: ${done.deferredReason}` : "Cleaned up.")), complain);
   const last = store.lastCleanup;
   return html`<div class="store">
     <div class="toolbar">
@@ -74,9 +78,12 @@ function Store({ store }) {
     <small>WAL ${bytes(store.walBytes)} · archive files ${bytes(store.archiveBytes)} · gate ${store.gate} · last pass ${last ? ago(last.ts) : "never"}</small>
     ${preview && html`<div class="toolbar" role="status">
         <span>${preview.actions.length ? `${count(preview.actions.length, "step")}; ${count(preview.afterCount, "session")} would be left.` : "Nothing to clean up."}</span>
+        ${losses.length > 0 && html`<b>${count(losses.length)} may be deleted for good.</b>`}
         ${preview.actions.length > 0 && html`<button class="primary" onClick=${apply}>Apply</button>`}
       </div>
-      <ul class="steps">${preview.actions.slice(0, LISTED).map((step) => html`<li class="clip"><b>${step.action}</b> ${step.name} <small>${step.reason}</small></li>`)}</ul>`}
+      <ul class="steps">${shown.slice(0, LISTED).map((step) => html`<li class="clip"><b>${step.action}</b> ${step.name} <small>${step.reason}</small></li>`)}
+        ${shown.length > LISTED && html`<li>and ${count(shown.length - LISTED)} more</li>`}
+      </ul>`}
   </div>`;
 }
 
