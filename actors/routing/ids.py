@@ -47,7 +47,7 @@ def checked(value: str | int | None, what: str) -> str:
 
 def slug(name: str) -> str:
     """An agent's or account's name in the letters that are safe in a key and a path. May be empty."""
-    name = trimmed(name).lower()
+    name = trimmed(name)[:ID_MAX_CHARS].lower()
     return name if _PLAIN.fullmatch(name) else re.sub(r"[^a-z0-9_-]+", "-", name).strip("-")[:64]
 
 
@@ -56,7 +56,7 @@ def channel_name(channel: str) -> str:
 
 
 def peer_kind(kind: str) -> str:
-    kind = trimmed(kind).lower()
+    kind = trimmed(kind)[:ID_MAX_CHARS].lower()
     if kind not in (*PEER_KINDS, "dm"):
         raise Refused("The peer kind is unknown. Use direct, group or channel.")
     return "direct" if kind == "dm" else kind

@@ -17,7 +17,7 @@ from actors.text import cut_middle
 
 CHECKLIST = "HEARTBEAT.md"
 CHECKLIST_MAX_CHARS = 20_000
-_NOTHING_TO_DO = re.compile(r"(?:\s|#[^\n]*|<!--.*?-->|[-*] *(?:\[ ?\])?(?=\s*(?:\n|$)))*+", re.DOTALL)
+_NOTHING_TO_DO = re.compile(r"(?:\s|#[^\n]*|<!--.*?-->|[-*] *+(?:\[ ?\])?(?=[^\S\n]*+(?:\n|$)))*+", re.DOTALL)
 
 
 async def beat_forever(spec: AgentSpec, shared: HostServices) -> None:

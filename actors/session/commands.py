@@ -18,6 +18,7 @@ from actors.session.draft import Draft
 from actors.specs import SessionPolicy
 
 QUEUE_CAP_MAX = 1000
+QUEUE_WORDS_MAX = 20
 
 COMMANDS = {
     "new": "[model] [message]: start a new conversation",
@@ -144,7 +145,9 @@ def _queue(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
 
 
 def _queue_setting(setting: QueueSetting, argument: str) -> QueueSetting:
-    for word in argument.lower().split():
+    for word in argument.lower().split(
+        maxsplit=QUEUE_WORDS_MAX
+    ):  # What is left over is no setting, and is refused.
         name, value = re.split("[:=]", word + ":", maxsplit=2)[:2]
         if word in ("default", "reset"):
             setting = QueueSetting()

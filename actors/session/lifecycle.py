@@ -8,9 +8,11 @@ from actors.messages import Delegation, Generation, Input, SessionRow, Value, ne
 from actors.routing.keys import is_incognito, key_facts
 from actors.session import freshness, turns
 from actors.session.draft import Draft
-from actors.text import safe_text
+from actors.text import one_line, safe_text
 
 LABEL_MAX_CHARS = 512
+WRITTEN_LABEL_MAX_CHARS = 8 * LABEL_MAX_CHARS
+"""Before its spaces are folded."""
 
 
 class Patch(Value, frozen=True, kw_only=True):
@@ -135,8 +137,9 @@ def patch(draft: Draft, wanted: Patch) -> None:
     if wanted.expected_session_id not in (None, row.session_id):
         raise Refused(f"{row.key} was reset since you last saw it. Load it again.")
     if wanted.label is not UNSET:
-        label = " ".join(safe_text(wanted.label or "").split())
-        if len(label) > LABEL_MAX_CHARS:
+        written = wanted.label or ""
+        label = one_line(safe_text(written[:WRITTEN_LABEL_MAX_CHARS]), WRITTEN_LABEL_MAX_CHARS)
+        if len(written) > WRITTEN_LABEL_MAX_CHARS or len(label) > LABEL_MAX_CHARS:
             raise Refused(f"A label has at most {LABEL_MAX_CHARS} characters. Shorten it.")
         draft.set(label=label or None)
     if wanted.model_locked is False:

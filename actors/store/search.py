@@ -24,8 +24,13 @@ from actors.store.entries import PURGE_SLICE_ROWS
 from actors.store.schema import SEARCH_INDEX
 
 SLICE_ROWS = 500
+SLICE_BYTES = 1 << 20
 INDEXED_MAX_CHARS = 100_000
 QUERY_MAX_TERMS = 32
+TERM_MAX_CHARS = 100
+"""Matching a phrase costs its length times the entry's."""
+RANKED_CHARS = 500_000
+"""Shared among a search's candidates. Each is ranked by that much of its start."""
 CANDIDATES = 200
 SNIPPET_CHARS = 200
 
@@ -34,7 +39,10 @@ _UNSPACED = re.compile(
     "([\u0e00-\u0eff\u1100-\u11ff\u3005\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff"
     "\U00020000-\U0003ffff])"
 )
-_ACCENTS = re.compile("[\u0300-\u036f]")
+_JOINER = "\u034f"
+_ACCENTS = re.compile("[\u0300-\u034e\u0350-\u036f]")
+# Every combining mark is in this class, as are the two letters that decompose into one.
+_LONG_RUN = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){30}")
 
 log = logging.getLogger("trioclaw")
 
@@ -66,11 +74,17 @@ def folded(text: str) -> str:
     """Text as it is compared: without case, accents or width."""
     if text.isascii():
         return text.lower()
-    return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text))).casefold()
+    # Normalising sorts each run of marks, in quadratic time. A joiner ends a run, as in Unicode's stream-safe format.
+    text = _LONG_RUN.sub(rf"\g<0>{_JOINER}", text)
+    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+    return unicodedata.normalize("NFC", bare).replace(_JOINER, "").casefold()
 
 
 def _tokens(text: str) -> str:
-    return text if text.isascii() else _UNSPACED.sub(r" \1 ", folded(text))
+    if text.isascii():
+        return text
+    # Folding can make one character eighteen.
+    return " ".join(_UNSPACED.split(folded(text)[: 3 * INDEXED_MAX_CHARS]))
 
 
 def _scope(key: str) -> str:
@@ -79,7 +93,7 @@ def _scope(key: str) -> str:
 
 def _phrase(term: str) -> str:
     """A quoted string is all that a user's words ever become, so they are never FTS syntax."""
-    return '"' + _tokens(term).replace('"', '""') + '"'
+    return '"' + _tokens(term[:TERM_MAX_CHARS]).replace('"', '""') + '"'
 
 
 def is_behind(db: apsw.Connection) -> bool:
@@ -91,12 +105,17 @@ def is_behind(db: apsw.Connection) -> bool:
 def index_slice(db: apsw.Connection) -> bool:
     """Returns whether there may be more."""
     select = """
-    SELECT json_array(id, key, iif(entries.body->>'role' IN ('user', 'assistant'),
-        substr(entries.body->>'text', 1, ?), NULL)) AS body
-    FROM entries LEFT JOIN generations USING (session_id)
-    WHERE id > (SELECT value FROM counts WHERE name = 'indexed') ORDER BY id LIMIT ?
+    SELECT json_array(id, key, iif(json_valid(entries.body), iif(entries.body->>'role' IN ('user', 'assistant'),
+        substr(entries.body->>'text', 1, ?), NULL), NULL)) AS body
+    FROM (
+        SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM (
+            SELECT id, octet_length(body) AS size FROM entries
+            WHERE id > (SELECT value FROM counts WHERE name = 'indexed') ORDER BY id LIMIT ?
+        )
+    ) JOIN entries USING (id) LEFT JOIN generations USING (session_id) WHERE before < ? ORDER BY id
     """
-    fresh = rows.read(db, tuple[int, str | None, str | None], select, INDEXED_MAX_CHARS, SLICE_ROWS)
+    limits = (INDEXED_MAX_CHARS, SLICE_ROWS, SLICE_BYTES)
+    fresh = rows.read(db, tuple[int, str | None, str | None], select, *limits)
     if not fresh:
         return False
     documents = [
@@ -109,7 +128,7 @@ def index_slice(db: apsw.Connection) -> bool:
     )
     _change_index(db, insert, documents)
     db.execute("UPDATE counts SET value = ? WHERE name = 'indexed'", [fresh[-1][0]])
-    return len(fresh) == SLICE_ROWS
+    return is_behind(db)
 
 
 def purge_slice(db: apsw.Connection) -> bool:
@@ -203,13 +222,14 @@ def newest(db: apsw.Connection, matches: Sequence[str], limit: int) -> list[list
     select = """
     SELECT (SELECT concat('[', group_concat(
         concat('[', id, ',', json_quote(generations.key), ',', json_quote(session_id), ',',
-            json_remove(entries.body, '$.images', '$.signed', '$.calls'), ']'), ','), ']')
+            json_replace(json_remove(entries.body, '$.images', '$.signed', '$.calls'),
+                '$.text', substr(entries.body->>'text', 1, ?3)), ']'), ','), ']')
         FROM (SELECT rowid AS id FROM search WHERE search MATCH query.value ORDER BY rowid DESC LIMIT ?2)
         JOIN entries USING (id) JOIN generations USING (session_id) WHERE generations.key IS NOT NULL
     ) AS body FROM json_each(?1) AS query
     """
     with _noticing_damage(db):
-        return rows.read(db, list[Found], select, rows.text(matches), limit)
+        return rows.read(db, list[Found], select, rows.text(matches), limit, INDEXED_MAX_CHARS)
 
 
 def private_match(term: str, outside: str) -> str:
@@ -231,17 +251,20 @@ def find(db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int
     match = f"text:({' '.join(map(_phrase, terms))})"
     if keys is not None:
         match += f" AND scope:({' OR '.join(map(_scope, keys))})"
-    found = newest(db, [match], max(limit, CANDIDATES))
-    return sorted((hit(item, terms) for item in found[0]), key=lambda one: (-one.score, -one.at))[:limit]
+    found = newest(db, [match], max(limit, CANDIDATES))[0]
+    hits = [hit(item, terms, RANKED_CHARS // len(found)) for item in found]
+    return sorted(hits, key=lambda one: (-one.score, -one.at))[:limit]
 
 
-def hit(found: Found, terms: Sequence[str]) -> Hit:
+def hit(found: Found, terms: Sequence[str], within_chars: int = INDEXED_MAX_CHARS) -> Hit:
+    """Folding text that is not ASCII is costly, so only its first `within_chars` give the score and the snippet."""
     entry = found.entry
-    plain = folded(entry.text)
+    head = entry.text if entry.text.isascii() else entry.text[:within_chars]
+    plain = folded(head)
     score = sum(1 + math.log1p(plain.count(term)) for term in terms) / math.log(len(plain) + 100) * 5
     place = min((at for term in terms if (at := plain.find(term)) >= 0), default=0)
     # Folding changes the length of some text; the same share of the way in is near enough.
-    start = max(0, place * len(entry.text) // max(len(plain), 1) - SNIPPET_CHARS // 4)
+    start = max(0, place * len(head) // max(len(plain), 1) - SNIPPET_CHARS // 4)
     end = start + SNIPPET_CHARS
     snippet = "…" * (start > 0) + " ".join(entry.text[start:end].split()) + "…" * (end < len(entry.text))
     return Hit(found.key, found.session_id, entry.seq, entry.role, entry.at, snippet, round(score, 3))

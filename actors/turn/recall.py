@@ -22,6 +22,8 @@ from actors.store.store import Store
 TERMS_MAX = 6
 MATCHES_PER_TERM = 16
 EXCERPTS_MAX = 4
+QUOTED_WITHIN_CHARS = 20_000
+"""An excerpt is looked for in this much of an entry's start. That work is done on the loop."""
 COMMON_SHARE = 0.1
 COMMON_FOR_S = 600
 COMMON_KEPT = 10_000
@@ -105,7 +107,7 @@ class Recall:
                     entries[item.id] = item
                     weights[item.id] = weights.get(item.id, 0) + 1 / math.log(2 + len(found))
         best = sorted(weights, key=lambda number: (weights[number], number), reverse=True)[:EXCERPTS_MAX]
-        return [search.hit(entries[number], list(by_term)) for number in sorted(best)]
+        return [search.hit(entries[number], list(by_term), QUOTED_WITHIN_CHARS) for number in sorted(best)]
 
 
 def _fetch(matches: list[str], db: apsw.Connection) -> tuple[list[list[search.Found]], dict[str, SessionRow]]:

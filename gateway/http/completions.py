@@ -6,7 +6,7 @@ import re
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from starlette.requests import Request
@@ -21,7 +21,7 @@ from gateway.rpc.shapes import Json
 from gateway.state import Gateway
 
 _TARGET = re.compile(r"(?:openclaw|trioclaw)(?:[/:](.+))?|agent:(.+)", re.IGNORECASE)
-_DATA_URL = re.compile(r"data:([\w/+.-]+);base64,")
+_DATA_URL = re.compile(r"data:([\w/+.-]{1,100});base64,")
 _INSTRUCTING = ("system", "developer")
 
 
@@ -35,8 +35,8 @@ class _Part(msgspec.Struct):
 
 
 class _Message(msgspec.Struct):
-    role: str
-    content: str | list[_Part] | None = None
+    role: Annotated[str, msgspec.Meta(max_length=64)]
+    content: str | Annotated[list[_Part], msgspec.Meta(max_length=1000)] | None = None
 
     @property
     def parts(self) -> list[_Part]:
@@ -52,9 +52,9 @@ class _StreamOptions(msgspec.Struct):
 
 
 class _Body(msgspec.Struct):
-    messages: list[_Message]
-    model: str = "openclaw"
-    user: str | None = None
+    messages: Annotated[list[_Message], msgspec.Meta(max_length=20_000)]
+    model: Annotated[str, msgspec.Meta(max_length=1024)] = "openclaw"
+    user: Annotated[str, msgspec.Meta(max_length=8192)] | None = None
     stream: bool | None = False
     stream_options: _StreamOptions | None = None
     tools: list[Any] | None = None

@@ -18,10 +18,20 @@ Handler = Callable[["Call", Any], Awaitable[object]]
 H = TypeVar("H", bound=Handler)
 Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 53)]
+FIELD_MAX_CHARS = 16_384
+_MESSAGE_FIELDS = ("message", "instructions", "text")
+"""The host checks the length of these."""
 
 
 class Params(msgspec.Struct, frozen=True, rename="camel"):
     """A method's parameters. Unknown ones are ignored."""
+
+    def __post_init__(self) -> None:
+        """Refuse a field that is far too long, before any work is done on it."""
+        for name, written in zip(self.__struct_fields__, self.__struct_encode_fields__, strict=True):
+            value = getattr(self, name)
+            if isinstance(value, str) and len(value) > FIELD_MAX_CHARS and name not in _MESSAGE_FIELDS:
+                raise ValueError(f"`{written}` has more than {FIELD_MAX_CHARS:,} characters. Shorten it.")
 
 
 class Call:
