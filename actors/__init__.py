@@ -37,6 +37,7 @@ from actors.messages import (
     ToolCall,
     Usage,
 )
+from actors.redaction import keep_secret, without_secrets
 from actors.routing.ids import slug
 from actors.routing.keys import is_incognito, key_facts
 from actors.routing.router import Binding, NoAgent, Routed, Routing
@@ -147,6 +148,7 @@ __all__ = [
     "decode_json",
     "events",
     "is_incognito",
+    "keep_secret",
     "key_facts",
     "one_line",
     "open_host",
@@ -158,4 +160,5 @@ __all__ = [
     "sync_folder",
     "system_clock",
     "tool",
+    "without_secrets",
 ]

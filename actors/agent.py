@@ -20,7 +20,7 @@ from actors import events
 from actors.cluster import Cluster, Replica
 from actors.delivery.courier import Courier
 from actors.delivery.threads import BoundThreads
-from actors.errors import StateError, TrioclawError, Unavailable
+from actors.errors import StateError, StoreDamaged, TrioclawError, Unavailable
 from actors.incognito import Incognito
 from actors.maintenance.actor import Maintenance
 from actors.messages import Address, Change, SessionRow
@@ -46,6 +46,7 @@ T = TypeVar("T")
 
 SESSION_RESTARTS = (3, 60)
 AGENT_RESTARTS = (2, 5)
+LOOK_AT_DAMAGED_S = 30
 LIVE_SESSIONS_MAX = 100_000
 
 log = logging.getLogger("trioclaw")
@@ -71,36 +72,59 @@ class Agent:
         self._resting: set[str] = set()
         self._arriving: dict[str, list[Admit]] = {}
         self._arrivals = 0
-        self._in_doubt: list[Change] = []
+        self._down_for = ""
+        """The damage that keeps it from starting."""
+        self._refusing = False
+        """Whether the last life ended with a write that failed."""
 
     @property
     def ready(self) -> bool:
-        return self._life is not None and not self._life.ending
+        return self._life is not None and not self._life.ending and not self._life.store.writer.refusing
+
+    @property
+    def down(self) -> bool:
+        """Whether it cannot start until its store is restored."""
+        return bool(self._down_for)
+
+    @property
+    def damage(self) -> str:
+        return self._life.store.damage if self._life else self._down_for
 
     @property
     def has_incognito(self) -> bool:
         return self._life is not None and self._life.incognito.in_use
 
-    async def run(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        """Raises `StateError` if the store cannot be used at the first start; after that it never gives up."""
+    async def run(
+        self, bear_damage: bool = False, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        """Raises `StateError` if the store cannot be used at the first start; after that it never gives up.
+
+        With `bear_damage`, a damaged store leaves it `down` instead, until that is restored.
+        """
         self._scope, self._stopped = trio.CancelScope(), trio.Event()
+        self.shared.slots.add_owner(self.id)
         try:
             with self._scope:
-                await self._supervise_lives(task_status)
+                await self._supervise_lives(bear_damage, task_status)
         finally:
-            self._in_doubt.clear()
+            self.shared.slots.remove_owner(self.id)
+            if (
+                self.shared.cluster is not None
+            ):  # Its next node may end the same runs, and tell of that itself.
+                self.shared.hub.forget(self.shared.hub.expected(self.id))
             self._stopped.set()
 
     async def stop(self) -> None:
         self._scope.cancel()
         await self._stopped.wait()
 
-    async def _supervise_lives(self, task_status: trio.TaskStatus[None]) -> None:
+    async def _supervise_lives(self, bear_damage: bool, task_status: trio.TaskStatus[None]) -> None:
         restarts, first = Restarts(*AGENT_RESTARTS), True
         while True:
             try:
                 async with trio.open_nursery() as nursery:
                     life = await self._start(nursery)
+                    self._down_for = ""
                     if first:
                         first = False
                         task_status.started()
@@ -110,20 +134,25 @@ class Agent:
                         life.ending = True
             except* Exception as errors:  # noqa: BLE001 - this is the supervisor
                 cause = next(leaves(errors))
-                if not first:
+                if not first and not (self.down and isinstance(cause, StoreDamaged)):
                     report_failure(f"The agent {self.id}", errors)
             finally:
                 self._end_life()
-            if first:
+            self._down_for = str(cause) if isinstance(cause, StoreDamaged) else ""
+            if first and not (self.down and bear_damage):
                 raise StateError(str(cause)) if isinstance(cause, TrioclawError) else cause
-            await trio.sleep(restarts.delay_s())
+            if first:
+                first = False
+                task_status.started()
+            await trio.sleep(LOOK_AT_DAMAGED_S if self.down else restarts.delay_s())
 
     def offer(self, key: str, request: Admit) -> None:
         """Post a message by way of the turnstile. Whatever else is posted to its session takes it along first."""
         slots, lane = self.shared.slots, (self.id, False)
         self._living()
         waiting = self._arrivals + slots.waiting_in(lane) - (slots.size - slots.held)
-        if waiting >= self.shared.max_waiting:
+        most = self.shared.max_waiting  # Those that wait only because slots are kept for others do not count.
+        if waiting >= most and waiting - slots.shares_used(but=self.id) >= most:
             raise Unavailable(f"The agent {self.id} has {waiting} messages waiting. Try again shortly.")
         self._arrivals += 1
         if key in self._arriving:
@@ -196,16 +225,22 @@ class Agent:
     async def _start(self, nursery: trio.Nursery) -> "Life":
         shared, spec = self.shared, self.rules.spec
         store = Store(
-            self.path, shared.writing, shared.reading, shared.connections, self._committed, self.replica
+            self.path,
+            shared.writing,
+            shared.reading,
+            shared.connections,
+            shared.clock,
+            self._committed,
+            self.replica,
         )
         self.threads = BoundThreads(self.rules.policy)
-        store.writer.in_doubt = self._in_doubt
+        store.writer.refusing = self._refusing
         nursery.start_soon(store.run)
         busy = await store.survey(shared.clock() // DAY_MS)
         lanes, next_job_at, bound = (
             await store.read("survey", self._survey) if store.exists else ([], None, [])
         )
-        await self._announce_doubted(store)
+        await self._announce_lost_ends(store, lambda key: not is_incognito(key))
         if not busy and not lanes:
             await store.rest()
         life = self._life = self._assemble(nursery, store)
@@ -252,22 +287,27 @@ class Agent:
             lambda: sum(one.tokens_on(shared.clock() // DAY_MS) for one in (store, incognito)),
         )
         maintenance = Maintenance(store, self.rules, shared, self._dismiss)
-        scheduler = Scheduler(self.id, store, shared.clock, courier.wake_all)
+        scheduler = Scheduler(self.id, self.rules.routing, store, shared.clock, courier.wake_all)
         return Life(nursery, store, services, courier, maintenance, incognito, scheduler)
 
-    async def _announce_doubted(self, store: Store) -> None:
-        """Clients outlive an Agent's restart, so they must hear of ends that its last batch did commit."""
-        if run_ids := [given.run_id for change in self._in_doubt for given, _ in change.ended]:
-            for known in (await store.read("find runs", partial(inputs.find, run_ids=run_ids))).values():
-                if (outcome := known.outcome).ended:
-                    self.shared.hub.publish(
-                        events.Ended(Address(self.id, outcome.key), (outcome.run_id,), outcome)
-                    )
-        self._in_doubt.clear()
+    async def _announce_lost_ends(self, store: Store, of_key: Callable[[str], bool]) -> None:
+        """Whoever waits outlives an actor, and must hear of the ends that it committed and did not publish."""
+        hub = self.shared.hub
+        if ends := [end for end in hub.expected(self.id) if of_key(end.address.key)]:
+            # By way of the Writer, which may not have come to the commit yet.
+            await store.writer.execute(lambda _: None, transaction=False)
+            find = partial(inputs.find, run_ids=[end.outcome.run_id for end in ends])
+            found = await store.read("find runs", find)
+            hub.forget(ends)
+            for end in ends:
+                known = found.get(end.outcome.run_id)
+                if known is not None and known.outcome.ended_at == end.outcome.ended_at:
+                    hub.publish(end)
 
     def _end_life(self) -> None:
         life, self._life = self._life, None
         if life is not None:
+            self._refusing = life.store.writer.refusing
             life.incognito.abandon()
             for scope in life.visitors:
                 scope.cancel()
@@ -297,6 +337,8 @@ class Agent:
         return self._life
 
     def _away(self) -> Unavailable:
+        if self.down:
+            return Unavailable(f"The store of the agent {self.id} is damaged. See: trioclaw status")
         return Unavailable(
             f"The agent {self.id} is restarting or closed. Try again under the same idempotency key."
         )
@@ -325,6 +367,7 @@ class Agent:
             self._remove(session, Unavailable(f"The session {key} failed and is restarting. Try again."))
             restarts = restarts or Restarts(*SESSION_RESTARTS)
             self._resting.add(key)
+            await self._announce_lost_ends(self._living().services.store_for(key), key.__eq__)
             if delay_s := restarts.delay_s():
                 await trio.sleep(delay_s)
             self._resting.discard(key)

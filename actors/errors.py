@@ -23,3 +23,11 @@ class Unavailable(TrioclawError):
 
 class StateError(TrioclawError):
     """The state folder cannot be used until its operator acts."""
+
+
+class StoreAway(StateError, Unavailable):
+    """A store cannot be opened now. That stops a start; later on, it is waited out."""
+
+
+class StoreDamaged(StoreAway):
+    """A store's file is corrupt or was emptied. Only its own agent is lost, until it is restored."""

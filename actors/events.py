@@ -55,6 +55,13 @@ class Compacting(RunEvent, frozen=True):
     phase: Literal["start", "end", "failed"]
 
 
+class Waiting(RunEvent, frozen=True):
+    """The model is unavailable, and the turn waits for it until `until`. `text` says so to the sender."""
+
+    text: str
+    until: int
+
+
 class Ended(RunEvent, frozen=True):
     """A run's last event."""
 

@@ -22,6 +22,7 @@ from actors.session.requests import Delete, Edit
 from actors.store import entries, generations, inputs, sessions
 from actors.store.store import Store
 from actors.text import one_line, safe_text
+from actors.validation import check_names, checked
 
 T = TypeVar("T")
 
@@ -113,13 +114,17 @@ class SessionHandle(Handle):
     async def _create(
         self, label: str | None, model: str | None, parent_key: str | None, life_ms: int | None
     ) -> SessionRow:
+        wanted = checked(
+            lifecycle.Patch(label=label or UNSET, model=model or UNSET), lifecycle.Patch, "session"
+        )
+        if parent_key is not None:
+            check_names(parent_key := safe_text(checked(parent_key, str, "parent_key")), "parent_key")
+
         def decide(draft: Draft) -> None:
             new = draft.maybe_row is None
             if new:
-                lifecycle.create(
-                    draft, parent_key and safe_text(parent_key), expires_at=life_ms and draft.now + life_ms
-                )
-            lifecycle.patch(draft, lifecycle.Patch(label=label or UNSET, model=model or UNSET))
+                lifecycle.create(draft, parent_key, expires_at=life_ms and draft.now + life_ms)
+            lifecycle.patch(draft, wanted)
             draft.reason = "create" if new else "patch"
 
         return await self._change(decide)
@@ -146,6 +151,7 @@ class SessionHandle(Handle):
             unread=unread,
             expected_session_id=expected_session_id,
         )
+        checked(lifecycle.Patch(label=label, model=model), lifecycle.Patch, "session")
         return await self._change(partial(lifecycle.patch, wanted=wanted))
 
     @portable
@@ -166,8 +172,8 @@ class SessionHandle(Handle):
     @portable
     async def notify(self, text: str, *, topic: str | None = None) -> None:
         """Leave a system event for its next turn. Events of one topic are coalesced; the newest 20 are kept."""
-        line = one_line(safe_text(text), 2000)
-        name = safe_text(topic or line)
+        line = safe_text(one_line(checked(text, str, "text"), 2000))
+        name = safe_text(checked(topic or line, str, "topic")[:2000])
         await self._edit(lambda draft: draft.notify(self._key, name, line))
 
     @portable

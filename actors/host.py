@@ -1,5 +1,6 @@
 """The Host: the root of the tree of tasks, and the door for everything outside it."""
 
+import logging
 import os
 import uuid
 from collections import deque
@@ -11,7 +12,7 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from actors import admission, catalog, inspection
+from actors import admission, catalog, inspection, setup
 from actors.agent import Agent
 from actors.agent_handle import AgentHandle
 from actors.cluster import Cluster, Replica, serve
@@ -31,6 +32,7 @@ from actors.runtime.lock import own_state_dir
 from actors.runtime.mailbox import Reply
 from actors.runtime.slots import Gate
 from actors.runtime.starter import Starter
+from actors.runtime.supervision import report_failure
 from actors.runtime.threads import Executor, Inline, Pool
 from actors.runtime.turnstile import Turnstile
 from actors.schedule.handle import Schedule
@@ -48,6 +50,8 @@ READER_THREADS = 4
 PAUSE_WITHIN_S = 5
 SENDS_END_WITHIN_S = 1
 INCOGNITO_IDS_KEPT = 1000
+
+log = logging.getLogger("trioclaw")
 
 
 @asynccontextmanager
@@ -69,7 +73,8 @@ async def open_host(
     """Own `state_dir`, resume its unfinished work, and run the agents until the block ends.
 
     Leaving the block pauses the open turns; cancelling it is like a crash. Either way they go on at the next
-    start. Raises `StateError` if another process owns the folder, or a store in it is not ours to write.
+    start. Raises `StateError` if another process owns the folder, a store in it is not ours to write, or every
+    agent's store is damaged. If only some are, the other agents serve, and `Host.damaged` names those.
 
     At most `max_turns` turns run at once. An agent refuses messages while `max_waiting` wait for a slot.
 
@@ -81,6 +86,7 @@ async def open_host(
     For tests in virtual time, `clock` gives the date and `inline` runs the stores without threads.
     """
     path = Path(state_dir).expanduser().absolute()  # noqa: ASYNC240 - no file is touched
+    setup.check_host(policy, channels)
     with ExitStack() as stack:
         stack.enter_context(own_state_dir(path))
         writing: Executor = (
@@ -92,7 +98,7 @@ async def open_host(
         turnstile = Turnstile(writing, reading)
         host._shared = HostServices(
             host,
-            clock,
+            clock if clock is system_clock else lambda: int(clock()),
             writing,
             reading,
             Gate(max_turns),
@@ -119,7 +125,10 @@ async def open_host(
             with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
                 for spec in host.agents.values():
                     for backend in spec.backends():
-                        await backend.aclose()
+                        try:
+                            await backend.aclose()
+                        except Exception as error:  # noqa: BLE001 - the others are still to be closed
+                            report_failure(f"Closing the backend {backend.name}", error)
 
 
 class Host:
@@ -151,8 +160,15 @@ class Host:
 
     @property
     def ready(self) -> bool:
-        """Whether every agent that is here takes input."""
-        return not self.draining and all(agent.ready for agent in self._some(self.agents_here))
+        """Whether every agent that is here takes input, apart from those that a damaged store keeps down."""
+        here = self._some(self.agents_here)
+        serving = [agent for agent in here if not agent.down]
+        return not self.draining and all(agent.ready for agent in serving) and bool(serving or not here)
+
+    @property
+    def damaged(self) -> Mapping[str, str]:
+        """The agents whose stores were found damaged, each with the error. Lists of all agents leave them out."""
+        return {name: agent.damage for name, agent in self._agents.items() if agent.damage}
 
     def now(self) -> int:
         """The host's date, in Unix milliseconds."""
@@ -168,6 +184,10 @@ class Host:
 
     async def add_agent(self, spec: AgentSpec) -> None:
         """Start an agent, and resume whatever its store has unfinished. Raises `StateError` as `open_host` does."""
+        await self._add_agent(spec, bear_damage=False)
+
+    async def _add_agent(self, spec: AgentSpec, bear_damage: bool) -> None:
+        setup.check_agent(spec)
         if not spec.id or spec.id != ids.slug(spec.id) or spec.id in self._agents:
             raise ValueError(f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -.")
         limits = {name: channel.max_chars for name, channel in self._shared.channels.items()}
@@ -178,15 +198,18 @@ class Host:
         )
         try:
             if agent.elsewhere is None:
-                await self._nursery.start(agent.run)
+                await self._nursery.start(agent.run, bear_damage)
         except BaseException:
             del self._agents[spec.id]
             raise
+        self._shared.agent_added.set()
+        self._shared.agent_added = trio.Event()
 
     async def remove_agent(self, agent: str) -> None:
         """Pause its turns and close its store, which stays. Its runs go on, and end, when it is added again.
 
-        Until then, what other agents send it is refused. Cancelling the call does not stop the removal.
+        Until then, the results of its subagents wait for it, and new messages to it are refused. Cancelling the
+        call does not stop the removal.
         """
         leaving = self._agent(agent)
         if leaving.elsewhere is None:
@@ -229,7 +252,7 @@ class Host:
         self._shared.refuse_if_draining()
         address, given = admission.prepare(inbound, self.routing)
         agent = self._agent(address.agent)
-        run = Run(agent, given.run_id, is_incognito(address.key))
+        run = Run(agent, given.run_id, is_incognito(address.key), self._agents)
         run.seen, run.repeat = await AgentHandle(agent).admit(
             given, routed=inbound.session is None and inbound.origin is not None
         )
@@ -237,7 +260,7 @@ class Host:
 
     def run(self, agent: str, run_id: str, *, incognito: bool = False) -> Run:
         """A handle on a run that was admitted earlier, also by an earlier process. Incognito runs are kept apart."""
-        return Run(self._agent(agent), run_id, incognito)
+        return Run(self._agent(agent), run_id, incognito, self._agents)
 
     def session(self, key: str, agent: str | None = None) -> SessionHandle:
         """A handle on a session. `key` may be short: `demo` is the default agent's `agent:<id>:demo`."""
@@ -351,7 +374,7 @@ class Host:
         async def add_some() -> None:
             try:
                 while not errors and (spec := next(waiting, None)) is not None:
-                    await self.add_agent(spec)
+                    await self._add_agent(spec, bear_damage=True)
             except (StateError, ValueError) as error:
                 errors.append(error)
 
@@ -360,6 +383,11 @@ class Host:
                 adding.start_soon(add_some)
         if errors:
             raise errors[0]
+        down = [agent for agent in self._agents.values() if agent.down]
+        if down and len(down) == len(self._agents):
+            raise StateError(down[0].damage)
+        for agent in down:
+            log.error("The agent %s does not run. %s", agent.id, agent.damage)
         self._shared.all_started.set()
 
     def _agent(self, name: str) -> Agent:
@@ -368,7 +396,9 @@ class Host:
         return agent
 
     def _some(self, names: Sequence[str] | None) -> list[Agent]:
-        return list(self._agents.values()) if names is None else [self._agent(name) for name in names]
+        if names is None:
+            return [agent for agent in self._agents.values() if not agent.damage]
+        return [self._agent(name) for name in names]
 
 
 async def _until(condition: Callable[[], bool], within_s: float) -> None:

@@ -13,6 +13,7 @@ from actors import events
 from actors.delivery.courier import Courier
 from actors.errors import TrioclawError
 from actors.messages import Address, Change, Outcome, SessionRow
+from actors.routing.keys import is_incognito
 from actors.runtime.mailbox import Reply
 from actors.services import HostServices
 from actors.session.requests import Delete, Request
@@ -33,9 +34,8 @@ class Incognito:
 
     @cached_property
     def store(self) -> Store:
-        store = Store(
-            None, self._shared.writing, self._shared.reading, self._shared.connections, self._committed
-        )
+        shared = self._shared
+        store = Store(None, shared.writing, shared.reading, shared.connections, shared.clock, self._committed)
         self._courier = Courier(self._shared, store)
         for task in (store.run, self._courier.run):
             self._nursery.start_soon(task)
@@ -50,6 +50,10 @@ class Incognito:
 
     def abandon(self) -> None:
         """The agent has stopped, and its memory goes with it. Clients outlive it, so they are told."""
+        for end in self._shared.hub.expected(self._agent):
+            if is_incognito(end.address.key):
+                self._open_runs.pop(end.outcome.run_id, None)
+                self._shared.hub.publish(end)
         for run_id, key in self._open_runs.items():
             outcome = Outcome(run_id, key, "cancelled", error="The incognito thread has ended.")
             self._shared.hub.publish(events.Ended(Address(self._agent, key), (run_id,), outcome))

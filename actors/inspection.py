@@ -3,6 +3,7 @@
 import heapq
 
 from actors.agent import Agent
+from actors.backends.health import ModelFailure
 from actors.messages import OpenTurn, Value
 from actors.routing.keys import is_incognito
 from actors.services import HostServices
@@ -31,6 +32,8 @@ class AgentState(Value, frozen=True):
     busiest: list[SessionState]
     running_turns: int
     has_incognito: bool
+    waiting_for_model: int
+    """Turns that an outage has put aside."""
 
 
 class HostState(Value, frozen=True):
@@ -41,10 +44,13 @@ class HostState(Value, frozen=True):
     slots_wanted: int
     agents: list[AgentState]
     attempts: int = len(BACKOFF_S)
+    model_failures: list[ModelFailure] = []
+    """Since the host opened."""
 
 
 def host_state(shared: HostServices, agents: list[Agent]) -> HostState:
-    return HostState(shared.slots.size, shared.slots.held, shared.slots.waiting, [*map(_agent_state, agents)])
+    slots, states = shared.slots, [*map(_agent_state, agents)]
+    return HostState(slots.size, slots.held, slots.waiting, states, model_failures=shared.models.failures())
 
 
 def _agent_state(agent: Agent) -> AgentState:
@@ -69,4 +75,5 @@ def _agent_state(agent: Agent) -> AgentState:
         heapq.nlargest(SESSIONS_LISTED, named, key=lambda state: (bool(state.exhausted), state.waiting)),
         sum(state.running for state in busy),
         agent.has_incognito,
+        sum(state.turn is not None and state.turn.waiting for state in busy),
     )

@@ -17,6 +17,9 @@ system event, which is answered at once and waits for the session's next turn.
 """
 
 
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
 def new_id() -> str:
     return str(uuid.uuid4())
 
@@ -181,10 +184,14 @@ class Entry(Value, frozen=True):
     model: str = ""
     usage: Usage | None = None
     stop: str = ""
+    """How it came to be. `silent` is a reply in which the model chose to say nothing, and `heard` marks the system
+    events that waited for a turn, which are no message of that turn's."""
     signed: tuple[dict[str, Any], ...] = ()
     """Blocks that only `model` can read and wants back unchanged, such as signed thinking."""
     withdraws: tuple[str, ...] = ()
-    """Runs that failed before the model said anything. Later requests leave their messages out."""
+    """Runs whose messages the model rejected. Later requests leave those out."""
+    leaves_out: tuple[int, ...] = ()
+    """The entries, by seq, that `model` refused to be sent. Later requests to it leave them out."""
 
 
 class Input(Value, frozen=True):
@@ -211,6 +218,8 @@ class Input(Value, frozen=True):
     delegation: Delegation | None = None
     new_thread: str = ""
     notify: str = ""
+    unreadable: bool = False
+    """Its row was damaged, so it can only fail."""
 
 
 class Outcome(Value, frozen=True):
@@ -230,6 +239,12 @@ class Outcome(Value, frozen=True):
     """Where the reply is to be delivered; None if it came from no channel or the send policy denies it."""
     stopped: tuple[str, ...] | None = None
     """For `/stop`: the runs that it cancelled."""
+    earlier: tuple[str, ...] = ()
+    """What the model said before its tool calls, and so before `text`. A channel has had it already."""
+    earlier_seq: int = 0
+    """Where in the transcript `earlier` begins."""
+    cut_short: str = ""
+    """`length` or `content_filter`, if that ended the reply. Its text then says so too."""
 
     @property
     def ended(self) -> bool:
@@ -240,6 +255,22 @@ class OpenCall(Value, frozen=True):
     id: str
     name: str
     parent: str = ""
+
+
+class Outage(Value, frozen=True):
+    """A turn's wait for a model that is unavailable. It is cleared when the model answers."""
+
+    until: int
+    tried_at: int
+    delay_ms: int
+    """From `tried_at` to the next try."""
+    tries: int
+    reason: str
+    withdraws: tuple[str, ...] = ()
+    crashes: int = 0
+    """Tries in a row during which the process died."""
+    over: bool = False
+    """The wait is used up, and the turn gets no other."""
 
 
 class OpenTurn(Value, frozen=True):
@@ -255,6 +286,16 @@ class OpenTurn(Value, frozen=True):
     tool_crashes: int = 0
     open_calls: tuple[OpenCall, ...] = ()
     rounds: int = 0
+    deadline: int | None = None
+    """When the sender's own timeout ends it."""
+    outage: Outage | None = None
+    told: tuple[Route | None, ...] = ()
+    """The chats that know of an outage. None stands for the transcript."""
+
+    @property
+    def waiting(self) -> bool:
+        """Whether it is within its wait for a model."""
+        return self.outage is not None and not self.outage.over
 
     @property
     def id(self) -> str:
@@ -409,6 +450,7 @@ class Change(Value, frozen=True):
     outbox: tuple[OutboxRow, ...] = ()
     tokens: int = 0
     deleted: bool = False
+    at: int = 0
     count_change: int = 0
     """What it does to the number of unarchived sessions."""
     reason: str = ""

@@ -1,6 +1,6 @@
 """A handle on one input, from its acknowledgement to its end."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 import trio
@@ -13,6 +13,7 @@ from actors.events import Delta, Ended, RunEvent
 from actors.messages import Address, Outcome
 from actors.text import safe_text
 
+RETRY_S = 0.25
 LOOK_AGAIN_S = 2
 """In a cluster, an event is lost with its node."""
 
@@ -20,14 +21,20 @@ LOOK_AGAIN_S = 2
 class Run:
     """Made by `Host.send` and `Host.run`. Dropping it, or cancelling a wait on it, does not stop the turn."""
 
-    def __init__(self, agent: Agent, run_id: str, incognito: bool) -> None:
+    def __init__(self, agent: Agent, run_id: str, incognito: bool, agents: Mapping[str, Agent]) -> None:
         self.id, self.agent = run_id, agent.id
         self.repeat = False
         """Whether `Host.send` found the input already there."""
         self.seen: Outcome | None = None
         """Its status when it was acknowledged, or last looked up."""
-        self._owner, self._incognito, self._hub = agent, incognito, agent.shared.hub
+        self._first_owner, self._agents = agent, agents
+        self._incognito, self._hub = incognito, agent.shared.hub
         self._watch = self._hub.watch(agent.id, run_id, incognito)
+
+    @property
+    def _owner(self) -> Agent:
+        """The agent may have been removed and added again."""
+        return self._agents.get(self.agent, self._first_owner)
 
     @property
     def session(self) -> Address:
@@ -75,10 +82,15 @@ class Run:
 
     async def _catch_up(self) -> None:
         """The watch was set before the look-up, so an end is in one or the other."""
-        if self.seen is None:
-            await self.status()
-        elif self._owner.elsewhere is not None and not self.seen.ended:  # It was not followed until now.
-            await self._look_again()
+        if self.seen is not None and self._owner.elsewhere is not None and not self.seen.ended:
+            await self._look_again()  # It was not followed until now.
+        while self.seen is None:
+            try:
+                await self.status()
+            except Unavailable:  # Its agent is restarting, or moving.
+                if self._hub.closed or self._owner.down:
+                    raise
+                await trio.sleep(RETRY_S)
         self._note_end()
 
     async def _look_again(self) -> None:

@@ -1,17 +1,20 @@
 """What a Session and its Turn are handed by their Host and their Agent."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import trio
 
+from actors.backends.health import ModelHealth
 from actors.cluster import Cluster
 from actors.delivery.channel import Channel
 from actors.errors import Unavailable
-from actors.messages import Address
+from actors.messages import Address, SessionRow
 from actors.runtime.clock import WallClock
 from actors.runtime.hub import Hub
+from actors.runtime.probes import ProbeQueue
 from actors.runtime.slots import Gate
 from actors.runtime.starter import Starter
 from actors.runtime.threads import Executor
@@ -44,6 +47,11 @@ class HostServices:
     hub: Hub = field(default_factory=Hub)
     suspects: Gate = field(default_factory=lambda: Gate(1))
     waits: Waits = field(default_factory=Waits)
+    models: ModelHealth = field(default_factory=ModelHealth)
+    probes: defaultdict[tuple[int, ...], ProbeQueue] = field(default_factory=lambda: defaultdict(ProbeQueue))
+    """By the identities of a model and its fallbacks."""
+    agent_added: trio.Event = field(default_factory=trio.Event)
+    """It is set, and replaced, each time."""
     incognito_threads: dict[Address, trio.Event] = field(default_factory=dict)
     """Each event is set as its thread ends."""
     all_started: trio.Event = field(default_factory=trio.Event)
@@ -70,3 +78,6 @@ class AgentServices:
     subagent_slots: Gate
     store_for: Callable[[str], Store]
     tokens_today: Callable[[], int]
+
+    def probes_for(self, row: SessionRow) -> ProbeQueue:
+        return self.shared.probes[tuple(map(id, self.rules.spec.backends_for(row)))]

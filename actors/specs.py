@@ -6,7 +6,7 @@ from typing import Literal
 
 from actors.backends.base import Backend
 from actors.maintenance.retention import Retention
-from actors.messages import DropPolicy, QueueMode, Route, Value
+from actors.messages import DropPolicy, QueueMode, Route, SessionRow, Value
 from actors.tools.base import ToolLike
 
 Visibility = Literal["self", "tree", "agent", "all"]
@@ -16,6 +16,8 @@ class Limits(Value, frozen=True, kw_only=True):
     """What ends a runaway. Days are UTC days; None is no limit."""
 
     turn_s: float = 48 * 3600
+    outage_wait_s: float = 900
+    """How long a turn waits for a model that is unavailable. With 0 it fails after the quick retries."""
     tool_s: float = 900
     tool_rounds: int = 100
     session_tokens_per_day: int | None = None
@@ -87,7 +89,7 @@ class AgentSpec(Value, frozen=True):
     def find_model(self, name: str) -> Backend | None:
         """The backend that a person means by `name`: `provider/model`, an alias, or a model's id alone."""
         known = {b.name: b for b in self.backends()} | dict(self.models)
-        wanted = name.lower()
+        wanted = name[:1000].lower()
         exact = [b for alias, b in known.items() if alias.lower() == wanted]
         bare = [b for alias, b in known.items() if alias.lower().partition("/")[2] == wanted]
         return next(iter(exact + bare), None)
@@ -95,6 +97,11 @@ class AgentSpec(Value, frozen=True):
     def backend_for(self, model: str | None) -> Backend:
         """The backend of a session whose row names `model`. One no longer configured gives the default."""
         return (self.find_model(model) if model else None) or self.backend
+
+    def backends_for(self, row: SessionRow) -> list[Backend]:
+        """In the order to try them. A model that the session chose or locked is not replaced behind its back."""
+        chain = [self.backend_for(row.model), *(() if row.model or row.model_locked else self.fallbacks)]
+        return list({id(backend): backend for backend in chain}.values())  # A backend need not be hashable.
 
     def model_names(self) -> list[str]:
         return list(dict.fromkeys(b.name for b in self.backends()))

@@ -1,7 +1,8 @@
 """Text made safe to store and send, and cut to size."""
 
 import re
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -11,6 +12,9 @@ T = TypeVar("T")
 _SURROGATE_ESCAPE = re.compile(
     r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
 )
+
+
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
 
 
 def safe_text(text: str) -> str:
@@ -29,6 +33,13 @@ def decode_json(data: str | bytes, decoder: msgspec.json.Decoder[T]) -> T:
     except (msgspec.DecodeError, UnicodeError):
         text = data if isinstance(data, str) else data.decode(errors="replace")
         return decoder.decode(_SURROGATE_ESCAPE.sub(lambda m: r"\ufffd" if m[1] else m[0], safe_text(text)))
+
+
+def arguments_object(arguments: str) -> dict[str, Any]:
+    """A call's arguments, or none if the model wrote bad JSON: a provider would refuse that in the history."""
+    with suppress(msgspec.DecodeError, RecursionError):
+        return _OBJECT.decode(arguments)
+    return {}
 
 
 def one_line(text: str, limit: int) -> str:

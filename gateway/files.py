@@ -1,13 +1,32 @@
 """The gateway's small private files."""
 
+import fcntl
 import os
-from collections.abc import Callable
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 import trio
 
 import actors
+
+ROOM_MIN_BYTES = 256 << 10
+
+
+def has_room(folder: Path) -> bool:
+    """Whether the folder's disk can take a few more messages. A store learns that it is full only by writing."""
+    try:
+        disk = os.statvfs(folder)
+    except OSError:
+        return False
+    free_blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+    return (
+        not disk.f_blocks or free_blocks * disk.f_frsize >= ROOM_MIN_BYTES
+    )  # Some file systems give no size.
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -34,6 +53,33 @@ def read_private(path: Path) -> bytes:
         return b""
     except OSError as error:
         raise actors.StateError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+
+
+@contextmanager
+def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    """A private folder for the length of the block. Those that killed processes left in `parent` are removed first.
+
+    Each is locked while it is in use, and the system frees the lock however its process ends.
+    """
+    for left in parent.glob(f"{prefix}{'?' * 8}"):
+        with suppress(OSError), _locked(left, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            is_new = (
+                not any(left.iterdir()) and time.time() - left.stat().st_mtime < 0.1
+            )  # And about to be locked.
+            if not is_new:
+                shutil.rmtree(left)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as name, _locked(Path(name), fcntl.LOCK_SH):
+        yield Path(name)
+
+
+@contextmanager
+def _locked(folder: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 class Shelf:

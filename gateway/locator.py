@@ -3,6 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
+import filelock
 import msgspec
 
 from gateway.files import write_private
@@ -24,6 +25,17 @@ def announce(state_dir: Path, location: Location) -> None:
 def withdraw(state_dir: Path) -> None:
     with suppress(OSError):
         (state_dir / FILE).unlink()
+
+
+def is_held(state_dir: Path) -> bool:
+    """Whether a gateway has announced itself and is still alive, whether or not it answers."""
+    if find(state_dir) is None:
+        return False
+    try:
+        with filelock.FileLock(state_dir / "owner.lock", mode=0o600).acquire(blocking=False):
+            return False
+    except filelock.Timeout:
+        return True
 
 
 def find(state_dir: Path) -> Location | None:

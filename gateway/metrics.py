@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import trio
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 import actors
@@ -67,8 +67,16 @@ class Metrics(Collector):
             )
             self._turns_now, self._slowest_commit_s = 0, 0.0
 
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        state = self._host.inspect()
+    def collect(self) -> Iterator[Metric]:
+        state, damaged = self._host.inspect(), self._host.damaged
+        failures = CounterMetricFamily(
+            "trioclaw_model_errors",
+            "Model calls that failed.",
+            labels=["provider", "model", "status", "code"],
+        )
+        for one in state.model_failures:
+            failures.add_metric([one.provider, one.model, str(one.status), one.code], one.count)
+        yield failures
         yield GaugeMetricFamily("trioclaw_slots_held", "Turns that hold a slot.", state.slots_held)
         yield GaugeMetricFamily("trioclaw_slots_wanted", "Turns that wait for a slot.", state.slots_wanted)
         yield GaugeMetricFamily(
@@ -77,6 +85,12 @@ class Metrics(Collector):
         for name, meaning, values in (
             ("queue_depth", "Inputs that wait for a turn.", [one.waiting_inputs for one in state.agents]),
             ("live_sessions", "Sessions with an actor.", [one.live_sessions for one in state.agents]),
+            (
+                "waiting_for_model",
+                "Turns put aside in an outage.",
+                [one.waiting_for_model for one in state.agents],
+            ),
+            ("store_damaged", "1 if the store is damaged.", [one.id in damaged for one in state.agents]),
             (
                 "wal_bytes",
                 "The WAL in use at the last commit.",

@@ -98,6 +98,7 @@ async def listening(running: Gateway, port: int | None, token: str) -> AsyncIter
     """Serve the port while the block lasts, with this shared token. Clients are told when it ends."""
     settings = running.settings
     running.tokens.share(token)
+    actors.keep_secret(token)
     port = settings.config.gateway.port if port is None else port
     try:
         listeners = await trio.open_tcp_listeners(port, host=settings.bind_host)

@@ -2,10 +2,12 @@
 
 import tempfile
 import weakref
+from contextlib import ExitStack
 from pathlib import Path
 
 import actors
 from gateway.config.settings import Settings
+from gateway.files import scratch_folder
 
 
 def view_of(settings: Settings, agent: str) -> actors.StoreView:
@@ -16,8 +18,9 @@ def view_of(settings: Settings, agent: str) -> actors.StoreView:
     from gateway.cluster.database import Database
 
     (database := Database(settings)).prepare()
-    scratch = tempfile.TemporaryDirectory(prefix="trioclaw-")
-    copy = history.export(database, agent, Path(scratch.name), files=False)
-    weakref.finalize(copy, scratch.cleanup)
+    with ExitStack() as stack:
+        scratch = stack.enter_context(scratch_folder(Path(tempfile.gettempdir()), "trioclaw-view-"))
+        copy = history.export(database, agent, scratch, files=False)
+        weakref.finalize(copy, stack.pop_all().close)
     database.close()
     return copy

@@ -8,13 +8,14 @@ import msgspec
 
 from actors.backends.base import Completion, ModelError, Request, Stream
 from actors.backends.http import HttpClient
-from actors.backends.provider import HttpBackend, arguments_object
+from actors.backends.provider import HttpBackend
 from actors.messages import Entry, ToolCall, Usage
-from actors.text import decode_json
+from actors.text import arguments_object, decode_json
 
 API_VERSION = "2023-06-01"
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _THINKING = ("thinking", "redacted_thinking")
+_CUT_SHORT = {"max_tokens": "length", "model_context_window_exceeded": "length", "refusal": "content_filter"}
 _EVENT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -39,9 +40,7 @@ class AnthropicBackend(HttpBackend):
     ) -> None:
         fields = {"anthropic-version": API_VERSION} | ({"x-api-key": api_key.strip()} if api_key else {})
         root = base_url.rstrip("/").removesuffix("/v1")
-        super().__init__(
-            HttpClient(root, fields | dict(headers or {}), proxy=proxy, ssl_context=ssl_context), api_key
-        )
+        super().__init__(HttpClient(root, fields | dict(headers or {}), proxy=proxy, ssl_context=ssl_context))
         self.name, self.context_window = name or f"anthropic/{model}", context_window
         self.takes_images, self.silence_s = takes_images, silence_s
         self._model, self._max_tokens, self._params = model, max_tokens or 16_000, dict(params or {})
@@ -49,14 +48,12 @@ class AnthropicBackend(HttpBackend):
     async def complete(self, request: Request, stream: Stream) -> Completion:
         reply = _Reply(stream, self._error)
         try:
-            await self._post("/v1/messages", self._body(request), reply.add, stream)
+            await self._post("/v1/messages", self._body(request), reply.add)
             if not reply.complete:
                 raise self._cut_off()
             return reply.completion()
-        except (KeyError, TypeError) as error:
-            raise ModelError(
-                f"{self.name} sent an event without its {error}. Check its api setting."
-            ) from None
+        except (KeyError, TypeError, AttributeError) as error:
+            raise self._malformed(error) from None
 
     def _body(self, request: Request) -> dict[str, Any]:
         messages: list[dict[str, Any]] = []
@@ -109,10 +106,15 @@ def _blocks(entry: Entry) -> list[dict[str, Any]]:
     return blocks
 
 
+def token_count(reported: object) -> int:
+    """A count that makes no sense must not cost the reply."""
+    return int(reported) if isinstance(reported, int | float) else 0
+
+
 def usage_of(counts: Mapping[str, Any]) -> Usage:
     """Anthropic's `input_tokens` leaves out what was read from, or written to, the cache."""
     fresh, read, written, output = (
-        int(counts.get(f"{name}_tokens") or 0)
+        token_count(counts.get(f"{name}_tokens"))
         for name in ("input", "cache_read_input", "cache_creation_input", "output")
     )
     return Usage(fresh + read + written, output, read)
@@ -143,6 +145,8 @@ class _Reply:
                         self._pieces[event["index"]].setdefault(field, []).append(piece)
                         if field == "text":
                             self._stream.text(piece)
+                        elif piece.strip():
+                            self._stream.alive()
             case "message_delta":
                 self._stop = event["delta"].get("stop_reason") or self._stop
                 self._usage |= {name: count for name, count in (event.get("usage") or {}).items() if count}
@@ -165,8 +169,6 @@ class _Reply:
             if b["type"] == "tool_use"
         )
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
-        if self._stop == "refusal" and not text:
-            raise ModelError("The model refused to answer. Put it another way, or send /new.")
-        stop = "length" if self._stop in ("max_tokens", "model_context_window_exceeded") else "stop"
+        stop = _CUT_SHORT.get(self._stop, "stop")
         signed = tuple(block for block in blocks if block["type"] in _THINKING)
         return Completion(text, calls, usage_of(self._usage), stop, signed)

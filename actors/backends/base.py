@@ -1,10 +1,15 @@
 """The one protocol that every model is behind."""
 
+import re
 from abc import ABC, abstractmethod
 from typing import Any, Literal, Protocol
 
 from actors.errors import TrioclawError
 from actors.messages import Entry, ToolCall, Usage, Value
+from actors.redaction import error_text, without_secrets
+from actors.validation import seconds_or_none
+
+_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
 class ToolSchema(Value, frozen=True):
@@ -29,7 +34,7 @@ class Request(Value, frozen=True):
 
 
 class Completion(Value, frozen=True):
-    """A model's whole answer. `stop` is `stop`, or `length` if it was cut short."""
+    """A model's whole answer. `stop` is `stop`, or what cut it short: `length` or `content_filter`."""
 
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -39,10 +44,10 @@ class Completion(Value, frozen=True):
 
 
 class Stream(Protocol):
-    """What a backend reports while it works. Each call also holds off the deadline for silence."""
+    """What a backend reports while it works. Each call holds off the deadline for silence, but for blank text."""
 
     def alive(self) -> None:
-        """The connection works, but the model has not necessarily begun."""
+        """Work is being done that gives no text, such as reasoning. A connection's keep-alive is not work."""
 
     def started(self) -> None:
         """The model has really begun. This refreshes the turn's recovery budget."""
@@ -58,10 +63,13 @@ class Stream(Protocol):
 
 
 class ModelError(TrioclawError):
-    """A model call failed. The message is shown to the sender and never logged, as it may quote them.
+    """A model call failed. The sender gets `reason`, which is the message unless it is given.
 
-    A `transient` failure is retried, after `retry_after_s` if that is set. An `overflow` compacts the
-    history, to fit `window` tokens if that is set. The others go straight to the fallback models.
+    Neither is logged, as they may quote a conversation. The operator gets the HTTP `status` and the provider's `code`.
+
+    A `transient` failure is retried, after `retry_after_s` if that is set, and then waited out. An `overflow`
+    compacts the history, to fit `window` tokens if that is set. `rejected` says that something in the request was
+    refused, and later requests leave that out. `failed` goes straight to the fallback models.
     """
 
     def __init__(
@@ -71,9 +79,16 @@ class ModelError(TrioclawError):
         *,
         retry_after_s: float | None = None,
         window: int | None = None,
+        reason: str | None = None,
+        status: int | None = None,
+        code: str = "",
     ) -> None:
         super().__init__(message)
-        self.kind, self.retry_after_s, self.window = kind, retry_after_s, window
+        self.kind, self.retry_after_s = kind, seconds_or_none(retry_after_s)
+        self.window = window if isinstance(window, int) and window > 0 else None
+        self.reason = error_text(reason or message) or "The model failed, and gave no reason."
+        self.status = int(status) if isinstance(status, int) and 100 <= status < 600 else None
+        self.code = code if isinstance(code, str) and _CODE.fullmatch(without_secrets(code)) else ""
 
 
 class Backend(ABC):

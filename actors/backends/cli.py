@@ -15,12 +15,14 @@ from typing import Any
 import msgspec
 import trio
 
-from actors.backends.anthropic import usage_of
+from actors.backends.anthropic import token_count, usage_of
 from actors.backends.base import Backend, Completion, ModelError, Request, Stream
+from actors.backends.failures import program_error
+from actors.backends.sse import EVENT_MAX_BYTES, Lines, TooLarge
 from actors.messages import Entry, ToolCall, Usage
-from actors.text import cut_middle, decode_json, one_line, safe_text
+from actors.redaction import keep_secret_field
+from actors.text import cut_middle, decode_json, safe_text
 
-LINE_MAX_BYTES = 16 << 20
 ACTIVITY_MAX_CHARS = 20_000
 
 _LINE = msgspec.json.Decoder(dict[str, Any])
@@ -51,6 +53,8 @@ class CliBackend(Backend):
         self.name, self.context_window, self.silence_s = name, context_window, silence_s
         self._command, self._resume_command, self._ephemeral_args = command, resume_command, ephemeral_args
         self._env, self._cwd = env, cwd
+        for variable, value in (env or {}).items():
+            keep_secret_field(variable, value)
 
     async def complete(self, request: Request, stream: Stream) -> Completion:
         if request.ephemeral and not self._ephemeral_args:
@@ -73,7 +77,7 @@ class CliBackend(Backend):
 
     def _completion(self, output: "_Output") -> Completion:
         if output.error:
-            raise ModelError(f"{self.name} failed: {one_line(safe_text(output.error), 400)}")
+            raise program_error(self.name, output.error)
         return Completion(output.text, usage=output.usage)
 
     async def _run(self, command: list[str], prompt: str, output: "_Output") -> None:
@@ -90,8 +94,12 @@ class CliBackend(Backend):
                 nursery.cancel_scope.cancel()
         except* OSError as group:
             raise ModelError(
-                f"Cannot run {command[0]}: {group.exceptions[0]}. Install it or mend its command."
+                f"Cannot run {command[0]}: {group.exceptions[0]}. Install it or mend its command.",
+                reason="The model's program cannot be run. Ask the operator to install it.",
+                code="program_not_run",
             ) from None
+        except* TooLarge:
+            raise ModelError(f"{self.name} wrote a line of over {EVENT_MAX_BYTES >> 20} MiB.") from None
         except* ModelError as group:
             raise group.exceptions[0] from None
         if not output.ended:
@@ -164,15 +172,13 @@ class _Output:
         self._tools: dict[str, str] = {}
 
     async def read(self, stdout: trio.abc.ReceiveStream) -> None:
-        rest = b""
+        lines = Lines()
         while not self.ended:
             data = await stdout.receive_some()
-            self._stream.alive()
-            *lines, rest = (rest + (data or b"\n")).split(b"\n")
-            if len(rest) > LINE_MAX_BYTES:
-                raise ModelError(f"The program wrote a line of over {LINE_MAX_BYTES >> 20} MiB.")
-            for line in lines:
-                with suppress(msgspec.DecodeError):  # Programs print banners and warnings too.
+            for line in lines.feed(bytes(data) or b"\n"):
+                with suppress(
+                    msgspec.DecodeError, RecursionError
+                ):  # Programs print banners and warnings too.
                     await self._add(decode_json(line, _LINE))
             if not data:
                 return
@@ -185,6 +191,8 @@ class _Output:
             }:
                 if self._resumable and _SESSION_ID.fullmatch(session):
                     await self._stream.resumable(session)
+            case {"type": "stream_event", "event": {"type": "ping"}} | {"type": "ping" | "keep_alive"}:
+                pass
             case {"type": "turn.started"}:
                 self._stream.started()
             case {"type": "stream_event", "event": {"delta": {"text": str(text)}}} if not line.get(
@@ -195,6 +203,7 @@ class _Output:
             case {"type": "assistant" | "user", "message": {"content": list(blocks)}} if not line.get(
                 "error"
             ):
+                self._stream.alive()
                 for block in blocks:
                     await self._add_block(
                         block, spoken=line["type"] == "assistant" and not line.get("parent_tool_use_id")
@@ -216,10 +225,14 @@ class _Output:
                 if line.get("is_error"):
                     self.error = str(line.get("result") or line.get("errors") or line.get("subtype"))
             case {"type": "turn.completed", "usage": dict(used)}:
-                counts = (used.get(f"{name}_tokens") or 0 for name in ("input", "output", "cached_input"))
+                counts = (
+                    token_count(used.get(f"{name}_tokens")) for name in ("input", "output", "cached_input")
+                )
                 self.ended, self.usage = True, Usage(*counts)
             case {"type": "turn.failed", "error": {"message": str(message)}}:
                 self.ended, self.error = True, message
+            case _:
+                self._stream.alive()
 
     async def _add_block(self, block: object, spoken: bool) -> None:
         match block:
@@ -233,13 +246,14 @@ class _Output:
     def _say(self, text: str) -> None:
         if not self._streaming:
             self._stream.text("\n\n" * bool(self.text) + text)
-        self.begun, self.text = True, text
+        self.begun, self.text = True, f"{self.text}\n\n{text}" if self.text else text
 
     async def _call(self, call: str, name: str, arguments: object) -> None:
         if call not in self._tools:
             self.begun, self._tools[call] = True, safe_text(name)
             made = ToolCall(safe_text(call), self._tools[call], msgspec.json.encode(arguments).decode())
-            await self._stream.activity(Entry("assistant", calls=(made,)))
+            said, self.text = self.text, ""
+            await self._stream.activity(Entry("assistant", said, calls=(made,)))
 
     async def _result(self, call: str, content: object, error: bool) -> None:
         if call in self._tools:

@@ -1,4 +1,4 @@
-"""A small HTTP client: one origin, a stack of idle connections, and server-sent events.
+"""A small HTTP client: one origin, and a stack of idle connections.
 
 httpcore's own pool looks at every connection at the start and end of every request, which is too slow for
 thousands of streams. It is used here only to make connections, since it knows about proxies.
@@ -12,20 +12,24 @@ import ssl
 import time
 import urllib.request
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import aclosing, suppress
-from typing import Any
-from urllib.parse import unquote, urlsplit
+from typing import Any, Protocol
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 import httpcore2
 import trio
 
 from actors.backends.network import Network
+from actors.backends.sse import EVENT_MAX_BYTES, TooLarge
 from actors.errors import TrioclawError
 from actors.messages import Value
+from actors.redaction import keep_secret, keep_secret_field
+from actors.runtime import descriptors
 
 CONNECT_WITHIN_S = 20
 KEEP_IDLE_S = 60
+LOOK_AT_IDLE_S = 2
 BODY_MAX_BYTES = 16 << 20
 
 _TRANSPORT_ERRORS = (
@@ -48,6 +52,10 @@ class HttpError(TrioclawError):
     def __init__(self, message: str, *, permanent: bool = False, sent: bool = True) -> None:
         super().__init__(message)
         self.permanent, self.sent = permanent, sent
+
+
+class Events(Protocol):
+    def feed(self, chunk: bytes, /) -> None: ...
 
 
 class Response(Value, frozen=True):
@@ -99,7 +107,12 @@ class HttpClient:
             proxy or _proxy_from_environment(parts.scheme, parts.hostname),
             ssl_context,
         )
+        for name, value in (*given.items(), *parse_qsl(parts.query)):
+            keep_secret_field(name, value)
+        keep_secret(urlsplit(self._proxy).password if self._proxy else None)
         self._idle: deque[httpcore2.AsyncConnectionInterface] = deque()
+        self._in_use = 0
+        self._expiring: trio.CancelScope | None = None
 
     async def request(
         self,
@@ -108,7 +121,7 @@ class HttpClient:
         body: bytes = b"",
         *,
         headers: Mapping[str, str] | None = None,
-        events: "EventParser | None" = None,
+        events: Events | None = None,
     ) -> Response:
         """`body` is JSON. With `events`, an event stream is fed to it as it arrives. The caller sets the deadline."""
         target = self._path + path + (("&" if "?" in path else "?") + self._query if self._query else "")
@@ -123,30 +136,55 @@ class HttpClient:
         request = httpcore2.Request(method, url, headers=fields, content=body, extensions=extensions)
         while True:
             connection, reusable = await self._take(url.origin), False
+            self._in_use += 1
             try:
                 response = await _read(await connection.handle_async_request(request), events)
                 reusable = connection.is_idle()
                 return response
             except httpcore2.ConnectionNotAvailable:
                 pass  # The server closed it while it was idle. Nothing was sent.
+            except TooLarge:
+                raise HttpError(
+                    f"An event is larger than {EVENT_MAX_BYTES >> 20} MiB", permanent=True
+                ) from None
             except _TRANSPORT_ERRORS as error:
                 why, sent = _reason(error), not isinstance(error, _BEFORE_SENDING)
                 raise HttpError(
                     f"{self.host}: {why}", permanent="CERTIFICATE_VERIFY_FAILED" in why, sent=sent
                 ) from None
             finally:
+                self._in_use -= 1
                 if reusable:
-                    self._idle.append(connection)
+                    self._keep(connection)
                 else:
                     await _close(connection)
 
     async def aclose(self) -> None:
+        if self._expiring is not None:
+            self._expiring.cancel()
         while self._idle:
             await _close(self._idle.pop())
 
+    def _keep(self, connection: httpcore2.AsyncConnectionInterface) -> None:
+        self._idle.append(connection)
+        if self._expiring is None:
+            self._expiring = trio.CancelScope()
+            # A client is made outside any nursery. The task ends with the last idle connection.
+            trio.lowlevel.spawn_system_task(self._expire_idle, self._expiring)
+
+    async def _expire_idle(self, scope: trio.CancelScope) -> None:
+        """Left to the next request, idle connections could hold the descriptors that it needs to arrive."""
+        try:
+            with scope:
+                while self._idle:
+                    await trio.sleep(LOOK_AT_IDLE_S)
+                    scarce = descriptors.only_reserved_left()
+                    while self._idle and (scarce or self._idle[0].has_expired()):
+                        await _close(self._idle.popleft())
+        finally:
+            self._expiring = None
+
     async def _take(self, origin: httpcore2.Origin) -> httpcore2.AsyncConnectionInterface:
-        if len(self._idle) > 1 and self._idle[0].has_expired():  # So that the stack shrinks after a burst.
-            await _close(self._idle.popleft())
         while self._idle:
             if not (connection := self._idle.pop()).has_expired():
                 return connection
@@ -163,11 +201,14 @@ class HttpClient:
         # One context for all connections: building one reads every trusted certificate.
         context = (self._ssl_context or httpcore2.default_ssl_context()) if self._scheme == "https" else None
         return httpcore2.AsyncConnectionPool(
-            ssl_context=context, proxy=proxy, keepalive_expiry=KEEP_IDLE_S, network_backend=Network()
+            ssl_context=context,
+            proxy=proxy,
+            keepalive_expiry=KEEP_IDLE_S,
+            network_backend=Network(lambda: self._in_use > 1),
         )
 
 
-async def _read(response: httpcore2.Response, events: "EventParser | None") -> Response:
+async def _read(response: httpcore2.Response, events: Events | None) -> Response:
     """Always to the end of the body: stopping at a stream's last event would cost the connection."""
     headers = {name.lower(): value for name, value in response.headers}
     if response.status != 200 or headers.get(b"content-type", b"").startswith(b"application/json"):
@@ -205,24 +246,3 @@ def _proxy_from_environment(scheme: str, hostname: str) -> str | None:
             return None
     proxies = urllib.request.getproxies_environment()
     return None if urllib.request.proxy_bypass(hostname) else proxies.get(scheme) or proxies.get("all")
-
-
-class EventParser:
-    """Server-sent events. `on_data` gets each event's data; `on_bytes` hears of anything, comments too."""
-
-    def __init__(self, on_data: Callable[[bytes], None], on_bytes: Callable[[], None]) -> None:
-        self._on_data, self._on_bytes = on_data, on_bytes
-        self._rest = b""
-        self._data: list[bytes] = []
-
-    def feed(self, chunk: bytes) -> None:
-        self._on_bytes()
-        *lines, self._rest = (self._rest + chunk).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[5:].strip())
-            elif self._data and not line.strip():
-                data, self._data = b"\n".join(self._data), []
-                self._on_data(data)
-        if len(self._rest) + sum(map(len, self._data)) > BODY_MAX_BYTES:
-            raise HttpError(f"An event is larger than {BODY_MAX_BYTES >> 20} MiB", permanent=True)

@@ -4,15 +4,18 @@ A model's reply is hundreds of reads. httpcore's own connections wrap each in a 
 hold, and cost a streamed turn a third more.
 """
 
+import errno
 import math
 import os
 import ssl
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import httpcore2
 import trio
+
+from actors.runtime import descriptors
 
 READ_BYTES = 64 << 10
 
@@ -20,6 +23,11 @@ _BROKEN = (trio.BrokenResourceError, trio.ClosedResourceError, OSError)
 
 
 class Network(httpcore2.AsyncNetworkBackend):
+    """`can_wait` says that another connection is in use, so that this one need not take a reserved descriptor."""
+
+    def __init__(self, can_wait: Callable[[], bool]) -> None:
+        self._can_wait = can_wait
+
     async def connect_tcp(
         self,
         host: str,
@@ -29,7 +37,13 @@ class Network(httpcore2.AsyncNetworkBackend):
         socket_options: Any = None,
     ) -> httpcore2.AsyncNetworkStream:
         with _connecting(timeout):
-            return _Stream(await trio.open_tcp_stream(host, port))
+            if not (self._can_wait() and descriptors.only_reserved_left()):
+                tcp = await trio.open_tcp_stream(host, port)
+                # Many that connect at once all pass the first check.
+                if not (self._can_wait() and descriptors.is_reserved(tcp.socket.fileno())):
+                    return _Stream(tcp)
+                tcp.socket.close()
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
 
 
 class _Stream(httpcore2.AsyncNetworkStream):

@@ -9,12 +9,17 @@ import msgspec
 
 from actors.backends.base import Completion, ModelError, Request, Stream
 from actors.backends.http import HttpClient, HttpError
-from actors.backends.provider import HttpBackend, arguments_object
+from actors.backends.provider import HttpBackend
 from actors.messages import Entry, ToolCall, Usage
-from actors.text import decode_json
+from actors.text import arguments_object, decode_json
 
 # What some servers refuse, by a word of their error. Each is given up for good at its first refusal.
 _QUIRKS = ("stream_options", "max_completion_tokens", "alternate", "does not support tools")
+_CUT_SHORT = dict.fromkeys(("length", "max_tokens", "model_length"), "length") | dict.fromkeys(
+    ("content_filter", "safety", "recitation", "prohibited_content", "sensitive"), "content_filter"
+)
+_BROKEN_OFF = ("insufficient_system_resource", "network_error", "abort")
+CALLS_MAX = 1000
 
 
 class OpenAIBackend(HttpBackend):
@@ -40,7 +45,7 @@ class OpenAIBackend(HttpBackend):
         ssl_context: ssl.SSLContext | None = None,
     ) -> None:
         fields = ({"authorization": f"Bearer {api_key.strip()}"} if api_key else {}) | dict(headers or {})
-        super().__init__(HttpClient(base_url, fields, proxy=proxy, ssl_context=ssl_context), api_key)
+        super().__init__(HttpClient(base_url, fields, proxy=proxy, ssl_context=ssl_context))
         self.name, self.context_window = name or f"openai/{model or 'default'}", context_window
         self.takes_images, self.silence_s = takes_images, silence_s
         self._model, self._max_tokens, self._params = model, max_tokens, dict(params or {})
@@ -51,25 +56,30 @@ class OpenAIBackend(HttpBackend):
         while True:
             reply, quirks = _Reply(stream, self._error), set(self._quirks)
             try:
-                await self._post("/chat/completions", self._body(request), reply.add, stream)
+                await self._post("/chat/completions", self._body(request), reply.add)
             except ModelError as error:
                 self._quirks.update(word for word in _QUIRKS if word in str(error))
                 if self._quirks == quirks or reply.begun:
                     raise
             else:
-                if not reply.finish:
+                if not reply.finish or reply.finish in _BROKEN_OFF:
                     raise self._cut_off()
                 return reply.completion()
 
     async def _first_model(self) -> str:
         try:
             response = await self._client.request("GET", "/models")
+            if response.status not in (200, 404):
+                raise self._error(response.status, response.body, response.retry_after_s)
             return msgspec.json.decode(response.body, type=_Models).data[0].id
         except HttpError as error:
             raise self._unreachable(error) from None
         except (msgspec.DecodeError, IndexError):
             raise ModelError(
-                f"{self._client.host} lists no model (HTTP {response.status}). Check the key, or name a model."
+                f"{self._client.host} lists no model (HTTP {response.status}). Check the key, or name a model.",
+                reason="The model's server lists no model. Ask the operator to name one.",
+                status=response.status,
+                code="model_not_found",
             ) from None
 
     def _body(self, request: Request) -> dict[str, Any]:
@@ -154,6 +164,8 @@ class _Delta(msgspec.Struct):
     content: str | list[dict[str, Any]] | None = None
     refusal: str | None = None
     reasoning_content: str | None = None
+    reasoning: Any = None
+    reasoning_details: Any = None
     tool_calls: list[_CallPiece] | None = None
 
 
@@ -227,12 +239,21 @@ class _Reply:
             self._stream.text(text)
         if delta.reasoning_content:
             self._reasoning.append(delta.reasoning_content)
+        if (
+            delta.reasoning_content
+            or delta.reasoning
+            or delta.reasoning_details
+            or (delta.content and not text)
+        ):
+            self._stream.alive()
         for piece in delta.tool_calls or ():
             call = self._call_of(piece)
             call.extra = piece.extra_content or call.extra
             if function := piece.function:
                 call.name = call.name or function.name or ""
                 given = function.arguments or ""
+                if not isinstance(given, str) or given.strip():
+                    self._stream.alive()
                 call.arguments.append(
                     given if isinstance(given, str) else msgspec.json.encode(given).decode()
                 )
@@ -246,6 +267,8 @@ class _Reply:
                 if not (named and another and call.name):
                     return call
                 break
+        if len(self._calls) >= CALLS_MAX:
+            raise ModelError(f"The model made over {CALLS_MAX} tool calls at once, and none was run.")
         self._calls.append(_Call(piece))
         return self._calls[-1]
 
@@ -257,5 +280,5 @@ class _Reply:
         if self._calls and self._reasoning:
             signed["message"] = {"reasoning_content": "".join(self._reasoning)}
         calls = tuple(ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls)
-        stop = "length" if self.finish == "length" else "stop"
+        stop = _CUT_SHORT.get(self.finish.lower(), "stop")
         return Completion("".join(self._text), calls, self._usage, stop, (signed,) if signed else ())

@@ -5,7 +5,9 @@ from typing import Literal
 
 from actors.errors import TrioclawError
 from actors.messages import Route
+from actors.redaction import error_text
 from actors.routing import ids
+from actors.validation import seconds_or_none
 
 
 class DeliveryError(TrioclawError):
@@ -21,8 +23,9 @@ class DeliveryError(TrioclawError):
         kind: Literal["not-sent", "unknown", "permanent"],
         retry_after_s: float | None = None,
     ) -> None:
-        super().__init__(message)
-        self.kind, self.retry_after_s = kind, retry_after_s
+        super().__init__(error_text(message))
+        self.kind = kind if kind in ("not-sent", "permanent") else "unknown"
+        self.retry_after_s = seconds_or_none(retry_after_s)
 
 
 class Channel(ABC):

@@ -22,13 +22,15 @@ from actors.errors import Refused, TrioclawError, Unavailable
 from actors.messages import Cancel, Deliver, OutboxRow, Route, Send
 from actors.runtime.batcher import Batcher
 from actors.runtime.clock import DAY_MS, unless_overdue
+from actors.runtime.descriptors import is_shortage
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.supervision import report_failure
 from actors.services import HostServices
-from actors.store import outbox
+from actors.store import jobs, outbox
 from actors.store.store import Store
 
 RETRY_S = 2
+FAULTY_REST_S = 60
 BACKOFF_S = (1, 2, 4, 8, 15, 30)
 REPEAT_AFTER_S = 30
 """Before the one repeat of a send in doubt, so that it does not meet the same outage."""
@@ -50,7 +52,7 @@ class Courier:
         """The lanes being worked, and whether each has had a row added since it was last read."""
         self._reads = Batcher[str, OutboxRow | None](self._read_many, 64)
         self._saves = Batcher[tuple[str, OutboxRow | None], None](self._save_many, 256)
-        self._room = defaultdict[Channel, trio.Semaphore](partial(trio.Semaphore, SENDS_AT_ONCE))
+        self._room = defaultdict[tuple[str, str], trio.Semaphore](partial(trio.Semaphore, SENDS_AT_ONCE))
 
     def wake(self, lane: str) -> None:
         if lane not in self._lanes:
@@ -78,6 +80,10 @@ class Courier:
             except TrioclawError:
                 self._lanes[lane] = True
                 await trio.sleep(RETRY_S)
+            except Exception as error:  # noqa: BLE001 - a faulty channel stops only its own lanes
+                report_failure(f"A delivery on the lane {lane}", error)
+                self._lanes[lane] = True
+                await trio.sleep(FAULTY_REST_S)
         del self._lanes[lane]
 
     async def _carry_out(self, row: OutboxRow) -> None:
@@ -85,17 +91,24 @@ class Courier:
         if isinstance(row.effect, Deliver):
             await self._deliver(row, row.effect)
             return
-        # A refusal is final: the target is gone, or was stopped and no longer wants it.
-        with suppress(Refused):
+        target = row.effect.inbound.agent if isinstance(row.effect, Send) else row.effect.child.address.agent
+        while target is not None and target not in host.agents:  # It may come back, also in a later process.
+            await self._shared.agent_added.wait()
+        try:
             match row.effect:
                 case Send(inbound):
                     await host.send(inbound)
                 case Cancel(child):
                     await host.session(child.address.key, child.address.agent).stop(child.run_id)
+        except Refused as refusal:  # It is final: the session is gone, or was stopped and no longer wants it.
+            if isinstance(row.effect, Send) and row.effect.inbound.kind == "system":
+                now = self._shared.clock()
+                await self._store.write(partial(jobs.fail_run, run_id=row.id, now=now, error=str(refusal)))
         await self._save(row, None)
 
     async def _deliver(self, row: OutboxRow, reply: Deliver) -> None:
-        channel = self._shared.channels.get(channel_id(reply.route.channel, reply.route.account))
+        name = channel_id(reply.route.channel, reply.route.account)
+        channel = self._shared.channels.get(name)
         if channel is None:
             await self._bury(row, replace(reply, error="Its channel is not configured."))
             return
@@ -106,7 +119,7 @@ class Courier:
                     row, replace(reply, error="It was sent twice with no answer, and may have arrived.")
                 )
                 return
-            async with self._room[channel]:
+            async with self._room[name]:
                 reply, error = await self._send_part(row, reply, channel)
             if error is None:
                 failures = 0
@@ -173,6 +186,8 @@ async def _send(channel: Channel, route: Route, text: str, key: str) -> Delivery
     except DeliveryError as error:
         return error
     except Exception as error:  # noqa: BLE001 - a channel's bug is its send's failure
+        if is_shortage(error):
+            return DeliveryError("The gateway has no more open files.", "not-sent")
         report_failure(f"The channel {channel.name}", error)
         return DeliveryError(f"The channel failed with {type(error).__name__}.", "unknown")
     return DeliveryError(f"The channel did not answer in {SEND_WITHIN_S} s.", "unknown")

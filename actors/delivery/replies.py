@@ -2,9 +2,6 @@
 
 from actors.messages import Deliver, Input, OutboxRow, Outcome, Route, Value
 
-SILENCE = ("NO_REPLY", "HEARTBEAT_OK")
-ACKNOWLEDGEMENT_MAX_CHARS = 300
-
 
 class Delivery(Value, frozen=True):
     """A reply of the session `key` that has not wholly arrived. A `dead` one is no longer tried."""
@@ -30,13 +27,5 @@ def as_delivery(row: OutboxRow) -> Delivery:
 def text_to_deliver(given: Input, outcome: Outcome) -> str:
     """Empty if nothing is to be sent. Whoever cancelled a run knows already, and nobody waits for a heartbeat."""
     if outcome.status == "answered":
-        return "" if is_silent(given, outcome.text) else outcome.text
+        return outcome.text
     return "" if outcome.status == "cancelled" or given.kind == "heartbeat" else outcome.error
-
-
-def is_silent(given: Input, reply: str) -> bool:
-    """Models wrap the word in emphasis, and after a heartbeat they like to add a few words of their own."""
-    bare = reply.strip(" \n*_`.")
-    if given.kind == "heartbeat" and len(bare) <= ACKNOWLEDGEMENT_MAX_CHARS:
-        return bare.startswith(SILENCE) or bare.endswith(SILENCE)
-    return bare in SILENCE

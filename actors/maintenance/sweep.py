@@ -19,11 +19,14 @@ from actors.routing import ids
 from actors.routing.keys import key_facts
 from actors.runtime.clock import DAY_MS, HOUR_MS
 from actors.session.rules import Rules
-from actors.store import ageing, archive_files, inputs, sessions, space
+from actors.store import ageing, archive_files, deletions, inputs, sessions, set_aside, space
 from actors.store.archive_files import ArchiveFile
 
 SLICE_STEPS = 200
 RUNS_KEPT_MS = 2 * DAY_MS
+DELETIONS_KEPT_MS = RUNS_KEPT_MS + DAY_MS
+"""A deletion explains why the transcripts of ended runs are gone, so it outlasts them."""
+SET_ASIDE_KEPT_MS = 30 * DAY_MS
 VACUUM_ABOVE = (0.25, 4 << 20)
 """A routine pass leaves free pages to be used again, unless they are this share of the file and this many bytes."""
 
@@ -63,7 +66,7 @@ class Sweep:
                 "protections", partial(ageing.protections, limit=self._limit)
             )
         if order.housekeeping and not (order.dry_run or report.deferred):
-            await self._forget_runs()
+            await self._forget_records()
         if self._begun and (last := self._editor.checkpoint):
             report.checkpoint = last.result
             if report.deferred and report.space_after:
@@ -291,11 +294,16 @@ class Sweep:
         except OSError:
             raise Deferred("measurement-failed") from None
 
-    async def _forget_runs(self) -> None:
+    async def _forget_records(self) -> None:
         """Also without `enforce`: these are no history, and they would grow for ever."""
-        before = self._now - RUNS_KEPT_MS
         try:
-            while await self._store.read("ended runs", partial(inputs.has_ended_before, before=before)):
-                await self._editor.delete(partial(inputs.forget_slice, before=before))
+            for kept_ms, has_before, forget in (
+                (RUNS_KEPT_MS, inputs.has_ended_before, inputs.forget_slice),
+                (DELETIONS_KEPT_MS, deletions.has_before, deletions.forget_slice),
+                (SET_ASIDE_KEPT_MS, set_aside.has_before, set_aside.forget),
+            ):
+                before = self._now - kept_ms
+                while await self._store.read("old records", partial(has_before, before=before)):
+                    await self._editor.delete(partial(forget, before=before))
         except Deferred as deferral:
             self.report.deferred = str(deferral)

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from actors.errors import Refused
+from actors.errors import NotFound, Refused
 from actors.messages import Address, Value
 from actors.routing.ids import checked, slug, trimmed
 from actors.text import safe_text
@@ -95,6 +95,8 @@ def resolve_key(key: str, agent: str | None, default_agent: str | None, scope: s
                 f'The session key belongs to agent "{slug(full[1])}", not "{owner}". Name one of them.'
             )
         owner, rest = slug(full[1]), full[2]
+    if owner == "":
+        raise NotFound("No agent has such an id, which needs a letter or a digit. Check the key.")
     if owner is None:
         raise Refused("There are several agents and no default. Name one, as in agent:<id>:main.")
     if not _CONVERSATION.fullmatch(rest) and not rest.startswith("main:thread:"):

@@ -2,13 +2,13 @@
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import trio
 
 from actors.events import Delta, Ended, Event, RunEvent
-from actors.messages import Outcome
+from actors.messages import Address, Outcome
 from actors.routing.keys import is_incognito
 from actors.runtime.supervision import report_failure
 
@@ -56,6 +56,20 @@ class Hub:
         self._watches = weakref.WeakValueDictionary[tuple[str, str, bool], Watch]()
         self._unflushed: dict[Callable[[], None], float] = {}
         self._flush_wanted = trio.Event()
+        self._expected: dict[tuple[Address, str], Ended] = {}
+
+    def expect(self, ends: Iterable[Ended]) -> None:
+        """These are about to be committed. If their actor dies before it publishes them, they are not lost."""
+        for end in ends:
+            self._expected[end.address, end.outcome.run_id] = end
+
+    def forget(self, ends: Iterable[Ended]) -> None:
+        for end in ends:
+            self._expected.pop((end.address, end.outcome.run_id), None)
+
+    def expected(self, agent: str) -> list[Ended]:
+        """The agent's ends that may be committed, and are not published."""
+        return [end for end in self._expected.values() if end.address.agent == agent]
 
     @contextmanager
     def listen(self, listener: Callable[[Event], None]) -> Iterator[None]:
@@ -75,6 +89,8 @@ class Hub:
                     watch.add(event)
 
     def publish(self, event: Event) -> None:
+        if isinstance(event, Ended):
+            self.forget([event])
         self.tell_watches(event)
         for listener in self._listeners:
             try:

@@ -3,9 +3,12 @@
 A `Gate` admits a fixed number of holders. Those that wait stand in lanes, and the lanes take turns, so
 neither a busy agent nor a heap of recovered work can starve the rest. A `Seat` is one turn's claim on
 several gates, taken in one order everywhere so that no two seats wait for each other.
+
+Taking turns is no help while the holders never leave, as when a model hangs. So a gate keeps a share of its slots
+for each of its `owners`, the agents, and no other may take those.
 """
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
 
@@ -16,9 +19,19 @@ class Gate:
         self.waiting = 0
         self._lanes: OrderedDict[Hashable, OrderedDict[Seat, None]] = OrderedDict()
 
+        self._owners: set[str] = set()
+        self._held_by = Counter[str]()
+
+    def add_owner(self, owner: str) -> None:
+        self._owners.add(owner)
+
+    def remove_owner(self, owner: str) -> None:
+        self._owners.discard(owner)
+        self._admit_waiting()
+
     def enter(self, seat: "Seat") -> bool:
-        if self.held < self.size:
-            self.held += 1
+        if self._has_room(seat.owner):
+            self._take(seat.owner)
             return True
         self._lanes.setdefault(seat.lane, OrderedDict())[seat] = None
         self.waiting += 1
@@ -34,22 +47,49 @@ class Gate:
         if not lane:
             del self._lanes[seat.lane]
 
-    def leave(self) -> None:
-        if not self._lanes:
-            self.held -= 1
-            return
-        name, lane = next(iter(self._lanes.items()))
-        self._lanes.move_to_end(name)
-        seat = next(iter(lane))
-        self.stop_waiting(seat)
-        seat.admitted()
+    def leave(self, owner: str) -> None:
+        self.held -= 1
+        self._held_by[owner] -= 1
+        if not self._held_by[owner]:
+            del self._held_by[owner]
+        self._admit_waiting()
+
+    def _has_room(self, owner: str) -> bool:
+        free, kept_at_most = self.size - self.held, max(self.size // 4, min(self.size // 2, 4))
+        if free > kept_at_most or free == 0 or len(self._owners) < 2:
+            return free > 0
+        kept_for_others = self._share * (len(self._owners) - 1) - self.shares_used(but=owner)
+        return self._held_by[owner] < self._share or free > kept_for_others
+
+    @property
+    def _share(self) -> int:
+        return max(1, self.size // (4 * max(1, len(self._owners))))
+
+    def shares_used(self, *, but: str) -> int:
+        """How many of the slots that are kept for the other owners they hold."""
+        share = self._share
+        return sum(min(count, share) for owner, count in self._held_by.items() if owner != but)
+
+    def _take(self, owner: str) -> None:
+        self.held += 1
+        self._held_by[owner] += 1
+
+    def _admit_waiting(self) -> None:
+        while self.held < self.size:
+            firsts = (next(iter(lane)) for lane in self._lanes.values())
+            if (seat := next((first for first in firsts if self._has_room(first.owner)), None)) is None:
+                return
+            self._lanes.move_to_end(seat.lane)
+            self.stop_waiting(seat)
+            self._take(seat.owner)
+            seat.admitted()
 
 
 class Seat:
-    __slots__ = ("_gates", "_on_ready", "_passed", "lane")
+    __slots__ = ("_gates", "_on_ready", "_passed", "lane", "owner")
 
-    def __init__(self, gates: Sequence[Gate], lane: Hashable) -> None:
-        self.lane = lane
+    def __init__(self, gates: Sequence[Gate], owner: str, lane: Hashable) -> None:
+        self.owner, self.lane = owner, lane
         self._gates = gates
         self._passed = 0
         self._on_ready: Callable[[], None] | None = None
@@ -80,4 +120,4 @@ class Seat:
             self._gates[self._passed].stop_waiting(self)
         while self._passed:
             self._passed -= 1
-            self._gates[self._passed].leave()
+            self._gates[self._passed].leave(self.owner)

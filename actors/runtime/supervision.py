@@ -9,6 +9,7 @@ import apsw
 import trio
 
 from actors.errors import TrioclawError
+from actors.redaction import without_secrets
 
 log = logging.getLogger("trioclaw")
 
@@ -40,7 +41,7 @@ def report_failure(what: str, error: BaseException) -> None:
     """Log where `error` was raised. An arbitrary exception's message may quote a user, so it is left out."""
     for leaf in leaves(error):
         if isinstance(leaf, TrioclawError):
-            log.error("%s failed: %s", what, leaf)
+            log.error("%s failed: %s", what, without_secrets(str(leaf)))
         else:
             detail = f": {leaf}" if isinstance(leaf, apsw.Error) else ""
             frames = "".join(traceback.format_tb(leaf.__traceback__)).rstrip()

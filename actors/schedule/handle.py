@@ -7,14 +7,18 @@ from actors.errors import NotFound
 from actors.schedule.slots import Job, JobRun
 from actors.store import jobs
 from actors.text import safe_text
+from actors.validation import checked
 
 
 class Schedule(Handle):
     """Made by `Host.schedule`. A method that changes it returns once that is committed; cancelling does not undo it."""
 
-    @portable
     async def add(self, job: Job) -> Job:
-        """The job as stored, with its id. Raises `Refused` for a bad schedule or message."""
+        """The job as stored, with its id. Raises `Refused` for one that could not run."""
+        return await self._add(checked(job, Job, "Job"))
+
+    @portable
+    async def _add(self, job: Job) -> Job:
         return await self._agent.use_life(lambda life: life.scheduler.add(job))
 
     @portable

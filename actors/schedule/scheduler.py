@@ -16,12 +16,14 @@ from msgspec.structs import replace
 from actors import admission
 from actors.errors import NotFound, Refused, TrioclawError
 from actors.messages import Inbound, OutboxRow, Send
+from actors.routing.router import Routing
 from actors.runtime.clock import WallClock
 from actors.schedule import slots
 from actors.schedule.slots import Job, JobRun
 from actors.store import jobs
 from actors.store.store import Store
 from actors.text import one_line, safe_text
+from actors.validation import check_names
 
 JOBS_MAX = 10_000
 JOBS_AT_ONCE = 50
@@ -33,8 +35,14 @@ class Scheduler:
     """`wake` tells the Courier of new rows."""
 
     def __init__(
-        self, agent: str, store: Store, clock: WallClock, wake: Callable[[list[OutboxRow]], None]
+        self,
+        agent: str,
+        routing: Routing,
+        store: Store,
+        clock: WallClock,
+        wake: Callable[[list[OutboxRow]], None],
     ) -> None:
+        self._routing = routing
         self._agent, self._store, self._clock, self._wake = agent, store, clock, wake
         self.next_at: float = math.inf
         self._changed = trio.Event()
@@ -53,14 +61,13 @@ class Scheduler:
                 await trio.sleep(RETRY_S)
 
     async def add(self, job: Job) -> Job:
+        for field in ("cron", "timezone", "route", "notify"):
+            check_names(getattr(job, field), f"Job.{field}")
         job = replace(
-            job,
-            id=secrets.token_hex(6),
-            created_at=self._clock(),
-            message=safe_text(job.message),
-            name=one_line(safe_text(job.name), 120),
+            job, id=secrets.token_hex(6), created_at=self._clock(), name=safe_text(one_line(job.name, 120))
         )
-        admission.check_content(self._inbound(job, "check"))
+        _, given = admission.prepare(self._inbound(job, "check"), self._routing)
+        job = replace(job, message=given.text)
         job = replace(job, next_at=slots.first_slot(job))
 
         def save(db: apsw.Connection) -> list[OutboxRow]:
@@ -111,6 +118,10 @@ class Scheduler:
         return started
 
     def _run_of(self, job: Job, slot: int, name: str) -> tuple[JobRun, OutboxRow]:
+        if job.notify.startswith("agent:") and not job.notify.lower().startswith(f"agent:{self._agent}:"):
+            job = replace(
+                job, notify=""
+            )  # An older release stored such jobs. The run matters more than its notice.
         inbound = self._inbound(job, name)
         assert inbound.session is not None
         run = JobRun(job.id, slot, inbound.id, "running", inbound.session)

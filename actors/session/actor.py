@@ -7,7 +7,7 @@ and announced. After each message, `_advance` looks at that state and does what 
     no open turn, input waiting       take a slot, begin a turn
     open turn, attempt running        nothing: the Turn task reports by message
     open turn, attempt has ended      commit its result, again and again if the disk is full
-    open turn, no attempt             back off, take a slot, resume; or give up
+    open turn, no attempt             back off or wait for the model, take a slot, resume; or give up
     exhausted                         hold all input
 
 The loop awaits only the store, never the Turn, so it always hears a stop. A new attempt starts only after
@@ -24,15 +24,17 @@ from typing import Any, assert_never
 import trio
 from msgspec.structs import replace
 
+from actors import events
 from actors.errors import Conflict, NotFound, Refused, TrioclawError, Unavailable
 from actors.messages import Address, Entry, Input, Outcome, SessionRow
 from actors.runtime.clock import unless_overdue
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.slots import Seat
 from actors.services import AgentServices
-from actors.session import commands, lifecycle, queue, recovery, turns
+from actors.session import commands, failures, lifecycle, queue, recovery, turns
 from actors.session.attempt import STORE_RETRY_S, Attempt
 from actors.session.draft import Draft
+from actors.session.pacing import Pacing
 from actors.session.requests import Admit, AttemptEnded, Delete, Edit, Failure, Pause, Request, Wake
 from actors.session.rules import is_private
 from actors.store import archives, generations, inputs
@@ -58,7 +60,8 @@ class Session:
         self._seat: Seat | None = None
         self._ended: AttemptEnded | None = None
         self._last_input_at = -math.inf
-        self._not_before = 0.0
+        self._seat_wanted_at = 0.0
+        self._pacing = Pacing(self._wake)
         self._idle = self._dismissed = self._paused = False
         self._handling: Request | None = None
 
@@ -82,6 +85,7 @@ class Session:
                         await self._handle(self._handling)
         finally:
             self._drop_attempt()
+            self._pacing.leave()
 
     def dismiss(self) -> bool:
         """Leave now if there is nothing to do. The caller must take it out of the directory in the same step."""
@@ -104,7 +108,16 @@ class Session:
             # Stored with the next attempt. Until then, a restart finds the same crash and counts it once.
             turn = recovery.after_crash(turn) if turn.live else turn
             self.row = replace(self.row, turn=turn)
-            self._not_before = trio.current_time() + recovery.delay_s(turn, self._shared.clock())
+            self._plan_retry()
+
+    def _wake(self) -> None:
+        self.mailbox.post(Wake())
+
+    def _plan_retry(self) -> None:
+        if self.row is not None and (turn := self.row.turn) is not None:
+            timeout_s = next((given.timeout_s for given in self.inputs if given.run_id == turn.id), None)
+            wait_s = self._services.rules.spec.limits.outage_wait_s
+            self._pacing.plan(turn, timeout_s, wait_s, self._shared.clock())
 
     async def _handle(self, request: Request) -> None:
         if isinstance(request, AttemptEnded):
@@ -162,7 +175,7 @@ class Session:
             except Refused as refusal:
                 (draft := self._draft()).end(given, "answered", text=str(refusal))
         if not self.inputs and self.attempt is None:
-            await self._begin_if_free(draft)
+            await self._begin_if_free(draft, unless_quiet=True)
         return draft
 
     def _admitted(self, draft: Draft, given: Input) -> Outcome:
@@ -214,51 +227,80 @@ class Session:
                 await self._settle(self.attempt, self._ended.result)
             if self.attempt is not None:
                 return math.inf
+            if self.row is None or self.row.turn is None:
+                self._pacing.leave()
             if self.row is None or self.row.exhausted or not self.inputs:
                 self._release_seat()
                 return None
             if self.row.turn is None or not self.row.turn.live:
                 if self._shared.draining or self._paused:
                     self._release_seat()
+                    self._pacing.leave()
                     return math.inf
-                if (start_at := self._start_at(self.row)) > trio.current_time():
+                if await self._end_if_hopeless(self.row):
+                    return trio.current_time()
+                if (start_at := self._start_at(self.row)) is not None:
                     self._release_seat()
                     return start_at
                 if not await self._commit_start(self.row):
-                    return trio.current_time() if self.row.exhausted else math.inf
+                    return math.inf
             await self._spawn()
         except Unavailable:
             return trio.current_time() + STORE_RETRY_S
         return math.inf
 
-    def _start_at(self, row: SessionRow) -> float:
+    async def _end_if_hopeless(self, row: SessionRow) -> bool:
+        """End what can no longer be answered. Returns whether anything changed."""
+        draft = self._draft()
+        if any(given.unreadable for given in self.inputs):
+            failures.fail_unreadable(draft)
+        elif row.turn is None or self._is_queued_for_retry():
+            return False
+        elif reason := recovery.exhausted_reason(row.turn):
+            turns.exhaust(draft, reason)
+        elif trio.current_time() >= self._pacing.deadline:
+            failures.time_out(draft)
+        elif self._pacing.is_wait_over(self._services.probes_for(row)):
+            failures.give_up(draft)
+        else:
+            return False
+        await self._commit(draft)
+        self._pacing.leave()
+        self._plan_retry()
+        return True
+
+    def _is_queued_for_retry(self) -> bool:
+        return self._seat is not None and self._seat.lane == (self.address.agent, True)
+
+    def _start_at(self, row: SessionRow) -> float | None:
+        """None is now."""
         if row.turn is not None:
-            return 0 if recovery.exhausted_reason(row.turn) else self._not_before
-        first = self.inputs[0]
-        rule = queue.settings(self._services.rules.policy.queue, row, first)
-        collecting = first.mode == "collect" and first.during and len(self.inputs) < rule.cap
-        return self._last_input_at + rule.quiet_ms / 1000 if collecting else 0
+            return (
+                None
+                if self._is_queued_for_retry()
+                else self._pacing.claim_try(self._services.probes_for(row))
+            )
+        quiet_until = (
+            self._last_input_at + queue.quiet_ms(self._services.rules.policy.queue, row, self.inputs) / 1000
+        )
+        return quiet_until if quiet_until > trio.current_time() else None
 
     async def _commit_start(self, row: SessionRow) -> bool:
         draft = self._draft()
         if row.turn is None:
             await self._begin_if_free(draft)
-        elif reason := recovery.exhausted_reason(row.turn):
-            turns.exhaust(draft, reason)
         elif self._claim_seat(row):
-            turns.resume(draft)
+            turns.resume(draft, trio.current_time() - self._seat_wanted_at)
         await self._commit(draft)
         return draft.row.turn is not None and draft.row.turn.live
 
-    async def _begin_if_free(self, draft: Draft) -> None:
+    async def _begin_if_free(self, draft: Draft, *, unless_quiet: bool = False) -> None:
         row = draft.maybe_row
-        if (
-            row is None
-            or row.exhausted
-            or not draft.inputs
-            or self._shared.draining
-            or not self._claim_seat(row)
-        ):
+        if row is None or row.exhausted or not draft.inputs or self._shared.draining:
+            return
+        if unless_quiet and queue.quiet_ms(self._services.rules.policy.queue, row, draft.inputs):
+            return
+        if not self._claim_seat(row):
             return
         batch = queue.next_batch(draft.inputs)
         lifecycle.roll_over_if_stale(draft, batch[0])
@@ -270,8 +312,9 @@ class Session:
         lane = (self.address.agent, row.turn is not None)
         if self._seat is None or self._seat.lane != lane:
             self._release_seat()
-            self._seat = Seat([*gates, self._shared.slots], lane)
-        return self._seat.claim(partial(self.mailbox.post, Wake()))
+            self._seat = Seat([*gates, self._shared.slots], self.address.agent, lane)
+            self._seat_wanted_at = trio.current_time()
+        return self._seat.claim(self._wake)
 
     def _release_seat(self) -> None:
         if self._seat is not None:
@@ -303,15 +346,14 @@ class Session:
             pass  # A stop, reset or pause came first, and has settled this turn.
         elif isinstance(result, Entry):
             turns.answer(draft, result)
-        elif result.in_backend and attempt.recovering and not attempt.backend_started:
-            draft.set_turn(live=False, attempted_at=draft.now)
-            assert draft.row.turn is not None
-            self._not_before = trio.current_time() + recovery.delay_s(draft.row.turn, draft.now)
         else:
-            spoke = any(e.role == "assistant" and e.run_id == attempt.turn_id for e in attempt.context)
-            turns.fail(draft, result.error, withdraw=not spoke)
+            if attempt.backend_started:
+                draft.set_turn(failed_starts=0)
+            failures.settle(draft, result)
+            self._pacing.failed()
         await self._commit(draft)
         self._drop_attempt()
+        self._plan_retry()
 
     def _drop_attempt(self) -> None:
         if self.attempt is not None:
@@ -323,14 +365,23 @@ class Session:
     def _draft(self) -> Draft:
         draft = Draft(self.address, self._services.rules, self.row, self.inputs, self._shared.clock())
         if self.attempt is not None and not self.attempt.over:
-            draft.streamed = self.attempt.deltas.text
+            draft.streamed, draft.context = self.attempt.deltas.text, self.attempt.context
         return draft
 
     async def _commit(self, draft: Draft) -> inputs.Known | None:
         """Commit, then adopt, then tell. Returns the earlier input if the draft's claim was taken."""
         if not draft.changed:
             return None
-        if (known := await self._store.commit(draft.seal())) is not None:
+        change, hub = draft.seal(), self._shared.hub
+        ends = [event for event in draft.events if isinstance(event, events.Ended)]
+        hub.expect(ends)
+        try:
+            known = await self._store.commit(change)
+        except TrioclawError:
+            hub.forget(ends)
+            raise
+        if known is not None:
+            hub.forget(ends)
             return known
         await unless_overdue()
         self._follow_transcript(draft)
@@ -342,7 +393,7 @@ class Session:
         for warning in draft.warnings:
             log.warning("%s", warning)
         for event in draft.events:
-            self._shared.hub.publish(event)
+            hub.publish(event)
         return None
 
     def _follow_transcript(self, draft: Draft) -> None:

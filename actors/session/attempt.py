@@ -46,9 +46,15 @@ class Attempt:
         """Input waits to join this turn."""
         self.over = False
         self.scope = trio.CancelScope()
-        self.deltas = Deltas(services.shared.hub, address, self.run_ids)
+        self.probes = services.probes_for(row)
+        self.deltas = Deltas(services.shared.hub, address, self.run_ids, replace=recovering or self.in_outage)
         self._mailbox = mailbox
         self.update(row, inputs)
+
+    @property
+    def in_outage(self) -> bool:
+        """Whether this is a try within a wait for the model."""
+        return self.row.turn is not None and self.row.turn.waiting
 
     def update(self, row: SessionRow | None, inputs: list[Input]) -> None:
         """Called by the Session after each commit."""

@@ -5,6 +5,7 @@ its events. A draft that is refused, or that cannot be stored, is thrown away an
 """
 
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,6 +25,7 @@ from actors.messages import (
     Inbound,
     Input,
     Notice,
+    OpenTurn,
     OutboxRow,
     Outcome,
     Route,
@@ -51,6 +53,8 @@ class Draft:
         """The inputs that have not ended, oldest first: those of the open turn, then those that wait."""
         self.streamed = ""
         """What the open turn has streamed and not yet recorded."""
+        self.context: Sequence[Entry] = ()
+        """The open turn's transcript, as it stood before this draft."""
         self.reason = ""
         self.claim: str | None = None
         self.copy_from: str | None = None
@@ -73,6 +77,11 @@ class Draft:
         return self.maybe_row
 
     @property
+    def turn(self) -> OpenTurn:
+        assert self.row.turn is not None
+        return self.row.turn
+
+    @property
     def run_ids(self) -> tuple[str, ...]:
         """Those of the open turn."""
         row = self.maybe_row
@@ -92,8 +101,7 @@ class Draft:
         self.maybe_row = replace(self.row, **fields)
 
     def set_turn(self, **fields: Any) -> None:
-        assert self.row.turn is not None
-        self.set(turn=replace(self.row.turn, **fields))
+        self.set(turn=replace(self.turn, **fields))
 
     def append(self, entry: Entry) -> Entry:
         row, run_ids = self.row, self.run_ids
@@ -141,8 +149,8 @@ class Draft:
         self.ended.append((given, outcome))
         self.events.append(events.Ended(self.address, (given.run_id,), outcome))
         if route is not None:
-            self.deliver(given, route, text_to_deliver(given, outcome))
-        if given.notify:
+            self._deliver(given, route, text_to_deliver(given, outcome))
+        if given.notify and (outcome.text or outcome.error):
             topic = given.key.partition(":run:")[0]  # A job's runs replace each other.
             self.notify(given.notify, topic, f"{given.key} ended ({status}): {outcome.text or outcome.error}")
         if given.delegation is not None and given.kind != "report" and not given.delegation.bound:
@@ -185,12 +193,17 @@ class Draft:
             outbox=tuple(self.outbox),
             tokens=self.tokens,
             deleted=row is None and before is not None,
+            at=self.now,
             count_change=_counted(row) - _counted(before),
             reason=self.reason,
         )
 
-    def deliver(self, given: Input, route: Route, text: str, aside: str = "") -> None:
-        """`aside` tells a message apart from the input's reply."""
+    def tell(self, given: Input, text: str, occasion: str) -> None:
+        """Send the input's chat a message ahead of its reply. `occasion` tells it apart from others."""
+        if given.route is not None and self.rules.may_send(given.key, given.route):
+            self._deliver(given, given.route, text, f" {occasion}")
+
+    def _deliver(self, given: Input, route: Route, text: str, aside: str = "") -> None:
         channel = channel_id(route.channel, route.account)
         if (
             max_chars := self.rules.channel_limits.get(channel, self.rules.other_channels_limit)
@@ -206,9 +219,8 @@ class Draft:
     def _report(self, given: Input, delegation: Delegation, outcome: Outcome) -> None:
         who = "The subagent" if delegation.lineage else "The session"
         if outcome.status == "answered":
-            text = (
-                f"{who} {name_of(self.address)} has answered:\n{cut_middle(outcome.text, REPORT_MAX_CHARS)}"
-            )
+            said = "\n\n".join([*outcome.earlier, outcome.text]).strip() or "(It had nothing to say.)"
+            text = f"{who} {name_of(self.address)} has answered:\n{cut_middle(said, REPORT_MAX_CHARS)}"
         else:
             text = f"{who} {name_of(self.address)} did not answer ({outcome.status}). {outcome.error}"
         inbound = Inbound(

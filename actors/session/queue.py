@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from actors.errors import Refused
 from actors.messages import DropPolicy, Input, QueueMode, SessionRow, Value
 from actors.routing.keys import key_facts, name_of
-from actors.session import lifecycle, turns
+from actors.session import failures, lifecycle, turns
 from actors.session.draft import Draft, report_id
 from actors.session.rules import ISOLATE
 from actors.specs import QueuePolicy
@@ -60,6 +60,8 @@ def admit(draft: Draft, given: Input) -> None:
         )
         if rule.drop == "summarize":
             draft.set(dropped=(*draft.row.dropped, one_line(other.text, 160))[-DROPPED_LINES_KEPT:])
+    if draft.run_ids and draft.turn.waiting:
+        failures.tell_of_outage(draft)
 
 
 def _droppable(draft: Draft) -> list[Input]:
@@ -101,7 +103,23 @@ def _note_source(draft: Draft, given: Input) -> None:
 def next_batch(waiting: list[Input]) -> list[Input]:
     """The inputs of the next turn."""
     first = waiting[0]
+    if (
+        first.kind == "report"
+    ):  # Each would get a reply of its own. Reports have no order among people's messages.
+        reports = [given for given in waiting if given.kind == "report"]
+        return [
+            given for given in reports if (given.route, given.authority) == (first.route, first.authority)
+        ]
     return _mergeable(waiting, first, "collect") if first.mode == "collect" else [first]
+
+
+def quiet_ms(policy: QueuePolicy, row: SessionRow, waiting: list[Input]) -> int:
+    """How long after the last input the next turn waits for more to join it."""
+    first = waiting[0]
+    rule = settings(policy, row, first)
+    collecting = first.mode == "collect" and first.during and len(waiting) < rule.cap
+    gathering = row.children and all(given.kind == "report" for given in waiting)
+    return rule.quiet_ms if collecting or gathering else 0
 
 
 def steering(lead: Input, turn_id: str, waiting: list[Input]) -> list[Input]:

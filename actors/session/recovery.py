@@ -6,6 +6,8 @@ really starts. That alone would let a tool that kills the process loop, since th
 at a time: if the process then keeps dying inside this one's tools, it is to blame and not its neighbours.
 """
 
+import math
+
 from msgspec.structs import replace
 
 from actors.messages import OpenTurn
@@ -17,6 +19,11 @@ TOOL_CRASHES_MAX = 3
 
 
 def after_crash(turn: OpenTurn) -> OpenTurn:
+    if turn.outage is not None and turn.waiting:
+        # A restart during a wait is free, unless the tries themselves seem to kill the process.
+        crashes = turn.outage.crashes + 1
+        outage = replace(turn.outage, crashes=crashes, over=crashes >= SUSPECT_AFTER_CRASHES)
+        return replace(turn, live=False, outage=outage)
     in_tool = bool(turn.open_calls)
     return replace(
         turn,
@@ -32,7 +39,7 @@ def is_suspect(turn: OpenTurn) -> bool:
 
 
 def exhausted_reason(turn: OpenTurn) -> str | None:
-    if turn.failed_starts >= len(BACKOFF_S):
+    if turn.failed_starts >= len(BACKOFF_S) and not turn.waiting:
         return f"the model did not start in {len(BACKOFF_S)} attempts"
     if turn.tool_crashes >= TOOL_CRASHES_MAX:
         return "the gateway kept dying inside its tools"
@@ -41,5 +48,15 @@ def exhausted_reason(turn: OpenTurn) -> str | None:
 
 def delay_s(turn: OpenTurn, now: int) -> float:
     """Time spent down counts towards the back-off; a clock that was set back cannot lengthen it."""
-    backoff = BACKOFF_S[min(turn.failed_starts, len(BACKOFF_S) - 1)]
-    return min(backoff, max(0, backoff - (now - turn.attempted_at) / 1000))
+    backoff_s: float = BACKOFF_S[min(turn.failed_starts, len(BACKOFF_S) - 1)]
+    since = turn.attempted_at
+    if turn.outage is not None and turn.waiting:
+        backoff_s, since = turn.outage.delay_ms / 1000, turn.outage.tried_at
+    return min(backoff_s, max(0, backoff_s - (now - since) / 1000))
+
+
+def time_left_s(turn: OpenTurn, timeout_s: float | None, now: int) -> float:
+    """Of the sender's own timeout. A turn from before deadlines were stored has all of it."""
+    if not timeout_s:
+        return math.inf
+    return timeout_s if turn.deadline is None else min(timeout_s, (turn.deadline - now) / 1000)

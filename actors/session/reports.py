@@ -70,7 +70,7 @@ def _turn(draft: Draft) -> str:
     delegated = f", {len(row.children)} delegated runs open" if row and row.children else ""
     if row is None or row.turn is None:
         return ("waiting to start" if draft.inputs and row and not row.exhausted else "idle") + delegated
-    state = "running" if row.turn.live else "interrupted"
+    state = "waiting for the model" if row.turn.waiting else "running" if row.turn.live else "interrupted"
     return f"{state}, began {ago(row.turn.started_at, draft.now)}, {row.turn.rounds} tool rounds{delegated}"
 
 
@@ -78,7 +78,7 @@ def _recovery(draft: Draft) -> str:
     row = draft.maybe_row
     if row is not None and row.exhausted:
         return f"exhausted ({row.exhausted}). Send /new or /reset"
-    if row is None or row.turn is None or (not row.turn.attempted_at and row.turn.live):
+    if row is None or row.turn is None or (not row.turn.attempted_at and (row.turn.live or row.turn.waiting)):
         return "not needed"
     return f"{row.turn.failed_starts} of {len(recovery.BACKOFF_S)} attempts used, {row.turn.crashes} crashes"
 

@@ -42,10 +42,16 @@ class Pause(Value, frozen=True):
 
 
 class Failure(Value, frozen=True):
-    """Why a turn has no reply. `in_backend` is set if the model could not be made to answer."""
+    """Why a turn has no reply. `in_backend` is set if the model could not be made to answer.
+
+    A `transient` one is worth waiting out. `withdraws` are the runs whose messages the model rejected.
+    """
 
     error: str
     in_backend: bool = False
+    transient: bool = False
+    retry_after_s: float | None = None
+    withdraws: tuple[str, ...] = ()
 
 
 class AttemptEnded(Value, frozen=True):

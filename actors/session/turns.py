@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from actors import events
-from actors.delivery.replies import is_silent
 from actors.messages import Cancel, Entry, Input, Notice, OpenCall, OpenTurn, RunStatus
 from actors.routing.keys import name_of
 from actors.session.draft import Draft
@@ -14,7 +15,9 @@ INTERRUPTED_CALL = "The turn ended before this call returned. Whether it took ef
 
 def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> None:
     run_ids = tuple(given.run_id for given in batch)
-    draft.set(turn=OpenTurn(run_ids, draft.now), status="running", error="")
+    timeout_s = batch[0].timeout_s
+    deadline = draft.now + round(1000 * min(timeout_s, 1e12)) if timeout_s else None
+    draft.set(turn=OpenTurn(run_ids, draft.now, deadline=deadline), status="running", error="")
     draft.reason = draft.reason or "start"
     draft.events.append(_started(draft, recovered=False))
     if batch[0].kind == "compact":
@@ -22,7 +25,7 @@ def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> No
     if notices and not draft.forget_notices:
         draft.heard += notices
         lines = [note.text + f" ({note.count} times)" * (note.count > 1) for note in notices]
-        draft.append(Entry("system", "\n".join(lines)))
+        draft.append(Entry("system", "\n".join(lines), stop="heard"))
     _enter(draft, batch)
 
 
@@ -43,7 +46,7 @@ def join(draft: Draft, batch: Sequence[Input]) -> None:
 def _enter(draft: Draft, batch: Sequence[Input]) -> None:
     if dropped := draft.row.dropped:
         text = "The queue was full, so messages were dropped unanswered. The latest began:\n"
-        draft.append(Entry("system", text + "\n".join(f"- {line}" for line in dropped)))
+        draft.append(Entry("system", text + "\n".join(f"- {line}" for line in dropped), stop="heard"))
         draft.set(dropped=())
     for given in batch:
         role: Literal["system", "user"] = "system" if given.kind in ("report", "heartbeat") else "user"
@@ -56,10 +59,17 @@ def _enter(draft: Draft, batch: Sequence[Input]) -> None:
             draft.set(interacted_at=given.at)
 
 
-def resume(draft: Draft) -> None:
-    """Commit a recovery attempt before it is made, so that one that kills the process counts."""
-    turn = draft.row.turn
-    assert turn is not None
+def resume(draft: Draft, queued_s: float = 0) -> None:
+    """Commit an attempt before it is made, so that one that kills the process counts.
+
+    `queued_s` is how long it has waited for a slot, which uses none of its sender's timeout.
+    """
+    turn = draft.turn
+    if turn.deadline is not None:
+        draft.set_turn(deadline=turn.deadline + round(1000 * queued_s))
+    if turn.outage is not None and turn.waiting:  # One more try within the same attempt.
+        draft.set_turn(live=True, outage=replace(turn.outage, tried_at=draft.now, delay_ms=0))
+        return
     draft.set_turn(live=True, failed_starts=turn.failed_starts + 1, attempted_at=draft.now)
     draft.reason = "recover"
     draft.events.append(_started(draft, recovered=True))
@@ -67,15 +77,17 @@ def resume(draft: Draft) -> None:
 
 def pause(draft: Draft, *, refund: bool) -> None:
     """A clean stop costs the turn nothing: not a crash, and not the attempt that it cut short."""
-    turn = draft.row.turn
-    assert turn is not None
-    draft.set_turn(live=False, failed_starts=max(0, turn.failed_starts - refund))
+    turn = draft.turn
+    if refund and not turn.waiting:
+        draft.set_turn(failed_starts=max(0, turn.failed_starts - 1))
+    draft.set_turn(live=False)
 
 
 def record(draft: Draft, entry: Entry) -> Entry:
     """Add an entry of the open turn, and keep the turn's counts."""
-    turn = draft.row.turn
-    assert turn is not None
+    turn = draft.turn
+    if entry.role == "assistant" and turn.outage is not None:
+        draft.set_turn(outage=None)
     if entry.usage is not None:
         draft.spend(entry.usage)
         if entry.role == "assistant":
@@ -87,22 +99,39 @@ def record(draft: Draft, entry: Entry) -> Entry:
         draft.set_turn(open_calls=tuple(call for call in turn.open_calls if call.id != entry.call_id))
         if not entry.stop:  # A result that we wrote in the tool's place proves nothing about it.
             draft.set_turn(crashes=0, tool_crashes=0)
-    return draft.append(entry)
+    entry = draft.append(entry)
+    if is_said_early(entry) and draft.running[0].kind != "heartbeat":
+        draft.tell(draft.running[0], entry.text, f"entry {entry.seq}")
+    return entry
+
+
+def is_said_early(entry: Entry) -> bool:
+    """Whether the model said this to the person before a tool call."""
+    return bool(entry.role == "assistant" and entry.calls and entry.text)
 
 
 def answer(draft: Draft, reply: Entry) -> None:
+    turn_id = draft.turn.id
+    earlier = [entry for entry in draft.context if entry.run_id == turn_id and is_said_early(entry)]
     _close_calls(draft)
     if reply.role == "assistant":
         reply = record(draft, reply)
-    _close(draft, "answered", text=reply.text, seq=reply.seq, usage=reply.usage)
-
-
-def fail(draft: Draft, error: str, *, withdraw: bool) -> None:
-    """With `withdraw`, the model never sees the turn's messages again: one may be what it choked on."""
-    _close_calls(draft)
-    draft.append(
-        Entry("notice", error, error=True, stop="error", withdraws=draft.run_ids if withdraw else ())
+    _close(
+        draft,
+        "answered",
+        text=reply.text,
+        seq=reply.seq,
+        usage=reply.usage,
+        earlier=tuple(entry.text for entry in earlier),
+        earlier_seq=earlier[0].seq if earlier else 0,
+        cut_short=reply.stop if reply.stop in ("length", "content_filter") else "",
     )
+
+
+def fail(draft: Draft, error: str, *, withdraws: tuple[str, ...] = ()) -> None:
+    """The model never sees the messages of `withdraws` again."""
+    _close_calls(draft)
+    draft.append(Entry("notice", error, error=True, stop="error", withdraws=withdraws))
     draft.set(error=error)
     _close(draft, "failed", error=error)
 
@@ -112,7 +141,7 @@ def exhaust(draft: Draft, reason: str) -> None:
         f"This message was interrupted and could not be resumed: {reason}. The history is kept and later "
         'messages are held. Send /new or /reset to start again, or choose "Resume in new session".'
     )
-    fail(draft, error, withdraw=False)
+    fail(draft, error)
     draft.set(exhausted=reason)
     draft.reason = "exhausted"
     draft.warnings.append(f"Recovery of {name_of(draft.address)} is exhausted: {reason}")
@@ -150,8 +179,7 @@ def abort(draft: Draft, why: str) -> None:
 
 
 def _close_calls(draft: Draft) -> None:
-    assert draft.row.turn is not None
-    for call in reversed(draft.row.turn.open_calls):
+    for call in reversed(draft.turn.open_calls):
         record(draft, unknown_result(call, INTERRUPTED_CALL))
 
 
@@ -162,7 +190,7 @@ def unknown_result(call: OpenCall, text: str) -> Entry:
 
 
 def _close(draft: Draft, status: RunStatus, **details: Any) -> None:
-    if not is_silent(draft.running[0], details.get("text", "")):
+    if status != "answered" or details["text"] or details["earlier"]:
         draft.set(replied_at=draft.now)
     for given in draft.running:
         draft.end(given, status, **details)

@@ -8,7 +8,7 @@ import msgspec
 
 from actors.maintenance.report import Cleanup
 from actors.maintenance.retention import CAP_REASON, Aged, Cutoffs, Kind, Step, is_disposable
-from actors.store import rows, sessions
+from actors.store import deletions, rows, sessions
 
 _AGED = "json_array(key, kind, hold, updated_at, active_at) AS body"
 _FREE = "FROM sessions WHERE NOT archived AND hold = '' AND kind = ?"
@@ -106,8 +106,14 @@ def apply(db: apsw.Connection, steps: Sequence[Step], now: int) -> int:
     rows.write(
         db, _ARCHIVE, [encode((step.name, step.reason, now)) for step in steps if step.action == "archive"]
     )
-    rows.write(db, sessions.DELETE, [encode(step.name) for step in removals if not step.session_id])
-    rows.write(db, _EVICT, [encode(step.session_id) for step in removals if step.session_id])
+    whole = [step for step in removals if not step.session_id]
+    rows.write(db, deletions.OF_SESSIONS, [encode((step.name, now, step.reason)) for step in whole])
+    rows.write(db, sessions.DELETE, [encode(step.name) for step in whole])
+    earlier = [step for step in removals if step.session_id]
+    rows.write(
+        db, deletions.OF_GENERATIONS, [encode((step.session_id, now, step.reason)) for step in earlier]
+    )
+    rows.write(db, _EVICT, [encode(step.session_id) for step in earlier])
     return sessions.count(db)
 
 

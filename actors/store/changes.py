@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import apsw
 
 from actors.messages import Change
-from actors.store import entries, generations, inputs, jobs, notices, outbox, rows, sessions, usage
+from actors.store import deletions, entries, generations, inputs, jobs, notices, outbox, rows, sessions, usage
 
 # Changes in a batch belong to different sessions, so only the order within one change matters.
 _ORDER = (
+    deletions.OF_SESSIONS,
     sessions.DELETE,
     sessions.UPSERT,
     generations.UPSERT,
@@ -25,7 +26,7 @@ _ORDER = (
 
 
 class Packed:
-    """A change, encoded by its own session: one that cannot be encoded never reaches a batch."""
+    """A change, encoded by its own session: one that could not be read back never reaches a batch."""
 
     __slots__ = ("change", "parts", "size")
 
@@ -33,7 +34,7 @@ class Packed:
         row, encode = change.row, rows.encode
         parts = [(inputs.UPSERT, inputs.packed_open(given)) for given in change.accepted]
         parts += [(inputs.UPSERT, inputs.packed_ended(*pair)) for pair in change.ended]
-        parts += [(entries.INSERT, encode((owner, entry.seq, entry))) for owner, entry in change.entries]
+        parts += [(entries.INSERT, entries.packed(owner, entry)) for owner, entry in change.entries]
         parts += [
             (jobs.RUN_ENDED, encode((end.run_id, end.status, end.ended_at, end.error)))
             for given, end in change.ended
@@ -45,8 +46,9 @@ class Packed:
             (notices.HEARD, change.heard),
             (outbox.INSERT, change.outbox),
         ):
-            parts += [(sql, encode(value)) for value in values]
+            parts += [(sql, bytes(rows.readable(value))) for value in values]
         if change.deleted:
+            parts.append((deletions.OF_SESSIONS, encode((change.key, change.at, "requested"))))
             parts.append((sessions.DELETE, encode(change.key)))
         if change.forget_notices:
             parts.append((notices.FORGET, encode(change.key)))

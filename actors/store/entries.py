@@ -19,6 +19,10 @@ SELECT copy.value->>1, seq, body FROM json_each(:rows) AS copy JOIN entries ON s
 """
 
 
+def packed(session_id: str, entry: Entry) -> bytes:
+    return rows.encode((session_id, entry.seq, rows.readable(entry)))
+
+
 def contexts(db: apsw.Connection, wanted: list[tuple[str, int, int]]) -> list[list[Entry]]:
     """For each (session id, boundary, last seq): what a request may hold. Only an import exceeds the cap."""
     spans = [(session, max(start, last - CONTEXT_MAX_ENTRIES + 1)) for session, start, last in wanted]

@@ -32,5 +32,14 @@ def archive_heads(db: apsw.Connection, keys: list[str]) -> list[tuple[str, str]]
     return rows.read(db, tuple[str, str], select, rows.text(keys))
 
 
+def reaches(db: apsw.Connection, key: str, session_id: str, seq: int) -> bool:
+    """Whether the session has this generation, and that has the entry `seq`, unless that is 0."""
+    select = """
+    SELECT 1 FROM generations JOIN sessions USING (key) WHERE key = ?1 AND session_id = ?2
+        AND (?3 = 0 OR EXISTS (SELECT 1 FROM entries WHERE session_id = ?2 AND seq = ?3))
+    """
+    return bool(db.execute(select, [key, session_id, seq]).get)
+
+
 def exists(db: apsw.Connection, session_id: str) -> bool:
     return bool(db.execute("SELECT 1 FROM generations WHERE session_id = ?", [session_id]).get)

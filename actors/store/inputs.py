@@ -22,13 +22,13 @@ class Known(Value, frozen=True):
 
 
 def packed_open(given: Input) -> bytes:
-    return rows.encode((given.run_id, given.key, given.digest, None, given))
+    return rows.encode((given.run_id, given.key, given.digest, None, rows.readable(given)))
 
 
 def packed_ended(given: Input, outcome: Outcome) -> bytes:
     # A reply in the transcript is not stored twice, and so goes when its session does.
-    kept = replace(outcome, text="") if outcome.seq else outcome
-    return rows.encode((given.run_id, given.key, given.digest, outcome.ended_at, kept))
+    kept = replace(outcome, text="", earlier=()) if outcome.seq else outcome
+    return rows.encode((given.run_id, given.key, given.digest, outcome.ended_at, rows.readable(kept)))
 
 
 def open_by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, list[Input]]:
@@ -54,12 +54,19 @@ def find(db: apsw.Connection, run_ids: list[str]) -> dict[str, Known]:
         ), 'running', 'queued')
     )), json((
         SELECT body FROM entries WHERE session_id = inputs.body->>'session_id' AND seq = inputs.body->>'seq'
-    ))) AS body FROM inputs WHERE run_id IN (SELECT value FROM json_each(?))
+    )), json(iif(ended_at IS NULL OR inputs.body->>'earlier_seq' IS NULL, '[]', (
+        SELECT json_group_array(entries.body->>'text' ORDER BY seq) FROM entries
+        WHERE session_id = inputs.body->>'session_id'
+            AND seq >= inputs.body->>'earlier_seq' AND seq < inputs.body->>'seq'
+            AND entries.body->>'calls' IS NOT NULL AND entries.body->>'text' IS NOT NULL
+    )))) AS body FROM inputs WHERE run_id IN (SELECT value FROM json_each(?))
     """
-    found = rows.read(db, tuple[str, Outcome, Entry | None], select, rows.text(run_ids))
+    found = rows.read(db, tuple[str, Outcome, Entry | None, tuple[str, ...]], select, rows.text(run_ids))
     return {
-        outcome.run_id: Known(digest, replace(outcome, text=reply.text) if reply else outcome)
-        for digest, outcome, reply in found
+        outcome.run_id: Known(
+            digest, replace(outcome, text=reply.text, earlier=earlier) if reply else outcome
+        )
+        for digest, outcome, reply, earlier in found
     }
 
 
@@ -74,3 +81,4 @@ def forget_slice(db: apsw.Connection, before: int) -> None:
 
 def forget_ended(db: apsw.Connection, key: str) -> None:
     db.execute("DELETE FROM inputs WHERE key = ? AND ended_at IS NOT NULL", [key])
+    db.execute("DELETE FROM deletions WHERE key = ?", [key])

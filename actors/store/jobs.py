@@ -38,7 +38,14 @@ def next_at(db: apsw.Connection) -> int | None:
 
 
 def save(db: apsw.Connection, job: Job) -> None:
-    db.execute("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?)", [job.id, job.next_at, rows.text(job)])
+    db.execute(
+        "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?)", [job.id, job.next_at, rows.text(rows.readable(job))]
+    )
+
+
+def fail_run(db: apsw.Connection, run_id: str, now: int, error: str) -> None:
+    """For a run whose message was refused. The id of any other message matches nothing."""
+    rows.write(db, RUN_ENDED, [rows.encode((run_id, "failed", now, error))])
 
 
 def remove(db: apsw.Connection, job_id: str) -> bool:

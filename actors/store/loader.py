@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from actors.errors import StateError
 from actors.maintenance.retention import can_pin
 from actors.messages import Entry, Generation, SessionRow, Value
+from actors.runtime.clock import system_clock
 from actors.runtime.lock import own_state_dir
-from actors.store import entries, generations, rows, schema, search, sessions
+from actors.store import deletions, entries, generations, rows, schema, search, sessions, set_aside
 from actors.text import one_line
 
 BATCH_BYTES = 8 << 20
@@ -80,6 +81,9 @@ class Loader:
             db.execute("BEGIN IMMEDIATE")
         with db:
             if fate == "replaced":
+                rows.write(
+                    db, deletions.OF_SESSIONS, [rows.encode((row.key, system_clock(), "imported-again"))]
+                )
                 rows.write(db, sessions.DELETE, [rows.encode(row.key)])
             while search.has_unpurged(db):
                 search.purge_slice(db)
@@ -92,6 +96,15 @@ class Loader:
         if self._uncommitted > BATCH_BYTES:
             self.commit()
         return fate
+
+    def mend(self, agent: str) -> None:
+        """Replace each row that cannot be read with what can be made of it, and drop the originals."""
+        db = self._open(agent)
+        self.commit()
+        with db:
+            for source, faults in set_aside.find_all(db):
+                set_aside.put_aside(db, source, list(faults), 0)
+            set_aside.forget(db, before=1 << 62)
 
     def rebuild_index(self, agent: str) -> None:
         db = self._open(agent)
@@ -109,7 +122,7 @@ class Loader:
         size, preview = 0, ""
         for item in history:
             if isinstance(item, Entry):
-                waiting.append(packed := rows.encode((current.session_id, item.seq, item)))
+                waiting.append(packed := entries.packed(current.session_id, item))
                 size, self._uncommitted = size + len(packed), self._uncommitted + len(packed)
                 preview = item.text if item.role in ("user", "assistant") and item.text else preview
                 if size > 1 << 20:
@@ -130,11 +143,8 @@ class Loader:
             for one in found.values()
             if one is not current or not live
         ]
-        rows.write(
-            db,
-            generations.UPSERT,
-            [*map(rows.encode, ended), *[rows.encode(replace(current, ended_at=None))] * live],
-        )
+        kept = [*ended, replace(current, ended_at=None)] if live else ended
+        rows.write(db, generations.UPSERT, [bytes(rows.readable(one)) for one in kept])
         started_at = row.started_at or current.started_at
         return replace(
             row,

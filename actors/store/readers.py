@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 import apsw
-import msgspec
 import trio
 
-from actors.errors import StateError, Unavailable
+from actors.errors import Unavailable
 from actors.runtime.threads import Executor
 from actors.store import schema
 from actors.store.connections import Connections, Handle
@@ -52,13 +51,7 @@ class Readers:
             try:
                 return await self._executor.run(partial(self._in_transaction, reader, work))
             except apsw.Error as error:
-                raise Unavailable(
-                    f"Cannot read {self._path}: {error}. Check the disk, then try again."
-                ) from None
-            except msgspec.DecodeError:
-                raise StateError(
-                    f"A row of {self._path} is damaged ({operation}). Restore a backup."
-                ) from None
+                raise schema.unusable(self._path, error) from None
             finally:
                 reader.reading = False
                 self._idle.append(reader)

@@ -32,6 +32,8 @@ TABLES = (
     "job_runs",
     "facts",
     "usage",
+    "deletions",
+    "set_aside",
 )
 
 

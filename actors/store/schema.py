@@ -11,12 +11,14 @@ from pathlib import Path
 
 import apsw
 
-from actors.errors import StateError
+from actors.errors import StateError, StoreAway, StoreDamaged
 
 APPLICATION_ID = 0x54434C57  # "TCLW"
 BUSY_TIMEOUT_MS = 2000
 WAL_KEPT_BYTES = 8 << 20
 MEMORY_MAX_BYTES = 512 << 20
+SMALLEST_BYTES = 512
+"""A database has its first page before it has a WAL."""
 
 SEARCH_INDEX = """
 CREATE VIRTUAL TABLE search USING fts5(
@@ -125,7 +127,28 @@ CREATE TABLE facts (name TEXT PRIMARY KEY NOT NULL, body TEXT NOT NULL) WITHOUT 
 CREATE TABLE usage (day INTEGER PRIMARY KEY, tokens INTEGER NOT NULL);
 """
 
-MIGRATIONS: Sequence[str] = (_VERSION_1 + SEARCH_INDEX,)
+# A turn's wait for its model, and its deadline, are new fields in the body of its session.
+_VERSION_2 = """
+CREATE TABLE deletions (
+    session_id TEXT PRIMARY KEY NOT NULL,
+    key TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    reason TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX deletions_at ON deletions (at);
+
+CREATE TABLE set_aside (
+    source TEXT NOT NULL,
+    id TEXT NOT NULL,
+    key TEXT,
+    at INTEGER NOT NULL,
+    fault TEXT NOT NULL,
+    body BLOB NOT NULL,
+    PRIMARY KEY (source, id)
+) WITHOUT ROWID;
+"""
+
+MIGRATIONS: Sequence[str] = (_VERSION_1 + SEARCH_INDEX, _VERSION_2)
 """Script n takes a database from version n to n + 1, in one transaction. A released one never changes."""
 
 
@@ -138,6 +161,7 @@ def stored_version(path: Path) -> int:
 
     It looks through a read-only connection, since even closing another kind may checkpoint the file.
     """
+    _refuse_emptied(path)
     if not path.exists():
         return 0
     try:
@@ -149,9 +173,7 @@ def stored_version(path: Path) -> int:
         finally:
             db.close()
     except apsw.Error as error:
-        raise StateError(
-            f"Cannot read {path}: {error}. Check its permissions and the free disk space, or restore a backup."
-        ) from None
+        raise unusable(path, error) from None
     if owner != APPLICATION_ID and not empty:
         raise StateError(
             f"{path} was not written by trioclaw, and is left untouched. If it is OpenClaw's, point "
@@ -163,6 +185,28 @@ def stored_version(path: Path) -> int:
             "untouched. Upgrade with: pip install --upgrade <the source that you installed trioclaw from>"
         )
     return version
+
+
+def unusable(path: Path, error: apsw.Error) -> StoreAway:
+    if isinstance(error, apsw.CorruptError | apsw.NotADBError):
+        return StoreDamaged(f"Cannot read {path}: {error}. Restore it from a backup.")
+    return StoreAway(f"Cannot read {path}: {error}. Check its permissions and the disk, then try again.")
+
+
+def _refuse_emptied(path: Path) -> None:
+    """SQLite would take the file for a new one, and delete the WAL, which holds the latest messages."""
+    if file_bytes(Path(f"{path}-wal")) and file_bytes(path) < SMALLEST_BYTES:
+        raise StoreDamaged(
+            f"{path} is empty or missing, though its WAL holds data. Both are left untouched. Restore it from a "
+            f"backup, or move {path.parent} away to start afresh."
+        )
+
+
+def file_bytes(path: Path) -> int:
+    """0 if there is no such file."""
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
 
 
 def open_for_writing(path: Path | None) -> apsw.Connection:

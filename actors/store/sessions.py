@@ -20,7 +20,8 @@ ON CONFLICT (key) DO UPDATE SET updated_at = excluded.updated_at, archived = exc
 DELETE = """
 DELETE FROM sessions WHERE key IN (SELECT value FROM json_each(:rows));
 UPDATE generations SET key = NULL, ended_at = NULL, body = '{}' WHERE key IN (SELECT value FROM json_each(:rows));
-DELETE FROM notices WHERE key IN (SELECT value FROM json_each(:rows))
+DELETE FROM notices WHERE key IN (SELECT value FROM json_each(:rows));
+DELETE FROM set_aside WHERE key IN (SELECT value FROM json_each(:rows))
 """
 
 
@@ -57,7 +58,7 @@ def packed(row: SessionRow) -> bytes:
             root,
             *retention,
             row.bound is not None,
-            row,
+            rows.readable(row),
         )
     )
 

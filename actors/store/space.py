@@ -1,24 +1,24 @@
 """A store's bytes on disk: measuring them, and giving free ones back."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import apsw
 
 from actors.maintenance.report import Space
 from actors.store import archive_files
+from actors.store.schema import file_bytes
 
 VACUUM_SLICE_PAGES = 500
 
 
 def wal_bytes(path: Path) -> int:
-    return _size(path.with_name(path.name + "-wal"))
+    return file_bytes(path.with_name(path.name + "-wal"))
 
 
 def measure(path: Path, files: list[archive_files.ArchiveFile] | None = None) -> Space:
     """By `stat` alone: closing a live database as a plain file would drop this process's locks on it."""
     files = archive_files.listed(path) if files is None else files
-    return Space(_size(path), wal_bytes(path), sum(file.size for file in files))
+    return Space(file_bytes(path), wal_bytes(path), sum(file.size for file in files))
 
 
 def free_bytes(db: apsw.Connection) -> tuple[int, int]:
@@ -32,9 +32,3 @@ def vacuum_slice(db: apsw.Connection) -> bool:
     # Each row fetched frees one page.
     db.execute(f"PRAGMA incremental_vacuum({VACUUM_SLICE_PAGES})").fetchall()
     return bool(db.pragma("freelist_count") and db.pragma("auto_vacuum"))
-
-
-def _size(path: Path) -> int:
-    with suppress(FileNotFoundError):
-        return path.stat().st_size
-    return 0

@@ -3,6 +3,7 @@
 With no path it lives in memory, and its reads go through the Writer's connection.
 """
 
+import logging
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,14 +14,17 @@ import apsw
 import trio
 
 from actors.cluster import Replica
-from actors.errors import TrioclawError, Unavailable
+from actors.errors import StoreDamaged, TrioclawError, Unavailable
 from actors.messages import Change, Entry, Input, Notice, SessionRow
 from actors.runtime.batcher import Batcher
+from actors.runtime.clock import WallClock
 from actors.runtime.threads import Executor
 from actors.store import entries, inputs, notices, schema, search, sessions, usage
 from actors.store.checkpoints import Checkpointer
 from actors.store.connections import Connections
 from actors.store.readers import Readers
+from actors.store.repair import Repair
+from actors.store.rows import Unreadable
 from actors.store.sessions import SessionFilter
 from actors.store.writer import Writer
 
@@ -29,6 +33,8 @@ Q = TypeVar("Q")
 
 REST_AFTER_S = 60
 INDEX_AFTER_ENTRIES = 256
+
+log = logging.getLogger("trioclaw")
 
 
 class Store:
@@ -40,6 +46,7 @@ class Store:
         writing: Executor,
         reading: Executor,
         among: Connections,
+        clock: WallClock,
         committed: Callable[[list[Change], float], None],
         replica: Replica | None = None,
     ) -> None:
@@ -52,7 +59,10 @@ class Store:
         self.writer = Writer(path, writing, among, replica, self._note)
         self.readers = None if path is None else Readers(path, reading, among)
         self.checkpoints = Checkpointer(path, self.writer, self.readers) if path and self.readers else None
+        self.damage = ""
+        """Set once a read or a write has met corruption."""
         self._committed = committed
+        self._repair = Repair(path, clock, partial(self._read, "repair"), self._write)
         self._loads = Batcher(partial(self._read_many, "load sessions", _load), 256)
         self._contexts = Batcher(partial(self._read_many, "load contexts", entries.contexts), 32)
         self._used = trio.Event()
@@ -85,6 +95,10 @@ class Store:
         version = await self.reading.run(partial(schema.stored_version, self.path))
         self.exists = version > 0
         if not self.exists:
+            if await self.reading.run(self.path.exists):
+                log.warning(
+                    "%s is empty. If it had sessions, stop the gateway and restore a backup.", self.path
+                )
             return []
         await self.reading.run(partial(schema.sync_wal, self.path))
         if version < len(schema.MIGRATIONS):
@@ -96,27 +110,45 @@ class Store:
         return busy
 
     async def commit(self, change: Change) -> inputs.Known | None:
-        return await self.writer.commit(change)
+        return await self._repairing(partial(self.writer.commit, change))
 
     async def write(
         self, work: Callable[[apsw.Connection], T], then: Callable[[T], None] = lambda _: None
     ) -> T:
         """`then` gets the result once it is committed, even if the caller has been cancelled."""
+        return await self._repairing(partial(self._write, work, then))
 
+    async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
+        return await self._repairing(partial(self._read, operation, work))
+
+    async def _repairing(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await attempt()
+        except StoreDamaged as error:
+            if not self.damage and self.exists:
+                log.error("%s", error)
+            self.damage = str(error)
+            raise
+        except Unreadable:
+            return await self._repair.then_retry(attempt)
+
+    async def _write(
+        self, work: Callable[[apsw.Connection], T], then: Callable[[T], None] = lambda _: None
+    ) -> T:
         def follow(result: T) -> None:
             self._wrote()
             then(result)
 
         return await self.writer.execute(work, then=follow)
 
-    async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
+    async def _read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
         self._used.set()
         if self.readers is None:
             return await self.writer.execute(work)
         return await self.readers.read(operation, work)
 
     async def load(self, key: str) -> tuple[SessionRow | None, list[Input]]:
-        while held := self._held.get(key):
+        while (held := self._held.get(key)) is not None:
             await held.wait()
         return await self._loads.ask(key)
 

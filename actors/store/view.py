@@ -11,8 +11,9 @@ import apsw
 from actors.errors import StateError
 from actors.maintenance.report import Cleanup, Space
 from actors.messages import Entry, Generation, Outcome, SessionRow
-from actors.store import ageing, entries, generations, inputs, schema, search, sessions, space
+from actors.store import ageing, entries, generations, inputs, schema, search, sessions, set_aside, space
 from actors.store.sessions import SessionFilter
+from actors.store.set_aside import BadRow
 
 T = TypeVar("T")
 
@@ -42,6 +43,17 @@ class StoreView:
     def damage(self) -> Literal["tables", "index"] | None:
         """Reads all of it. The search index can be rebuilt; the tables cannot."""
         return self._read(search.damage)
+
+    def bad_rows(self) -> list[BadRow]:
+        """Reads all of it. The rows that were set aside, and those that will be when they are next read."""
+
+        def find(db: apsw.Connection) -> list[BadRow]:
+            found = set_aside.listed(db) if db.pragma("user_version") >= 2 else []
+            for source, faults in set_aside.find_all(db):
+                found += [BadRow(source.table, str(row_id), fault) for row_id, fault in faults.items()]
+            return found
+
+        return self._read(find)
 
     def sessions(self, wanted: SessionFilter, limit: int | None = None) -> tuple[list[SessionRow], int]:
         """The last written first, and how many fit the filter in all."""
@@ -94,6 +106,4 @@ class StoreView:
                 result = work(db)
             return result
         except apsw.Error as error:
-            raise StateError(
-                f"Cannot read {self.path}: {error}. Check the disk, or restore a backup."
-            ) from None
+            raise schema.unusable(self.path, error) from None

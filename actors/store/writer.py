@@ -6,9 +6,13 @@ answered before COMMIT returns. What a failure means:
 - a full disk, a foreign lock or a log that is away: nothing was written, and the whole batch is refused as retryable;
 - an I/O error: the outcome is unknown, so `run` raises and the Agent reopens the store and recovers;
 - anything else: each write is tried alone, and only the bad one fails.
+
+After either of the first two, the Writer tries a write of its own now and then. A load balancer sends nothing to a
+gateway that is not ready, so no other write might come to show that it is.
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +20,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import apsw
+import trio
 
 from actors.cluster import Replica
 from actors.errors import Refused, StateError, TrioclawError, Unavailable
@@ -31,6 +36,8 @@ T = TypeVar("T")
 
 BATCH_MAX_CHANGES = 512
 BATCH_MAX_BYTES = 4 << 20
+TEST_WRITE_EVERY_S = 1
+TEST_WRITE_BYTES = 32 << 10
 
 log = logging.getLogger("trioclaw")
 
@@ -69,7 +76,8 @@ class Writer:
         replica: Replica | None,
         committed: Callable[[list[Change], float], None],
     ) -> None:
-        self.in_doubt: list[Change] = []
+        self.refusing = False
+        """The last write failed for want of room, or for another reason that is not its own."""
         self.order = 0
         """Counts transactions and checkpoints, and so says which came first whatever the clocks do."""
         self.wal_pages = 0
@@ -77,7 +85,7 @@ class Writer:
         self._replica = replica
         self._mailbox = Mailbox[_Commit | _Job[Any]]("The store")
         self._handle = Handle(self._connect, None if path is None else among)
-        self._refusing = False
+        self._test_at = 0.0
 
     async def commit(self, change: Change) -> Known | None:
         """Once called, the write happens even if the caller is cancelled."""
@@ -110,7 +118,13 @@ class Writer:
         ahead: _Commit | _Job[Any] | None = None
         try:
             while True:
-                first, ahead = ahead or await self._mailbox.receive(), None
+                testing = self.refusing and self._path is not None
+                if testing and trio.current_time() >= self._test_at:
+                    await self._test_write()
+                first, ahead = (
+                    ahead or await self._mailbox.receive(self._test_at if testing else math.inf),
+                    None,
+                )
                 if isinstance(first, _Job):
                     await self._do(first)
                 elif first is not None:
@@ -122,6 +136,22 @@ class Writer:
 
     async def close(self) -> None:
         await self._executor.run(self._handle.close)
+
+    async def _test_write(self) -> None:
+        """Its outcome does not matter, so not even an I/O error restarts the Agent."""
+        try:
+            await self._transact(_write_and_remove, transaction=False)
+            self._takes_writes()
+        except StoreBroken:
+            await self.close()
+        except TrioclawError:
+            pass
+        self._test_at = trio.current_time() + TEST_WRITE_EVERY_S
+
+    def _takes_writes(self) -> None:
+        if self.refusing:
+            self.refusing = False
+            log.warning("%s takes writes again", self._path)
 
     def _gather(self, first: _Commit) -> tuple[list[_Commit], _Commit | _Job[Any] | None]:
         """A batch, and the first message that must wait for the next."""
@@ -140,7 +170,6 @@ class Writer:
         try:
             results = await self._transact(partial(changes.apply, batch=[item.packed for item in batch]))
         except StoreBroken:
-            self.in_doubt += [item.packed.change for item in batch]
             raise
         except TrioclawError as error:
             for item in batch:
@@ -150,9 +179,8 @@ class Writer:
                     await self._write([item])
             return
         written = [item.packed.change for item, repeat in zip(batch, results, strict=True) if repeat is None]
-        if written and self._refusing:
-            self._refusing = False
-            log.warning("%s takes writes again", self._path)
+        if written:
+            self._takes_writes()
         self._committed(written, time.perf_counter() - began)
         for item, result in zip(batch, results, strict=True):
             item.reply.set(result)
@@ -172,15 +200,18 @@ class Writer:
         try:
             return await self._executor.run(partial(self._on_thread, work, transaction))
         except apsw.IOError as error:
+            self.refusing = True
             raise StoreBroken(f"Writing {self._path} failed: {error}. Check the disk.") from None
+        except (apsw.CorruptError, apsw.NotADBError) as error:
+            raise schema.unusable(self._path or Path(), error) from None
         except (apsw.FullError, apsw.BusyError, apsw.CantOpenError, apsw.ReadOnlyError, OSError) as error:
             cure = (
                 "Stop the program that is writing to it"
                 if isinstance(error, apsw.BusyError)
                 else ("Free disk space and check its permissions")
             )
-            if not self._refusing:
-                self._refusing = True
+            if not self.refusing:
+                self.refusing, self._test_at = True, trio.current_time() + TEST_WRITE_EVERY_S
                 log.error("Cannot write %s: %s. %s; input is refused until then.", self._path, error, cure)
             raise Unavailable(f"The store cannot be written: {error}. {cure}, then try again.") from None
         except TrioclawError:
@@ -215,3 +246,9 @@ class Writer:
                     db.execute("ROLLBACK")
                 raise
             return result
+
+
+def _write_and_remove(db: apsw.Connection) -> None:
+    """`counts` is no part of a cluster's log."""
+    db.execute("INSERT OR REPLACE INTO counts VALUES ('test', zeroblob(?))", [TEST_WRITE_BYTES])
+    db.execute("DELETE FROM counts WHERE name = 'test'")

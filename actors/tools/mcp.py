@@ -14,6 +14,7 @@ import trio
 from actors.backends.base import ToolSchema
 from actors.errors import StateError
 from actors.messages import Value
+from actors.redaction import keep_secret_field
 from actors.runtime.supervision import leaves
 from actors.tools.base import Tool, ToolContext, ToolError, refuse_unknown
 
@@ -47,6 +48,8 @@ async def open_mcp(server: McpServer) -> AsyncIterator[list[Tool]]:
         import mcp  # noqa: F401
     except ImportError:
         raise StateError(f'The MCP server {server.name} needs the mcp extra: pip install ".[mcp]"') from None
+    for name, value in (*server.env.items(), *server.headers.items()):
+        keep_secret_field(name, value)
     link = _Link(server)
     async with trio.open_nursery() as nursery:
         found = await nursery.start(link.run)

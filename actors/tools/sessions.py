@@ -24,10 +24,11 @@ class _View:
         self.host, self.me = context.host, context.session
         spec = self.host.spec(self.me.agent)
         self.visibility = Rules(spec, self.host.policy, self.host.routing).visibility
-        self.agents = [self.me.agent]
+        self.agents, damaged = [self.me.agent], self.host.damaged
+        others = [agent for agent in self.host.agents if agent != self.me.agent and agent not in damaged]
         if self.visibility == "all":
-            self.agents += [a for a in self.host.agents if a != self.me.agent and _fits(a, spec.reach)]
-        self._spawnable = [a for a in self.host.agents if a == self.me.agent or _fits(a, spec.spawn_agents)]
+            self.agents += [agent for agent in others if _fits(agent, spec.reach)]
+        self._spawnable = [self.me.agent, *(agent for agent in others if _fits(agent, spec.spawn_agents))]
 
     async def few(self) -> list[tuple[str, SessionRow]] | None:
         """All that is visible, if that is less than whole agents."""
@@ -94,7 +95,8 @@ def _delegated(outcome: Outcome) -> dict[str, Any]:
             "sessionKey": outcome.key,
             "note": "Its answer will come as a message. Do not poll.",
         }
-    return {"status": outcome.status, "sessionKey": outcome.key, "reply": outcome.text or outcome.error}
+    reply = "\n\n".join([*outcome.earlier, outcome.text]).strip()
+    return {"status": outcome.status, "sessionKey": outcome.key, "reply": reply or outcome.error}
 
 
 @tool(safe_to_repeat=True)

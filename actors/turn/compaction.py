@@ -19,6 +19,7 @@ from actors.session.rules import is_private
 from actors.text import cut_middle, estimate_tokens, safe_text
 from actors.turn.model_call import call_model
 from actors.turn.request import size, visible
+from actors.turn.shown import shown
 
 KEPT_SHARE = 0.25
 """Of the window, for the recent entries that stay as they are."""
@@ -48,6 +49,8 @@ class Compacted(Value, frozen=True):
     problem: str = ""
     tokens_before: int = 0
     tokens_after: int = 0
+    outage: ModelError | None = None
+    """Set if the problem is one that will pass."""
 
 
 def split(entries: Sequence[Entry], keep_tokens: int) -> int:
@@ -84,7 +87,7 @@ def _line(entry: Entry) -> str:
 async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str | None = None) -> Compacted:
     """`focus` is set, if only to an empty text, when a person asked: then only the last turn is kept."""
     policy = attempt.services.rules.spec.compaction
-    entries = visible(attempt.context)
+    entries = visible(attempt.context, backend.name)
     keep = min(policy.keep_recent_tokens, int(window * KEPT_SHARE))
     cut = split(entries, keep)
     if focus is not None:
@@ -92,11 +95,12 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     older = entries[:cut]
     if all(entry.role == "summary" for entry in older):
         return Compacted("there is no earlier history to summarise")
-    await attempt.edit(partial(_announce, phase="start", text="Compacting the conversation…"))
+    if not attempt.in_outage:  # Or each try would add two lines to the transcript.
+        await attempt.edit(partial(_announce, phase="start", text="Compacting the conversation…"))
     if policy.backend is not None:
         backend, window = policy.backend, policy.backend.context_window
     await _flush_memory(attempt, backend, window, older)
-    replaced = sum(map(size, older))
+    replaced, outage = sum(map(size, older)), None
     try:
         summary = Entry(
             "summary", await _summarise(attempt, backend, window, older, focus), model=backend.name
@@ -107,12 +111,12 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
         elif size(summary) >= replaced:
             problem = "the summary was no shorter than the history"
     except ModelError as error:
-        problem = str(error).rstrip(".")
+        problem, outage = error.reason.rstrip("."), error if error.kind == "transient" else None
     if problem:
-        await attempt.edit(
-            partial(_announce, phase="failed", text=f"Compaction failed: {problem}. Nothing was lost.")
-        )
-        return Compacted(problem)
+        if not (outage and attempt.in_outage):
+            text = f"Compaction failed: {problem}. Nothing was lost."
+            await attempt.edit(partial(_announce, phase="failed", text=text))
+        return Compacted(problem, outage=outage)
     before = sum(map(size, entries))
     after = before - replaced + size(summary)
     await attempt.edit(partial(_move_boundary, summary=summary, first_kept=entries[cut].seq, tokens=after))
@@ -149,7 +153,7 @@ async def _flush_memory(attempt: Attempt, backend: Backend, window: int, older: 
     try:
         pieces = passes(older, window)
         notes = await _ask(attempt, backend, window, REMEMBER, cut_middle("".join(pieces), len(pieces[0])))
-        if notes and NOTHING not in notes:
+        if notes:
             await services.workspace.remember(notes, services.shared.clock())
     except (ModelError, OSError) as error:
         log.warning("The memory flush of %s failed with %s", row.key, type(error).__name__)
@@ -163,20 +167,14 @@ async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, trans
     )
     if completion.usage is not None:
         await attempt.edit(partial(Draft.spend, usage=completion.usage))
-    return safe_text(completion.text).strip()
+    return "" if completion.stop == "content_filter" else shown(completion.text).text.strip()
 
 
 def _announce(draft: Draft, phase: Literal["start", "failed"], text: str) -> None:
     draft.append(Entry("notice", safe_text(text), error=phase == "failed"))
     draft.events.append(events.Compacting(draft.address, draft.run_ids, phase))
-    lead = draft.running[0]
-    if (
-        phase == "failed"
-        and lead.kind == "user"
-        and lead.route
-        and draft.rules.may_send(lead.key, lead.route)
-    ):
-        draft.deliver(lead, lead.route, safe_text(text), f" {draft.row.last_seq}")
+    if phase == "failed" and draft.running[0].kind == "user":
+        draft.tell(draft.running[0], safe_text(text), f"entry {draft.row.last_seq}")
 
 
 def _move_boundary(draft: Draft, summary: Entry, first_kept: int, tokens: int) -> None:

@@ -1,7 +1,6 @@
 """The Turn: ask the model, run the tools that it calls, and ask again until it answers."""
 
-import re
-import secrets
+from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import partial
 
@@ -11,10 +10,13 @@ from msgspec.structs import replace
 
 from actors.backends.base import Backend, Completion, ModelError, Request
 from actors.errors import TrioclawError
-from actors.messages import Entry, ToolCall, Usage
+from actors.messages import Entry, Usage
+from actors.redaction import error_text
 from actors.routing.keys import name_of
 from actors.runtime.clock import DAY_MS
+from actors.runtime.descriptors import despite_shortage
 from actors.runtime.supervision import report_failure
+from actors.session import failures, recovery
 from actors.session.attempt import Attempt
 from actors.session.draft import Draft
 from actors.session.requests import Failure
@@ -22,30 +24,35 @@ from actors.session.rules import is_private
 from actors.store.entries import CONTEXT_MAX_ENTRIES
 from actors.text import estimate_tokens, safe_text
 from actors.turn import compaction
+from actors.turn.completions import as_reply
 from actors.turn.model_call import call_model
 from actors.turn.pruning import prune
-from actors.turn.request import build_messages, cut_results, size, visible
+from actors.turn.request import build_messages, cut_results, size, suspects, unaccepted, visible
 from actors.turn.tool_step import ToolStep
 
 COMPACTIONS_PER_CALL = 2
 CUTS_PER_CALL = 3
 COMPACT_ABOVE_SHARE = 0.8
-CALLS_MAX = 128
+REFUSED_HISTORY = "The model refused part of this conversation, which is now left out of what it is sent."
 
 
 async def run_turn(attempt: Attempt) -> Entry | Failure:
     """The reply, which is not yet committed, or why there is none. Raises only `Cancelled`."""
-    limit_s = attempt.lead.timeout_s or attempt.services.rules.spec.limits.turn_s
+    turn, timeout_s = attempt.row.turn, attempt.lead.timeout_s
+    assert turn is not None
+    limit_s = attempt.services.rules.spec.limits.turn_s
+    if timeout_s:
+        limit_s = max(0, recovery.time_left_s(turn, timeout_s, attempt.services.shared.clock()))
     try:
         with trio.move_on_after(limit_s) as deadline:
             return await _Turn(attempt, deadline).run()
-    except ModelError as error:
-        return Failure(safe_text(str(error)), in_backend=True)
     except TrioclawError as error:
-        return Failure(safe_text(str(error)))
+        return Failure(error_text(error))
     except Exception as error:  # noqa: BLE001 - a bug in a backend ends its turn, and the queue goes on
         report_failure(f"A turn of {name_of(attempt.address)}", error)
         return Failure(f"The turn failed with an internal {type(error).__name__}. See the gateway's log.")
+    if timeout_s:
+        return Failure(failures.timed_out(timeout_s))
     return Failure(
         f"The turn timed out after {limit_s:g} s. Raise agents.defaults.timeoutSeconds.", in_backend=True
     )
@@ -73,13 +80,15 @@ class _Turn:
         if attempt.row.turn is not None and attempt.row.turn.open_calls:
             asked = [entry for entry in attempt.context if entry.calls and not entry.parent_call]
             await (step.run(asked[-1], replay=True) if asked else step.close_nested())
-        system = await self._system_prompt()
+        system = await despite_shortage(self._system_prompt)
         while True:
             await attempt.steer()
             if failure := self._over_limit():
                 return failure
             reply = await self._ask_any_model(system)
-            attempt.deltas.flush()
+            if isinstance(reply, Failure):
+                return reply
+            attempt.deltas.finish(reply.text)
             if not reply.calls:
                 return reply
             attempt.deltas.start_over()
@@ -123,68 +132,104 @@ class _Turn:
             "notice", f"Compacted from about {done.tokens_before:,} to {done.tokens_after:,} tokens."
         )
 
-    async def _ask_any_model(self, system: str) -> Entry:
-        """A model that was chosen for this session, or locked, is not replaced behind its user's back."""
-        row = self._attempt.row
-        fallbacks = () if row.model or row.model_locked else self._spec.fallbacks
-        errors: list[str] = []
-        for backend in dict.fromkeys([self._backend, *fallbacks]):
+    async def _ask_any_model(self, system: str) -> Entry | Failure:
+        attempt, errors = self._attempt, list[ModelError]()
+        backends = [self._backend]
+        backends += [
+            other for other in self._spec.backends_for(attempt.row)[1:] if other is not self._backend
+        ]
+        for backend in backends:
             try:
                 reply = await self._ask(backend, system)
             except ModelError as error:
-                errors.append(str(error))
+                errors.append(error)
             else:
                 self._backend = backend  # The rest of the turn does not wait for the failed ones again.
+                attempt.probes.answered()
                 return reply
-        raise ModelError(" Then: ".join(errors))
+        transient = [error for error in errors if error.kind == "transient"]
+        rejected = any(error.kind in ("rejected", "overflow") for error in errors)
+        if transient:
+            attempt.probes.failed()
+        return Failure(
+            " ".join(dict.fromkeys(error.reason for error in errors)),
+            in_backend=True,
+            transient=bool(transient),
+            retry_after_s=min((error.retry_after_s or 0 for error in transient), default=None),
+            withdraws=unaccepted(attempt.context, attempt.run_ids) if rejected else (),
+        )
 
     async def _ask(self, backend: Backend, system: str) -> Entry:
-        attempt, window = self._attempt, backend.context_window
-        request = self._request(backend, system)
-        if self._compact_ahead and not backend.self_contained and self._nearly_full(request, window):
-            self._compact_ahead = not (await compaction.compact(attempt, backend, window)).problem
+        """Raises `ModelError` once nothing is left to shorten or to leave out."""
+        attempt, repair = self._attempt, _Repair(backend.context_window)
+        request = self._request(backend, system, repair)
+        ahead = self._compact_ahead and not backend.self_contained and not attempt.in_outage
+        if ahead and self._nearly_full(request, repair.window):
+            self._compact_ahead = not (await compaction.compact(attempt, backend, repair.window)).problem
             await attempt.steer()
-            request = self._request(backend, system)
-        compactions, cuts, unsigned = 0, 0, False
+            request = self._request(backend, system, repair)
         while True:
             try:
                 completion = await call_model(attempt, backend, request, shown=True)
                 break
             except ModelError as error:
-                if error.kind == "rejected" and any(message.signed for message in request.messages):
-                    unsigned = True
-                elif error.kind != "overflow" or backend.self_contained:
+                if error.kind == "overflow" and not backend.self_contained:
+                    await self._shorten(backend, request, repair, error)
+                elif error.kind != "rejected" or not self._leave_more_out(backend, request, repair):
                     raise
-                elif cuts >= CUTS_PER_CALL or (cuts and all(m.role != "tool" for m in request.messages)):
-                    raise ModelError(
-                        f"The conversation does not fit {backend.name}, even when shortened. Send a shorter "
-                        "message, or /new."
-                    ) from None
-                elif cuts:
-                    cuts, window = cuts + 1, window // 3
-                else:
-                    # The real window may be smaller than the configured one, and our estimate may be low.
-                    window = min(window, error.window or window, _size(request))
-                    compactions += 1
-                    if (
-                        compactions > COMPACTIONS_PER_CALL
-                        or (await compaction.compact(attempt, backend, window)).problem
-                    ):
-                        cuts = 1
-            request = self._request(backend, system, unsigned=unsigned, cut_to=window if cuts else None)
-        if unsigned:
+            request = self._request(backend, system, repair)
+        if repair.unsigned:
             await attempt.edit(partial(Draft.set, unsigned_before=attempt.row.last_seq + 1))
-        return self._reply(backend, request, completion)
+        if repair.left_out:
+            await attempt.record(
+                Entry("notice", REFUSED_HISTORY, model=backend.name, leaves_out=repair.left_out)
+            )
+        return await self._reply(backend, request, completion)
 
-    def _request(
-        self, backend: Backend, system: str, unsigned: bool = False, cut_to: int | None = None
-    ) -> Request:
-        row, entries = self._attempt.row, visible(self._attempt.context)
+    def _leave_more_out(self, backend: Backend, request: Request, repair: "_Repair") -> bool:
+        """Returns whether there is anything left to try."""
+        if any(message.signed for message in request.messages):
+            repair.unsigned = True
+            return True
+        steps = suspects(visible(self._attempt.context, backend.name), backend.name, self._attempt.run_ids)
+        further = [step for step in steps if len(step) > len(repair.left_out)]
+        if further:
+            repair.left_out = further[0]
+        return bool(further)
+
+    async def _shorten(
+        self, backend: Backend, request: Request, repair: "_Repair", error: ModelError
+    ) -> None:
+        """Compact the history, and failing that cut the tools' results."""
+        if repair.cuts >= CUTS_PER_CALL or (repair.cuts and all(m.role != "tool" for m in request.messages)):
+            raise repair.outage or ModelError(
+                f"The conversation does not fit {backend.name}, even when shortened. Send a shorter "
+                "message, or /new.",
+                "overflow",
+            )
+        if repair.cuts:
+            repair.cuts, repair.window = repair.cuts + 1, repair.window // 3
+            return
+        # The real window may be smaller than the configured one, and our estimate may be low.
+        repair.window = min(repair.window, error.window or repair.window, _size(request))
+        repair.compactions += 1
+        if repair.compactions <= COMPACTIONS_PER_CALL:
+            done = await compaction.compact(self._attempt, backend, repair.window)
+            repair.outage = done.outage
+            if not done.problem:
+                return
+        repair.cuts = 1
+
+    def _request(self, backend: Backend, system: str, repair: "_Repair") -> Request:
+        row, entries = self._attempt.row, visible(self._attempt.context, backend.name, repair.left_out)
         if (pause_s := self._spec.compaction.prune_after_s) is not None:
             entries = prune(entries, backend.context_window, pause_s)
-        if cut_to is not None:
-            entries = cut_results(entries, cut_to // max(1, sum(entry.role == "tool" for entry in entries)))
-        messages = build_messages(entries, backend, row.last_seq + 1 if unsigned else row.unsigned_before)
+        if repair.cuts:
+            results = sum(entry.role == "tool" for entry in entries)
+            entries = cut_results(entries, repair.window // max(1, results))
+        messages = build_messages(
+            entries, backend, row.last_seq + 1 if repair.unsigned else row.unsigned_before
+        )
         tools = () if backend.self_contained else tuple(one.schema for one in self._tools.values())
         own = row.backend_session
         resume = own[1] if own and own[0] == backend.name else None
@@ -201,36 +246,35 @@ class _Turn:
         many = len(self._attempt.context) > CONTEXT_MAX_ENTRIES * COMPACT_ABOVE_SHARE
         return many or (tokens or _size(request)) > window * COMPACT_ABOVE_SHARE
 
-    def _reply(self, backend: Backend, request: Request, completion: Completion) -> Entry:
-        calls, text = completion.calls, safe_text(completion.text)
-        if calls and completion.stop == "length":
-            raise ModelError(
-                f"{backend.name} ran out of tokens inside a tool call, which was not run. Raise its maxTokens."
+    async def _reply(self, backend: Backend, request: Request, completion: Completion) -> Entry:
+        attempt, shared = self._attempt, self._services.shared
+        usage = completion.usage
+        if usage is None:  # Token limits must hold on a server that reports no usage, too.
+            written = size(Entry("assistant", completion.text, calls=completion.calls))
+            usage = Usage(_size(request), written)
+            completion = replace(completion, usage=usage)
+        try:
+            return as_reply(
+                completion, backend.name, attempt.context, heartbeat=attempt.lead.kind == "heartbeat"
             )
-        if len(calls) > CALLS_MAX:
-            raise ModelError(f"{backend.name} made over {CALLS_MAX} tool calls at once, and none was run.")
-        if calls:
-            taken = {call.id for entry in self._attempt.context for call in entry.calls}
-            calls = tuple(_with_own_id(call, taken) for call in calls)
-        entry = Entry(
-            "assistant",
-            text,
-            calls=calls,
-            model=backend.name,
-            usage=completion.usage,
-            signed=completion.signed,
-            stop="toolUse" if calls else completion.stop,
-        )
-        # Token limits must hold on a server that reports no usage, too.
-        return entry if entry.usage else replace(entry, usage=Usage(_size(request), size(entry)))
+        except ModelError as error:
+            attempt.deltas.start_over()
+            shared.models.failed(backend.name, error, shared.clock())
+            await attempt.edit(partial(Draft.spend, usage=usage))
+            raise
 
 
-def _with_own_id(call: ToolCall, taken: set[str]) -> ToolCall:
-    """Some servers give no id, or the same one each time, or one that another provider would refuse."""
-    usable = re.fullmatch(r"[A-Za-z0-9_-]{1,40}", call.id) and call.id not in taken
-    call_id = call.id if usable else f"call_{secrets.token_hex(12)}"
-    taken.add(call_id)
-    return ToolCall(call_id, safe_text(call.name[:128]), safe_text(call.arguments).strip() or "{}")
+@dataclass
+class _Repair:
+    """What has been done so far to a request that a model would not take."""
+
+    window: int
+    compactions: int = 0
+    cuts: int = 0
+    unsigned: bool = False
+    left_out: tuple[int, ...] = ()
+    outage: ModelError | None = None
+    """What kept the history from being compacted, if that will pass."""
 
 
 def _size(request: Request) -> int:

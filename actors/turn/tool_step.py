@@ -7,7 +7,7 @@ a call with no result runs again only if its tool is safe to repeat.
 import hashlib
 import math
 import uuid
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -16,15 +16,20 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import trio
 
-from actors.errors import Refused, TrioclawError, Unavailable
+from actors import admission
+from actors.backends.base import ModelError
+from actors.errors import NotFound, Refused, TrioclawError, Unavailable
 from actors.messages import Address, Child, Delegation, Entry, Inbound, Outcome, Route, ToolCall
+from actors.redaction import without_secrets
 from actors.routing.keys import name_of
 from actors.runtime.clock import unless_overdue
+from actors.runtime.descriptors import despite_shortage
 from actors.runtime.supervision import report_failure
 from actors.session import children, turns
 from actors.session.attempt import STORE_RETRY_S, Attempt
-from actors.text import cut_middle, decode_json, safe_text
+from actors.text import cut_middle, decode_json, one_line, safe_text
 from actors.tools.base import Tool, ToolError
+from actors.validation import checked
 
 if TYPE_CHECKING:
     from actors.host import Host
@@ -32,6 +37,7 @@ if TYPE_CHECKING:
 PARALLEL_MAX = 8
 RESULT_MAX_CHARS = 100_000
 NESTING_MAX = 4
+LABEL_MAX_CHARS = 512
 HOPS_MAX = 16
 """Messages in one chain of sessions writing to each other, reports included."""
 
@@ -100,19 +106,26 @@ class ToolStep:
         await unless_overdue()
         try:
             with trio.move_on_after(limit_s):
-                arguments = decode_json(call.arguments, _ARGUMENTS)
-                result = await found.run(arguments, _Context(self, call, step))
-                text, failed = (
-                    result if isinstance(result, str) else msgspec.json.encode(result, enc_hook=str).decode(),
-                    False,
-                )
+                text, failed = await self._run(found, call, step), False
         except TrioclawError as error:
-            text = str(error)
+            text = without_secrets(error.reason if isinstance(error, ModelError) else str(error))
         except Exception as error:  # noqa: BLE001 - a tool's bug is its call's failure, and the model's to handle
-            if not isinstance(error, msgspec.DecodeError):
-                report_failure(f"The tool {call.name}", error)
-            text = f"{type(error).__name__}: {error}"
+            report_failure(f"The tool {call.name}", error)
+            # Its message was not written for the model, and may hold a secret or another person's data.
+            text = f"The tool failed with an internal {type(error).__name__}. It may have taken effect."
         return await self._record(call, parent, text, error=failed)
+
+    async def _run(self, found: Tool, call: ToolCall, step: int) -> str:
+        try:
+            arguments = decode_json(call.arguments, _ARGUMENTS)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ToolError(f"The arguments are no JSON object. {type(error).__name__}: {error}") from None
+
+        def run() -> Awaitable[object]:
+            return found.run(arguments, _Context(self, call, step))
+
+        result = await (despite_shortage(run) if found.safe_to_repeat else run())
+        return result if isinstance(result, str) else msgspec.json.encode(result, enc_hook=str).decode()
 
     async def _record(self, call: ToolCall, parent: str, text: str, *, error: bool, stop: str = "") -> Entry:
         text = safe_text(cut_middle(text, self._result_chars))
@@ -148,6 +161,7 @@ class _Context:
         return f"{name}.{self._started[name]}"
 
     async def call(self, name: str, /, **arguments: Any) -> str:
+        name = safe_text(checked(name, str, "name")[:128])
         if self._call.id.count("/") >= NESTING_MAX:
             raise ToolError(f"Tool calls may nest only {NESTING_MAX} deep.")
         call = ToolCall(
@@ -165,6 +179,7 @@ class _Context:
         return result.text
 
     async def send(self, to: Address, text: str, *, wait_s: float = 0) -> Outcome:
+        to, text = checked(to, Address, "to"), safe_text(checked(text, str, "text"))
         run_id = f"{self.call_id}/{self._number(to, text)}"
         return await self._delegate(self.host.session(to.key, to.agent).address, text, run_id, wait_s)
 
@@ -178,6 +193,9 @@ class _Context:
         wait_s: float = 0,
         thread: bool = False,
     ) -> Outcome:
+        task = safe_text(checked(task, str, "task"))
+        if label is not None:
+            label = one_line(safe_text(checked(label, str, "label")), LABEL_MAX_CHARS)
         lineage = (*self._attempt.row.lineage, self.session)
         depth = self._attempt.services.rules.spec.limits.subagent_depth
         if len(lineage) > depth:
@@ -221,7 +239,7 @@ class _Context:
         if hops > HOPS_MAX:
             raise Refused(f"Sessions have passed this along {HOPS_MAX} times without a person. Answer now.")
         inbound = Inbound(
-            text=safe_text(text),
+            text=text,
             id=run_id,
             session=to.key,
             agent=to.agent,
@@ -230,6 +248,7 @@ class _Context:
             sender_name="" if birth else "a session" if attempt.row.expires_at else name_of(self.session),
             delegation=Delegation(self.session, hops, lead.route, **birth),
         )
+        admission.prepare(inbound, self.host.routing)  # What would be refused must not reach the outbox.
         with attempt.services.shared.waits.waiting(self.session, to) if wait_s else nullcontext():
             await attempt.edit(partial(children.expect, child=child, inbound=inbound))
             try:
@@ -247,7 +266,9 @@ class _Context:
             try:
                 run = await self.host.send(inbound)
                 break
-            except Unavailable:
+            except (Unavailable, NotFound) as error:
+                if isinstance(error, NotFound) and inbound.agent in (None, *self.host.agents):
+                    raise
                 await trio.sleep(STORE_RETRY_S)
         if wait_s:
             self._attempt.seat.release()

@@ -68,6 +68,7 @@ class Adapter(actors.Channel):
         secret = self.settings.secret(written) if written else from_environment
         if not secret or not secret.isascii() or not secret.isprintable() or " " in secret:
             raise Unconfigured(key, f"It is missing or malformed. Set it here, or as {variable}.")
+        actors.keep_secret(secret)
         return secret
 
     def client(self, key: str, url: str | None, token: str | None = None) -> actors.HttpClient:
@@ -124,7 +125,7 @@ def failure(
         kind = "not-sent"
     elif status >= 500 or status < 300:
         kind = "unknown"
-    told = f": {actors.one_line(str(detail), 200).rstrip('.')}" if detail else ""
+    told = f": {actors.one_line(actors.without_secrets(str(detail)), 200).rstrip('.')}" if detail else ""
     cure = " Check its token." * (status == 401)
     return actors.DeliveryError(f"{service} answered HTTP {status}{told}.{cure}", kind, retry_after_s)
 

@@ -107,7 +107,7 @@ class Channels:
             if adapter is not None and run not in self._typing and len(self._typing) < TYPING_MAX:
                 self._typing[run] = trio.CancelScope()
                 self._nursery.start_soon(_show_typing, adapter, event.route, self._typing[run])
-        elif isinstance(event, events.Ended) and (
+        elif isinstance(event, events.Ended | events.Waiting) and (
             scope := self._typing.pop((event.address, event.run_ids[0]), None)
         ):
             scope.cancel()

@@ -3,6 +3,7 @@
 import importlib
 import json
 import keyword
+import os
 import sys
 from typing import Any
 
@@ -55,16 +56,22 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Exception as error:
             from actors import TrioclawError
+            from gateway.cli.output import plain
             from gateway.config.problems import ConfigError
 
-            if not isinstance(error, TrioclawError | ConfigError):
+            message = str(error)
+            if isinstance(error, OSError) and error.strerror and not isinstance(error, BrokenPipeError):
+                message = f"Cannot use {error.filename or 'the output'}: {error.strerror}. Check the path and the disk."
+            elif not isinstance(error, TrioclawError | ConfigError):
                 raise
-            if ctx.meta.get("json"):
+            if ctx.meta.get("json") and not isinstance(error, OSError):
                 click.echo(
-                    json.dumps({"ok": False, "error": {"type": type(error).__name__, "message": str(error)}})
+                    json.dumps({"ok": False, "error": {"type": type(error).__name__, "message": message}})
                 )
             else:
-                click.echo(error, err=True)
+                click.echo(plain(message), err=True)
+            if isinstance(error, OSError):  # Or Python would try the output again as it exits, and complain.
+                sys.stdout = open(os.devnull, "w")  # noqa: SIM115
             sys.exit(BAD_CONFIG if isinstance(error, ConfigError) else 1)
 
 

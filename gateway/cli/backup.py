@@ -36,6 +36,7 @@ def create(file: Path | None, as_json: bool) -> None:
                 "path": str(target),
                 "files": len(manifest.files),
                 "leftOut": manifest.left_out,
+                "damaged": manifest.damaged,
                 "verified": True,
             }
         )
@@ -43,6 +44,12 @@ def create(file: Path | None, as_json: bool) -> None:
     say(f"Wrote and verified {target}: {len(manifest.files)} files, {size(target.stat().st_size)}.")
     for name in manifest.left_out:
         say(f"Left out, since it is a link or no plain file: {name}")
+    _name_damaged(manifest)
+
+
+def _name_damaged(manifest: backup.Manifest) -> None:
+    for agent, problem in manifest.damaged.items():
+        say(f"The store of the agent {agent} is damaged, and is in the backup as it was. {problem}")
 
 
 @command.command()
@@ -63,3 +70,4 @@ def restore(file: Path, force: bool, as_json: bool) -> None:
             f"Restored {len(manifest.files)} files to {state_dir}."
             + f" What it held is in {aside}." * aside.exists()
         )
+        _name_damaged(manifest)

@@ -52,6 +52,8 @@ class _Screen:
 
     def reply(self, text: str) -> None:
         """`text` is all of the reply so far. What is printed cannot be taken back, so a new start is a new line."""
+        if text and text == self._streamed.rstrip():
+            return
         if not text.startswith(self._streamed):
             self.end_reply()
         click.echo(plain(text[len(self._streamed) :]), nl=False)
@@ -74,6 +76,7 @@ class _Chat:
         """Our messages that have not ended, by idempotency key."""
         self._changed = trio.Event()
         self._connected = False
+        self._provisional = ""
         self._shown_reply: tuple[object, str] | None = None
 
     async def run(self, message: str | None) -> None:
@@ -183,8 +186,12 @@ class _Chat:
             reply, self._shown_reply = self._shown_reply, (message.get("timestamp"), text_of(message))
             problem = payload.get("errorMessage", "Stopped." if payload["state"] == "aborted" else "")
             self._end(payload["runId"], "" if reply == self._shown_reply else text_of(message), problem)
-        elif not self._attached:
+        elif not self._attached and payload.get("runId") not in self._open:
             pass
+        elif event == "agent" and payload["data"].get("phase") == "waiting_for_model":
+            self._screen.note(f"[{payload['data']['message']}]")
+        elif not self._attached:
+            self._show_words_before_call(event, payload)
         elif event == "chat":
             self._screen.reply(text_of(message))
         elif (
@@ -202,7 +209,17 @@ class _Chat:
         ):
             self._screen.note(f"> {text_of(message)}")
 
+    def _show_words_before_call(self, event: str, payload: Json) -> None:
+        """Output that a program reads gets no provisional text, only what a tool call has made final."""
+        if event == "chat":
+            self._provisional = text_of(payload["message"])
+        elif event == "agent" and payload["stream"] == "tool":
+            self._screen.reply(self._provisional)
+            self._screen.end_reply()
+            self._provisional = ""
+
     def _end(self, run_id: str, text: str, problem: str) -> None:
+        self._provisional = ""
         self._screen.reply(text)
         self._screen.end_reply()
         if problem:

@@ -34,7 +34,9 @@ def command(fix: bool, no_model: bool, session_sqlite: str | None, as_json: bool
         saved = _repair(state_dir, checks, notes)
         checks = list(doctor.check_files(state_dir))
     if session_sqlite:
-        checks = [check for check in checks if check.name in ("store", "search index", "legacy files")]
+        checks = [
+            check for check in checks if check.name in ("store", "rows", "search index", "legacy files")
+        ]
     else:
         with suppress(ConfigError):  # It is among the checks already.
             settings = load_settings(state_dir)

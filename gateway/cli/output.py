@@ -1,5 +1,6 @@
 """What commands print: JSON for programs, and tables for people."""
 
+import re
 import shutil
 import sys
 import unicodedata
@@ -12,6 +13,9 @@ import msgspec
 _CONTROLS = {code: "\ufffd" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"} | {13: ""}
 
 
+_LATER_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
+
+
 def _remember(context: click.Context, _: click.Parameter, as_json: bool) -> bool:
     context.meta["json"] = context.meta.get("json") or as_json
     return bool(context.meta["json"])
@@ -20,8 +24,14 @@ def _remember(context: click.Context, _: click.Parameter, as_json: bool) -> bool
 json_option = click.option("--json", "as_json", is_flag=True, callback=_remember, help="Print JSON.")
 
 
+def encode_json(value: object, indent: int = -1) -> bytes:
+    """JSON escapes the first 32 control characters, but a terminal obeys the later ones too."""
+    text = msgspec.json.format(msgspec.json.encode(value), indent=indent)
+    return _LATER_CONTROLS.sub(lambda match: b"\\u%04x" % match[0][-1], text)
+
+
 def print_json(value: object) -> None:
-    click.echo(msgspec.json.format(msgspec.json.encode(value), indent=2))
+    click.echo(encode_json(value, indent=2))
 
 
 def plain(text: str) -> str:

@@ -6,7 +6,7 @@ import click
 import msgspec
 
 import actors
-from gateway.cli.output import json_option, say
+from gateway.cli.output import encode_json, json_option, say
 from gateway.config.settings import load_settings
 
 _SHARING = {
@@ -55,7 +55,7 @@ def command(
     routing = load_settings().routing
     for line in source or ():
         if line := line.removeprefix(b"\xef\xbb\xbf").strip():
-            click.echo(msgspec.json.encode(_answer(routing, line)))
+            click.echo(encode_json(_answer(routing, line)))
     if channel is not None:
         origin = actors.Origin(
             channel,

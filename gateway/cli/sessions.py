@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
-from typing import BinaryIO
+from pathlib import Path
 
 import click
 import msgspec
 
 import actors
 from gateway.cli import cleanup, reach
-from gateway.cli.output import json_option, print_json, say, table
+from gateway.cli.output import encode_json, json_option, plain, print_json, say, table
 from gateway.cli.reach import agent_option, all_agents_option
 from gateway.config.agents import agent_specs
 from gateway.config.settings import Settings, load_settings
@@ -53,7 +53,11 @@ def command(
     settings, now = load_settings(), actors.system_clock()
     views = {name: view_of(settings, name) for name in reach.chosen_agents(settings, agent, all_agents)}
     wanted = actors.SessionFilter(archived=archived, updated_since=now - active * 60_000 if active else None)
-    rows, totals = list_rows(settings, views, wanted, limit)
+    rows, totals, errors = list_rows(settings, views, wanted, limit)
+    if errors and not totals:
+        raise actors.StateError("\n".join(errors.values()))
+    for error in errors.values():
+        click.echo(plain(error), err=True)
     total = sum(totals.values())
     if as_json:
         stores = [{"agentId": name, "path": str(view.path)} for name, view in views.items()]
@@ -82,14 +86,18 @@ command.add_command(cleanup.command)
 
 def list_rows(
     settings: Settings, views: Mapping[str, actors.StoreView], wanted: actors.SessionFilter, limit: int | None
-) -> tuple[list[Json], dict[str, int]]:
-    """The newest rows of all these stores, and how many each has."""
+) -> tuple[list[Json], dict[str, int], dict[str, str]]:
+    """The newest rows of all these stores; and by agent, how many each has or why it cannot be read."""
     specs, now = {spec.id: spec for spec in agent_specs(settings)}, actors.system_clock()
-    rows, totals = [], {}
+    rows, totals, errors = [], {}, {}
     for agent, view in views.items():
-        found, totals[agent] = view.sessions(wanted, limit)
-        rows += [shapes.session(specs[agent], row) | {"ageMs": now - row.updated_at} for row in found]
-    return sorted(rows, key=lambda row: row["ageMs"])[:limit], totals
+        try:
+            found, totals[agent] = view.sessions(wanted, limit)
+        except actors.StateError as error:
+            errors[agent] = str(error)
+        else:
+            rows += [shapes.session(specs[agent], row) | {"ageMs": now - row.updated_at} for row in found]
+    return sorted(rows, key=lambda row: row["ageMs"])[:limit], totals, errors
 
 
 def _named(agent: str, key: str) -> str:
@@ -184,19 +192,47 @@ def show(key: str, agent: str | None, session_id: str | None, limit: int | None,
 @click.option(
     "--format", "form", type=click.Choice(["jsonl", "markdown"]), default="jsonl", show_default=True
 )
-@click.option("-o", "--output", type=click.File("xb", lazy=True), default="-", help="A new file to write.")
-def export(key: str, agent: str | None, session_id: str | None, form: str, output: BinaryIO) -> None:
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(allow_dash=True, path_type=Path),
+    default="-",
+    help="A new file to write.",
+)
+def export(key: str, agent: str | None, session_id: str | None, form: str, output: Path) -> None:
     """Write a session's whole transcript: every generation, oldest first, unless one is named."""
     found = _Transcript(key, agent, session_id)
-    for one in [found.session_id] if session_id else found.lengths:
-        head = {"type": "session", "id": one, "session": found.session}
-        title = f"# {_named(found.session['agentId'], found.session['key'])}, {one}\n"
-        output.write((msgspec.json.encode(head) if form == "jsonl" else title.encode()) + b"\n")
-        for message in found.messages(one):
-            line = {"type": "message", "message": message}
-            output.write(
-                (msgspec.json.encode(line) if form == "jsonl" else _as_text(message).encode()) + b"\n"
-            )
+    lines = _exported(found, [found.session_id] if session_id else list(found.lengths), form)
+    if output == Path("-"):
+        for line in lines:
+            click.echo(line, nl=False)
+        return
+    try:
+        file = output.open("xb")
+        try:
+            with file:
+                file.writelines(lines)
+        except BaseException:
+            output.unlink()  # A part would pass for the whole.
+            raise
+    except OSError as error:
+        cure = (
+            "Name a new file" if isinstance(error, FileExistsError) else "Check the path and the free space"
+        )
+        raise actors.StateError(f"Cannot write {output}: {error.strerror}. {cure}.") from None
+
+
+def _exported(found: _Transcript, session_ids: list[str], form: str) -> Iterator[bytes]:
+    name = _named(found.session["agentId"], found.session["key"])
+    for one in session_ids:
+        if form == "jsonl":
+            yield encode_json({"type": "session", "id": one, "session": found.session}) + b"\n"
+            for message in found.messages(one):
+                yield encode_json({"type": "message", "message": message}) + b"\n"
+        else:
+            yield plain(f"# {name}, {one}\n\n").encode()
+            for message in found.messages(one):
+                yield plain(f"{_as_text(message)}\n").encode()
 
 
 @command.command()

@@ -1,7 +1,8 @@
 """`trioclaw status`."""
 
+import sys
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import click
 import trio
@@ -16,25 +17,33 @@ from gateway.rpc.methods.cleanup import storage
 from gateway.rpc.shapes import Json
 from gateway.stores import view_of
 
+ANSWER_WITHIN_S = 5
+
 
 @click.command("status")
 @json_option
 def command(as_json: bool) -> None:
-    """Show whether the gateway runs, each agent's store, and recent activity."""
+    """Show whether the gateway runs, each agent's store, failing models and recent activity.
+
+    Exits 1 if a gateway owns the state folder and does not answer, or if no store can be read.
+    """
     settings = load_settings()
     gateway = trio.run(probe, settings)
     views = {name: view_of(settings, name) for name in settings.agents}
-    recent, counts = list_rows(settings, views, actors.SessionFilter(), 10)
-    stores: list[Json] = [
-        {
-            "agentId": name,
-            "path": "PostgreSQL" if settings.config.cluster else str(view.path),
-            "count": counts[name],
-            "busy": len(view.busy_keys()),
-        }
-        | storage(view, settings.policy.retention, None if gateway["reachable"] else False)
-        for name, view in views.items()
-    ]
+    recent, counts, errors = list_rows(settings, views, actors.SessionFilter(), 10)
+    errors |= gateway.pop("damagedAgents", {})
+    failures = gateway.pop("modelFailures", [])
+    stores: list[Json] = []
+    for name, view in views.items():
+        store: Json = {"agentId": name, "path": "PostgreSQL" if settings.config.cluster else str(view.path)}
+        store["count"] = counts.get(name, 0)
+        try:
+            if name not in errors:
+                store["busy"] = len(view.busy_keys())
+                store |= storage(view, settings.policy.retention, None if gateway["reachable"] else False)
+        except actors.StateError as error:
+            errors[name] = str(error)
+        stores.append(store | ({"error": errors[name]} if name in errors else {}))
     if as_json:
         sessions = {"paths": [one["path"] for one in stores], "count": sum(counts.values()), "recent": recent}
         rows = [
@@ -52,16 +61,43 @@ def command(as_json: bool) -> None:
                 "gateway": gateway,
                 "sessions": sessions | {"byAgent": stores},
                 "agents": agents,
+                "modelFailures": failures,
             }
         )
-        return
-    say(f"Gateway: running at {gateway['url']}" if gateway["reachable"] else "Gateway: not running")
-    say(f"State:   {settings.state_dir}\n")
-    head = ("Agent", "Sessions", "Busy", "Disk", "WAL", "Gate", "Last pass", "Store")
-    table(head, [_line(store, settings.policy.retention.max_entries) for store in stores], cut=False)
-    if recent:
-        say()
-        print_rows(recent)
+    else:
+        say(f"Gateway: {_condition(gateway)}")
+        say(f"State:   {settings.state_dir}\n")
+        head = ("Agent", "Sessions", "Busy", "Disk", "WAL", "Gate", "Last pass", "Store")
+        cap = settings.policy.retention.max_entries
+        table(head, [_line(store, cap) for store in stores if "error" not in store], cut=False)
+        for name, problem in errors.items():
+            say(f"\nThe store of the agent {name} cannot be used. {problem}")
+        if failures:
+            say()
+            table(("Model", "HTTP", "Error", "Calls", "Last", "Since then"), [*map(_failure, failures[:10])])
+        if recent:
+            say()
+            print_rows(recent)
+    sys.exit(bool(gateway.get("notAnswering")) or len(errors) == len(stores))
+
+
+def _condition(gateway: Json) -> str:
+    if gateway["reachable"]:
+        return f"running at {gateway['url']}"
+    if gateway.get("notAnswering"):
+        return "not answering, though it holds the state folder. If it is not just starting, restart it."
+    return "not running"
+
+
+def _failure(one: Json) -> list[object]:
+    return [
+        f"{one['provider']}/{one['model']}",
+        one["status"] or "-",
+        one["code"],
+        one["count"],
+        actors.ago(one["ts"], actors.system_clock()),
+        "still failing" if one["current"] else "passed",
+    ]
 
 
 def _line(store: Json, cap: int) -> list[object]:
@@ -85,12 +121,18 @@ def _line(store: Json, cap: int) -> list[object]:
 
 async def probe(settings: Settings) -> Json:
     began = time.perf_counter()
-    async with AsyncExitStack() as stack:
-        client, location = await reach.running_gateway(settings, stack), locator.find(settings.state_dir)
-        if client is None or location is None:
-            return {"url": None, "reachable": False, "connectLatencyMs": None}
-        return {
-            "url": location.url,
-            "reachable": True,
-            "connectLatencyMs": round((time.perf_counter() - began) * 1000),
-        }
+    with trio.move_on_after(ANSWER_WITHIN_S), suppress(actors.TrioclawError):
+        async with AsyncExitStack() as stack:
+            client, location = await reach.running_gateway(settings, stack), locator.find(settings.state_dir)
+            if client is not None and location is not None:
+                latency_ms = round((time.perf_counter() - began) * 1000)
+                status = await client.call("status")
+                return {
+                    "url": location.url,
+                    "reachable": True,
+                    "connectLatencyMs": latency_ms,
+                    "modelFailures": status.get("modelFailures", []),
+                    "damagedAgents": status.get("damagedAgents", {}),
+                }
+    away: Json = {"url": None, "reachable": False, "connectLatencyMs": None}
+    return away | ({"notAnswering": True} if locator.is_held(settings.state_dir) else {})

@@ -39,6 +39,8 @@ LEASE_TRUSTED = 0.9
 NEGLECTED_AFTER_TICKS = 4
 MOVE_BUSY_AFTER_LEASES = 3
 KEEP_FOR_LEASES_MAX = 32
+SHARE_WITHIN_LEASES = 0.5
+ALL_WITHIN_LEASES = 6
 SNAPSHOT_LOOK_S = 10
 FAILED_REST_S = 5
 FILES_AT_ONCE = 100
@@ -71,8 +73,10 @@ class Node:
         self.database = database = Database(settings)
         self.links, self.shelf = Links(joining.peer_secret(database)), SharedShelf(database)
         self.seen = Survey()
-        self.ready = False
+        self._in_touch = False
         """Whether PostgreSQL answers, and we are a member."""
+        self._serves = False
+        """Whether requests have reached the agents since we entered."""
         self._id = ""
         self._lease = trio.CancelScope()
         self._holdings: dict[str, _Holding] = {}
@@ -83,6 +87,10 @@ class Node:
         self._keep_until, self._keep_leases = -math.inf, 1
         self._slow_work = trio.CapacityLimiter(4)
         self._complaint = ""
+
+    @property
+    def ready(self) -> bool:
+        return self._in_touch and self._serves
 
     async def join(self, settings: Settings) -> None:
         await trio.to_thread.run_sync(joining.bring_in, self.database, settings)
@@ -116,7 +124,7 @@ class Node:
                 except actors.Unavailable as error:
                     self._complain(error)
                 finally:
-                    self.ready = False
+                    self._in_touch = self._serves = False
                     with trio.CancelScope(shield=True), suppress(actors.Unavailable):
                         await self._within_lease(partial(self.database.run, leases.leave, self._id))
                 await trio.sleep(self.database.lease_s / TICKS_PER_LEASE)
@@ -146,6 +154,7 @@ class Node:
             await self.database.run(leases.enter, me, self.database.lease_s, names)
             async with trio.open_nursery() as self._nursery:
                 self._nursery.start_soon(self._renew_forever)
+                self._nursery.start_soon(self._wait_until_served)
                 while True:
                     try:
                         await self._tick()
@@ -155,6 +164,27 @@ class Node:
 
         await self._within_lease(live)
         log.warning("This node's lease has ended, so it has stopped its agents. It enters the cluster again.")
+
+    async def _wait_until_served(self) -> None:
+        """A new member is not ready while its share is on its way to it, since an agent that moves is refusing.
+
+        An agent that no node can run must not keep the node from serving the others, so in the end one will do.
+        """
+        lease_s, entered_at, agents = self.database.lease_s, trio.current_time(), list(self._host.agents)
+        while not self._serves:
+            await trio.sleep(lease_s / TICKS_PER_LEASE / 2)
+            leases_waited = (trio.current_time() - entered_at) / lease_s
+            share = len(agents) // max(1, len(self.seen.nodes))
+            if len(self._host.agents_here) < share and leases_waited < SHARE_WITHIN_LEASES:
+                continue
+            answers = [await self._answers(agent) for agent in agents]
+            self._serves = all(answers) or (any(answers) and leases_waited > ALL_WITHIN_LEASES)
+
+    async def _answers(self, agent: str) -> bool:
+        with suppress(actors.TrioclawError), trio.move_on_after(self.database.lease_s):
+            await self._host.session("main", agent).row()
+            return True
+        return False
 
     async def _renew_forever(self) -> None:
         lease_s, wait_s = self.database.lease_s, 0.0
@@ -172,7 +202,7 @@ class Node:
                     self._lease.cancel()
 
     def _complain(self, error: Exception) -> None:
-        self.ready = False
+        self._in_touch = False
         if not self._complaint:
             log.warning("%s Input is refused until then.", error)
         self._complaint = str(error)
@@ -187,7 +217,7 @@ class Node:
             return
         if self._complaint:
             log.warning("PostgreSQL answers again")
-        self.ready, self._complaint = True, ""
+        self._in_touch, self._complaint = True, ""
         self.links.update(seen, self._id)
         if self._gateway.tokens.named is tokens_before:  # Or a change of our own is newer than what was read.
             self._gateway.tokens.load(seen.tokens)

@@ -102,6 +102,7 @@ def _limits(agent: schema.Agent, defaults: schema.AgentDefaults) -> actors.Limit
     own, shared, usual = agent.limits, defaults.limits, actors.Limits()
     return actors.Limits(
         turn_s=defaults.timeout_seconds or math.inf,
+        outage_wait_s=defaults.outage_wait_seconds,
         tool_s=own.tool_timeout_seconds or shared.tool_timeout_seconds or usual.tool_s,
         tool_rounds=own.tool_rounds or shared.tool_rounds or usual.tool_rounds,
         session_tokens_per_day=own.session_tokens_per_day or shared.session_tokens_per_day,

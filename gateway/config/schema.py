@@ -320,6 +320,7 @@ class AgentDefaults(AgentCommon, frozen=True):
     max_concurrent: Count = 256
     max_waiting: Count = 2000
     timeout_seconds: Amount = 172_800
+    outage_wait_seconds: Amount = 900
     context_injection: str = "always"
     system_agent: SystemAgent = SystemAgent()
     compaction: Compaction = Compaction()

@@ -36,8 +36,11 @@ class Settings:
     def secret(self, value: Secret | None) -> str | None:
         """None if it names a variable that is not set: the name itself must never serve as the secret."""
         if isinstance(value, SecretRef):
-            return self.environ.get(value.id) if value.source == "env" else None
-        return None if value is None or is_unresolved(value) else value.strip() or None
+            secret = self.environ.get(value.id) if value.source == "env" else None
+        else:
+            secret = None if value is None or is_unresolved(value) else value.strip() or None
+        actors.keep_secret(secret)
+        return secret
 
     def path(self, written: str) -> Path:
         return self.findings.file.parent / os.path.expanduser(written)

@@ -10,6 +10,7 @@ from starlette.routing import Route
 
 import actors
 from gateway.access.scopes import READ
+from gateway.files import has_room
 from gateway.http import bridge, completions, hooks, web
 from gateway.http.requests import HttpRefusal, as_refusal, log_in
 from gateway.state import Gateway
@@ -73,8 +74,11 @@ async def _live(gateway: Gateway, request: Request) -> Response:
 
 
 async def _ready(gateway: Gateway, request: Request) -> Response:
-    ready = gateway.ready
-    return JSONResponse({"ok": ready, "ready": ready}, 200 if ready else 503)
+    ready = gateway.ready and has_room(gateway.settings.state_dir)
+    body: dict[str, object] = {"ok": ready, "ready": ready}
+    if damaged := gateway.host.damaged:
+        body["failing"] = list(damaged)
+    return JSONResponse(body, 200 if ready else 503)
 
 
 async def _metrics(gateway: Gateway, request: Request) -> Response:

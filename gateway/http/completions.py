@@ -17,7 +17,7 @@ from actors import events
 from gateway.access.scopes import READ, WRITE
 from gateway.http.requests import HttpRefusal, decoded, log_in, read_body
 from gateway.rpc.frames import FRAME_MAX_BYTES, encode
-from gateway.rpc.shapes import Json
+from gateway.rpc.shapes import Json, said
 from gateway.state import Gateway
 
 _TARGET = re.compile(r"(?:openclaw|trioclaw)(?:[/:](.+))?|agent:(.+)", re.IGNORECASE)
@@ -105,7 +105,8 @@ async def complete(gateway: Gateway, request: Request) -> Response:
     if outcome.status != "answered":
         # The message has had its one end. A client's retry would be a second message.
         raise HttpRefusal(502, outcome.error, {"x-should-retry": "false"})
-    choice = {"index": 0, "message": {"role": "assistant", "content": outcome.text}, "finish_reason": "stop"}
+    message = {"role": "assistant", "content": "\n\n".join(said(outcome))}
+    choice = {"index": 0, "message": message, "finish_reason": outcome.cut_short or "stop"}
     return as_json(head | {"object": "chat.completion", "choices": [choice], "usage": _usage(outcome)})
 
 
@@ -187,7 +188,6 @@ def _usage(outcome: actors.Outcome) -> Json:
 
 
 async def _chunks(run: actors.Run, head: Json, with_usage: bool) -> AsyncIterator[bytes]:
-    """Text that is sent cannot be taken back, so a reply that starts over begins a new paragraph."""
 
     def event(**fields: object) -> bytes:
         return b"data: " + encode(head | {"object": "chat.completion.chunk", **fields}) + b"\n\n"
@@ -196,16 +196,54 @@ async def _chunks(run: actors.Run, head: Json, with_usage: bool) -> AsyncIterato
         return event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
 
     yield chunk(role="assistant")
-    shown = ""
+    sent = _Sent()
     async for happened in run.events():
-        if isinstance(happened, events.Delta | events.Ended):
-            text = happened.text if isinstance(happened, events.Delta) else happened.outcome.text
-            if text and text != shown:
-                yield chunk(content=text[len(shown) :] if text.startswith(shown) else f"\n\n{text}")
-                shown = text
+        if isinstance(happened, events.Delta) and (added := sent.catch_up(happened.text)):
+            yield chunk(content=added)
+        elif isinstance(happened, events.ToolStarted):
+            sent.end_message()
+        elif isinstance(happened, events.Waiting):
+            yield f": {happened.text}\n\n".encode()
     outcome = await run.result()
+    if added := sent.finish(outcome):
+        yield chunk(content=added)
     if outcome.status != "answered":
         yield b"data: " + encode({"error": {"message": outcome.error, "type": "api_error"}}) + b"\n\n"
     else:
-        yield chunk("stop") + (event(choices=[], usage=_usage(outcome)) if with_usage else b"")
+        yield chunk(outcome.cut_short or "stop")
+        if with_usage:
+            yield event(choices=[], usage=_usage(outcome))
     yield b"data: [DONE]\n\n"
+
+
+class _Sent:
+    """What a stream has sent. That cannot be taken back, so text that starts over begins a new paragraph."""
+
+    def __init__(self) -> None:
+        self._ended: list[str] = []
+        self._open = ""
+
+    def catch_up(self, text: str) -> str:
+        """What to send, now that the model's message has come to `text`."""
+        if self._open.startswith(text):  # Another try at the same words has not come as far yet.
+            return ""
+        goes_on = self._open and text.startswith(self._open)
+        gap = "\n\n" if self._open or self._ended else ""
+        added, self._open = text[len(self._open) :] if goes_on else gap + text, text
+        return added
+
+    def end_message(self) -> None:
+        if self._open:
+            self._ended.append(self._open.rstrip())
+            self._open = ""
+
+    def finish(self, outcome: actors.Outcome) -> str:
+        """Whatever no delta has brought, as when the request is a repeat."""
+        added = ""
+        for text in [text for text in outcome.earlier if text.rstrip() not in self._ended]:
+            if outcome.text.startswith(self._open) and self._open:
+                added += f"{self.catch_up(outcome.text)}\n\n{text}"
+            else:
+                added += self.catch_up(text)
+                self.end_message()
+        return added + self.catch_up(outcome.text)

@@ -10,7 +10,6 @@ import io
 import os
 import shutil
 import tarfile
-import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,12 +20,14 @@ import msgspec
 
 import actors
 from gateway import locator
+from gateway.files import scratch_folder
 from gateway.migrate.importing import SCRATCH
 
 FOLDER = "backups"
 MANIFEST = "trioclaw-backup.json"
 STORE = "openclaw-agent.sqlite"
 _RESTORING = ".restore"
+_SCRATCH = ".backup-"
 _NOT_STATE = (FOLDER, SCRATCH, _RESTORING, locator.FILE, "owner.lock", "owner.pid", actors.StoreCopy.FOLDER)
 
 
@@ -35,6 +36,8 @@ class Manifest(msgspec.Struct):
     files: dict[str, str] = {}
     left_out: list[str] = []
     """Links and other things that are no plain file."""
+    damaged: dict[str, str] = {}
+    """By agent: what is wrong with a store, whose files are then in the backup as they were."""
 
 
 def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Manifest:
@@ -53,16 +56,13 @@ def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Mani
             "cluster export"
         )
     manifest = Manifest()
-    with (
-        _explaining(target),
-        tempfile.TemporaryDirectory(prefix=".backup-", dir=_made(target.parent)) as scratch,
-    ):
-        draft = Path(scratch) / "draft"
+    with _explaining(target), scratch_folder(_made(target.parent), _SCRATCH) as scratch:
+        draft = scratch / "draft"
         with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as tar:
-                for name, path in _sources(state_dir, Path(scratch), manifest, must_be_sound):
+                for name, path in _sources(state_dir, scratch, manifest, must_be_sound):
                     with suppress(FileNotFoundError):  # Maintenance may remove an archive file at any time.
-                        manifest.files[name] = _add(tar, name, path, Path(scratch))
+                        manifest.files[name] = _add(tar, name, path, scratch)
                 data = msgspec.json.encode(manifest)
                 (info := tarfile.TarInfo(MANIFEST)).size = len(data)
                 tar.addfile(info, io.BytesIO(data))
@@ -86,7 +86,7 @@ def restore(archive: Path, state_dir: Path, *, aside: Path | None) -> Manifest:
         shutil.rmtree(unpacked, ignore_errors=True)
         try:
             manifest = _unpack(archive, _made(unpacked))
-            for agent in actors.StoreView.agents_in(unpacked):
+            for agent in set(actors.StoreView.agents_in(unpacked)).difference(manifest.damaged):
                 actors.StoreView(unpacked, agent).busy_keys()  # Refuses a store from a newer release.
             for path in present if aside else ():
                 path.rename(_made(aside or state_dir) / path.name)
@@ -104,16 +104,35 @@ def _sources(
     yield from _files(
         state_dir, [path for path in state_dir.iterdir() if path.name != "agents"], scratch, manifest
     )
-    for agent in actors.StoreView.agents_in(state_dir):
+    agents = actors.StoreView.agents_in(state_dir)
+    for agent in agents:
         view, copy = actors.StoreView(state_dir, agent), actors.StoreView(_made(scratch / "stores"), agent)
-        view.copy_to(_made(copy.path.parent) / STORE)
-        if must_be_sound and (damage := copy.damage()) == "tables":
-            raise actors.StateError(
-                f"{view.path} has damaged {damage}, so no backup was made. Run: trioclaw doctor"
-            )
-        yield view.path.relative_to(state_dir).as_posix(), copy.path
+        name = view.path.relative_to(state_dir).as_posix()
+        if damage := _copy_store(view, copy):
+            manifest.damaged[agent] = damage
+            yield name, view.path
+            yield f"{name}-wal", Path(f"{view.path}-wal")
+        else:
+            yield name, copy.path
         shutil.rmtree(scratch / "stores")
+    if must_be_sound and agents and len(manifest.damaged) == len(agents):
+        raise actors.StateError(f"No backup was made. {manifest.damaged[agents[0]]}")
     yield from _files(state_dir, list(state_dir.glob("agents")), scratch, manifest)
+
+
+def _copy_store(view: actors.StoreView, copy: actors.StoreView) -> str:
+    """Returns what is wrong with the store, if anything. A copy that fails for another reason raises."""
+    try:
+        view.copy_to(_made(copy.path.parent) / STORE)
+        if copy.damage() == "tables":
+            return f"{view.path} has damaged tables. Run: trioclaw doctor"
+    except actors.StateError:
+        try:
+            view.busy_keys()
+        except actors.StateError as error:
+            return str(error)
+        raise
+    return ""
 
 
 def _files(

@@ -21,6 +21,7 @@ from gateway.migrate.importing import Import
 from gateway.stores import view_of
 
 MODEL_WITHIN_S = 60
+ROWS_NAMED = 10
 
 Repair = Callable[[actors.Loader], list[Note] | None]
 
@@ -72,7 +73,9 @@ def check_files(state_dir: Path) -> Iterator[Check]:
         partial(_make_private, [path for _, path, _ in loose]) if loose else None,
     )
     for agent in actors.StoreView.agents_in(state_dir):
-        yield _check_store(actors.StoreView(state_dir, agent), agent)
+        yield (check := _check_store(view := actors.StoreView(state_dir, agent), agent))
+        if (check.ok or check.repair) and (bad := _bad_rows(view)):
+            yield Check("rows", False, bad, partial(actors.Loader.mend, agent=agent))
     for agent, folder in legacy.awaiting_import(state_dir, default_agent):
         yield Check(
             "legacy files",
@@ -89,7 +92,7 @@ def check_serving(settings: Settings, running_at: str | None, *, ask_model: bool
         yield _check_lock(settings.state_dir)
         yield _check_port(settings.bind_host, settings.config.gateway.port)
     if ask_model:
-        for backend in dict.fromkeys(spec.backend for spec in agent_specs(settings)):
+        for backend in {spec.backend.name: spec.backend for spec in agent_specs(settings)}.values():
             yield trio.run(_check_model, backend)
 
 
@@ -122,12 +125,14 @@ def _check_cluster(settings: Settings) -> Iterator[Check]:
     """Each agent is restored as a new owner would restore it."""
     try:
         for agent in settings.agents:
-            if view_of(settings, agent).damage() == "tables":
+            if (view := view_of(settings, agent)).damage() == "tables":
                 yield Check(
                     "store", False, f"The agent {agent} is damaged. Restore PostgreSQL from a backup."
                 )
             else:
                 yield Check("store", True, f"The agent {agent} restores from PostgreSQL, and is sound.")
+                if bad := _bad_rows(view):
+                    yield Check("rows", True, f"{bad} The agent's node mends each as it reads it.")
     except (actors.TrioclawError, ConfigError) as error:
         yield Check("postgres", False, str(error))
 
@@ -152,6 +157,13 @@ def _check_store(view: actors.StoreView, agent: str) -> Check:
         )
     except actors.StateError as error:
         return Check("store", False, str(error))
+
+
+def _bad_rows(view: actors.StoreView) -> str:
+    if not (rows := view.bad_rows()):
+        return ""
+    lines = "".join(f"\n  - {row.table} {row.id}: {row.fault}" for row in rows[:ROWS_NAMED])
+    return f"Rows of {view.path} that cannot be read, or were set aside for that: {len(rows)}.{lines}"
 
 
 def _check_lock(state_dir: Path) -> Check:

@@ -224,6 +224,8 @@ def _activity(event: events.RunEvent, now: int) -> tuple[str, Json] | None:
             return "lifecycle", {"phase": "end", "endedAt": now, "aborted": outcome.status == "cancelled"}
         case events.Ended(outcome=outcome):
             return "lifecycle", {"phase": "error", "endedAt": now, "error": outcome.error}
+        case events.Waiting(text=text, until=until):
+            return "run_status", {"phase": "waiting_for_model", "message": text, "until": until}
         case events.ToolStarted(call=call):
             data = {
                 "phase": "start",
@@ -252,7 +254,7 @@ def _ending(outcome: actors.Outcome) -> Json:
     said = {"message": shapes.reply(outcome.text, outcome.ended_at)} if outcome.text else {}
     if outcome.status == "answered":
         used = {"usage": shapes.usage(outcome.usage)} if outcome.usage else {}
-        return {"state": "final", "stopReason": "stop", **said, **used}
+        return {"state": "final", "stopReason": outcome.cut_short or "stop", **said, **used}
     if outcome.status == "cancelled":
         return {"state": "aborted", "stopReason": "aborted", **said}
     return {"state": "error", "errorMessage": outcome.error}

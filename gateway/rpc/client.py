@@ -115,16 +115,19 @@ async def connect(
         except ValueError:
             raise actors.Refused("A gateway's URL looks like ws://127.0.0.1:18789.") from None
         try:
-            client.hello = await client.call(
-                "connect",
-                minProtocol=frames.PROTOCOL,
-                maxProtocol=frames.PROTOCOL,
-                role="operator",
-                scopes=scopes,
-                caps=caps,
-                auth={"token": token},
-                client={"id": "cli", "version": VERSION, "platform": sys.platform, "mode": "cli"},
-            )
+            with trio.move_on_after(CONNECT_WITHIN_S):
+                client.hello = await client.call(
+                    "connect",
+                    minProtocol=frames.PROTOCOL,
+                    maxProtocol=frames.PROTOCOL,
+                    role="operator",
+                    scopes=scopes,
+                    caps=caps,
+                    auth={"token": token},
+                    client={"id": "cli", "version": VERSION, "platform": sys.platform, "mode": "cli"},
+                )
+            if not client.hello:
+                raise Disconnected(f"The gateway at {url} is not answering. See its log.")
             yield client
         finally:
             with trio.move_on_after(1):

@@ -59,8 +59,11 @@ class Call:
         return session
 
     def agents(self, agent: str | None) -> list[str]:
-        """The one that is named, or all."""
-        return [self.host.spec(agent).id] if agent else list(self.host.agents)
+        """The one that is named, or all whose stores can be read."""
+        damaged = self.host.damaged
+        return (
+            [self.host.spec(agent).id] if agent else [one for one in self.host.agents if one not in damaged]
+        )
 
     def require(self, scope: str) -> None:
         if not self.caller.may(scope):

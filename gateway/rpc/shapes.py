@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 import actors
+from gateway.rpc.frames import RpcError, check_nesting
 
 Json = dict[str, Any]
 
@@ -89,13 +90,19 @@ def reply(text: str, at: int) -> Json:
     return {"role": "assistant", "content": [{"type": "text", "text": text}], "timestamp": at}
 
 
+def said(outcome: actors.Outcome) -> list[str]:
+    """All that the turn said to its sender, in order."""
+    return [text for text in (*outcome.earlier, outcome.text) if text]
+
+
 def text_of(message: Json) -> str:
     content = message.get("content", "")
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
 def arguments(call: actors.ToolCall) -> object:
-    with suppress(msgspec.DecodeError, RecursionError):
+    with suppress(msgspec.DecodeError, RpcError):
+        check_nesting(call.arguments.encode())
         return msgspec.json.decode(call.arguments, type=dict[str, Any])
     return {}
 
@@ -115,7 +122,8 @@ def message(entry: actors.Entry, session_id: str) -> Json:
         ]
         provider, _, name = entry.model.partition("/")
         body = {"role": "assistant", "content": text + calls, "provider": provider, "model": name}
-        body |= {"stopReason": entry.stop or "stop", "usage": usage(entry.usage) if entry.usage else None}
+        body["stopReason"] = "stop" if entry.stop in ("", "silent") else entry.stop
+        body["usage"] = usage(entry.usage) if entry.usage else None
     elif entry.role == "tool":
         body = {"role": "toolResult", "toolCallId": entry.call_id, "toolName": entry.tool, "content": text}
         body["isError"] = entry.error

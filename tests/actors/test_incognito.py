@@ -1,5 +1,7 @@
 """Sessions that live in memory only."""
 
+import json
+
 import pytest
 import trio
 
@@ -78,8 +80,13 @@ async def test_no_other_session_or_run_learns_of_it(autojump_clock, rig, tmp_pat
         rig.script("short")
         assert (await ask(host, "/compact", key)).text.startswith("Compacted")
         rig.backend.requests.clear()
-        about = f'{{"sessionKey": "{key}", "message": "x", "query": "zebra"}}'
-        rig.script([ToolCall(one.schema.name, one.schema.name, about) for one in SESSION_TOOLS], "done")
+        about = {"sessionKey": key, "message": "x", "query": "zebra"}
+
+        def asking(schema):
+            arguments = {name: about[name] for name in about if name in schema.parameters["properties"]}
+            return ToolCall(schema.name, schema.name, json.dumps(arguments))
+
+        rig.script([asking(one.schema) for one in SESSION_TOOLS], "done")
         assert (await ask(host, "zebra?", "main", id="0")).text == "done"
     told = "".join(map(text_in, rig.backend.requests))
     assert "MARKER" not in told and told.count(key) == told.count("is not visible") == 3

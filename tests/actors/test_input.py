@@ -123,7 +123,7 @@ async def test_one_queued_message_can_be_cancelled_alone(autojump_clock, rig):
 @pytest.mark.parametrize(
     ("step", "spec", "told"),
     [
-        (hang, {}, "sent nothing for 300 s"),
+        (hang, {"limits": Limits(outage_wait_s=0)}, "sent nothing for 300 s"),
         (hang, {"limits": Limits(turn_s=5)}, "timed out after 5 s"),
         (ModelError("No credit."), {}, "No credit."),
     ],
@@ -132,10 +132,10 @@ async def test_a_failed_turn_says_why_and_the_queue_goes_on(autojump_clock, rig,
     rig.script(step, echo)
     rig.spec = spec
     async with rig.open() as host:
-        first, *rest = [await (await say(host, text)).result() for text in ("poison", "b", "c")]
+        first, *rest = [await (await say(host, text)).result() for text in ("first", "b", "c")]
     assert first.status == "failed" and told in first.error
     assert [reply.text for reply in rest] == ["re: b", "re: c"]
-    assert "poison" not in text_in(rig.backend.requests[-1])
+    assert "first" in text_in(rig.backend.requests[-1])
 
 
 async def test_a_retry_waits_as_long_as_the_provider_asks(autojump_clock, rig):

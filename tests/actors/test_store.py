@@ -3,12 +3,13 @@
 import os
 import stat
 import threading
+from contextlib import suppress
 
 import apsw
 import pytest
 import trio
 
-from actors import AgentSpec, Refused, StateError, StoreView, Unavailable, open_host
+from actors import AgentSpec, Refused, StateError, StoreView, Unavailable, events, open_host
 from actors.store import schema
 from actors.store.writer import Writer
 from tests.support.disk import Disk
@@ -170,6 +171,34 @@ async def test_after_a_failed_sync_the_agent_reopens_its_store_and_answers_once(
             assert (await run.result()).text == "re: hi"
             await go_idle()
             assert await lines(host) == ["user: hi", "assistant: re: hi"] and not disk.failing_syncs
+
+
+@pytest.mark.logs_errors
+@pytest.mark.parametrize("passes", range(16))
+async def test_every_waiter_hears_an_end_that_is_committed_as_the_agent_restarts(autojump_clock, rig, passes):
+    ends, begun = [], []
+    rig.script(slow(1))
+    with Disk() as disk:
+        async with rig.open() as host, trio.open_nursery() as nursery:
+
+            async def break_store():
+                for _ in range(passes):
+                    await trio.lowlevel.checkpoint()
+                disk.failing_syncs = 1
+                with suppress(Unavailable):
+                    await host.session("other").create()
+
+            def hear(event):
+                if isinstance(event, events.Ended):
+                    ends.append(event.outcome.run_id)
+                elif isinstance(event, events.Delta) and not begun:
+                    begun.append(event)
+                    nursery.start_soon(break_store)
+
+            with host.listen(hear), trio.fail_after(600):
+                runs = [await say(host, "hi", str(number), id=str(number)) for number in range(8)]
+                assert [(await run.result()).text for run in runs] == ["re: hi"] * 8
+    assert sorted(ends) == [run.id for run in runs]
 
 
 async def test_a_closed_host_leaves_no_thread_or_file(state, rig):

@@ -1,8 +1,10 @@
 """Real gateway processes on a real PostgreSQL."""
 
 import json
+import os
 import shutil
 import signal
+from functools import partial
 from urllib.request import Request, urlopen
 
 import pytest
@@ -12,10 +14,11 @@ from actors import StoreView
 from gateway.rpc.client import connect
 from gateway.rpc.frames import RpcError
 from tests.support.model import delta, echo, streamed
-from tests.support.process import TOKEN, trioclaw, until
+from tests.support.process import TOKEN, is_ready, trioclaw, until, write_config
 from tests.support.served import events_so_far, next_event, transcript, turn
-from tests.support.services import Telegram
+from tests.support.services import Bridge, Telegram
 from tests.support.stores import everything_in
+from tests.support.upgrade import check_finished, die_in_migration, load_cluster
 
 THREE = {"entries": {"a": {"default": True}, "b": {}, "c": {}}}
 
@@ -326,3 +329,34 @@ async def test_a_node_that_restarts_at_its_address_is_heard_once(nodes):
             await turn(client, "chat", text)
         heard = [frame["payload"] for frame in await events_so_far(client) if frame["event"] == "chat"]
         assert [event["runId"] for event in heard if event["state"] == "final"] == ["chat one", "chat two"]
+
+
+@pytest.mark.parametrize("kills_at", [(), (2, 9)])
+async def test_a_killed_releases_log_is_migrated_and_finished(nodes, http_server, kills_at):
+    with nodes.database.connection() as db:
+        load_cluster(db, 1)
+    node = nodes.new()
+    bridge = Bridge(http_server, node.state)
+    node.config["channels"] = bridge.config
+    write_config(node.state, node.config)
+    for statements in kills_at:
+        die_in_migration(statements, os.environ | {"TRIOCLAW_STATE_DIR": str(node.state)})
+        with nodes.database.connection() as db:
+            db.execute("DELETE FROM nodes")  # As when its lease has run out.
+    await node.start()
+    await until(lambda: is_ready(node.url))
+    async with node.connect() as client:
+        await check_finished(client, bridge)
+
+
+async def test_a_new_node_is_ready_only_once_it_serves_every_agent(nodes):
+    nodes.config["agents"] = THREE
+    for name in "xy":
+        await (node := nodes.new()).start()
+        async with node.connect() as client:
+            await until(partial(is_ready, node.url))
+            for agent in "abc":
+                await client.call(
+                    "chat.send", sessionKey=f"agent:{agent}:{name}", message="hi", idempotencyKey=name
+                )
+            assert (await client.call("sessions.list"))["totalCount"] == 3 * len(nodes)

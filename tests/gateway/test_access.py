@@ -281,7 +281,7 @@ async def test_incognito_text_reaches_no_file_or_log(process, model, state, tmp_
         await until(lambda: any("has answered" in one["messages"][-1]["content"] for one in model.requests))
         await turn(client, key, "more QUOKKA", "2")
         assert (await turn(client, key, "/compact QUOKKA", "3")).startswith("Compacted")
-        assert "QUOKKA" in (await turn(client, key, "fail QUOKKA", "4"))["error"]
+        assert "rejected this message" in (await turn(client, key, "fail QUOKKA", "4"))["error"]
         await client.call("sessions.reset", key=key)
         # SQLite unlinks a temporary file at once.
         open_files = Path(f"/proc/{process.popen.pid}/fd").glob("*")

@@ -1,5 +1,8 @@
 """The config, as people write it."""
 
+import random
+from contextlib import suppress
+
 import pytest
 
 from gateway.access.review import review
@@ -192,3 +195,40 @@ async def test_max_concurrent_caps_the_turns_of_all_agents(state):
     async with serve(state, config, hang) as served:
         runs = [await say(served.host, "hi", f"agent:{agent}:{n}") for agent in "ab" for n in range(2)]
         assert [run.seen.status for run in runs] == ["running"] * 3 + ["queued"]
+
+
+def test_a_duration_or_a_size_is_read_or_refused_whatever_is_written(state):
+    chance, taken = random.Random(1), 0
+    pieces = [
+        "1",
+        "0",
+        "9" * 15,
+        ".",
+        "5",
+        "ms",
+        "s",
+        "m",
+        "h",
+        "D",
+        "kb",
+        "G",
+        "b",
+        " ",
+        "\n",
+        "-",
+        "e9",
+        "٣",
+        "K",
+        "ſ",
+    ]
+    for _ in range(300):
+        key = chance.choice(["pruneAfter", "maxDiskBytes"])
+        write_config(
+            state,
+            {"session": {"maintenance": {key: "".join(chance.choices(pieces, k=chance.randint(1, 4)))}}},
+        )
+        with suppress(ConfigError):
+            retention = load_settings(state).policy.retention
+            assert (retention.prune_after_s or 1) > 0 and (retention.max_disk_bytes or 1) > 0
+            taken += 1
+    assert taken > 20

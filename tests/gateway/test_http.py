@@ -5,7 +5,8 @@ import pytest
 import trio
 from prometheus_client.parser import text_string_to_metric_families
 
-from actors import ModelError
+from actors import Completion, ModelError
+from gateway.rpc.frames import RpcError
 from tests.support.process import TOKEN, until
 from tests.support.rig import call, echo
 from tests.support.served import serve, turn
@@ -133,6 +134,38 @@ async def test_errors_are_in_openais_shape_and_are_not_retried(state, request_ma
             await using_openai(served, request_made, key)
     assert caught.value.status_code == status and caught.value.body["message"]
     assert len(served.backend.requests) == (status == 502)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_words_before_a_call_come_once_and_no_thought_comes_also_in_a_repeat(state, stream):
+    before = Completion("<think>hm</think>It leaves at 9:40. ", calls=(call("session_status"),))
+
+    def ask(client):
+        message, key = {"role": "user", "content": "When?"}, {"idempotency-key": "k"}
+        got = client.chat.completions.create(
+            model="openclaw", messages=[message], stream=stream, extra_headers=key
+        )
+        choices = [chunk.choices[0] for chunk in got] if stream else got.choices
+        text = "".join((one.delta if stream else one.message).content or "" for one in choices)
+        return (
+            [part.strip() for part in text.split("\n\n")][:2],
+            text.count("9:40"),
+            choices[-1].finish_reason,
+        )
+
+    async with serve(state, ENABLED, before, Completion("Saved, and", stop="length")) as served:
+        for _ in range(2):
+            assert await using_openai(served, ask) == (["It leaves at 9:40.", "Saved, and"], 1, "length")
+
+
+async def test_a_field_that_is_far_too_long_is_refused_by_its_name(state):
+    long = "Ü" * 100_000
+    async with serve(state, ENABLED) as served, served.connect() as client:
+        with pytest.raises(openai.BadRequestError, match=r"\$\.user"):
+            await using_openai(served, completing("hi", user=long))
+        for field in ("label", "model", "key", "agentId"):
+            with pytest.raises(RpcError, match=f"`{field}` has more than"):
+                await client.call("sessions.create", **{field: long})
 
 
 async def test_it_is_off_by_default_and_needs_the_write_scope(state):

@@ -9,7 +9,7 @@ from contextlib import closing
 import apsw
 import pytest
 
-from actors import Origin, Peer, Routing
+from actors import Origin, Peer, Route, Routing, StoreView
 from tests.support.openclaw import AT, bytes_in, said, write_current, write_legacy
 from tests.support.process import ROOT, TRIOCLAW, trioclaw, write_config
 from tests.support.rig import ask, text_in
@@ -191,6 +191,72 @@ async def test_a_second_import_follows_openclaw_but_never_overwrites_what_was_sa
     assert texts(state, "theirs") == [["hi", "hello", "there"]]
     assert texts(state, "both") == [["hi", "hello", "there"], ["hi", "hello", "here", "re: here"]]
     assert imported(source)["agents"][0]["unchanged"] == 3
+
+
+def spoilt(value, chance):
+    """With one value, at any depth, made odd."""
+    if value and isinstance(value, dict | list) and chance.random() < 0.85:
+        place = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        (value := value.copy())[place] = spoilt(value[place], chance)
+        return value
+    odd = [
+        None,
+        True,
+        -1,
+        1.5,
+        10**30,
+        1e300,
+        "",
+        "a\0\ud800",
+        "x" * 9000,
+        [],
+        [[]],
+        {},
+        "1",
+        "2",
+        "9999-99-99",
+    ]
+    return chance.choice(odd)
+
+
+@pytest.mark.parametrize("write", [write_legacy, write_current])
+async def test_whatever_is_imported_from_odd_files_can_be_read_and_sent_to_a_model(
+    autojump_clock, rig, state, source, write
+):
+    chance = random.Random(1)
+    usage = {"input": 1, "output": 2, "cacheRead": 3}
+    asking = [{"type": "toolCall", "id": "c", "name": "read", "arguments": {"path": "a"}}]
+    picture = [{"type": "image", "mimeType": "image/png", "data": "cG5n"}]
+    entries = [
+        said("user", "hi", id="1", timestamp="2026-01-01T00:00:00Z"),
+        {
+            "type": "message",
+            "message": {"role": "assistant", "content": asking, "usage": usage, "model": "m"},
+        },
+        {
+            "type": "message",
+            "message": {"role": "toolResult", "toolCallId": "c", "content": "x", "timestamp": AT},
+        },
+        {"type": "compaction", "summary": "so far", "firstKeptEntryId": "2", "parentId": "3"},
+        {"type": "message", "message": {"role": "user", "content": picture}},
+    ]
+    row = {"label": "l", "updatedAt": AT, "totalTokens": 5, "pinnedAt": AT, "spawnedBy": "agent:main:main"}
+    row |= {"deliveryContext": {"channel": "telegram", "to": "1", "threadId": 2}, "sessionStartedAt": AT}
+
+    def odd(value):
+        return (
+            changed if isinstance(changed := spoilt(value, chance), dict) and chance.random() < 0.4 else value
+        )
+
+    write(source, [(f"agent:main:s{number}", odd(row), [*map(odd, entries)]) for number in range(200)])
+    assert "Traceback" not in trioclaw("import", source).stderr
+    assert StoreView(state, "main").bad_rows() == []
+    assert trioclaw("sessions", "--limit", "all").returncode == 0
+    async with rig.open() as host:
+        rows = (await host.sessions(limit=1000)).rows
+        for _, one in rows:
+            assert (await ask(host, "again", one.key, route=Route("chat", "ann"))).text == "re: again"
+    assert len(rows) > 100
 
 
 def test_config_and_workspace_are_copied_only_where_we_have_none(state, source):

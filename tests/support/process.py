@@ -11,6 +11,7 @@ from pathlib import Path
 
 import trio
 
+from actors import HttpClient
 from gateway import locator
 from gateway.rpc.client import connect
 
@@ -44,6 +45,19 @@ async def until(condition):
         while not (found := await result if inspect.isawaitable(result := condition()) else result):
             await trio.sleep(0.01)
     return found
+
+
+async def get(url, path):
+    """From the gateway whose socket is at `url`."""
+    client = HttpClient(url.replace("ws:", "http:"), {"authorization": f"Bearer {TOKEN}"})
+    try:
+        return await client.request("GET", path)
+    finally:
+        await client.aclose()
+
+
+async def is_ready(url):
+    return (await get(url, "/readyz")).status == 200
 
 
 class GatewayProcess:

@@ -1,7 +1,6 @@
 """Sending messages, and reading what became of them."""
 
 import math
-from contextlib import suppress
 from itertools import product
 from typing import Annotated, Literal
 
@@ -80,7 +79,7 @@ async def agent(call: Call, params: AgentTurn) -> Json:
         raise RpcError(outcome.error, "UNAVAILABLE", retryable=False, details=where)
     aborted = outcome.status == "cancelled"
     meta = {"durationMs": max(0, outcome.ended_at - accepted_at), "aborted": aborted}
-    payloads = [{"text": outcome.text, "mediaUrl": None}] if outcome.text else []
+    payloads = [{"text": text, "mediaUrl": None} for text in shapes.said(outcome)]
     result = {"payloads": payloads, "meta": meta | {"agentMeta": {"sessionId": outcome.session_id}}}
     summary = "aborted" if aborted else "completed"
     return where | {"status": shapes.run_status(outcome), "summary": summary, "result": result}
@@ -104,27 +103,36 @@ async def wait(call: Call, params: Wait) -> Json:
             ends.append(outcome)
             ended.set()
 
-    async def look() -> None:
+    async def look() -> bool:
+        """Returns whether it was found, or is known not to be there."""
+        all_answered = True
         for incognito, name in product(stores, agents):
-            with suppress(actors.NotFound):
+            try:
                 note(name, await call.host.run(name, params.run_id, incognito=incognito).status())
-                break
+                return True
+            except actors.NotFound:
+                pass
+            except actors.Unavailable:
+                all_answered = False
+        return all_answered
 
     with call.gateway.broadcast.awaiting(
         params.run_id, lambda event: note(event.address.agent, event.outcome)
     ):
-        await look()
+        looked = await look()
         with trio.move_on_after(params.timeout_ms / 1000):
             while not ends:
-                with trio.move_on_after(LOOK_AGAIN_S if call.gateway.node else math.inf):
+                with trio.move_on_after(math.inf if looked and not call.gateway.node else LOOK_AGAIN_S):
                     await ended.wait()
                     break
-                with suppress(actors.Unavailable):
-                    await look()
+                looked = await look()
+    if not ends and not looked:
+        raise actors.Unavailable("An agent that may have the run is restarting or moving. Ask again.")
     if not ends:
         return {"runId": params.run_id, "status": "timeout"}
     outcome = ends[0]
-    said = {"disposition": "visible", "text": outcome.text} if outcome.text else None
+    text = "\n\n".join(shapes.said(outcome))
+    said = {"disposition": "visible", "text": text} if text else None
     answer = {"runId": params.run_id, "status": "ok" if outcome.status == "answered" else "error"}
     more = {"outcome": outcome.status, "endedAt": outcome.ended_at, "error": outcome.error or None}
     return shapes.present(answer | more | {"terminalReply": said})

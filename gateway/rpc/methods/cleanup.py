@@ -32,9 +32,7 @@ class Cleanup(Params, frozen=True):
 @method("sessions.cleanup", ADMIN)
 async def cleanup(call: Call, params: Cleanup) -> Json:
     host, stores = call.host, list[Json]()
-    agents = (
-        list(host.agents) if params.all_agents else [host.spec(params.agent or call.gateway.default_agent).id]
-    )
+    agents = call.agents(None if params.all_agents else params.agent or call.gateway.default_agent)
     if params.only is not None and len(agents) > 1:
         raise actors.Refused("`only` holds the actions of one agent's preview. Name that agent.")
     only = None if params.only is None else [(one.action, one.name, one.session_id) for one in params.only]
@@ -67,7 +65,8 @@ async def cleanup(call: Call, params: Cleanup) -> Json:
         stores.append(where | summary(report, host.policy.retention) | {"actions": actions})
     if len(stores) == 1:
         return stores[0]
-    return {"allAgents": True, "mode": stores[0]["mode"], "dryRun": params.dry_run, "stores": stores}
+    mode = "enforce" if params.enforce or host.policy.retention.enforce else "warn"
+    return {"allAgents": True, "mode": mode, "dryRun": params.dry_run, "stores": stores}
 
 
 def summary(report: actors.Cleanup, policy: actors.Retention) -> Json:

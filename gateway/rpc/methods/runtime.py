@@ -21,6 +21,7 @@ async def runtime(call: Call, params: Params) -> Json:
             "liveSessions": agent.live_sessions,
             "walPages": agent.wal_pages,
             "waitingInputs": agent.waiting_inputs,
+            "waitingForModel": agent.waiting_for_model,
             "cleanupDeferred": agent.cleanup_deferred,
             "sessions": [
                 {
@@ -31,6 +32,7 @@ async def runtime(call: Call, params: Params) -> Json:
                     "turn": one.turn
                     and {
                         "startedAt": one.turn.started_at,
+                        "waitingForModel": one.turn.waiting,
                         "crashes": one.turn.crashes,
                         "attempts": state.attempts,
                         "attemptsLeft": state.attempts - one.turn.failed_starts,
@@ -54,7 +56,9 @@ async def runtime(call: Call, params: Params) -> Json:
 @method("storage.status", ADMIN)
 async def stores(call: Call, params: Params) -> Json:
     host = call.host
-    deferred = {agent.id: agent.cleanup_deferred for agent in host.inspect().agents[:STORES_LISTED]}
+    sound = set(call.agents(None))
+    listed = [agent for agent in host.inspect().agents if agent.id in sound][:STORES_LISTED]
+    deferred = {agent.id: agent.cleanup_deferred for agent in listed}
 
     def view(agent: str) -> actors.StoreView:
         return actors.StoreView(host.store_path(agent).parents[3], agent)

@@ -71,6 +71,22 @@ async def health(call: Call, params: Params) -> Json:
     }
 
 
+def model_failures(host: actors.Host) -> list[Json]:
+    """The latest first."""
+    return [
+        {
+            "provider": one.provider,
+            "model": one.model,
+            "status": one.status or None,
+            "code": one.code,
+            "count": one.count,
+            "ts": one.at,
+            "current": one.current,
+        }
+        for one in sorted(host.inspect().model_failures, key=lambda one: -one.at)
+    ]
+
+
 @method("status", READ)
 async def status(call: Call, params: Params) -> Json:
     host, default = call.host, call.gateway.default_agent
@@ -84,6 +100,8 @@ async def status(call: Call, params: Params) -> Json:
             "defaultAgentId": default,
             "agents": [_heartbeat(call, one["agentId"]) for one in stores],
         },
+        "modelFailures": model_failures(host),
+        "damagedAgents": dict(host.damaged),
         "channelSummary": [],
         "queuedSystemEvents": [],
         "sessions": {

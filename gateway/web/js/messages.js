@@ -29,7 +29,7 @@ function Tool({ call, result }) {
 function Answer({ message, results, askedAt }) {
   const { usage, stopReason, timestamp } = message;
   const facts = [
-    { aborted: "Stopped", length: "Cut short" }[stopReason],
+    { aborted: "Stopped", length: "Cut short", content_filter: "Filtered", stop: !textOf(message) && "No reply" }[stopReason],
     askedAt && span(timestamp - askedAt),
     usage && `${count(usage.input + usage.cacheRead)} in, ${count(usage.output)} out`,
     message.model,

@@ -22,7 +22,7 @@ function Chart({ title, samples, field, unit }) {
 function Session({ agent, session }) {
   const { turn, exhausted, running, waiting } = session;
   const facts = [
-    exhausted ? `exhausted: ${exhausted}` : running ? `turn for ${span(Date.now() - turn.startedAt)}` : turn ? "to be resumed" : "waits for a slot",
+    exhausted ? `exhausted: ${exhausted}` : running ? `turn for ${span(Date.now() - turn.startedAt)}` : turn?.waitingForModel ? "waiting for the model" : turn ? "to be resumed" : "waits for a slot",
     waiting && `${waiting} queued`,
     turn && `budget ${turn.attemptsLeft} of ${turn.attempts}`,
     turn?.crashes && `crashed ${count(turn.crashes, "time")}`,

@@ -1,0 +1,137 @@
+"""Our own parsers, fed seeded junk: each gives a result or a refusal, whatever the cuts, and never anything else."""
+
+import random
+import unicodedata
+from contextlib import suppress
+
+import pytest
+import trio
+
+from actors import COMMANDS, Refused, Routing, key_facts
+from actors.backends.sse import EventParser
+from actors.store import search
+from actors.turn.shown import shown, shown_so_far
+from tests.support.rig import ask
+
+
+def junk(chance, pieces, most=12):
+    return pieces[0][:0].join(chance.choices(pieces, k=chance.randint(0, most)))
+
+
+def events_in(chunks):
+    parser = EventParser((found := []).append)
+    for chunk in chunks:
+        parser.feed(chunk)
+    return found
+
+
+def test_server_sent_events_do_not_depend_on_line_ends_comments_or_chunks():
+    chance = random.Random(1)
+    for _ in range(500):
+        sent = [
+            [junk(chance, [b"a", b"{}", b":", b"data:", b"\xc3\xa9"]) for _ in range(chance.randint(1, 3))]
+            for _ in range(4)
+        ]
+        end = chance.choice([b"\n", b"\r\n", b"\r"])
+        stream = chance.choice([b"", b"\xef\xbb\xbf"])
+        for lines in sent:
+            stream += b"".join(chance.choice([b"data:", b"data: "]) + line + end for line in lines)
+            stream += junk(chance, [b": ping" + end, b"id: 1" + end, b"event: x" + end], 2) + end
+        cuts = sorted(chance.choices(range(len(stream)), k=chance.choice([0, 5, 200])))
+        chunks = [stream[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
+        assert events_in(chunks) == [b"\n".join(lines) for lines in sent]
+
+
+def test_what_is_shown_while_a_reply_arrives_is_never_taken_back():
+    chance = random.Random(2)
+    pieces = [
+        "<think>HM</think>",
+        "<final>",
+        "<|im_end|>",
+        "[[reply_to_current]]",
+        " NO_REPLY ",
+        "word",
+        "`<think>`",
+    ]
+    pieces += [" ", "\n", "\n\n", "1 < 2", "[x]", "**bold** ", "\n```\n<final>\n```\n"]
+    for _ in range(1500):
+        output = " ".join(chance.choices(pieces, k=8))
+        final = shown(output).text
+        assert "HM" not in final and "NO_REPLY" not in final and final.count("word") == output.count("word")
+        for end in chance.sample(range(len(output)), 6):
+            assert final.startswith(shown_so_far(output[:end]).rstrip()), output[:end]
+
+
+def test_a_key_resolves_to_itself_or_is_refused():
+    chance, routing = random.Random(3), Routing(default_agent="main")
+    pieces = [
+        "agent",
+        ":",
+        ":",
+        "main",
+        "direct",
+        "group",
+        "thread",
+        "cron",
+        "global",
+        "A",
+        "İ",
+        " ",
+        "\n",
+        "\0",
+        "\ud800",
+    ]
+    for _ in range(5000):
+        with suppress(Refused):
+            address = routing.resolve(junk(chance, pieces))
+            assert key_facts(address.key).kind and address.key.encode()
+            assert routing.resolve(address.key, address.agent) == address
+
+
+async def test_any_chat_command_is_answered(autojump_clock, rig):
+    chance = random.Random(4)
+    pieces = [
+        " ",
+        ":",
+        "=",
+        "@bot",
+        "cap",
+        "debounce",
+        "drop",
+        "old",
+        "steer",
+        "0",
+        "9" * 5000,
+        "1.5",
+        "m",
+        "-",
+        "²",
+        "\n",
+    ]
+    async with rig.open() as host:
+        for _ in range(400):
+            text = f"/{chance.choice([*COMMANDS, 'queue', 'queue'])}{junk(chance, pieces, 6)}"
+            assert (await ask(host, text)).status == "answered"
+
+
+@pytest.mark.parametrize("marks", ["\u0301\u0316", "\u05b0\u0591", "\u0f73\u0f71", "\uff9e\u0334"])
+async def test_no_long_run_of_marks_is_ever_normalised(autojump_clock, rig, monkeypatch, marks):
+    """Sorting such a run takes quadratic time, in one call that nothing can interrupt."""
+    longest, normalize = [], unicodedata.normalize
+
+    def measuring(form, text):
+        run = most = 0
+        for character in text:
+            run = run + 1 if unicodedata.combining(normalize("NFKD", character)[0]) else 0
+            most = max(most, run)
+        longest.append(most)
+        return normalize(form, text)
+
+    monkeypatch.setattr(search.unicodedata, "normalize", measuring)
+    rig.spec = {"recall": True}
+    async with rig.open() as host:
+        await ask(host, "zebra invoice a" + marks[0] * 2000 + marks[1] * 2000, "one")
+        await ask(host, "the zebra invoice?", "two")
+        await trio.sleep(1)
+        assert "zebra invoice" in rig.backend.requests[-1].system and await host.search("zebra invoice")
+    assert 0 < max(longest) <= 100
