@@ -3,15 +3,23 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from actors.errors import StateError
-from actors.messages import Entry, Outcome, Route, Value
+from actors.messages import Deliver, Entry, Outcome, Route, Value
+from actors.store import deletions, generations, outbox
 from actors.store.view import StoreView
+
+_Chat = tuple[str, str, str]
+"""A channel, a chat on it, and a text."""
 
 
 class Violation(Value, frozen=True):
-    """`kind` is `lost`, `unended`, `two-ends`, `doubled`, `stale`, `order`, `tool-twice`, `delivery` or `integrity`."""
+    """`kind` is `lost`, `unended`, `two-ends`, `doubled`, `stale`, `order`, `tool-twice`, `delivery` or `integrity`.
+
+    A strict audit adds `unanswered`, `unheard`, `untold` and `vanished`.
+    """
 
     kind: str
     detail: str
@@ -21,13 +29,20 @@ class Auditor:
     """Tell it what you see while you kill a host. Then let the host finish its work, and call `check`.
 
     It must outlive the kills, so keep it in the process that does the killing.
+
+    A `strict` audit also wants every input answered, unless `may_end` excuses it; its end `heard`; the reason for a
+    failure delivered; no work left open; and no transcript gone without a record of its deletion.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, strict: bool = False) -> None:
+        self._strict = strict
+        self._excused = defaultdict[tuple[str, str], set[str]](set)
+        self._heard: dict[tuple[str, str], str] = {}
+        self._in_doubt: set[_Chat] = set()
         self._acknowledged: dict[tuple[str, str], Route | None] = {}
         self._ends = defaultdict[tuple[str, str], list[str]](list)
         self._effects = Counter[str]()
-        self._arrivals = Counter[tuple[str, str, str]]()
+        self._arrivals = Counter[_Chat]()
 
     @property
     def count(self) -> int:
@@ -41,6 +56,21 @@ class Auditor:
     def ended(self, agent: str, run_id: str, status: str) -> None:
         """A run's last event was heard. One may be missed in a crash, but none may come twice."""
         self._ends[agent, run_id].append("failed" if status == "dropped" else status)
+
+    def heard(self, agent: str, run_id: str, status: str) -> None:
+        """Someone who waited for the run, as with `Run.result`, has learnt its end."""
+        self._heard[agent, run_id] = status
+
+    def may_end(self, agent: str, run_id: str, status: str) -> None:
+        """Your scenario has done something that may leave this run `cancelled`, `dropped` or `failed`."""
+        self._excused[agent, run_id].add(status)
+
+    def in_doubt(self, route: Route, text: str) -> None:
+        """The host may not have learnt whether this send arrived, on a channel that does not remove repeats.
+
+        It may then arrive once more, or become a dead letter.
+        """
+        self._in_doubt.add((route.channel, route.to, text))
 
     def effect(self, call_id: str) -> None:
         """A tool that is not safe to repeat took effect, under this `ToolContext.call_id`."""
@@ -72,7 +102,7 @@ class Auditor:
         for agent in sorted(
             {agent for agent, _ in self._acknowledged} | set(StoreView.agents_in(Path(state_dir)))
         ):
-            view = StoreView(Path(state_dir), agent)
+            view = _Evidence(Path(state_dir), agent)
             try:
                 if damage := view.damage():
                     raise StateError(f"{view.path} has damaged {damage}")
@@ -82,7 +112,9 @@ class Auditor:
             run_ids = [run_id for owner, run_id in self._acknowledged if owner == agent]
             outcomes = view.outcomes(run_ids)
             found += self._check_ends(agent, run_ids, outcomes)
-            found += self._check_deliveries(agent, outcomes)
+            found += self._check_deliveries(agent, outcomes, view)
+            if self._strict:
+                found += self._check_strictly(agent, outcomes, view)
             by_key = defaultdict[str, dict[str, Outcome]](dict)
             for run_id in run_ids:
                 if run_id in outcomes:
@@ -105,19 +137,53 @@ class Auditor:
                     "two-ends", f"{run_id} was heard to end as {heard}, and is stored as {outcome.status}"
                 )
 
-    def _check_deliveries(self, agent: str, outcomes: dict[str, Outcome]) -> Iterator[Violation]:
-        """Inputs that shared a turn share a reply. Equal texts cannot be told apart, so they are counted."""
-        owed = defaultdict[tuple[str, str, str], set[tuple[str, int]]](set)
+    def _check_strictly(
+        self, agent: str, outcomes: dict[str, Outcome], view: "_Evidence"
+    ) -> Iterator[Violation]:
+        for key in set(view.busy_keys()) - {
+            outcome.key for outcome in outcomes.values() if not outcome.ended
+        }:
+            yield Violation("unended", f"{key} has work left that the host gave itself")
+        deleted, dead = view.deleted_session_ids(), view.dead_letters()
         for run_id, outcome in outcomes.items():
-            if (
-                (route := self._acknowledged[agent, run_id])
-                and outcome.status == "answered"
-                and outcome.seq
-                and outcome.text
-            ):
-                owed[route.channel, route.to, outcome.text.strip()].add((outcome.session_id, outcome.seq))
-        for (channel, to, text), replies in owed.items():
-            if (count := self._arrivals[channel, to, text]) != len(replies):
+            if not outcome.ended:
+                continue
+            if outcome.status != "answered" and outcome.status not in self._excused[agent, run_id]:
+                yield Violation("unanswered", f"{run_id} ended as {outcome.status}, and nothing excuses that")
+            if (heard := self._heard.get((agent, run_id))) != outcome.status:
+                yield Violation(
+                    "unheard", f"{run_id} ended as {outcome.status}, and its waiter heard {heard}"
+                )
+            if outcome.session_id and outcome.session_id not in deleted and not view.has_transcript(outcome):
+                yield Violation(
+                    "vanished", f"The transcript of {run_id} is gone, and no deletion is recorded"
+                )
+            if (route := self._acknowledged[agent, run_id]) and outcome.status in ("failed", "dropped"):
+                reason = (route.channel, route.to, outcome.error.strip())
+                if not self._arrivals[reason] and not (reason in self._in_doubt and reason in dead):
+                    yield Violation(
+                        "untold", f"{run_id} ended as {outcome.status}, and its chat got no reason"
+                    )
+
+    def _check_deliveries(
+        self, agent: str, outcomes: dict[str, Outcome], view: "_Evidence"
+    ) -> Iterator[Violation]:
+        """Inputs that shared a turn share a reply. Equal texts cannot be told apart, so they are counted."""
+        owed = defaultdict[_Chat, set[tuple[str, int, int]]](set)
+        for run_id, outcome in outcomes.items():
+            if (route := self._acknowledged[agent, run_id]) and outcome.status == "answered" and outcome.seq:
+                said = [outcome.text, *outcome.earlier] if self._strict else [outcome.text]
+                for place, text in enumerate(said):
+                    if text:
+                        owed[route.channel, route.to, text.strip()].add(
+                            (outcome.session_id, outcome.seq, place)
+                        )
+        dead = view.dead_letters() if self._in_doubt else set()
+        for reply, replies in owed.items():
+            least = 0 if reply in self._in_doubt and reply in dead else len(replies)
+            most = 2 * len(replies) if reply in self._in_doubt else len(replies)
+            if not least <= (count := self._arrivals[reply]) <= most:
+                channel, to, _ = reply
                 yield Violation(
                     "delivery", f"{len(replies)} replies were owed to {channel} {to}, and {count} arrived"
                 )
@@ -125,6 +191,24 @@ class Auditor:
         for channel, to, text in self._arrivals:
             if text in texts and (channel, to, text) not in owed and self._arrivals[channel, to, text]:
                 yield Violation("delivery", f"{channel} {to} got a reply that was owed to another chat")
+
+
+class _Evidence(StoreView):
+    def deleted_session_ids(self) -> set[str]:
+        return self._read(lambda db: deletions.session_ids(db) if db.pragma("user_version") >= 2 else set())
+
+    def has_transcript(self, outcome: Outcome) -> bool:
+        return self._read(
+            partial(generations.reaches, key=outcome.key, session_id=outcome.session_id, seq=outcome.seq)
+        )
+
+    def dead_letters(self) -> set[_Chat]:
+        return {
+            (row.effect.route.channel, row.effect.route.to, part)
+            for row in self._read(partial(outbox.replies, limit=-1))
+            if row.dead and isinstance(row.effect, Deliver)
+            for part in row.effect.parts
+        }
 
 
 def _check_transcripts(view: StoreView, key: str, outcomes: dict[str, Outcome]) -> Iterator[Violation]:

@@ -1,5 +1,6 @@
 """The model and the chat service that the stressed gateway talks to, on one loopback port."""
 
+import math
 import random
 import socket
 from collections.abc import AsyncIterator
@@ -22,6 +23,8 @@ class Peers:
     def __init__(self, auditor: actors.Auditor, chance: random.Random) -> None:
         self.failing = False
         """While set, the model errs, stalls and breaks off, and the chat service errs before and after a send."""
+        self.away_until = -math.inf
+        """Until then, the model answers only 503."""
         self.deliveries: set[str] = set()
         self._auditor, self._chance = auditor, chance
         self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
@@ -45,7 +48,8 @@ class Peers:
         except msgspec.DecodeError:
             return  # Its sender was killed.
         fault = self._chance.choice(["refuse", "stall", "break", ""]) if self.failing else ""
-        status = 503 if fault == "refuse" else 200
+        away = scope["path"] != "/replies" and trio.current_time() < self.away_until
+        status = 503 if fault == "refuse" or away else 200
         if scope["path"] == "/replies" and body["type"] == "message" and status == 200:
             self._take_reply(body)
             status = 500 if fault else 200
@@ -75,6 +79,7 @@ class Peers:
         if fault == "break":
             return
         if call := _CALLS.get(last.partition(" ")[0]):
+            yield event(None, content=f"<think>a tool</think>on {asked[-40:]}")
             yield event("tool_calls", tool_calls=[{"function": {"name": call[0], "arguments": call[1]}}])
         else:
             yield event("stop", content=f"re {asked[-40:]}")

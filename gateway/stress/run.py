@@ -19,7 +19,7 @@ from gateway.rpc.shapes import Json
 from gateway.stress.peers import SILENCE_S, STAMPS, Peers
 from gateway.stress.postgres import Postgres
 from gateway.stress.process import Process
-from gateway.stress.workload import AGENTS, SECRET, Door, Workload
+from gateway.stress.workload import AGENTS, RECOVERY_ATTEMPTS, SECRET, Door, Workload
 from gateway.tasks import background
 
 FAULTS = ("kill", "term", "stop", "provider", "disk", "reader")
@@ -29,6 +29,10 @@ LEASE_S = 3
 SETTLE_WITHIN_S = 180
 """Longer than all of a recovery's back-offs, and a delivery's, together."""
 MESSAGES_PER_S = 60
+OUTAGE_S = 4
+"""Longer than the quick retries. The next fault falls within it."""
+_INTERRUPTIONS = {"kill": 1, "wipe": 1, "freeze": 1, "disk": RECOVERY_ATTEMPTS, "postgres": RECOVERY_ATTEMPTS}
+"""How often each fault may cut a turn off. Some restart an agent again and again while they last."""
 
 
 class Result(msgspec.Struct, rename="camel"):
@@ -56,7 +60,7 @@ class Stress:
         self, folder: Path, sessions: int, seed: int, nodes: int = 1, postgres: Postgres | None = None
     ) -> None:
         self._folder, self._sessions, self._seed, self._postgres = folder, sessions, seed, postgres
-        self._chance, self.auditor = random.Random(seed), actors.Auditor()
+        self._chance, self.auditor = random.Random(seed), actors.Auditor(strict=True)
         self._peers = Peers(self.auditor, random.Random(seed))
         self._doors = [Door(folder / f"gateway-{number}") for number in range(1, nodes + 1)]
         self._gateways = [Process(door, self._config()) for door in self._doors]
@@ -77,6 +81,7 @@ class Stress:
                     pause_s = max(0.3, self._sessions / MESSAGES_PER_S)
                     for number in range(self._sessions):
                         talking.start_soon(self._workload.converse, number, pause_s)
+                        nursery.start_soon(self._workload.await_ends, number)
                     await self._hurt(kills, faults, began, progress)
                     self._workload.stopping = True
                     talking.cancel_scope.relative_deadline = SETTLE_WITHIN_S
@@ -101,6 +106,7 @@ class Stress:
                 victim = await self._victim()
                 await trio.sleep(self._chance.uniform(0.05, 0.6) * (4 if self._postgres else 1))
                 start = trio.current_time()
+                self._workload.interruptions += _INTERRUPTIONS.get(fault, 0)
                 await self._inject(fault, victim)
                 self._timeline.append((fault, round(start - began, 2), round(trio.current_time() - began, 2)))
             progress(done)
@@ -133,6 +139,8 @@ class Stress:
             self._peers.failing = True
             await trio.sleep(linger_s)
             self._peers.failing = False
+            self._peers.away_until = trio.current_time() + OUTAGE_S + linger_s
+            await trio.sleep(OUTAGE_S - 1)
         elif fault == "disk":
             with victim.full_disk():
                 await trio.sleep(linger_s)
@@ -175,7 +183,8 @@ class Stress:
                             if row.exhausted:
                                 await client.call("sessions.recover", key=row.key)
                         unsent = (await client.call("deliveries.list"))["deliveries"]
-                        calm = 0 if busy or any(one["state"] == "pending" for one in unsent) else before + 1
+                        sending = any(one["state"] == "pending" for one in unsent)
+                        calm = 0 if busy or sending or any(self._workload.unheard.values()) else before + 1
 
     def _result(self, began: float, settled_s: float) -> Result:
         stamps = (self._folder / STAMPS).read_text().split("\n") if (self._folder / STAMPS).exists() else []

@@ -1,8 +1,12 @@
-"""The clients of a stress run. They send a message again until it is acknowledged, and never after."""
+"""The clients of a stress run. They send a message again until it is acknowledged, and never after.
+
+Each waits for the ends of its own messages, and tells the auditor which of them it has itself put at risk.
+"""
 
 import hmac
 import itertools
 import random
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +26,8 @@ MODES = ("followup", "steer", "collect", "interrupt")
 ACTIONS = {"say": 12, "tool": 5, "spawn": 1, "/new": 1, "/stop": 0.3}
 RETRY_S = 0.05
 GIVE_UP_S = 3
+QUEUE_CAP = actors.QueuePolicy().cap
+RECOVERY_ATTEMPTS = 3
 _ENDS = {"final": "answered", "aborted": "cancelled", "error": "failed"}
 
 
@@ -56,6 +62,10 @@ class Workload:
 
     def __init__(self, doors: Sequence[Door], auditor: actors.Auditor, seed: int) -> None:
         self.stopping = False
+        self.interruptions = 0
+        """How often turns may have been cut off so far."""
+        self.unheard = defaultdict[int, dict[tuple[str, str], int]](dict)
+        """For each conversation: the runs whose ends it awaits, with the interruptions before each was sent."""
         self.acknowledged_at: list[float] = []
         self._doors, self._auditor, self._seed = doors, auditor, seed
 
@@ -73,53 +83,75 @@ class Workload:
                 return
             name = f"s{number}m{count}"
             text = f"{chance.choices(list(ACTIONS), list(ACTIONS.values()))[0]} {name}"
-            while not await self._try(number, name, text):  # noqa: ASYNC110
+            interrupts = text.startswith("/") or (number % 5 != 4 and _mode(number) == "interrupt")
+            for run in self.unheard[number] if interrupts else ():
+                self._auditor.may_end(*run, "cancelled")
+            for run in self.unheard[number] if len(self.unheard[number]) >= QUEUE_CAP else ():
+                self._auditor.may_end(*run, "dropped")
+            interruptions = self.interruptions
+            while (sent := await self._try(number, name, text)) is None:  # noqa: ASYNC110
                 await trio.sleep(RETRY_S)
+            self.unheard[number][sent] = interruptions
             self.acknowledged_at.append(trio.current_time())
 
-    async def _try(self, number: int, name: str, text: str) -> bool:
+    async def await_ends(self, number: int) -> None:
+        """It asks again only when its connection is lost, so an end that is never told stays unheard."""
+        unheard = self.unheard[number]
+        while True:
+            await trio.sleep(RETRY_S)
+            with suppress(Disconnected, RpcError):
+                while unheard and (client := random.choice(self._doors).client):
+                    agent, run_id = run = next(iter(unheard))
+                    end = await client.call("agent.wait", runId=run_id, agentId=agent, timeoutMs=1e9)
+                    interruptions = self.interruptions - unheard.pop(run)
+                    if interruptions >= RECOVERY_ATTEMPTS and "could not be resumed" in end.get("error", ""):
+                        self._auditor.may_end(agent, run_id, "failed")
+                    self._auditor.heard(agent, run_id, end["outcome"])
+
+    async def _try(self, number: int, name: str, text: str) -> tuple[str, str] | None:
+        """The agent and the run's id, if it is acknowledged."""
         with trio.move_on_after(GIVE_UP_S):
             send = self._post if number % 5 == 4 else self._send
             return await send(random.choice(self._doors), number, name, text)
-        return False
+        return None
 
-    async def _send(self, door: Door, number: int, name: str, text: str) -> bool:
+    async def _send(self, door: Door, number: int, name: str, text: str) -> tuple[str, str] | None:
         agent, client = AGENTS[number % 2], door.client
         key = f"agent:{agent}:s{number}"
         with suppress(Disconnected, RpcError):
             if client is None:
-                return False
+                return None
             try:
                 await client.call(
                     "chat.send",
                     sessionKey=key,
                     message=text,
                     idempotencyKey=name,
-                    queueMode=MODES[number // 2 % 4],
+                    queueMode=_mode(number),
                 )
             except RpcError as error:
                 if "archived" in str(error):  # The cap has taken it.
                     await client.call("sessions.patch", key=key, archived=False)
-                return False
+                return None
             self._auditor.acknowledged(agent, name)
-            return True
-        return False
+            return agent, name
+        return None
 
-    async def _post(self, door: Door, number: int, name: str, text: str) -> bool:
+    async def _post(self, door: Door, number: int, name: str, text: str) -> tuple[str, str] | None:
         body = msgspec.json.encode({"id": name, "chat": f"P{number}", "sender": f"P{number}", "text": text})
         now = str(actors.system_clock() // 1000)
         signature = hmac.digest(SECRET.encode(), f"{now}.".encode() + body, "sha256").hex()
         headers = {"x-trioclaw-timestamp": now, "x-trioclaw-signature": f"sha256={signature}"}
         with suppress(actors.HttpError):
-            if (
-                door.http
-                and (
-                    answer := await door.http.request("POST", "/channels/bridge", body, headers=headers)
-                ).status
-                == 200
-            ):
-                self._auditor.acknowledged(
-                    AGENTS[0], msgspec.json.decode(answer.body)["runId"], actors.Route("bridge", f"P{number}")
-                )
-                return True
-        return False
+            if door.http is None:
+                return None
+            answer = await door.http.request("POST", "/channels/bridge", body, headers=headers)
+            if answer.status == 200:
+                run_id = msgspec.json.decode(answer.body)["runId"]
+                self._auditor.acknowledged(AGENTS[0], run_id, actors.Route("bridge", f"P{number}"))
+                return AGENTS[0], run_id
+        return None
+
+
+def _mode(number: int) -> str:
+    return MODES[number // 2 % len(MODES)]

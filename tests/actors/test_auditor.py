@@ -1,7 +1,11 @@
 """The simulator's planted bugs cover the auditor's other findings."""
 
-from actors import Auditor, Inbound, Route, StoreView
-from tests.support.rig import ask, tell
+from contextlib import closing
+
+import apsw
+
+from actors import Auditor, Inbound, ModelError, Route, StoreView
+from tests.support.rig import ask, echo, tell
 
 ANN, BOB = Route("shop", "ann"), Route("shop", "bob")
 
@@ -32,3 +36,22 @@ async def test_a_wrong_order_a_second_end_and_a_damaged_store_are_found(rig, aut
         file.seek(3 * 4096)
         file.write(b"\xff" * 4096)
     assert kinds(auditor, rig.state) == ["integrity"]
+
+
+async def test_a_strict_audit_wants_answers_heard_and_kept(rig, autojump_clock):
+    rig.script(ModelError("No."), echo)
+    async with rig.open() as host:
+        ends = [await ask(host, "hi", key) for key in ("failed", "deleted", "erased")]
+        await host.session("deleted").delete()
+    lenient, strict = Auditor(), Auditor(strict=True)
+    for outcome in ends:
+        for auditor in (lenient, strict):
+            auditor.acknowledged("main", outcome.run_id)
+    assert kinds(strict, rig.state) == ["unanswered", "unheard", "unheard", "unheard"]
+    for outcome in ends:
+        strict.heard("main", outcome.run_id, outcome.status)
+    strict.may_end("main", ends[0].run_id, "failed")
+    assert kinds(strict, rig.state) == []
+    with closing(apsw.Connection(str(StoreView(rig.state, "main").path))) as db:
+        db.execute("DELETE FROM sessions WHERE key = 'agent:main:erased'")
+    assert (kinds(lenient, rig.state), kinds(strict, rig.state)) == ([], ["vanished"])

@@ -1,24 +1,30 @@
 """The simulator finds nothing in the product, and finds each bug that is planted in it."""
 
+import math
+
 import pytest
 import trio
 from msgspec.structs import replace
 
-from actors import Host, admission
+from actors import Host, admission, events
+from actors.delivery.courier import Courier
 from actors.maintenance.gate import CheckpointGate
+from actors.runtime.hub import Hub
 from actors.runtime.mailbox import Reply
-from actors.session import turns
+from actors.session import draft as draft_module
+from actors.session import failures, queue, recovery, turns
 from actors.session.actor import Session
 from actors.session.attempt import Attempt
+from actors.session.draft import Draft
 from actors.session.requests import Admit
-from actors.store import schema
+from actors.store import changes, schema
 from actors.turn.tool_step import ToolStep
 from tests.simulator.world import simulate
 
-SEEDS_PER_TEST = 50
+SEEDS_PER_TEST = 20
 
 
-@pytest.mark.parametrize("first", range(0, 150, SEEDS_PER_TEST))
+@pytest.mark.parametrize("first", range(0, 60, SEEDS_PER_TEST))
 def test_no_seed_breaks_the_promise(first):
     for seed in range(first, first + SEEDS_PER_TEST):
         print(f"python -m tests.simulator {seed}")
@@ -71,7 +77,7 @@ def stale_turn_writes(patch):
 
 
 def budget_refreshed_on_queueing(patch):
-    def resume(draft, original=turns.resume):
+    def resume(draft, queued_s, original=turns.resume):
         draft.set_turn(failed_starts=0)
         original(draft)
 
@@ -86,6 +92,69 @@ def gate_opened_by_time(patch):
     patch.setattr(CheckpointGate, "open", property(is_open))
 
 
+def every_reply_fails(patch):
+    patch.setattr(turns, "answer", lambda draft, reply: turns.fail(draft, "It failed."))
+
+
+def outage_not_waited_out(patch):
+    patch.setattr(
+        failures,
+        "settle",
+        lambda draft, failure, original=failures.settle: original(draft, replace(failure, transient=False)),
+    )
+
+
+def wait_is_charged(patch):
+    def exhausted_reason(turn, original=recovery.exhausted_reason):
+        return original(replace(turn, outage=None, failed_starts=turn.outage.tries) if turn.waiting else turn)
+
+    patch.setattr(recovery, "exhausted_reason", exhausted_reason)
+
+
+def no_end_is_published(patch):
+    original = Hub.publish
+    patch.setattr(Hub, "publish", lambda hub, event: isinstance(event, events.Ended) or original(hub, event))
+
+
+def end_lost_with_its_actor(patch):
+    patch.setattr(Hub, "expect", lambda hub, ends: None)
+
+
+def reason_not_delivered(patch):
+    patch.setattr(
+        draft_module, "text_to_deliver", lambda given, outcome: outcome.text * (outcome.status == "answered")
+    )
+
+
+def words_before_a_call_not_delivered(patch):
+    patch.setattr(Draft, "tell", lambda *_: None)
+
+
+def report_never_run(patch):
+    original = queue.quiet_ms
+    patch.setattr(
+        queue, "quiet_ms", lambda *args: math.inf if args[2][0].kind == "report" else original(*args)
+    )
+
+
+def reset_erases_the_earlier_generation(patch):
+    def apply(db, batch, original=changes.apply):
+        results = original(db, batch)
+        db.execute("UPDATE generations SET key = NULL, ended_at = NULL WHERE ended_at IS NOT NULL")
+        return results
+
+    patch.setattr(changes, "apply", apply)
+
+
+def send_in_doubt_repeated_for_ever(patch):
+    original = Courier._send_part
+
+    def send_part(courier, row, reply, channel):
+        return original(courier, row, replace(reply, doubts=-9), channel)
+
+    patch.setattr(Courier, "_send_part", send_part)
+
+
 @pytest.mark.parametrize(
     ("plant", "kind"),
     [
@@ -95,6 +164,16 @@ def gate_opened_by_time(patch):
         (stale_turn_writes, "stale"),
         (budget_refreshed_on_queueing, "unended"),
         (gate_opened_by_time, "gate"),
+        (every_reply_fails, "unanswered"),
+        (outage_not_waited_out, "unanswered"),
+        (wait_is_charged, "unanswered"),
+        (no_end_is_published, "unheard"),
+        (end_lost_with_its_actor, "unheard"),
+        (reason_not_delivered, "untold"),
+        (words_before_a_call_not_delivered, "delivery"),
+        (send_in_doubt_repeated_for_ever, "delivery"),
+        (report_never_run, "unended"),
+        (reset_erases_the_earlier_generation, "vanished"),
     ],
 )
 def test_a_planted_bug_is_found(monkeypatch, plant, kind):

@@ -17,12 +17,8 @@ from actors import (
     SESSION_TOOLS,
     AgentSpec,
     Auditor,
-    Backend,
-    Channel,
-    Completion,
-    DeliveryError,
     Inbound,
-    ModelError,
+    Limits,
     QueuePolicy,
     Refused,
     Retention,
@@ -37,15 +33,18 @@ from actors import (
     open_host,
 )
 from actors.session.actor import Session
-from actors.store import ageing, schema
+from actors.store import ageing, outbox, schema
 from actors.store.writer import Writer
+from tests.simulator.peers import Model, Service
 from tests.support.disk import Disk
-from tests.support.rig import EPOCH_MS, call, check_pairing
+from tests.support.rig import EPOCH_MS
 
 SESSIONS, MESSAGES, STORMY_S = 4, 4, 50
-RESTARTS_AFTER_STORM = 25
+RESTARTS_AFTER_STORM = 40
+QUEUE_CAP, RECOVERY_ATTEMPTS, OUTAGE_WAIT_S = 3, 3, 300
+OUTAGES_S = (3, 10, 75, 75, OUTAGE_WAIT_S + 100)
 ACTIONS = {"say": 10, "tool": 6, "spawn": 4, "/new": 2, "/stop": 1, "/compact": 1, "poison": 0.2}
-CALLS = {"tool": call("stamp"), "spawn": call("sessions_spawn", '{"task": "task"}')}
+FAULTS = {"crash": 1, "stop": 1, "full": 1, "jump": 1, "pin": 2, "cleanup": 2, "outage": 0.4}
 SCRATCH = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
@@ -61,7 +60,9 @@ def simulate(seed):
             (Writer, "_on_thread", world.around_commit(Writer._on_thread)),
             (schema, "close", world.closing(schema.close)),
             (Session, "_advance", world.with_bugs(Session._advance)),
+            (Session, "_follow_transcript", world.with_bug_before_telling(Session._follow_transcript)),
             (ageing, "apply", world.watching_gate(ageing.apply)),
+            (outbox, "save", world.watching_sends(outbox.save)),
             (logging.getLogger("trioclaw"), "callHandlers", world.hear_log),
         ):
             stack.enter_context(patch.object(owner, name, value))
@@ -75,16 +76,18 @@ class Planted(Exception):
     pass
 
 
-class World(Backend, Channel):
-    """It is also the model and the chat service. What a host does in the instant after its death is not seen."""
-
-    name, idempotent, silence_s = "chat", True, 20
-
+class World:
     def __init__(self, seed, state, disk):
         self.chance, self.state, self.disk = random.Random(seed), state, disk
-        self.auditor, self.violations, self.trace = Auditor(), [], []
+        self.auditor, self.violations, self.trace = Auditor(strict=True), [], []
         self.host, self.life, self.stormy = None, trio.CancelScope(), True
-        self.jumped_ms, self.keys, self.reader, self.deletes_while_pinned = 0, set(), None, 0
+        self.model = Model(self)
+        self.services = [Service(self, "chat", idempotent=True), Service(self, "sms", idempotent=False)]
+        self.jumped_ms, self.reader, self.deletes_while_pinned = 0, None, 0
+        self.interruptions, self.jumped_at = 0, -1
+        self.outage_began_at = self.interrupted_at = 0
+        self.open_runs = {}
+        """By its name, each message that has been offered and whose end is not known: its run's id."""
         # Each seed has its own mix, so that rare faults are not always drowned by common ones.
         self.rates = {
             name: self.chance.choice([0, 0.01, 0.05]) for name in ("crash", "io", "bug", "model", "send")
@@ -103,12 +106,28 @@ class World(Backend, Channel):
     def crash(self):
         if not self.dead:
             self.note("died")
+            self.interrupted()
             self.life.cancel()
             if self.stormy and self.chance.random() < 0.5:
                 self.disk.cut_power()
 
+    def interrupted(self):
+        self.interruptions += 1
+        self.interrupted_at = trio.current_time()
+        for service in self.services:
+            service.doubt()
+
+    def excuse(self, status, names):
+        for name in names:
+            if name in self.open_runs:
+                self.auditor.may_end("main", self.open_runs[name], status)
+
+    def made_fail(self, names):
+        self.excuse("failed", names)
+
     async def run(self):
         async with trio.open_nursery() as nursery:
+            self.waiters = nursery
             nursery.start_soon(self.keep_alive, nursery.cancel_scope)
             with trio.move_on_after(20 * 3600):
                 async with trio.open_nursery() as storm:
@@ -119,13 +138,15 @@ class World(Backend, Channel):
             nursery.cancel_scope.cancel()
 
     async def keep_alive(self, whole):
-        policy = SessionPolicy(queue=QueuePolicy(cap=3), retention=Retention(max_entries=SESSIONS))
-        agents, calm_restarts = [AgentSpec("main", self, tools=[self.stamp, *SESSION_TOOLS])], 0
+        policy = SessionPolicy(queue=QueuePolicy(cap=QUEUE_CAP), retention=Retention(max_entries=SESSIONS))
+        limits = Limits(outage_wait_s=OUTAGE_WAIT_S)
+        agents = [AgentSpec("main", self.model, tools=[self.stamp, *SESSION_TOOLS], limits=limits)]
+        calm_restarts = 0
         while calm_restarts < RESTARTS_AFTER_STORM:
             with trio.CancelScope() as self.life, suppress(StateError):
                 options = {
                     "policy": policy,
-                    "channels": [self],
+                    "channels": self.services,
                     "max_turns": 2,
                     "inline": True,
                     "clock": self.clock,
@@ -135,6 +156,7 @@ class World(Backend, Channel):
                         self.stop = trio.Event()
                         await self.stop.wait()
                         await self.host.drain(self.chance.choice([0, 2]))
+                        self.interrupted()  # On a full disk, a stop is as good as a crash.
             self.host, calm_restarts = None, calm_restarts + (not self.stormy)
             await trio.sleep(self.chance.uniform(0, 3))
             if self.disk.off:  # After the pause, in which the power may fail too.
@@ -149,11 +171,7 @@ class World(Backend, Channel):
     async def make_weather(self):
         while trio.current_time() < STORMY_S:
             await trio.sleep(self.chance.expovariate(1 / 3))
-            self.note(
-                fault := self.chance.choice(
-                    ["crash", "stop", "full", "jump", "pin", "pin", "cleanup", "cleanup"]
-                )
-            )
+            self.note(fault := self.chance.choices(list(FAULTS), list(FAULTS.values()))[0])
             if fault == "crash":
                 self.crash()
             elif fault == "stop" and self.host:
@@ -164,6 +182,13 @@ class World(Backend, Channel):
                 self.disk.full = False
             elif fault == "jump":
                 self.jumped_ms = self.chance.randint(-3, 3) * 3_600_000
+                self.jumped_at = trio.current_time()
+            elif fault == "outage":
+                if trio.current_time() > self.model.away_until:
+                    self.outage_began_at = trio.current_time()
+                self.model.away_until = max(
+                    self.model.away_until, trio.current_time() + self.chance.choice(OUTAGES_S)
+                )
             elif fault == "pin" and self.reader is None:
                 self.pin()
             elif fault == "cleanup" and self.host:
@@ -187,13 +212,21 @@ class World(Backend, Channel):
 
     async def converse(self, number):
         mode = self.chance.choice(["followup", "steer", "collect", "interrupt"])
+        channel = self.services[number % 2].name
         for count in range(MESSAGES):
             await trio.sleep(self.chance.choice([0, 0.5, STORMY_S / MESSAGES * 2]) * self.chance.random())
             name = f"s{number}m{count}"
             text = f"{self.chance.choices(list(ACTIONS), list(ACTIONS.values()))[0]} {name}"
-            inbound = Inbound.direct("chat", f"P{number}", text, id=name, queue_mode=mode)
-            while not await self.offer(inbound):
+            inbound = Inbound.direct(channel, f"P{number}", text, id=name, queue_mode=mode)
+            earlier = [other for other in self.open_runs if other.startswith(f"s{number}m")]
+            if text.startswith(("/new", "/stop")) or mode == "interrupt":
+                self.excuse("cancelled", earlier)
+            if len(earlier) >= QUEUE_CAP:
+                self.excuse("dropped", earlier)
+            self.open_runs[name], interruptions = f"{channel}:default:P{number}:{name}", self.interruptions
+            while not (run := await self.offer(inbound)):
                 await trio.sleep(self.chance.uniform(0.1, 2))
+            self.waiters.start_soon(self.wait_for, name, run, interruptions)
 
     async def offer(self, inbound):
         with suppress(TrioclawError):
@@ -201,9 +234,28 @@ class World(Backend, Channel):
                 life, run = self.life, await self.host.send(inbound)
                 if not life.cancel_called:
                     self.note("acknowledged", run.id)
-                    self.auditor.acknowledged("main", run.id, Route("chat", inbound.sender))
-                    return True
-        return False
+                    self.auditor.acknowledged("main", run.id, Route(inbound.origin.channel, inbound.sender))
+                    return run
+        return None
+
+    async def wait_for(self, name, run, interruptions_before):
+        """As a client does, it asks again only when the host has gone."""
+        while True:
+            with suppress(TrioclawError):
+                outcome = await run.result()
+                break
+            await trio.sleep(1)
+            run = self.host.run("main", run.id) if self.host else run
+        exhausted = self.interruptions - interruptions_before >= RECOVERY_ATTEMPTS
+        # A wait's end is stored as a date, so a restart after the date has jumped may find it over.
+        jumped = min(self.jumped_at, self.interrupted_at) > self.outage_began_at
+        outlasted = jumped or self.model.away_until - self.outage_began_at > OUTAGE_WAIT_S / 2
+        if "could not be resumed" in outcome.error and (exhausted or outlasted):
+            self.made_fail([name])
+        if "did not come back" in outcome.error and outlasted:
+            self.made_fail([name])
+        del self.open_runs[name]
+        self.auditor.heard("main", run.id, outcome.status)
 
     async def finish(self):
         """With the faults over, all work must end. Only an exhausted recovery may wait for its operator."""
@@ -217,49 +269,26 @@ class World(Backend, Channel):
                     for key in busy:
                         with suppress(Refused):
                             await host.session(key).recover()
-                    calm = 0 if busy or await host.deliveries("main") else before + 1
+                    sending = any(not one.dead for one in await host.deliveries("main"))
+                    calm = 0 if busy or sending else before + 1
 
     def hear(self, event):
         if isinstance(event, events.Ended) and not self.dead:
-            self.note(event.outcome.status, event.outcome.run_id)
+            self.note(event.outcome.status, event.outcome.run_id, event.outcome.error)
             self.auditor.ended("main", event.outcome.run_id, event.outcome.status)
 
     def hear_log(self, record):
         """A supervisor would hide a bug of the product's own."""
-        if (
-            " failed with " in (message := record.getMessage())
-            and "Planted" not in message.partition("\n")[0]
-        ):
+        message = record.getMessage()
+        if " failed with " in message and "Planted" not in message.partition("\n")[0]:
             self.violations.append(Violation("bug", message))
-
-    async def complete(self, request, stream):
-        check_pairing(request.messages)
-        last = request.messages[-1].text
-        if last.startswith("poison"):  # It kills the process before the model starts, in fair weather too.
-            self.crash()
-        await trio.sleep(self.chance.uniform(0, 1))
-        if self.happens("model", 4):
-            raise ModelError("Away.", self.chance.choice(["transient", "failed", "overflow"]))
-        stream.text("re")
-        await trio.sleep(99 if self.happens("model") else self.chance.uniform(0, 3))
-        asked = next(message.text for message in reversed(request.messages) if message.role == "user")
-        tool = CALLS.get(last.partition(" ")[0])
-        return Completion(calls=(tool,)) if tool else Completion(f"re {asked[-30:].strip()}")
+        elif message.startswith(("The agent main failed", "The session")):
+            self.interrupted()
 
     async def stamp(self, context: ToolContext):
         if not self.dead:
             self.auditor.effect(context.call_id)
         await trio.sleep(self.chance.uniform(0, 4))
-
-    async def send(self, route, text, key):
-        await trio.sleep(self.chance.uniform(0, 1))
-        if self.happens("send", 4):
-            raise DeliveryError("Away.", "not-sent")
-        if key not in self.keys and not self.dead:
-            self.keys.add(key)
-            self.auditor.delivered(route, text)
-        if self.happens("send", 4):
-            raise DeliveryError("No answer.", "unknown")
 
     def around_commit(self, original):
         def commit(writer, work, transaction):
@@ -291,12 +320,32 @@ class World(Backend, Channel):
         return close
 
     def with_bugs(self, original):
-        def advance(session):
+        def buggy(*arguments):
             if self.happens("bug", 0.3):
                 raise Planted
-            return original(session)
+            return original(*arguments)
 
-        return advance
+        return buggy
+
+    def with_bug_before_telling(self, original):
+        """The actor dies with an end that is committed and not yet published."""
+
+        def follow(session, draft):
+            if draft.ended and self.happens("bug", 5):
+                raise Planted
+            original(session, draft)
+
+        return follow
+
+    def watching_sends(self, original):
+        """A send is in doubt from the commit that announces it, before the service sees anything."""
+
+        def save(db, changes):
+            for reply in [row.effect for _, row in changes if row is not None]:
+                self.services[1].latest[reply.route] = reply.parts[reply.sent]
+            original(db, changes)
+
+        return save
 
     def watching_gate(self, original):
         def apply(db, steps, now):

@@ -1,0 +1,75 @@
+"""The model and the chat services of a simulated world. What a host does in the instant after its death is not seen."""
+
+import math
+import re
+
+import trio
+
+from actors import Backend, Channel, Completion, DeliveryError, ModelError
+from tests.support.rig import call, check_pairing
+
+CALLS = {"tool": call("stamp"), "spawn": call("sessions_spawn", '{"task": "task"}')}
+
+
+class Model(Backend):
+    name, silence_s = "sim/model", 20
+
+    def __init__(self, world):
+        self.world, self.away_until = world, -math.inf
+
+    async def complete(self, request, stream):
+        world, chance = self.world, self.world.chance
+        check_pairing(request.messages)
+        last = request.messages[-1].text
+        if last.startswith("poison"):  # It kills the process before the model starts, in fair weather too.
+            world.crash()
+        await trio.sleep(chance.uniform(0, 1))
+        if trio.current_time() < self.away_until:
+            raise ModelError("Away.", "transient")
+        if world.happens("model", 4):
+            kind = chance.choice(["transient", "transient", "failed", "overflow"])
+            if kind != "transient" and not request.ephemeral:
+                world.made_fail(unanswered_in(request))
+            raise ModelError("Away.", kind)
+        stream.text("re")
+        await trio.sleep(99 if world.happens("model") else chance.uniform(0, 3))
+        asked = next(message.text for message in reversed(request.messages) if message.role == "user")
+        if tool := CALLS.get(last.partition(" ")[0]):
+            return Completion(f"on {asked[-30:].strip()}", calls=(tool,))
+        return Completion(f"re {asked[-30:].strip()}")
+
+
+def unanswered_in(request):
+    """The names of the messages that follow the last whole reply."""
+    names = []
+    for message in request.messages:
+        if message.role == "assistant" and not message.calls and message.stop != "aborted":
+            names = []
+        elif message.role == "user":
+            names += re.findall(r"s\d+m\d+", message.text)
+    return names
+
+
+class Service(Channel):
+    """One that is not `idempotent` shows every repeat."""
+
+    def __init__(self, world, name, idempotent):
+        self.world, self.name, self.idempotent = world, name, idempotent
+        self.keys, self.latest = set(), {}
+
+    async def send(self, route, text, key):
+        world = self.world
+        await trio.sleep(world.chance.uniform(0, 1))
+        if world.happens("send", 4):
+            raise DeliveryError("Away.", "not-sent")
+        if not (self.idempotent and key in self.keys) and not world.dead:
+            self.keys.add(key)
+            world.auditor.delivered(route, text)
+        if world.happens("send", 4):
+            self.doubt(route)
+            raise DeliveryError("No answer.", "unknown")
+
+    def doubt(self, *routes):
+        """The host has not learnt, or not recorded, what became of its latest send to these chats, or to all."""
+        for route in () if self.idempotent else routes or self.latest:
+            self.world.auditor.in_doubt(route, self.latest[route])
