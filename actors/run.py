@@ -88,7 +88,7 @@ class Run:
             try:
                 await self.status()
             except Unavailable:  # Its agent is restarting, or moving.
-                if self._hub.closed or self._owner.down:
+                if self._hub.closed or self._owner.down or self.agent not in self._agents:
                     raise
                 await trio.sleep(RETRY_S)
         self._note_end()

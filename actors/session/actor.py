@@ -365,7 +365,7 @@ class Session:
     def _draft(self) -> Draft:
         draft = Draft(self.address, self._services.rules, self.row, self.inputs, self._shared.clock())
         if self.attempt is not None and not self.attempt.over:
-            draft.streamed, draft.context = self.attempt.deltas.text, self.attempt.context
+            draft.streamed, draft.said_early = self.attempt.deltas.text, self.attempt.said_early
         return draft
 
     async def _commit(self, draft: Draft) -> inputs.Known | None:

@@ -41,6 +41,10 @@ class Attempt:
         self.lead = next(given for given in inputs if given.run_id == self.turn_id)
         self.run_ids = row.turn.run_ids
         self.recovering = recovering
+        self.said_early = [
+            entry for entry in context if entry.run_id == self.turn_id and turns.is_said_early(entry)
+        ]
+        """Kept apart from the context, which a compaction shortens."""
         self.backend_started = False
         self.steering = False
         """Input waits to join this turn."""
@@ -82,7 +86,10 @@ class Attempt:
                 await trio.sleep(STORE_RETRY_S)
 
     async def record(self, entry: Entry) -> Entry:
-        return await self.edit(lambda draft: turns.record(draft, entry))
+        stored = await self.edit(lambda draft: turns.record(draft, entry))
+        if turns.is_said_early(stored):
+            self.said_early.append(stored)
+        return stored
 
     async def steer(self) -> None:
         if self.steering:

@@ -53,8 +53,8 @@ class Draft:
         """The inputs that have not ended, oldest first: those of the open turn, then those that wait."""
         self.streamed = ""
         """What the open turn has streamed and not yet recorded."""
-        self.context: Sequence[Entry] = ()
-        """The open turn's transcript, as it stood before this draft."""
+        self.said_early: Sequence[Entry] = ()
+        """What the open turn has said before its tool calls."""
         self.reason = ""
         self.claim: str | None = None
         self.copy_from: str | None = None
@@ -150,9 +150,10 @@ class Draft:
         self.events.append(events.Ended(self.address, (given.run_id,), outcome))
         if route is not None:
             self._deliver(given, route, text_to_deliver(given, outcome))
-        if given.notify and (outcome.text or outcome.error):
+        said = "\n\n".join([*outcome.earlier, outcome.text]).strip()
+        if given.notify and (said or outcome.error):
             topic = given.key.partition(":run:")[0]  # A job's runs replace each other.
-            self.notify(given.notify, topic, f"{given.key} ended ({status}): {outcome.text or outcome.error}")
+            self.notify(given.notify, topic, f"{given.key} ended ({status}): {said or outcome.error}")
         if given.delegation is not None and given.kind != "report" and not given.delegation.bound:
             self._report(given, given.delegation, outcome)
         return outcome

@@ -86,7 +86,7 @@ def pause(draft: Draft, *, refund: bool) -> None:
 def record(draft: Draft, entry: Entry) -> Entry:
     """Add an entry of the open turn, and keep the turn's counts."""
     turn = draft.turn
-    if entry.role == "assistant" and turn.outage is not None:
+    if entry.role == "assistant" and not entry.parent_call and turn.outage is not None:
         draft.set_turn(outage=None)
     if entry.usage is not None:
         draft.spend(entry.usage)
@@ -111,8 +111,7 @@ def is_said_early(entry: Entry) -> bool:
 
 
 def answer(draft: Draft, reply: Entry) -> None:
-    turn_id = draft.turn.id
-    earlier = [entry for entry in draft.context if entry.run_id == turn_id and is_said_early(entry)]
+    earlier = draft.said_early
     _close_calls(draft)
     if reply.role == "assistant":
         reply = record(draft, reply)

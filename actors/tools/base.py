@@ -113,13 +113,19 @@ def refuse_unknown(arguments: dict[str, Any], schema: dict[str, Any], *, foreign
             rule = schema.get("$defs", {}).get(rule["$ref"].rpartition("/")[2])
         if not isinstance(rule, dict):
             return
-        choices = [one for one in rule.get("anyOf", ()) if one != {"type": "null"}]
+        kind = "object" if isinstance(value, dict) else "array"
+        choices = [
+            one for one in rule.get("anyOf", ()) if isinstance(one, dict) and one.get("type", kind) == kind
+        ]
         if len(choices) == 1:
             check(value, choices[0], path)
         elif isinstance(value, list):
             for item in value:
                 check(item, rule.get("items"), path)
-        elif isinstance(value, dict) and "properties" in rule:
+        elif isinstance(value, dict) and "properties" not in rule:
+            for inner in value.values():
+                check(inner, rule.get("additionalProperties"), path)
+        elif isinstance(value, dict):
             known = rule["properties"]
             is_open = (
                 rule.get("additionalProperties", False) is not False

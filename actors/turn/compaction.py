@@ -19,7 +19,7 @@ from actors.session.rules import is_private
 from actors.text import cut_middle, estimate_tokens, safe_text
 from actors.turn.model_call import call_model
 from actors.turn.request import size, visible
-from actors.turn.shown import shown
+from actors.turn.shown import after_reasoning
 
 KEPT_SHARE = 0.25
 """Of the window, for the recent entries that stay as they are."""
@@ -153,7 +153,7 @@ async def _flush_memory(attempt: Attempt, backend: Backend, window: int, older: 
     try:
         pieces = passes(older, window)
         notes = await _ask(attempt, backend, window, REMEMBER, cut_middle("".join(pieces), len(pieces[0])))
-        if notes:
+        if notes and NOTHING not in notes:
             await services.workspace.remember(notes, services.shared.clock())
     except (ModelError, OSError) as error:
         log.warning("The memory flush of %s failed with %s", row.key, type(error).__name__)
@@ -167,7 +167,7 @@ async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, trans
     )
     if completion.usage is not None:
         await attempt.edit(partial(Draft.spend, usage=completion.usage))
-    return "" if completion.stop == "content_filter" else shown(completion.text).text.strip()
+    return "" if completion.stop == "content_filter" else after_reasoning(completion.text).strip()
 
 
 def _announce(draft: Draft, phase: Literal["start", "failed"], text: str) -> None:

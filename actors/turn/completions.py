@@ -96,7 +96,7 @@ def as_reply(completion: Completion, model: str, context: Sequence[Entry], *, he
         taken = {call.id for entry in context for call in entry.calls}
         calls, stop = tuple(_with_own_id(call, taken) for call in calls), "toolUse"
     elif text and stop in CUT_SHORT:
-        text = f"{text.rstrip()}\n\n{CUT_SHORT[stop]}"
+        text = f"{text}\n\n{CUT_SHORT[stop]}"
     elif not text and (seen.silent or heartbeat):
         stop = "silent"
     elif not text and stop == "length":

@@ -25,7 +25,7 @@ from actors.store.entries import CONTEXT_MAX_ENTRIES
 from actors.text import estimate_tokens, safe_text
 from actors.turn import compaction
 from actors.turn.completions import as_reply
-from actors.turn.model_call import call_model
+from actors.turn.model_call import FailedAfterActing, call_model
 from actors.turn.pruning import prune
 from actors.turn.request import build_messages, cut_results, size, suspects, unaccepted, visible
 from actors.turn.tool_step import ToolStep
@@ -147,10 +147,13 @@ class _Turn:
                 self._backend = backend  # The rest of the turn does not wait for the failed ones again.
                 attempt.probes.answered()
                 return reply
-        transient = [error for error in errors if error.kind == "transient"]
-        rejected = any(error.kind in ("rejected", "overflow") for error in errors)
+        acted = any(isinstance(error, FailedAfterActing) for error in errors)
+        transient = [] if acted else [error for error in errors if error.kind == "transient"]
+        rejected = errors[0].kind in ("rejected", "overflow")  # What only a fallback refused is kept.
         if transient:
             attempt.probes.failed()
+        else:  # Whoever waits for this model has nothing more to wait for.
+            attempt.probes.answered()
         return Failure(
             " ".join(dict.fromkeys(error.reason for error in errors)),
             in_backend=True,

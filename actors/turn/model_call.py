@@ -22,6 +22,10 @@ QUICK_WITHIN_S = 20
 """Retries hold a slot, and the sender hears nothing. After this long, the turn is put aside instead."""
 
 
+class FailedAfterActing(ModelError):
+    """The backend had run a tool of its own, which another try would run again."""
+
+
 async def call_model(attempt: Attempt, backend: Backend, request: Request, *, shown: bool) -> Completion:
     """Raises `ModelError`. Only a call that is `shown` streams its text to the session's clients."""
     shared, lost_s = attempt.services.shared, 0.0
@@ -71,8 +75,10 @@ async def _call_once(attempt: Attempt, backend: Backend, request: Request, shown
     except Refused as error:
         raise ModelError(f"The backend {backend.name} is faulty: {error}", code="bad_value") from None
     except ModelError as error:
-        if stream.acted and error.kind == "transient":
-            error.kind = "failed"  # Another try would run the backend's own tools again.
+        if stream.acted:
+            raise FailedAfterActing(
+                str(error), reason=error.reason, status=error.status, code=error.code
+            ) from None
         raise
 
 

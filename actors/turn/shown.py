@@ -13,11 +13,15 @@ ACKNOWLEDGEMENT_MAX_CHARS = 300
 
 _EMPHASIS = " \t\r\n*_`.!"
 _REASONING = "think|thinking|thought|antthinking"
-_BLOCKS = f"{_REASONING}|tool_calls?|function_calls?"
+_CALLS = "tool_calls?|function_calls?"
+_BLOCKS = f"{_REASONING}|{_CALLS}"
 # Every repetition is bounded, so a failed match costs a fixed amount.
 _IN_PARAGRAPH = r"(?:[^\n]|\n(?![ \t]{0,40}\n))"
 _TOKEN = rf"""
-    (?i:<(?P<opens>{_BLOCKS})(?:[ \t][^<>\n]{{0,100}})?(?<!/)>)
+    (?i:<(?P<reasoning>{_REASONING})(?:[ \t][^<>\n]{{0,100}})?(?<!/)>)
+  | (?i:<(?P<call>{_CALLS})>)(?=\w|[ \t]{{0,20}}(?:[{{<\[\n]|\Z))  # Before a word of a sentence, it is only mentioned.
+  | (?P<channel><\|channel\|>)(?=\w|\Z)
+  | <\|start\|>\w{{0,12}}
   | (?i:</(?P<closes>{_BLOCKS})[ \t]{{0,4}}>)
   | (?P<template><[|｜][^\s<>|｜]{{1,60}}[|｜]>|<(?:start|end)_of_turn>)
   | (?i:</?final[ \t]{{0,4}}/?>|<(?:{_BLOCKS})[ \t]{{0,4}}/>)
@@ -32,6 +36,11 @@ _CODE = rf"""
 _TOKENS = re.compile(_TOKEN, re.VERBOSE)
 _CODE_OR_TOKEN = re.compile(rf"(?:^|(?=[`<\[*NH]))(?:{_CODE}|{_TOKEN})", re.VERBOSE | re.MULTILINE)
 _TAG_HINT = re.compile(rf"<(?i:/?(?:{_BLOCKS}|final|start_of|end_of)|[|｜])")
+_END_TAG = rf"</(?:{_REASONING})[ \t]{{0,4}}>"
+_REASONING_END = re.compile(rf"(?<!`){_END_TAG}|{_END_TAG}(?!`)", re.IGNORECASE)
+_CALL_END = re.compile(rf"</(?:{_CALLS})[ \t]{{0,4}}>", re.IGNORECASE)
+# In OpenAI's harmony format each part names its channel, and only `final` is for the person.
+_HEADER_END, _PART_END = re.compile(r"<\|message\|>"), re.compile(r"<\|(?:end|call)\|>")
 _SPACE, _INDENT = re.compile(r"\s*"), re.compile(r"[ \t]*")
 _BEGUN_WORDS = "|".join(word[:length] for word in SILENCE for length in range(1, len(word) + 1))
 _BEGUN_TOKEN = re.compile(
@@ -68,6 +77,12 @@ def shown(output: str, *, heartbeat: bool = False) -> Shown:
     return Shown(text if text.strip() else "")
 
 
+def after_reasoning(output: str) -> str:
+    """For an output that only a model will read, such as a summary. It may well mention a token."""
+    first = _TOKENS.match(output := output.lstrip())
+    return output[_end_of(_REASONING_END, output, first.end()) :] if first and first["reasoning"] else output
+
+
 def shown_so_far(output: str) -> str:
     """Of an output that is still arriving. What may yet turn out to be a token is held back."""
     if begun := _BEGUN_TOKEN.search(output, max(0, len(output) - _BEGUN_TOKEN_MAX_CHARS)):
@@ -97,10 +112,14 @@ def _without_tokens(output: str, *, complete: bool) -> tuple[str, list[int]]:
                 break
             continue
         kept.add(output[start : match.start()])
-        if name := match["opens"]:
-            is_reasoning = re.fullmatch(_REASONING, name, re.IGNORECASE)
-            closing = re.compile(rf"</(?:{_REASONING if is_reasoning else name})[ \t]{{0,4}}>", re.IGNORECASE)
-            position, reasoned = _end_of(closing, output, position), True
+        if match["reasoning"]:
+            position, reasoned = _end_of(_REASONING_END, output, position), True
+        elif match["call"]:
+            position = _end_of(_CALL_END, output, position)
+        elif match["channel"]:
+            position = _end_of(
+                _HEADER_END if output.startswith("final", position) else _PART_END, output, position
+            )
         elif (name := match["closes"]) and not reasoned and re.fullmatch(_REASONING, name, re.IGNORECASE):
             # Some chat templates write the opening tag themselves, so all before this one is reasoning.
             before_stray_end, kept, reasoned = kept.text(), _Kept(), True

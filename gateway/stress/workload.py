@@ -88,7 +88,8 @@ class Workload:
                 self._auditor.may_end(*run, "cancelled")
             for run in self.unheard[number] if len(self.unheard[number]) >= QUEUE_CAP else ():
                 self._auditor.may_end(*run, "dropped")
-            interruptions = self.interruptions
+            # A message may join an open turn, and then shares what that has been through.
+            interruptions = min(self.unheard[number].values(), default=self.interruptions)
             while (sent := await self._try(number, name, text)) is None:  # noqa: ASYNC110
                 await trio.sleep(RETRY_S)
             self.unheard[number][sent] = interruptions

@@ -5,7 +5,7 @@ import math
 import pytest
 import trio
 
-from actors import AgentSpec, Inbound, Limits, ModelError, events
+from actors import AgentSpec, Entry, Inbound, Limits, ModelError, events
 from tests.support.chat import Chat
 from tests.support.rig import (
     HOUR,
@@ -239,16 +239,28 @@ async def test_an_outage_that_keeps_an_overflow_from_being_compacted_is_waited_o
         assert len(await lines(host)) < 10
 
 
-async def test_a_backend_that_has_run_its_own_tools_is_not_tried_again(autojump_clock, rig):
+@pytest.mark.parametrize("error", [None, ModelError("Away.", "transient"), ModelError("No.", "rejected")])
+async def test_a_backend_that_has_run_its_own_tools_is_not_tried_again(autojump_clock, rig, error):
+    acted = []
+
     class Acting(StrictBackend):
         async def complete(self, request, stream):
-            self.requests.append(request)
-            await stream.activity(request.messages[0].__class__("assistant", calls=(call("rm"),)))
-            await trio.sleep_forever()
+            if len(request.messages) > 1:
+                acted.append(await stream.activity(Entry("assistant", calls=(call("rm"),))))
+                raise error or await trio.sleep_forever()
+            return await super().complete(request, stream)
 
-    async with rig.open([AgentSpec("main", backend := Acting())]) as host:
-        assert "sent nothing" in (await ask(host, "hi")).error
-    assert len(backend.requests) == 1
+    spare = StrictBackend(away_until(math.inf), name="other/spare")
+    async with rig.open([AgentSpec("main", Acting(), fallbacks=[spare])]) as host:
+        assert [(await ask(host, text)).status for text in ("one", "two")] == ["answered", "failed"]
+    assert len(acted) == 1
+
+
+async def test_an_outage_that_becomes_a_lasting_failure_fails_all_who_wait_at_once(autojump_clock, rig):
+    rig.script(away_until(30, ModelError("Wrong key.")))
+    async with rig.open() as host:
+        runs = [await say(host, "hi", str(number)) for number in range(50)]
+        assert {(await run.result()).error for run in runs} == {"Wrong key."} and trio.current_time() < 70
 
 
 @pytest.mark.parametrize(("max_turns", "agents"), [(2, "ab"), (4, "abc"), (16, "abcd"), (256, "ab")])

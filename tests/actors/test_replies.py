@@ -56,6 +56,11 @@ SEEN = [
     ("Lima.<|im_end|>", "Lima."),
     ("Lima<｜end▁of▁sentence｜>Peru<end_of_turn>", "Lima Peru"),
     ('Lima.\n<tool_call>{"name": "hm"}</tool_call>', "Lima."),
+    ("<think>The tag `</think>` ends hm</think>Lima.", "Lima."),
+    (
+        "<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Lima.<|return|>",
+        "Lima.",
+    ),
     ("NO_REPLY Lima.", "Lima."),
     ("Lima. **HEARTBEAT_OK** In Peru.\n\nNO_REPLY", "Lima. In Peru."),
     ("it`s <think>hm</think>Lima.", "it`s Lima."),
@@ -71,6 +76,7 @@ SEEN = [
             "1. So:\n   ~~~\n   <final>\n   ~~~",
             "No, 1 < 2, a[[0]] and <b>bold</b> <thinker> go to NO_REPLY@example.com *",
             "NO",
+            "Qwen wraps calls in a <tool_call> tag, so look for that.",
         )
     ),
 ]
@@ -148,6 +154,23 @@ async def test_words_before_a_tool_call_arrive_once_and_in_order_through_a_crash
             await settle()
         assert (outcome.earlier, outcome.text) == (("Your train leaves at 9:40",), "Saved.")
     assert chat.arrived == ["ann: Your train leaves at 9:40", "ann: Saved."]
+
+
+async def test_a_summary_loses_only_its_reasoning(autojump_clock, rig):
+    summary = "They debug the <think> tag. Their order is 4711."
+    rig.script(lambda request: f"<think>hm</think>{summary}" if request.ephemeral else "word " * 200)
+    async with rig.open() as host:
+        for text in ("one", "two", "/compact"):
+            await ask(host, text)
+        assert f"summary: {summary}" in await lines(host)
+
+
+async def test_a_message_that_only_a_fallback_refuses_stays_in_the_history(autojump_clock, rig):
+    rig.script(ModelError("Wrong key."), echo)
+    rig.spec = {"fallbacks": [StrictBackend(ModelError("No.", "rejected"), name="other/model")]}
+    async with rig.open() as host:
+        assert [(await ask(host, text)).status for text in ("first", "again")] == ["failed", "answered"]
+    assert "first" in text_in(rig.backend.requests[-1])
 
 
 def picky(then):

@@ -248,7 +248,9 @@ class Line:
 
 
 async def test_an_argument_that_a_tool_does_not_have_is_refused_at_any_depth(state, tmp_path):
-    async def order(lines: list[Line] | None, notes: dict[str, int]):
+    async def order(
+        lines: list[Line] | None, notes: dict[str, int], gifts: dict[str, Line | str] | None = None
+    ):
         return "ordered"
 
     (tmp_path / "a.txt").write_text("kept")
@@ -258,11 +260,12 @@ async def test_an_argument_that_a_tool_does_not_have_is_refused_at_any_depth(sta
         ("write", {"path": "a.txt", "content": "more", "append": True}),
         ("order", {"lines": [{"item": "tea", "count": 2}], "notes": {}}),
         ("order", {"lines": [{"item": "tea"}], "notes": {"any": 1}}),
+        ("order", {"lines": None, "notes": {}, "gifts": {"ann": {"item": "tea", "wrap": True}}}),
         workspace=tmp_path,
     )
     assert "no such argument as append" in found[0] and "path, content" in found[0]
     assert "no such argument as lines.count" in found[1] and found[2] == "ordered"
-    assert (tmp_path / "a.txt").read_text() == "kept"
+    assert "no such argument as gifts.wrap" in found[3] and (tmp_path / "a.txt").read_text() == "kept"
 
 
 async def test_the_tools_of_a_real_mcp_server(state):

@@ -147,15 +147,11 @@ async def test_words_before_a_call_come_once_and_no_thought_comes_also_in_a_repe
         )
         choices = [chunk.choices[0] for chunk in got] if stream else got.choices
         text = "".join((one.delta if stream else one.message).content or "" for one in choices)
-        return (
-            [part.strip() for part in text.split("\n\n")][:2],
-            text.count("9:40"),
-            choices[-1].finish_reason,
-        )
+        return [part.strip() for part in text.split("\n\n")][:-1], choices[-1].finish_reason
 
-    async with serve(state, ENABLED, before, Completion("Saved, and", stop="length")) as served:
+    async with serve(state, ENABLED, before, Completion("Saved, and ", stop="length")) as served:
         for _ in range(2):
-            assert await using_openai(served, ask) == (["It leaves at 9:40.", "Saved, and"], 1, "length")
+            assert await using_openai(served, ask) == (["It leaves at 9:40.", "Saved, and"], "length")
 
 
 async def test_a_field_that_is_far_too_long_is_refused_by_its_name(state):

@@ -86,6 +86,8 @@ class World:
         self.jumped_ms, self.reader, self.deletes_while_pinned = 0, None, 0
         self.interruptions, self.jumped_at = 0, -1
         self.outage_began_at = self.interrupted_at = 0
+        self.began = {}
+        """By its name, when each message was offered, and how many interruptions there had been."""
         self.open_runs = {}
         """By its name, each message that has been offered and whose end is not known: its run's id."""
         # Each seed has its own mix, so that rare faults are not always drowned by common ones.
@@ -223,10 +225,13 @@ class World:
                 self.excuse("cancelled", earlier)
             if len(earlier) >= QUEUE_CAP:
                 self.excuse("dropped", earlier)
-            self.open_runs[name], interruptions = f"{channel}:default:P{number}:{name}", self.interruptions
+            self.open_runs[name] = f"{channel}:default:P{number}:{name}"
+            # A message that steers a turn shares what that turn has been through.
+            shared = [self.began[other] for other in earlier if mode == "steer"]
+            self.began[name] = min(shared, default=(trio.current_time(), self.interruptions))
             while not (run := await self.offer(inbound)):
                 await trio.sleep(self.chance.uniform(0.1, 2))
-            self.waiters.start_soon(self.wait_for, name, run, interruptions)
+            self.waiters.start_soon(self.wait_for, name, run, *self.began[name])
 
     async def offer(self, inbound):
         with suppress(TrioclawError):
@@ -238,7 +243,7 @@ class World:
                     return run
         return None
 
-    async def wait_for(self, name, run, interruptions_before):
+    async def wait_for(self, name, run, began_at, interruptions_before):
         """As a client does, it asks again only when the host has gone."""
         while True:
             with suppress(TrioclawError):
@@ -248,7 +253,7 @@ class World:
             run = self.host.run("main", run.id) if self.host else run
         exhausted = self.interruptions - interruptions_before >= RECOVERY_ATTEMPTS
         # A wait's end is stored as a date, so a restart after the date has jumped may find it over.
-        jumped = min(self.jumped_at, self.interrupted_at) > self.outage_began_at
+        jumped = min(self.jumped_at, self.interrupted_at) > began_at
         outlasted = jumped or self.model.away_until - self.outage_began_at > OUTAGE_WAIT_S / 2
         if "could not be resumed" in outcome.error and (exhausted or outlasted):
             self.made_fail([name])
