@@ -3,13 +3,13 @@
 import os
 import stat
 import threading
-from contextlib import suppress
 
 import apsw
 import pytest
 import trio
 
 from actors import AgentSpec, Refused, StateError, StoreView, Unavailable, events, open_host
+from actors.delivery.courier import Courier
 from actors.store import schema
 from actors.store.writer import Writer
 from tests.support.disk import Disk
@@ -174,30 +174,32 @@ async def test_after_a_failed_sync_the_agent_reopens_its_store_and_answers_once(
 
 
 @pytest.mark.logs_errors
-@pytest.mark.parametrize("passes", range(16))
-async def test_every_waiter_hears_an_end_that_is_committed_as_the_agent_restarts(autojump_clock, rig, passes):
-    ends, begun = [], []
+@pytest.mark.parametrize("passes", range(10))
+async def test_every_waiter_hears_an_end_that_is_committed_as_the_agent_restarts(
+    autojump_clock, rig, monkeypatch, passes
+):
+    """Another of the agent's actors meets an I/O error, at each step of the commit that ends the turns."""
+    ends, answering, deliver = [], trio.Event(), Courier.run
+
+    async def fail_once(self):
+        monkeypatch.setattr(Courier, "run", deliver)
+        await answering.wait()
+        for _ in range(passes):
+            await trio.lowlevel.checkpoint()
+        raise apsw.IOError("disk I/O error")
+
+    def hear(event):
+        if isinstance(event, events.Ended):
+            ends.append(event.outcome.run_id)
+        elif isinstance(event, events.Delta):
+            answering.set()
+
+    monkeypatch.setattr(Courier, "run", fail_once)
     rig.script(slow(1))
-    with Disk() as disk:
-        async with rig.open() as host, trio.open_nursery() as nursery:
-
-            async def break_store():
-                for _ in range(passes):
-                    await trio.lowlevel.checkpoint()
-                disk.failing_syncs = 1
-                with suppress(Unavailable):
-                    await host.session("other").create()
-
-            def hear(event):
-                if isinstance(event, events.Ended):
-                    ends.append(event.outcome.run_id)
-                elif isinstance(event, events.Delta) and not begun:
-                    begun.append(event)
-                    nursery.start_soon(break_store)
-
-            with host.listen(hear), trio.fail_after(600):
-                runs = [await say(host, "hi", str(number), id=str(number)) for number in range(8)]
-                assert [(await run.result()).text for run in runs] == ["re: hi"] * 8
+    async with rig.open() as host:
+        with host.listen(hear), trio.fail_after(600):
+            runs = [await say(host, "hi", str(number), id=str(number)) for number in range(8)]
+            assert [(await run.result()).text for run in runs] == ["re: hi"] * 8
     assert sorted(ends) == [run.id for run in runs]
 
 
