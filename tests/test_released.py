@@ -1,0 +1,40 @@
+"""A program that was written against a release keeps working."""
+
+import json
+
+import pytest
+
+import actors
+from tests.support.process import ROOT
+from tests.support.surface import broken, surface
+
+RELEASED = json.loads((ROOT / "tests/fixtures/released-1.json").read_text())
+
+
+def test_every_released_name_argument_flag_key_method_and_route_stays():
+    assert list(broken(RELEASED, surface())) == []
+
+
+def renamed(text, width): ...
+def swapped(limit, text): ...
+def demanding(text, limit, style): ...
+async def awaited(text, limit): ...
+
+
+@pytest.mark.parametrize(
+    ("changed", "finding"),
+    [
+        (renamed, "one_line has lost: limit="),
+        (swapped, "one_line has lost: text at 0"),
+        (demanding, "one_line now needs style"),
+        (awaited, "one_line has lost: sync"),
+    ],
+)
+def test_a_changed_signature_is_found(monkeypatch, changed, finding):
+    monkeypatch.setattr(actors, "one_line", changed)
+    assert finding in broken(RELEASED, surface())
+
+
+def test_a_missing_method_is_found(monkeypatch):
+    monkeypatch.delattr(actors.Host, "drain")
+    assert list(broken(RELEASED, surface())) == ["Host.drain is gone"]
