@@ -108,9 +108,8 @@ class Agent:
                 await self._supervise_lives(bear_damage, task_status)
         finally:
             self.shared.slots.remove_owner(self.id)
-            if (
-                self.shared.cluster is not None
-            ):  # Its next node may end the same runs, and tell of that itself.
+            if self.shared.cluster is not None:
+                # Its next node may end the same runs, and tell of that itself.
                 self.shared.hub.forget(self.shared.hub.expected(self.id))
             self._stopped.set()
 

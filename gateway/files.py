@@ -24,9 +24,8 @@ def has_room(folder: Path) -> bool:
     except OSError:
         return False
     free_blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
-    return (
-        not disk.f_blocks or free_blocks * disk.f_frsize >= ROOM_MIN_BYTES
-    )  # Some file systems give no size.
+    # Some file systems give no size.
+    return not disk.f_blocks or free_blocks * disk.f_frsize >= ROOM_MIN_BYTES
 
 
 def write_private(path: Path, data: bytes) -> None:
@@ -63,9 +62,8 @@ def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
     """
     for left in parent.glob(f"{prefix}{'?' * 8}"):
         with suppress(OSError), _locked(left, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            is_new = (
-                not any(left.iterdir()) and time.time() - left.stat().st_mtime < 0.1
-            )  # And about to be locked.
+            # One that was made just now is about to be locked by its maker.
+            is_new = not any(left.iterdir()) and time.time() - left.stat().st_mtime < 0.1
             if not is_new:
                 shutil.rmtree(left)
     with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as name, _locked(Path(name), fcntl.LOCK_SH):

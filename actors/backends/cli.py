@@ -176,9 +176,8 @@ class _Output:
         while not self.ended:
             data = await stdout.receive_some()
             for line in lines.feed(bytes(data) or b"\n"):
-                with suppress(
-                    msgspec.DecodeError, RecursionError
-                ):  # Programs print banners and warnings too.
+                # Programs print banners and warnings too.
+                with suppress(msgspec.DecodeError, RecursionError):
                     await self._add(decode_json(line, _LINE))
             if not data:
                 return

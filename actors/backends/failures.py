@@ -52,9 +52,8 @@ def http_error(name: str, status: int, body: bytes, retry_after_s: float | None 
     """`status` is 200 for an error inside a stream."""
     raw = body[:BODY_READ_BYTES].decode(errors="replace")
     detail, fields = _parsed(body, raw)
-    inner = fields.get(
-        "code"
-    )  # In a stream, some providers give the status that they would have answered with.
+    # In a stream, some providers give the status that they would have answered with.
+    inner = fields.get("code")
     cause = _cause(inner if status == 200 and isinstance(inner, int) and inner >= 400 else status, raw)
     kind, reason = _MEANINGS[cause]
     where = "failed in mid-reply" if status == 200 else f"answered HTTP {status}"

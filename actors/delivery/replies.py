@@ -24,6 +24,11 @@ def as_delivery(row: OutboxRow) -> Delivery:
     )
 
 
+def whole_reply(outcome: Outcome) -> str:
+    """The reply with the words that came before its tool calls, for a session that gets it in one piece."""
+    return "\n\n".join([*outcome.earlier, outcome.text]).strip()
+
+
 def text_to_deliver(given: Input, outcome: Outcome) -> str:
     """Empty if nothing is to be sent. Whoever cancelled a run knows already, and nobody waits for a heartbeat."""
     if outcome.status == "answered":

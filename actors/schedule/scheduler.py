@@ -119,9 +119,8 @@ class Scheduler:
 
     def _run_of(self, job: Job, slot: int, name: str) -> tuple[JobRun, OutboxRow]:
         if job.notify.startswith("agent:") and not job.notify.lower().startswith(f"agent:{self._agent}:"):
-            job = replace(
-                job, notify=""
-            )  # An older release stored such jobs. The run matters more than its notice.
+            # An older release stored such jobs. The run matters more than its notice.
+            job = replace(job, notify="")
         inbound = self._inbound(job, name)
         assert inbound.session is not None
         run = JobRun(job.id, slot, inbound.id, "running", inbound.session)

@@ -145,9 +145,8 @@ def _queue(draft: Draft, given: Input, argument: str, facts: Facts) -> str:
 
 
 def _queue_setting(setting: QueueSetting, argument: str) -> QueueSetting:
-    for word in argument.lower().split(
-        maxsplit=QUEUE_WORDS_MAX
-    ):  # What is left over is no setting, and is refused.
+    # What is left over after the last split is no setting, and is refused.
+    for word in argument.lower().split(maxsplit=QUEUE_WORDS_MAX):
         name, value = re.split("[:=]", word + ":", maxsplit=2)[:2]
         if word in ("default", "reset"):
             setting = QueueSetting()

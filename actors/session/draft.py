@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from actors import events
 from actors.delivery.channel import channel_id, split
-from actors.delivery.replies import text_to_deliver
+from actors.delivery.replies import text_to_deliver, whole_reply
 from actors.errors import NotFound
 from actors.messages import (
     Address,
@@ -150,7 +150,7 @@ class Draft:
         self.events.append(events.Ended(self.address, (given.run_id,), outcome))
         if route is not None:
             self._deliver(given, route, text_to_deliver(given, outcome))
-        said = "\n\n".join([*outcome.earlier, outcome.text]).strip()
+        said = whole_reply(outcome)
         if given.notify and (said or outcome.error):
             topic = given.key.partition(":run:")[0]  # A job's runs replace each other.
             self.notify(given.notify, topic, f"{given.key} ended ({status}): {said or outcome.error}")
@@ -220,7 +220,7 @@ class Draft:
     def _report(self, given: Input, delegation: Delegation, outcome: Outcome) -> None:
         who = "The subagent" if delegation.lineage else "The session"
         if outcome.status == "answered":
-            said = "\n\n".join([*outcome.earlier, outcome.text]).strip() or "(It had nothing to say.)"
+            said = whole_reply(outcome) or "(It had nothing to say.)"
             text = f"{who} {name_of(self.address)} has answered:\n{cut_middle(said, REPORT_MAX_CHARS)}"
         else:
             text = f"{who} {name_of(self.address)} did not answer ({outcome.status}). {outcome.error}"

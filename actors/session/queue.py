@@ -103,9 +103,8 @@ def _note_source(draft: Draft, given: Input) -> None:
 def next_batch(waiting: list[Input]) -> list[Input]:
     """The inputs of the next turn."""
     first = waiting[0]
-    if (
-        first.kind == "report"
-    ):  # Each would get a reply of its own. Reports have no order among people's messages.
+    if first.kind == "report":
+        # Apart, each would get a reply of its own. Reports have no order among people's messages.
         reports = [given for given in waiting if given.kind == "report"]
         return [
             given for given in reports if (given.route, given.authority) == (first.route, first.authority)

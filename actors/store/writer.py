@@ -121,10 +121,8 @@ class Writer:
                 testing = self.refusing and self._path is not None
                 if testing and trio.current_time() >= self._test_at:
                     await self._test_write()
-                first, ahead = (
-                    ahead or await self._mailbox.receive(self._test_at if testing else math.inf),
-                    None,
-                )
+                wake_at = self._test_at if testing else math.inf
+                first, ahead = ahead or await self._mailbox.receive(wake_at), None
                 if isinstance(first, _Job):
                     await self._do(first)
                 elif first is not None:

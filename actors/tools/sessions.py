@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from actors.delivery.replies import whole_reply
 from actors.errors import Refused
 from actors.messages import Address, Outcome, SessionRow
 from actors.routing.keys import is_incognito, key_facts
@@ -95,8 +96,11 @@ def _delegated(outcome: Outcome) -> dict[str, Any]:
             "sessionKey": outcome.key,
             "note": "Its answer will come as a message. Do not poll.",
         }
-    reply = "\n\n".join([*outcome.earlier, outcome.text]).strip()
-    return {"status": outcome.status, "sessionKey": outcome.key, "reply": reply or outcome.error}
+    return {
+        "status": outcome.status,
+        "sessionKey": outcome.key,
+        "reply": whole_reply(outcome) or outcome.error,
+    }
 
 
 @tool(safe_to_repeat=True)

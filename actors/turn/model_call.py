@@ -85,9 +85,8 @@ async def _call_once(attempt: Attempt, backend: Backend, request: Request, shown
 class _Stream:
     def __init__(self, attempt: Attempt, backend: Backend, shown: bool) -> None:
         self._attempt, self._backend, self._shown = attempt, backend, shown
-        self._streams = (
-            shown and attempt.lead.kind != "heartbeat"
-        )  # Only its end says whether a heartbeat speaks.
+        # Only its end says whether a heartbeat speaks.
+        self._streams = shown and attempt.lead.kind != "heartbeat"
         self._heard_at = trio.current_time()
         self._chars = 0
         self.silence = trio.move_on_at(self._heard_at + backend.silence_s)

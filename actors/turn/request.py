@@ -37,7 +37,7 @@ def visible(context: Sequence[Entry], model: str = "", refused: Collection[int] 
         for entry in context
         if entry.role not in ("notice", "summary")
         and not entry.parent_call
-        and not (entry.run_id in withdrawn and entry.role in ("user", "system") and entry.stop != "heard")
+        and not _is_message_of(entry, withdrawn)
     ]
     left_out = {seq for notice in notices if notice.model == model for seq in notice.leaves_out}.union(
         refused

@@ -27,6 +27,7 @@ from actors.runtime.descriptors import despite_shortage
 from actors.runtime.supervision import report_failure
 from actors.session import children, turns
 from actors.session.attempt import STORE_RETRY_S, Attempt
+from actors.session.lifecycle import LABEL_MAX_CHARS
 from actors.text import cut_middle, decode_json, one_line, safe_text
 from actors.tools.base import Tool, ToolError
 from actors.validation import checked
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
 PARALLEL_MAX = 8
 RESULT_MAX_CHARS = 100_000
 NESTING_MAX = 4
-LABEL_MAX_CHARS = 512
 HOPS_MAX = 16
 """Messages in one chain of sessions writing to each other, reports included."""
 
