@@ -4,50 +4,37 @@ Only the names exported here are public. docs/api.md lists them by purpose.
 """
 
 from actors import events
-from actors.asyncio_bridge import AsyncioBridge
-from actors.auditor import Auditor, Violation
 from actors.backends.anthropic import AnthropicBackend
-from actors.backends.base import Backend, Completion, ModelError, Request, Stream, ToolSchema
 from actors.backends.cli import CliBackend
 from actors.backends.http import HttpClient, HttpError
 from actors.backends.openai import OpenAIBackend
-from actors.backends.scripted import ScriptedBackend
-from actors.catalog import SessionPage
-from actors.cluster import Cluster, Replica
-from actors.delivery.channel import Channel, DeliveryError
-from actors.delivery.replies import Delivery
-from actors.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
-from actors.handle import History, SessionHandle
-from actors.host import Host, open_host
-from actors.maintenance.report import Cleanup, Space
-from actors.maintenance.retention import Retention
-from actors.messages import (
-    Address,
-    Authority,
-    Entry,
-    Generation,
-    Image,
-    Inbound,
-    Input,
-    Origin,
-    Outcome,
-    Peer,
-    Route,
-    SessionRow,
-    ToolCall,
-    Usage,
-)
-from actors.redaction import keep_secret, without_secrets
-from actors.routing.ids import slug
-from actors.routing.keys import is_incognito, key_facts
-from actors.routing.router import Binding, NoAgent, Routed, Routing
-from actors.run import Run
-from actors.runtime.clock import system_clock
-from actors.runtime.supervision import report_failure
-from actors.schedule.slots import Job, JobRun
-from actors.session.commands import COMMANDS
-from actors.session.reports import ago
-from actors.specs import (
+from actors.core.routing.ids import slug
+from actors.core.routing.keys import is_incognito, key_facts
+from actors.core.routing.router import Binding, NoAgent, Routed, Routing
+from actors.core.session.chat_commands import COMMANDS
+from actors.core.session.reports import ago
+from actors.host.asyncio_bridge import AsyncioBridge
+from actors.host.catalog import SessionPage
+from actors.host.host import Host, open_host
+from actors.host.run import Run
+from actors.host.session_handle import SessionHandle
+from actors.host.session_tools import SESSION_TOOLS
+from actors.host.tool_context import ToolContext
+from actors.model.addresses import Address, Origin, Peer, Route
+from actors.model.backend import Backend, Completion, ModelError, Request, Stream, ToolSchema
+from actors.model.channel import Channel, DeliveryError
+from actors.model.cleanup import Cleanup, Space
+from actors.model.cluster import Cluster, Replica
+from actors.model.dates import system_clock
+from actors.model.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
+from actors.model.inputs import Authority, Inbound, Input, Outcome
+from actors.model.jobs import Job, JobRun
+from actors.model.listing import History, Hit, SessionFilter
+from actors.model.outbox import Delivery
+from actors.model.redaction import keep_secret, without_secrets
+from actors.model.retention import Retention
+from actors.model.session import SessionRow
+from actors.model.specs import (
     AgentSpec,
     Compaction,
     Heartbeat,
@@ -57,17 +44,19 @@ from actors.specs import (
     SendRule,
     SessionPolicy,
 )
+from actors.model.text import decode_json, one_line, safe_text
+from actors.model.tool import Tool, ToolError
+from actors.model.transcript import Entry, Generation, Image, ToolCall, Usage
+from actors.runtime.supervision import report_failure
 from actors.store.loader import Loader, open_loader
 from actors.store.replication import StoreCopy
 from actors.store.schema import sync_folder
-from actors.store.search import Hit
-from actors.store.sessions import SessionFilter
 from actors.store.view import StoreView
-from actors.text import decode_json, one_line, safe_text
-from actors.tools.base import Tool, ToolContext, ToolError, tool
+from actors.testing.auditor import Auditor, Violation
+from actors.testing.scripted import ScriptedBackend
 from actors.tools.files import FILE_TOOLS
+from actors.tools.functions import tool
 from actors.tools.mcp import McpServer, open_mcp
-from actors.tools.sessions import SESSION_TOOLS
 
 __all__ = [
     "COMMANDS",

@@ -2,7 +2,11 @@
 
 from typing import Literal
 
-from actors.messages import Address, Entry, Outcome, Route, SessionRow, ToolCall, Value
+from actors.model.addresses import Address, Route
+from actors.model.inputs import Outcome
+from actors.model.session import SessionRow
+from actors.model.transcript import Entry, ToolCall
+from actors.model.value import Value
 
 
 class Event(Value, frozen=True):

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from actors.backends.base import Completion, ModelError, Request, Stream
 from actors.backends.http import HttpClient
 from actors.backends.provider import HttpBackend
-from actors.messages import Entry, ToolCall, Usage
-from actors.text import arguments_object, decode_json
+from actors.model.backend import Completion, ModelError, Request, Stream
+from actors.model.text import arguments_object, decode_json
+from actors.model.transcript import Entry, ToolCall, Usage
 
 API_VERSION = "2023-06-01"
 _CACHED = {"cache_control": {"type": "ephemeral"}}

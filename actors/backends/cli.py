@@ -16,12 +16,12 @@ import msgspec
 import trio
 
 from actors.backends.anthropic import token_count, usage_of
-from actors.backends.base import Backend, Completion, ModelError, Request, Stream
 from actors.backends.failures import program_error
 from actors.backends.sse import EVENT_MAX_BYTES, Lines, TooLarge
-from actors.messages import Entry, ToolCall, Usage
-from actors.redaction import keep_secret_field
-from actors.text import cut_middle, decode_json, safe_text
+from actors.model.backend import Backend, Completion, ModelError, Request, Stream
+from actors.model.redaction import keep_secret_field
+from actors.model.text import cut_middle, decode_json, safe_text
+from actors.model.transcript import Entry, ToolCall, Usage
 
 ACTIVITY_MAX_CHARS = 20_000
 

@@ -10,8 +10,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from actors.backends.base import ModelError
-from actors.redaction import error_text
+from actors.model.backend import ModelError
+from actors.model.redaction import error_text
 
 UNAVAILABLE = "The model is not available."
 BODY_READ_BYTES = 20_000

@@ -22,9 +22,9 @@ import trio
 
 from actors.backends.network import Network
 from actors.backends.sse import EVENT_MAX_BYTES, TooLarge
-from actors.errors import TrioclawError
-from actors.messages import Value
-from actors.redaction import keep_secret, keep_secret_field
+from actors.model.errors import TrioclawError
+from actors.model.redaction import keep_secret, keep_secret_field
+from actors.model.value import Value
 from actors.runtime import descriptors
 
 CONNECT_WITHIN_S = 20
@@ -97,17 +97,17 @@ class HttpClient:
         self.host = parts.netloc
         self._scheme, self._hostname, self._port = parts.scheme, parts.hostname, parts.port
         self._path, self._query = parts.path.rstrip("/"), parts.query
-        given = {"host": parts.netloc, "user-agent": "trioclaw"} | {
+        all_headers = {"host": parts.netloc, "user-agent": "trioclaw"} | {
             k.lower(): v for k, v in (headers or {}).items()
         }
-        if not all(text.isascii() and text.isprintable() for pair in given.items() for text in pair):
+        if not all(text.isascii() and text.isprintable() for pair in all_headers.items() for text in pair):
             raise ValueError("The key and the headers must be plain ASCII on one line")
-        self._headers = [(name.encode(), value.strip().encode()) for name, value in given.items()]
+        self._headers = [(name.encode(), value.strip().encode()) for name, value in all_headers.items()]
         self._proxy, self._ssl_context = (
             proxy or _proxy_from_environment(parts.scheme, parts.hostname),
             ssl_context,
         )
-        for name, value in (*given.items(), *parse_qsl(parts.query)):
+        for name, value in (*all_headers.items(), *parse_qsl(parts.query)):
             keep_secret_field(name, value)
         keep_secret(urlsplit(self._proxy).password if self._proxy else None)
         self._idle: deque[httpcore2.AsyncConnectionInterface] = deque()

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from actors.backends.base import Completion, ModelError, Request, Stream
 from actors.backends.http import HttpClient, HttpError
 from actors.backends.provider import HttpBackend
-from actors.messages import Entry, ToolCall, Usage
-from actors.text import arguments_object, decode_json
+from actors.model.backend import Completion, ModelError, Request, Stream
+from actors.model.text import arguments_object, decode_json
+from actors.model.transcript import Entry, ToolCall, Usage
 
 # What some servers refuse, by a word of their error. Each is given up for good at its first refusal.
 _QUIRKS = ("stream_options", "max_completion_tokens", "alternate", "does not support tools")
@@ -251,11 +251,11 @@ class _Reply:
             call.extra = piece.extra_content or call.extra
             if function := piece.function:
                 call.name = call.name or function.name or ""
-                given = function.arguments or ""
-                if not isinstance(given, str) or given.strip():
+                written = function.arguments or ""
+                if not isinstance(written, str) or written.strip():
                     self._stream.alive()
                 call.arguments.append(
-                    given if isinstance(given, str) else msgspec.json.encode(given).decode()
+                    written if isinstance(written, str) else msgspec.json.encode(written).decode()
                 )
 
     def _call_of(self, piece: _CallPiece) -> _Call:

@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from actors.backends.base import Backend, ModelError
 from actors.backends.failures import UNAVAILABLE, http_error
 from actors.backends.http import HttpClient, HttpError
 from actors.backends.sse import EventParser
+from actors.model.backend import Backend, ModelError
 
 STREAM_MAX_BYTES = 128 << 20
 

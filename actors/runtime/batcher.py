@@ -7,7 +7,7 @@ hundred sessions costs about what one statement for a single session does.
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from actors.errors import TrioclawError, Unavailable
+from actors.model.errors import TrioclawError, Unavailable
 from actors.runtime.mailbox import Mailbox, Reply
 
 Q = TypeVar("Q")

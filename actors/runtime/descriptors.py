@@ -49,7 +49,7 @@ def is_shortage(error: BaseException) -> bool:
     return False
 
 
-async def despite_shortage(work: Callable[[], Awaitable[T]]) -> T:
+async def retry_on_shortage(work: Callable[[], Awaitable[T]]) -> T:
     """Run `work` again for as long as it fails for want of descriptors or memory."""
     while True:
         try:

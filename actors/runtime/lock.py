@@ -7,7 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from actors.errors import StateError
+from actors.model.errors import StateError
 
 
 @contextmanager

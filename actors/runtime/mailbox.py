@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 import trio
 
-from actors.errors import Unavailable
+from actors.model.errors import Unavailable
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """Turn slots, shared fairly.
 
-A `Gate` admits a fixed number of holders. Those that wait stand in lanes, and the lanes take turns, so
-neither a busy agent nor a heap of recovered work can starve the rest. A `Seat` is one turn's claim on
+A `SlotPool` admits a fixed number of holders. Those that wait stand in lanes, and the lanes take turns, so
+neither a busy agent nor a heap of recovered work can starve the rest. A `SlotLease` is one turn's claim on
 several gates, taken in one order everywhere so that no two seats wait for each other.
 
 Taking turns is no help while the holders never leave, as when a model hangs. So a gate keeps a share of its slots
@@ -12,12 +12,12 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 
 
-class Gate:
+class SlotPool:
     def __init__(self, size: int) -> None:
         self.size = size
         self.held = 0
         self.waiting = 0
-        self._lanes: OrderedDict[Hashable, OrderedDict[Seat, None]] = OrderedDict()
+        self._lanes: OrderedDict[Hashable, OrderedDict[SlotLease, None]] = OrderedDict()
 
         self._owners: set[str] = set()
         self._held_by = Counter[str]()
@@ -29,23 +29,23 @@ class Gate:
         self._owners.discard(owner)
         self._admit_waiting()
 
-    def enter(self, seat: "Seat") -> bool:
-        if self._has_room(seat.owner):
-            self._take(seat.owner)
+    def enter(self, lease: "SlotLease") -> bool:
+        if self._has_room(lease.owner):
+            self._take(lease.owner)
             return True
-        self._lanes.setdefault(seat.lane, OrderedDict())[seat] = None
+        self._lanes.setdefault(lease.lane, OrderedDict())[lease] = None
         self.waiting += 1
         return False
 
     def waiting_in(self, lane: Hashable) -> int:
         return len(self._lanes.get(lane, ()))
 
-    def stop_waiting(self, seat: "Seat") -> None:
-        lane = self._lanes[seat.lane]
-        del lane[seat]
+    def stop_waiting(self, lease: "SlotLease") -> None:
+        lane = self._lanes[lease.lane]
+        del lane[lease]
         self.waiting -= 1
         if not lane:
-            del self._lanes[seat.lane]
+            del self._lanes[lease.lane]
 
     def leave(self, owner: str) -> None:
         self.held -= 1
@@ -77,31 +77,31 @@ class Gate:
     def _admit_waiting(self) -> None:
         while self.held < self.size:
             firsts = (next(iter(lane)) for lane in self._lanes.values())
-            if (seat := next((first for first in firsts if self._has_room(first.owner)), None)) is None:
+            if (lease := next((first for first in firsts if self._has_room(first.owner)), None)) is None:
                 return
-            self._lanes.move_to_end(seat.lane)
-            self.stop_waiting(seat)
-            self._take(seat.owner)
-            seat.admitted()
+            self._lanes.move_to_end(lease.lane)
+            self.stop_waiting(lease)
+            self._take(lease.owner)
+            lease.admitted()
 
 
-class Seat:
-    __slots__ = ("_gates", "_on_ready", "_passed", "lane", "owner")
+class SlotLease:
+    __slots__ = ("_on_ready", "_passed", "_pools", "lane", "owner")
 
-    def __init__(self, gates: Sequence[Gate], owner: str, lane: Hashable) -> None:
+    def __init__(self, pools: Sequence[SlotPool], owner: str, lane: Hashable) -> None:
         self.owner, self.lane = owner, lane
-        self._gates = gates
+        self._pools = pools
         self._passed = 0
         self._on_ready: Callable[[], None] | None = None
 
     @property
     def ready(self) -> bool:
-        return self._passed == len(self._gates)
+        return self._passed == len(self._pools)
 
     def claim(self, on_ready: Callable[[], None]) -> bool:
         """Whether the seat is ready now. If not, `on_ready` is called once it is."""
         if self._on_ready is None:
-            while not self.ready and self._gates[self._passed].enter(self):
+            while not self.ready and self._pools[self._passed].enter(self):
                 self._passed += 1
         self._on_ready = None if self.ready else on_ready
         return self.ready
@@ -117,7 +117,7 @@ class Seat:
         """Give up what is held and stop waiting. The seat can be claimed again."""
         if self._on_ready is not None:
             self._on_ready = None
-            self._gates[self._passed].stop_waiting(self)
+            self._pools[self._passed].stop_waiting(self)
         while self._passed:
             self._passed -= 1
-            self._gates[self._passed].leave(self.owner)
+            self._pools[self._passed].leave(self.owner)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import apsw
 import trio
 
-from actors.errors import TrioclawError
-from actors.redaction import without_secrets
+from actors.model.errors import TrioclawError
+from actors.model.redaction import without_secrets
 
 log = logging.getLogger("trioclaw")
 

@@ -6,8 +6,9 @@ from typing import get_args
 import apsw
 import msgspec
 
-from actors.maintenance.report import Cleanup
-from actors.maintenance.retention import CAP_REASON, Aged, Cutoffs, Kind, Step, is_disposable
+from actors.core.maintenance.retention import CAP_REASON, Aged, Cutoffs, Kind, is_disposable
+from actors.model.cleanup import Cleanup
+from actors.model.retention import Step
 from actors.store import deletions, rows, sessions
 
 _AGED = "json_array(key, kind, hold, updated_at, active_at) AS body"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from actors.messages import Value
+from actors.model.value import Value
 
 UNFINISHED = ".part"
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import apsw
 
-from actors.errors import Unavailable
+from actors.model.errors import Unavailable
 from actors.store import archive_files, entries, generations
 from actors.store.schema import sync_folder
 from actors.store.store import Store

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import apsw
 
-from actors.messages import Change
+from actors.model.change import Change
 from actors.store import deletions, entries, generations, inputs, jobs, notices, outbox, rows, sessions, usage
 
 # Changes in a batch belong to different sessions, so only the order within one change matters.
@@ -32,13 +32,13 @@ class Packed:
 
     def __init__(self, change: Change) -> None:
         row, encode = change.row, rows.encode
-        parts = [(inputs.UPSERT, inputs.packed_open(given)) for given in change.accepted]
+        parts = [(inputs.UPSERT, inputs.packed_open(input)) for input in change.accepted]
         parts += [(inputs.UPSERT, inputs.packed_ended(*pair)) for pair in change.ended]
         parts += [(entries.INSERT, entries.packed(owner, entry)) for owner, entry in change.entries]
         parts += [
             (jobs.RUN_ENDED, encode((end.run_id, end.status, end.ended_at, end.error)))
-            for given, end in change.ended
-            if given.kind == "system"
+            for input, end in change.ended
+            if input.kind == "system"
         ]
         for sql, values in (
             (generations.UPSERT, change.generations),

@@ -11,8 +11,8 @@ from typing import Literal
 import apsw
 import trio
 
-from actors.errors import Unavailable
-from actors.messages import Value
+from actors.model.errors import Unavailable
+from actors.model.value import Value
 from actors.store import schema, space
 from actors.store.readers import Readers
 from actors.store.writer import Writer

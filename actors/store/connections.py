@@ -12,12 +12,12 @@ from actors.store import schema
 OPEN_MAX = 64
 
 
-class Handle:
+class LazyConnection:
     """One connection, or none just now. Its methods block, and run on the stores' threads."""
 
-    def __init__(self, connect: Callable[[], apsw.Connection], among: "Connections | None") -> None:
+    def __init__(self, connect: Callable[[], apsw.Connection], limit: "ConnectionLimit | None") -> None:
         self.db: apsw.Connection | None = None
-        self._connect, self._among, self._lock = connect, among, threading.Lock()
+        self._connect, self._limit, self._lock = connect, limit, threading.Lock()
 
     @contextmanager
     def use(self) -> Iterator[apsw.Connection]:
@@ -27,7 +27,7 @@ class Handle:
                     self.db = self._connect()
                 yield self.db
         finally:
-            if self._among is not None and (oldest := self._among.used(self)) is not None:
+            if self._limit is not None and (oldest := self._limit.used(self)) is not None:
                 oldest.close(wait=False)  # If it is in use, it is about to be counted again.
 
     def close(self, *, wait: bool = True) -> None:
@@ -40,14 +40,14 @@ class Handle:
                 self._lock.release()
 
 
-class Connections:
+class ConnectionLimit:
     def __init__(self) -> None:
-        self._by_last_use: OrderedDict[Handle, None] = OrderedDict()
+        self._by_last_use: OrderedDict[LazyConnection, None] = OrderedDict()
         self._lock = threading.Lock()
 
-    def used(self, handle: Handle) -> Handle | None:
+    def used(self, connection: LazyConnection) -> LazyConnection | None:
         """Returns the one that has to make room, if any."""
         with self._lock:
-            self._by_last_use[handle] = None
-            self._by_last_use.move_to_end(handle)
+            self._by_last_use[connection] = None
+            self._by_last_use.move_to_end(connection)
             return self._by_last_use.popitem(last=False)[0] if len(self._by_last_use) > OPEN_MAX else None

@@ -4,7 +4,7 @@ from itertools import accumulate
 
 import apsw
 
-from actors.messages import Entry
+from actors.model.transcript import Entry
 from actors.store import rows
 
 CONTEXT_MAX_ENTRIES = 5000

@@ -2,7 +2,7 @@
 
 import apsw
 
-from actors.messages import Generation
+from actors.model.transcript import Generation
 from actors.store import rows
 
 UPSERT = """

@@ -3,7 +3,9 @@
 import apsw
 from msgspec.structs import replace
 
-from actors.messages import Entry, Input, Outcome, Value
+from actors.model.inputs import Input, Outcome
+from actors.model.transcript import Entry
+from actors.model.value import Value
 from actors.store import rows
 
 FORGET_SLICE_ROWS = 500
@@ -21,21 +23,21 @@ class Known(Value, frozen=True):
     outcome: Outcome
 
 
-def packed_open(given: Input) -> bytes:
-    return rows.encode((given.run_id, given.key, given.digest, None, rows.readable(given)))
+def packed_open(input: Input) -> bytes:
+    return rows.encode((input.run_id, input.key, input.digest, None, rows.readable(input)))
 
 
-def packed_ended(given: Input, outcome: Outcome) -> bytes:
+def packed_ended(input: Input, outcome: Outcome) -> bytes:
     # A reply in the transcript is not stored twice, and so goes when its session does.
     kept = replace(outcome, text="", earlier=()) if outcome.seq else outcome
-    return rows.encode((given.run_id, given.key, given.digest, outcome.ended_at, rows.readable(kept)))
+    return rows.encode((input.run_id, input.key, input.digest, outcome.ended_at, rows.readable(kept)))
 
 
 def open_by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, list[Input]]:
     select = "SELECT body FROM inputs WHERE ended_at IS NULL AND key IN (SELECT value FROM json_each(?))"
     found: dict[str, list[Input]] = {}
-    for given in sorted(rows.read(db, Input, select, rows.text(keys)), key=lambda given: given.order):
-        found.setdefault(given.key, []).append(given)
+    for input in sorted(rows.read(db, Input, select, rows.text(keys)), key=lambda input: input.order):
+        found.setdefault(input.key, []).append(input)
     return found
 
 

@@ -2,8 +2,8 @@
 
 import apsw
 
-from actors.messages import OutboxRow
-from actors.schedule.slots import Job, JobRun
+from actors.model.jobs import Job, JobRun
+from actors.model.outbox import OutboxRow
 from actors.store import outbox, rows
 
 RUNS_KEPT_PER_JOB = 200

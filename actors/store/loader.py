@@ -9,13 +9,16 @@ from typing import Literal
 import apsw
 from msgspec.structs import replace
 
-from actors.errors import StateError
-from actors.maintenance.retention import can_pin
-from actors.messages import Entry, Generation, SessionRow, Value
-from actors.runtime.clock import system_clock
+from actors.core.maintenance.retention import can_pin
+from actors.model.dates import system_clock
+from actors.model.errors import StateError
+from actors.model.listing import SessionFilter
+from actors.model.session import SessionRow
+from actors.model.text import one_line
+from actors.model.transcript import Entry, Generation
+from actors.model.value import Value
 from actors.runtime.lock import own_state_dir
 from actors.store import deletions, entries, generations, rows, schema, search, sessions, set_aside
-from actors.text import one_line
 
 BATCH_BYTES = 8 << 20
 
@@ -161,7 +164,7 @@ class Loader:
         """Labels are unique, so one that is taken becomes the title."""
         if (
             row.label is not None
-            and sessions.page(self._db, sessions.SessionFilter(archived=None, label=row.label), 1, 0)[1]
+            and sessions.page(self._db, SessionFilter(archived=None, label=row.label), 1, 0)[1]
         ):
             row = replace(row, label=None, title=row.label)
         return row if can_pin(row) else replace(row, pinned_at=None)

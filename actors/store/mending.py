@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from actors.validation import safe_json
+from actors.model.validation import safe_json
 
 T = TypeVar("T")
 

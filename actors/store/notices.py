@@ -5,7 +5,7 @@ Any session of the agent may leave one, in the transaction that caused it, witho
 
 import apsw
 
-from actors.messages import Notice
+from actors.model.session import Notice
 from actors.store import rows
 
 KEPT_PER_SESSION = 20

@@ -3,7 +3,7 @@
 import apsw
 from msgspec.structs import replace
 
-from actors.messages import Deliver, OutboxRow
+from actors.model.outbox import Deliver, OutboxRow
 from actors.store import rows
 
 DEAD_KEPT = 10_000

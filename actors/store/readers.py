@@ -10,10 +10,10 @@ from typing import TypeVar
 import apsw
 import trio
 
-from actors.errors import Unavailable
+from actors.model.errors import Unavailable
 from actors.runtime.threads import Executor
 from actors.store import schema
-from actors.store.connections import Connections, Handle
+from actors.store.connections import ConnectionLimit, LazyConnection
 
 T = TypeVar("T")
 
@@ -21,8 +21,8 @@ CONNECTIONS = 3
 
 
 class _Reader:
-    def __init__(self, number: int, handle: Handle) -> None:
-        self.number, self.handle = number, handle
+    def __init__(self, number: int, connection: LazyConnection) -> None:
+        self.number, self.connection = number, connection
         self.operation = ""
         """The last one, once it is over."""
         self.reading = False
@@ -30,10 +30,10 @@ class _Reader:
 
 
 class Readers:
-    def __init__(self, path: Path, executor: Executor, among: Connections) -> None:
+    def __init__(self, path: Path, executor: Executor, limit: ConnectionLimit) -> None:
         self._path, self._executor = path, executor
         self._all = [
-            _Reader(number, Handle(partial(schema.open_for_reading, path), among))
+            _Reader(number, LazyConnection(partial(schema.open_for_reading, path), limit))
             for number in range(CONNECTIONS)
         ]
         self._idle = list(self._all)
@@ -71,7 +71,7 @@ class Readers:
         return [
             {"connection": r.number, "thread": r.thread, "operation": r.operation, "inTransaction": r.reading}
             for r in self._all
-            if r.handle.db is not None
+            if r.connection.db is not None
         ]
 
     async def close(self) -> None:
@@ -88,12 +88,12 @@ class Readers:
     async def rest(self) -> None:
         """Close the idle connections. A later read opens one again."""
         for reader in [reader for reader in self._idle if reader.thread]:
-            await self._executor.run(reader.handle.close)
+            await self._executor.run(reader.connection.close)
 
     def _in_transaction(self, reader: _Reader, work: Callable[[apsw.Connection], T]) -> T:
         reader.thread = threading.get_native_id()
         self._exists = self._exists or schema.stored_version(self._path) > 0
         # Reading must not create a store.
-        with reader.handle.use() if self._exists else closing(schema.open_for_writing(None)) as db, db:
+        with reader.connection.use() if self._exists else closing(schema.open_for_writing(None)) as db, db:
             result = work(db)
         return result

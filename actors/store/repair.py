@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import apsw
 import trio
 
-from actors.runtime.clock import WallClock
+from actors.model.dates import WallClock
 from actors.store import set_aside
 from actors.store.rows import Unreadable
 

@@ -12,8 +12,8 @@ from typing import TypeVar
 
 import apsw
 
-from actors.cluster import Replica
-from actors.errors import StateError
+from actors.model.cluster import Replica
+from actors.model.errors import StateError
 from actors.store import archive_files, rows, schema, search
 from actors.store.view import StoreView
 

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import apsw
 import msgspec
 
-from actors.errors import Refused, StateError
+from actors.model.errors import Refused, StateError
 from actors.store import mending
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import apsw
 
-from actors.errors import StateError, StoreAway, StoreDamaged
+from actors.model.errors import StateError, StoreAway, StoreDamaged
 
 APPLICATION_ID = 0x54434C57  # "TCLW"
 BUSY_TIMEOUT_MS = 2000

@@ -16,9 +16,11 @@ from typing import Literal
 
 import apsw
 
-from actors.errors import StateError
-from actors.messages import Entry, Value
-from actors.routing.keys import key_facts
+from actors.core.routing.keys import key_facts
+from actors.model.errors import StateError
+from actors.model.listing import Hit
+from actors.model.transcript import Entry
+from actors.model.value import Value
 from actors.store import rows
 from actors.store.entries import PURGE_SLICE_ROWS
 from actors.store.schema import SEARCH_INDEX
@@ -49,18 +51,6 @@ log = logging.getLogger("trioclaw")
 
 class IndexDamaged(StateError):
     """The cure is `start_over`, in a new transaction: SQLite refuses writes in one that has met corruption."""
-
-
-class Hit(Value, frozen=True):
-    """An entry that a search found. A higher `score` is a better match."""
-
-    key: str
-    session_id: str
-    seq: int
-    role: str
-    at: int
-    snippet: str
-    score: float
 
 
 class Found(Value, frozen=True, array_like=True):

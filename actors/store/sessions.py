@@ -4,8 +4,9 @@ from typing import Any
 
 import apsw
 
-from actors.maintenance.retention import aged
-from actors.messages import Address, SessionRow, Value
+from actors.core.maintenance.retention import aged
+from actors.model.listing import SessionFilter
+from actors.model.session import SessionRow
 from actors.store import rows
 
 UPSERT = """
@@ -23,24 +24,6 @@ UPDATE generations SET key = NULL, ended_at = NULL, body = '{}' WHERE key IN (SE
 DELETE FROM notices WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM set_aside WHERE key IN (SELECT value FROM json_each(:rows))
 """
-
-
-class SessionFilter(Value, frozen=True, kw_only=True):
-    """Which sessions to list. `archived=None` takes both kinds; `search` looks in key, label and title."""
-
-    archived: bool | None = False
-    incognito: bool = False
-    """List the incognito sessions, and no others."""
-    pinned: bool = False
-    updated_since: int | None = None
-    parent_key: str | None = None
-    label: str | None = None
-    search: str = ""
-    key_suffix: str = ""
-    descendants_of: tuple[Address, ...] = ()
-    """A session's lineage and then its own address."""
-    parent_agent: str | None = None
-    """With `parent_key`, since every agent may have a session called `global`."""
 
 
 def packed(row: SessionRow) -> bytes:

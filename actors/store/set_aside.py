@@ -9,9 +9,13 @@ from typing import Any
 
 import apsw
 
-from actors.maintenance.report import Cleanup
-from actors.messages import Entry, Generation, Input, OutboxRow, Outcome, SessionRow, Value
-from actors.schedule.slots import Job, JobRun
+from actors.model.cleanup import Cleanup
+from actors.model.inputs import Input, Outcome
+from actors.model.jobs import Job, JobRun
+from actors.model.outbox import OutboxRow
+from actors.model.session import SessionRow
+from actors.model.transcript import Entry, Generation
+from actors.model.value import Value
 from actors.store import mending, rows
 
 SLICE_ROWS = 500

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import apsw
 
-from actors.maintenance.report import Space
+from actors.model.cleanup import Space
 from actors.store import archive_files
 from actors.store.schema import file_bytes
 

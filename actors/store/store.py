@@ -13,19 +13,22 @@ from typing import TypeVar
 import apsw
 import trio
 
-from actors.cluster import Replica
-from actors.errors import StoreDamaged, TrioclawError, Unavailable
-from actors.messages import Change, Entry, Input, Notice, SessionRow
+from actors.model.change import Change
+from actors.model.cluster import Replica
+from actors.model.dates import WallClock
+from actors.model.errors import StoreDamaged, TrioclawError, Unavailable
+from actors.model.inputs import Input
+from actors.model.listing import SessionFilter
+from actors.model.session import Notice, SessionRow
+from actors.model.transcript import Entry
 from actors.runtime.batcher import Batcher
-from actors.runtime.clock import WallClock
 from actors.runtime.threads import Executor
 from actors.store import entries, inputs, notices, schema, search, sessions, usage
 from actors.store.checkpoints import Checkpointer
-from actors.store.connections import Connections
+from actors.store.connections import ConnectionLimit
 from actors.store.readers import Readers
 from actors.store.repair import Repair
 from actors.store.rows import Unreadable
-from actors.store.sessions import SessionFilter
 from actors.store.writer import Writer
 
 T = TypeVar("T")
@@ -45,7 +48,7 @@ class Store:
         path: Path | None,
         writing: Executor,
         reading: Executor,
-        among: Connections,
+        limit: ConnectionLimit,
         clock: WallClock,
         committed: Callable[[list[Change], float], None],
         replica: Replica | None = None,
@@ -56,8 +59,8 @@ class Store:
         self.last_write = 0
         """The Writer's order at the last batch of changes."""
         self.reading = reading
-        self.writer = Writer(path, writing, among, replica, self._note)
-        self.readers = None if path is None else Readers(path, reading, among)
+        self.writer = Writer(path, writing, limit, replica, self._note)
+        self.readers = None if path is None else Readers(path, reading, limit)
         self.checkpoints = Checkpointer(path, self.writer, self.readers) if path and self.readers else None
         self.damage = ""
         """Set once a read or a write has met corruption."""

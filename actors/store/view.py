@@ -8,11 +8,13 @@ from typing import Literal, TypeVar
 
 import apsw
 
-from actors.errors import StateError
-from actors.maintenance.report import Cleanup, Space
-from actors.messages import Entry, Generation, Outcome, SessionRow
+from actors.model.cleanup import Cleanup, Space
+from actors.model.errors import StateError
+from actors.model.inputs import Outcome
+from actors.model.listing import SessionFilter
+from actors.model.session import SessionRow
+from actors.model.transcript import Entry, Generation
 from actors.store import ageing, entries, generations, inputs, schema, search, sessions, set_aside, space
-from actors.store.sessions import SessionFilter
 from actors.store.set_aside import BadRow
 
 T = TypeVar("T")

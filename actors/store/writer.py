@@ -22,14 +22,14 @@ from typing import Any, Generic, TypeVar
 import apsw
 import trio
 
-from actors.cluster import Replica
-from actors.errors import Refused, StateError, TrioclawError, Unavailable
-from actors.messages import Change
+from actors.model.change import Change
+from actors.model.cluster import Replica
+from actors.model.errors import Refused, StateError, TrioclawError, Unavailable
 from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.supervision import report_failure
 from actors.runtime.threads import Executor
 from actors.store import changes, replication, schema
-from actors.store.connections import Connections, Handle
+from actors.store.connections import ConnectionLimit, LazyConnection
 from actors.store.inputs import Known
 
 T = TypeVar("T")
@@ -72,7 +72,7 @@ class Writer:
         self,
         path: Path | None,
         executor: Executor,
-        among: Connections,
+        limit: ConnectionLimit,
         replica: Replica | None,
         committed: Callable[[list[Change], float], None],
     ) -> None:
@@ -84,7 +84,7 @@ class Writer:
         self._path, self._executor, self._committed = path, executor, committed
         self._replica = replica
         self._mailbox = Mailbox[_Commit | _Job[Any]]("The store")
-        self._handle = Handle(self._connect, None if path is None else among)
+        self._connection = LazyConnection(self._connect, None if path is None else limit)
         self._test_at = 0.0
 
     async def commit(self, change: Change) -> Known | None:
@@ -133,7 +133,7 @@ class Writer:
                 await self.close()
 
     async def close(self) -> None:
-        await self._executor.run(self._handle.close)
+        await self._executor.run(self._connection.close)
 
     async def _test_write(self) -> None:
         """Its outcome does not matter, so not even an I/O error restarts the Agent."""
@@ -232,7 +232,7 @@ class Writer:
         return db
 
     def _on_thread(self, work: Callable[[apsw.Connection], T], transaction: bool) -> T:
-        with self._handle.use() as db:
+        with self._connection.use() as db:
             if not transaction:
                 return work(db)
             db.execute("BEGIN IMMEDIATE")

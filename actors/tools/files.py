@@ -7,14 +7,15 @@ from functools import partial
 from stat import S_ISDIR, S_ISREG
 from typing import TextIO
 
-from actors.tools.base import ToolContext, ToolError, tool
+from actors.model.tool import CallContext, ToolError
+from actors.tools.functions import tool
 from actors.tools.workspace import locate
 
 READ_MAX_CHARS = 100_000
 
 
 @tool(safe_to_repeat=True)
-def read(context: ToolContext, path: str, offset: int = 1, limit: int = 2000) -> str:
+def read(context: CallContext, path: str, offset: int = 1, limit: int = 2000) -> str:
     """Read a text file in the workspace, `limit` lines from line `offset`, or list a folder."""
     missing = ToolError(f"There is no file {path}. Read its folder to see what is there.")
     try:
@@ -61,7 +62,7 @@ def _lines(file: TextIO, first: int, limit: int) -> str:
 
 
 @tool
-def write(context: ToolContext, path: str, content: str) -> str:
+def write(context: CallContext, path: str, content: str) -> str:
     """Create or replace a text file in the workspace."""
     try:
         with locate(context, path, create_folders=True) as (folder, name):

@@ -11,12 +11,13 @@ from typing import Any, Literal
 import msgspec
 import trio
 
-from actors.backends.base import ToolSchema
-from actors.errors import StateError
-from actors.messages import Value
-from actors.redaction import keep_secret_field
+from actors.model.backend import ToolSchema
+from actors.model.errors import StateError
+from actors.model.redaction import keep_secret_field
+from actors.model.tool import CallContext, Tool, ToolError
+from actors.model.value import Value
 from actors.runtime.supervision import leaves
-from actors.tools.base import Tool, ToolContext, ToolError, refuse_unknown
+from actors.tools.functions import refuse_unknown
 
 RECONNECT_AFTER_S = 2
 
@@ -132,7 +133,7 @@ class _Link:
                 return list(tools.values())
 
     async def _call(
-        self, name: str, schema: ToolSchema, arguments: dict[str, Any], context: ToolContext
+        self, name: str, schema: ToolSchema, arguments: dict[str, Any], context: CallContext
     ) -> str:
         import mcp
 

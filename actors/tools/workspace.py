@@ -10,14 +10,14 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from stat import S_ISLNK
 
-from actors.text import safe_text
-from actors.tools.base import ToolContext, ToolError
+from actors.model.text import safe_text
+from actors.model.tool import CallContext, ToolError
 
 PATH_MAX_CHARS = 4096
 
 
 @contextmanager
-def locate(context: ToolContext, path: str, *, create_folders: bool = False) -> Iterator[tuple[int, str]]:
+def locate(context: CallContext, path: str, *, create_folders: bool = False) -> Iterator[tuple[int, str]]:
     """An open folder inside the workspace, and the name of `path` in it. Open that name with `O_NOFOLLOW`.
 
     Raises `ToolError` for a path that leads outside, and `OSError`.
@@ -42,7 +42,7 @@ def locate(context: ToolContext, path: str, *, create_folders: bool = False) -> 
         os.close(folder)
 
 
-def _resolve(context: ToolContext, path: str) -> tuple[Path, tuple[str, ...]]:
+def _resolve(context: CallContext, path: str) -> tuple[Path, tuple[str, ...]]:
     """The workspace, and the way from it to `path`. The state folder is closed even to a workspace above it."""
     if context.workspace is None:
         raise ToolError("This agent has no workspace.")

@@ -6,8 +6,8 @@ import pytest
 import trio
 
 from actors import Compaction, Entry, Image, ModelError, Routing, events
-from actors.turn.compaction import REMEMBER, SUMMARISE
-from actors.turn.request import build_messages, size, visible
+from actors.agent.turn.compaction import REMEMBER, SUMMARISE
+from actors.core.turn.request import build_messages, size, visible
 from tests.support.rig import (
     StrictBackend,
     ask,

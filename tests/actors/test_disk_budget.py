@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from actors import AgentSpec, Retention, SessionPolicy, StoreView, open_host
-from actors.maintenance.gate import CheckpointGate
+from actors.core.maintenance.gate import CheckpointGate
 from actors.store import archive_files, schema, space
 from tests.support.process import until
 from tests.support.rig import DAY, EPOCH_MS, HOUR, MINUTE, ask, lines

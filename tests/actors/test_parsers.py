@@ -9,8 +9,8 @@ import trio
 
 from actors import COMMANDS, Refused, Routing, key_facts
 from actors.backends.sse import EventParser
+from actors.core.turn.shown import shown, shown_so_far
 from actors.store import search
-from actors.turn.shown import shown, shown_so_far
 from tests.support.rig import ask
 
 

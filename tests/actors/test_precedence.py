@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 import trio
 
-from actors.runtime.starter import GAP_S, HOLD_MAX_S, Starter
-from actors.runtime.turnstile import PER_PASS, URGENT_PASSES, Turnstile
+from actors.runtime.admission_queue import PER_PASS, URGENT_PASSES, AdmissionQueue
+from actors.runtime.start_throttle import GAP_S, HOLD_MAX_S, StartThrottle
 
 
 @pytest.fixture
@@ -15,41 +15,41 @@ def started():
 
 
 @pytest.fixture
-async def starter(nursery):
-    nursery.start_soon((made := Starter(Turnstile())).run)
+async def start_throttle(nursery):
+    nursery.start_soon((made := StartThrottle(AdmissionQueue())).run)
     return made
 
 
-async def start(starter, lane, started):
-    await starter.wait(lane)
+async def start(start_throttle, lane, started):
+    await start_throttle.wait(lane)
     started.append((lane, trio.current_time()))
 
 
 async def test_a_turn_waits_only_as_long_as_an_acknowledgement_does(
-    autojump_clock, starter, started, nursery
+    autojump_clock, start_throttle, started, nursery
 ):
-    await start(starter, "alone", started)
-    with starter.acknowledging():
+    await start(start_throttle, "alone", started)
+    with start_throttle.acknowledging():
         for _ in range(3):
-            nursery.start_soon(start, starter, "held", started)
+            nursery.start_soon(start, start_throttle, "held", started)
         await trio.sleep(GAP_S / 2)
     await trio.sleep(1)
     assert started == [("alone", 0), ("held", 0), ("held", GAP_S / 2), ("held", GAP_S / 2)]
 
 
 async def test_a_stuck_acknowledgement_holds_no_turn_for_long_and_lanes_take_turns(
-    autojump_clock, starter, started
+    autojump_clock, start_throttle, started
 ):
-    with starter.acknowledging():
+    with start_throttle.acknowledging():
         async with trio.open_nursery() as nursery:
             for lane in ["hot"] * 100 + ["quiet"]:
-                nursery.start_soon(start, starter, lane, started)
+                nursery.start_soon(start, start_throttle, lane, started)
     assert len(started) == 101 and started[-1][1] == HOLD_MAX_S and dict(started)["quiet"] <= GAP_S
 
 
 async def test_less_enters_in_the_passes_of_something_urgent_and_no_time_is_lost(autojump_clock, nursery):
-    turnstile, entered = Turnstile(), Counter()
-    nursery.start_soon(turnstile.run)
+    admission_queue, entered = AdmissionQueue(), Counter()
+    nursery.start_soon(admission_queue.run)
 
     async def entries_in(passes):
         entered.clear()
@@ -58,7 +58,7 @@ async def test_less_enters_in_the_passes_of_something_urgent_and_no_time_is_lost
         return entered.total()
 
     for _ in range(400):
-        turnstile.enter("lane", lambda: entered.update("x"))
-    with turnstile.urgent():
+        admission_queue.enter("lane", lambda: entered.update("x"))
+    with admission_queue.urgent():
         assert 0 < await entries_in(40) <= PER_PASS * (40 // URGENT_PASSES)
     assert await entries_in(40) >= PER_PASS * 38 and trio.current_time() == 0

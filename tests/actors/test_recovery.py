@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from actors import AgentSpec, ModelError, Refused
-from actors.session import turns
-from actors.session.actor import Session
+from actors.agent.session import Session
+from actors.core.session import turns
 from tests.support.rig import ask, call, echo, hang, lines, queue, say, settle, slow, text_in
 
 

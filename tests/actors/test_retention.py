@@ -7,8 +7,9 @@ import pytest
 import trio
 
 from actors import Binding, Inbound, NotFound, Retention, Routing, SessionPolicy, StoreView
-from actors.maintenance import retention, sweep
-from actors.maintenance.editor import Editor
+from actors.agent.maintenance import sweep
+from actors.agent.maintenance.executor import PlanExecutor
+from actors.core.maintenance import retention
 from actors.store import ageing, archive_files
 from tests.support.rig import DAY, EPOCH_MS, HOUR, MINUTE, ask, echo, hang, lines, say, tell
 from tests.support.stores import fates, fill, row
@@ -150,14 +151,14 @@ async def test_a_clock_that_jumps_changes_ages_but_not_the_pace_of_passes(
 
 
 def between_plan_and_apply(monkeypatch, act):
-    times, apply = [], Editor._apply
+    times, apply = [], PlanExecutor._apply
 
     async def delayed(self, steps, revision):
         times.append(trio.current_time())
         await act(steps)
         return await apply(self, steps, revision)
 
-    monkeypatch.setattr(Editor, "_apply", delayed)
+    monkeypatch.setattr(PlanExecutor, "_apply", delayed)
     return times
 
 

@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from actors import AgentSpec, Refused, StateError, StoreView, Unavailable, events, open_host
-from actors.delivery.courier import Courier
+from actors.agent.courier import Courier
 from actors.store import schema
 from actors.store.writer import Writer
 from tests.support.disk import Disk

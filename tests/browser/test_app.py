@@ -7,7 +7,7 @@ import re
 from playwright.sync_api import expect
 
 from actors import system_clock
-from actors.messages import OpenTurn
+from actors.model.session import OpenTurn
 from tests.support.model import delta, echo, streamed
 from tests.support.process import TOKEN, trioclaw
 from tests.support.stores import fill, interrupt, row

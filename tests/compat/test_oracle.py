@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from actors import Origin, Refused, SessionRow
-from actors.session import freshness
+from actors.core.session import freshness
 from gateway.cli import main
 from gateway.config.settings import load_settings
 from tests.support.oracle import cases

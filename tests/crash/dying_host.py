@@ -8,7 +8,7 @@ from pathlib import Path
 import trio
 
 from actors import SESSION_TOOLS, AgentSpec, ModelError, events, open_host
-from actors.turn.compaction import SUMMARISE
+from actors.agent.turn.compaction import SUMMARISE
 from tests.support.rig import StrictBackend, ask, call, text_in
 
 state, fatal_step = Path(sys.argv[1]), sys.argv[2]

@@ -8,7 +8,7 @@ import sys
 import trio
 
 from actors import AgentSpec, ScriptedBackend, open_host
-from actors.maintenance import sweep
+from actors.agent.maintenance import sweep
 from actors.store.writer import Writer
 
 steps = itertools.count()

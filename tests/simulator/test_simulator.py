@@ -6,19 +6,20 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from actors import Host, admission, events
-from actors.delivery.courier import Courier
-from actors.maintenance.gate import CheckpointGate
-from actors.runtime.hub import Hub
+from actors import Host, events
+from actors.agent.attempt import Attempt
+from actors.agent.courier import Courier
+from actors.agent.hub import Hub
+from actors.agent.session import Session
+from actors.agent.session_requests import Admit
+from actors.agent.turn.tool_step import ToolStep
+from actors.core import admission
+from actors.core.maintenance.gate import CheckpointGate
+from actors.core.session import draft as draft_module
+from actors.core.session import failures, queue, recovery, turns
+from actors.core.session.draft import Draft
 from actors.runtime.mailbox import Reply
-from actors.session import draft as draft_module
-from actors.session import failures, queue, recovery, turns
-from actors.session.actor import Session
-from actors.session.attempt import Attempt
-from actors.session.draft import Draft
-from actors.session.requests import Admit
 from actors.store import changes, schema
-from actors.turn.tool_step import ToolStep
 from tests.simulator.world import simulate
 
 SEEDS_PER_TEST = 20
@@ -37,9 +38,9 @@ def test_a_seed_fixes_the_whole_run():
 
 def acknowledge_before_commit(patch):
     async def send(self, inbound):
-        address, given = admission.prepare(inbound, self.routing)
-        self._agent(address.agent).post(address.key, Admit(replace(given, at=self.now()), Reply()))
-        return self.run(address.agent, given.run_id)
+        address, input = admission.prepare(inbound, self.routing)
+        self._agent(address.agent).post(address.key, Admit(replace(input, at=self.now()), Reply()))
+        return self.run(address.agent, input.run_id)
 
     patch.setattr(Host, "send", send)
 
@@ -122,7 +123,7 @@ def end_lost_with_its_actor(patch):
 
 def reason_not_delivered(patch):
     patch.setattr(
-        draft_module, "text_to_deliver", lambda given, outcome: outcome.text * (outcome.status == "answered")
+        draft_module, "text_to_deliver", lambda input, outcome: outcome.text * (outcome.status == "answered")
     )
 
 

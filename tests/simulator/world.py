@@ -32,7 +32,7 @@ from actors import (
     events,
     open_host,
 )
-from actors.session.actor import Session
+from actors.agent.session import Session
 from actors.store import ageing, outbox, schema
 from actors.store.writer import Writer
 from tests.simulator.peers import Model, Service
@@ -305,7 +305,7 @@ class World:
                 setattr(self.disk, self.chance.choice(["failing_syncs", "failing_writes"]), 1)
             # Written, and killed before the sync.
             self.disk.skipping_syncs = mid_commit = (
-                transaction and writer._handle.db is not None and self.happens("crash")
+                transaction and writer._connection.db is not None and self.happens("crash")
             )
             try:
                 return original(writer, work, transaction)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from actors import AgentSpec, Inbound, QueuePolicy, ScriptedBackend, SessionPolicy, ToolCall, open_host
-from actors.session.actor import LEAVE_AFTER_S
+from actors.agent.session import LEAVE_AFTER_S
 
 EPOCH_MS = 1_800_000_000_000  # 2027-01-15 08:00 UTC
 MINUTE, HOUR, DAY = 60, 3600, 86_400

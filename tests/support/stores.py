@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from msgspec.structs import replace
 
 from actors import Entry, Generation, Input, SessionFilter, SessionRow, StoreView, system_clock
-from actors.messages import Change
+from actors.model.change import Change
 from actors.store import changes, schema, search
 from tests.support.rig import EPOCH_MS
 

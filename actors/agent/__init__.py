@@ -1,0 +1,1 @@
+"""The actors of one agent, and the Agent that supervises them."""

@@ -1,0 +1,124 @@
+"""Event fan-out. Publishing never blocks, so no listener can slow a turn."""
+
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import trio
+
+from actors.core.routing.keys import is_incognito
+from actors.events import Delta, Ended, Event, RunEvent
+from actors.model.addresses import Address
+from actors.model.inputs import Outcome
+from actors.runtime.supervision import report_failure
+
+EVENTS_KEPT_PER_RUN = 1000
+FLUSH_EVERY_S = 0.05
+
+
+class Watch:
+    """The recent events of one run, kept for as long as someone holds a `Run` for it."""
+
+    __slots__ = ("__weakref__", "_changed", "count", "events", "outcome")
+
+    def __init__(self) -> None:
+        self.events: deque[tuple[int, RunEvent]] = deque(maxlen=EVENTS_KEPT_PER_RUN)
+        self.count = 0
+        self.outcome: Outcome | None = None
+        self._changed: trio.Event | None = None
+
+    def add(self, event: RunEvent) -> None:
+        if self.outcome is not None:
+            return
+        if isinstance(event, Delta) and self.events and isinstance(self.events[-1][1], Delta):
+            self.events.pop()  # Each delta holds the whole text, so the newest is enough.
+        elif isinstance(event, Ended):
+            self.outcome = event.outcome
+        self.count += 1
+        self.events.append((self.count, event))
+        self.wake()
+
+    def wake(self) -> None:
+        if self._changed is not None:
+            self._changed.set()
+            self._changed = None
+
+    async def changed(self) -> None:
+        if self._changed is None:
+            self._changed = trio.Event()
+        await self._changed.wait()
+
+
+class Hub:
+    def __init__(self) -> None:
+        self.closed = False
+        self._listeners: tuple[Callable[[Event], None], ...] = ()
+        self._watches = weakref.WeakValueDictionary[tuple[str, str, bool], Watch]()
+        self._unflushed: dict[Callable[[], None], float] = {}
+        self._flush_wanted = trio.Event()
+        self._expected: dict[tuple[Address, str], Ended] = {}
+
+    def expect(self, ends: Iterable[Ended]) -> None:
+        """These are about to be committed. If their actor dies before it publishes them, they are not lost."""
+        for end in ends:
+            self._expected[end.address, end.outcome.run_id] = end
+
+    def forget(self, ends: Iterable[Ended]) -> None:
+        for end in ends:
+            self._expected.pop((end.address, end.outcome.run_id), None)
+
+    def expected(self, agent: str) -> list[Ended]:
+        """The agent's ends that may be committed, and are not published."""
+        return [end for end in self._expected.values() if end.address.agent == agent]
+
+    @contextmanager
+    def listen(self, listener: Callable[[Event], None]) -> Iterator[None]:
+        self._listeners += (listener,)
+        try:
+            yield
+        finally:
+            self._listeners = tuple(other for other in self._listeners if other is not listener)
+
+    def watch(self, agent: str, run_id: str, incognito: bool) -> Watch:
+        return self._watches.setdefault((agent, run_id, incognito), Watch())
+
+    def tell_watches(self, event: Event) -> None:
+        if isinstance(event, RunEvent):
+            for run_id in event.run_ids:
+                if watch := self._watches.get((event.address.agent, run_id, is_incognito(event.address.key))):
+                    watch.add(event)
+
+    def publish(self, event: Event) -> None:
+        if isinstance(event, Ended):
+            self.forget([event])
+        self.tell_watches(event)
+        for listener in self._listeners:
+            try:
+                listener(event)
+            except Exception as error:  # noqa: BLE001 - a listener's bug must not crash the session
+                report_failure("An event listener", error)
+
+    def flush_at(self, when: float, flush: Callable[[], None]) -> None:
+        """Call `flush` soon after `when`. One task does this for all streams, which spares each a timer."""
+        self._unflushed[flush] = when
+        self._flush_wanted.set()
+
+    def forget_flush(self, flush: Callable[[], None]) -> None:
+        self._unflushed.pop(flush, None)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self._flush_wanted.wait()
+                await trio.sleep(FLUSH_EVERY_S)
+                now = trio.current_time()
+                for flush in [flush for flush, when in self._unflushed.items() if when <= now]:
+                    del self._unflushed[flush]
+                    flush()
+                if not self._unflushed:
+                    self._flush_wanted = trio.Event()
+        finally:
+            self.closed = True
+            for watch in list(self._watches.values()):
+                watch.wake()

@@ -1,0 +1,141 @@
+"""The one way in which a cleanup changes a store: a slice at a time, through the gate, at the planned revision."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+import apsw
+import trio
+
+from actors.core.maintenance.gate import CheckpointGate
+from actors.core.maintenance.revision import Revision
+from actors.model.dates import WallClock
+from actors.model.retention import Step
+from actors.store import ageing, archives, search, space
+from actors.store.checkpoints import Checkpoint
+from actors.store.store import Store
+
+T = TypeVar("T")
+
+QUIET_S = (1, 2)
+"""Before a stale plan is made again. One more stale plan than this pauses the retries."""
+QUIET_WAITS_MAX = 10
+REST_MAX_S = 0.25
+DEFERRAL = "session history disk budget deferred until a completed WAL checkpoint is observed"
+
+log = logging.getLogger("trioclaw")
+
+
+class Deferred(Exception):
+    """The pass stops here, for the reason that is this error's text."""
+
+
+class PlanExecutor:
+    """`dismiss` makes a session's idle actor leave, and says whether the session is now without one."""
+
+    def __init__(self, store: Store, clock: WallClock, dismiss: Callable[[str], bool]) -> None:
+        assert store.path is not None and store.checkpoints is not None and store.readers is not None
+        self.store, self.path, self.clock, self.gate = store, store.path, clock, CheckpointGate()
+        self.revision: Revision | None = None
+        self.checkpoint: Checkpoint | None = None
+        self._checkpoints, self._readers, self._dismiss = store.checkpoints, store.readers, dismiss
+
+    def begin(self) -> None:
+        """A pass that has something to do starts with a checkpoint of its own."""
+        self.gate.shut(self.store.writer.order)
+
+    async def pass_gate(self, *, truncate: bool = False) -> None:
+        """Raises `Deferred`."""
+        if self.gate.open and not truncate:
+            return
+        was_deferred = self.gate.deferred
+        done = self.checkpoint = await self._checkpoints.checkpoint(truncate=truncate)
+        self.gate.observe(done.order, complete=done.complete)
+        if not self.gate.open:
+            if not was_deferred:
+                facts = {
+                    "store": str(self.path),
+                    "checkpoint": done.result,
+                    "walBytesBefore": done.wal_before,
+                    "walBytesAfter": done.wal_after,
+                    "ownReaders": self._readers.tracked(),
+                }
+                log.warning(DEFERRAL, extra={"facts": facts})
+            raise Deferred("checkpoint-incomplete")
+
+    async def delete(self, work: Callable[[apsw.Connection], T]) -> T:
+        """One slice of deleting or vacuuming. The next needs a new checkpoint."""
+        await self.pass_gate()
+        began, before = trio.current_time(), self.store.last_write
+        result = await self.store.with_sound_index(partial(self.store.write, work))
+        self.gate.shut(self.store.writer.order)
+        await self._rest(began, before)
+        return result
+
+    async def reclaim(self, *, vacuum: bool) -> None:
+        """Remove what deleted sessions left behind, and give the free pages back."""
+        if await self.store.read("unpurged", search.has_unpurged):
+            while await self.delete(search.purge_slice):
+                pass
+            while vacuum and await self.delete(search.merge_slice):
+                pass
+        if vacuum and (await self.store.read("free pages", space.free_bytes))[0]:
+            while await self.delete(space.vacuum_slice):
+                pass
+
+    async def remove_files(self, steps: list[Step]) -> None:
+        await self.pass_gate()
+        await archives.remove_archives(self.store, [step.name for step in steps])
+
+    async def carry_out(self, plan: Callable[[], Awaitable[list[Step]]]) -> tuple[list[Step], list[Step]]:
+        """Make a plan and apply it. Returns its steps, and those that were not skipped. Raises `Deferred`."""
+        for quiet_s in (*QUIET_S, None):
+            began, before = trio.current_time(), self.store.last_write
+            revision = self.revision = Revision()
+            try:
+                if not (steps := await plan()):
+                    return [], []
+                if (applied := await self._apply(steps, revision)) is not None:
+                    await self._rest(began, before)
+                    return steps, applied
+                if quiet_s is not None:
+                    await _quiet(revision, [step.name for step in steps], quiet_s)
+            finally:
+                self.revision = None
+        log.warning("Maintenance of %s is paused: writes made three plans in a row stale.", self.path)
+        raise Deferred("stale-plan")
+
+    async def _apply(self, steps: list[Step], revision: Revision) -> list[Step] | None:
+        """None if the plan is stale."""
+        await self.pass_gate()
+        store, now, planned = self.store, self.clock(), [step.name for step in steps]
+        steps = [step for step in steps if self._dismiss(step.name)]
+        doomed = [step.name for step in steps if step.action == "delete"]
+        files = await archives.write_archives(store, doomed, now) if doomed else []
+        steps = [step for step in steps if self._dismiss(step.name)]  # One may have woken meanwhile.
+
+        def apply(db: apsw.Connection) -> int | None:
+            """The revision changes only between the Writer's transactions, so it holds throughout this one."""
+            return None if revision.moved_at(planned) is not None else ageing.apply(db, steps, now)
+
+        with store.holding(list({step.name for step in steps})):
+            if await store.write(apply) is None:
+                await archives.remove_archives(store, [file.name for file in files])
+                return None
+        if any(step.action != "archive" for step in steps):
+            self.gate.shut(store.writer.order)
+        return steps
+
+    async def _rest(self, began: float, write_before: int) -> None:
+        """While there is traffic, leave it at least half of the time."""
+        if self.store.last_write != write_before:
+            await trio.sleep(min(trio.current_time() - began, REST_MAX_S))
+
+
+async def _quiet(revision: Revision, keys: list[str], quiet_s: float) -> None:
+    for _ in range(QUIET_WAITS_MAX):
+        moved_at = revision.moved_at(keys) or 0
+        await trio.sleep_until(moved_at + quiet_s)
+        if (revision.moved_at(keys) or 0) == moved_at:
+            return

@@ -1,0 +1,68 @@
+"""What the operator learns of failed model calls: who failed and how, and never what was said."""
+
+import logging
+from collections import Counter
+
+import trio
+
+from actors.model.backend import ModelError
+from actors.model.value import Value
+
+LOG_AGAIN_S = 60
+KINDS_MAX = 200
+"""Of failures that are counted apart. A provider chooses the codes, so they need a bound."""
+
+log = logging.getLogger("trioclaw")
+
+
+class ModelFailure(Value, frozen=True):
+    """`count` calls have failed in this way, the last at `at`. `status` is HTTP's, and 0 if no response came.
+
+    It is `current` if the model has neither answered nor failed in another way since.
+    """
+
+    provider: str
+    model: str
+    status: int
+    code: str
+    count: int
+    at: int
+    current: bool
+
+
+_Kind = tuple[str, int, str]
+
+
+class ModelHealth:
+    def __init__(self) -> None:
+        self._counts = Counter[_Kind]()
+        self._last_at: dict[_Kind, int] = {}
+        self._logged_at: dict[_Kind, float] = {}
+        self._current: dict[str, _Kind] = {}
+
+    def failed(self, name: str, error: ModelError, now: int) -> None:
+        kind = (name, error.status or 0, error.code or error.kind)
+        if kind not in self._counts and len(self._counts) >= KINDS_MAX:
+            kind = (name, 0, "other")
+        self._counts[kind] += 1
+        self._last_at[kind], self._current[name] = now, kind
+        if kind not in self._logged_at or trio.current_time() - self._logged_at[kind] >= LOG_AGAIN_S:
+            self._logged_at[kind] = trio.current_time()
+            log.warning(
+                "A call to the model %s failed (%s, %s). For the provider's own words, run: trioclaw doctor",
+                name,
+                f"HTTP {error.status}" if error.status else "no HTTP status",
+                kind[2],
+            )
+
+    def answered(self, name: str) -> None:
+        self._current.pop(name, None)
+
+    def failures(self) -> list[ModelFailure]:
+        found = []
+        for kind, count in self._counts.items():
+            name, status, code = kind
+            provider, _, model = name.partition("/")
+            current = self._current.get(name) == kind
+            found.append(ModelFailure(provider, model, status, code, count, self._last_at[kind], current))
+        return found

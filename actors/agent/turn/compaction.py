@@ -1,0 +1,187 @@
+"""Compaction: older entries give way, in requests, to a summary of them.
+
+The boundary moves in the commit that stores the summary, and only if that is shorter than what it replaces.
+Anything less, a crash included, leaves the history as it was.
+"""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+from actors import events
+from actors.agent.attempt import Attempt
+from actors.agent.turn.model_call import call_model
+from actors.core.rules import is_private
+from actors.core.session import turns
+from actors.core.session.draft import Draft
+from actors.core.turn.request import size, visible
+from actors.core.turn.shown import after_reasoning
+from actors.model.backend import Backend, ModelError, Request
+from actors.model.text import cut_middle, estimate_tokens, safe_text
+from actors.model.transcript import Entry
+from actors.model.value import Value
+
+KEPT_SHARE = 0.25
+"""Of the window, for the recent entries that stay as they are."""
+PASS_SHARE = 0.5
+"""Of the window, for the transcript in one request to the summariser."""
+PASSES_MAX = 8
+SUMMARY_MAX_TOKENS = 4096
+SMALLER_WINDOWS = 3
+NOTHING = "NO_REPLY"
+
+SUMMARISE = (
+    "Summarise the conversation below for the assistant who will carry it on without seeing it. Keep goals, "
+    "decisions, open tasks, facts about the user, and exact names, numbers and identifiers. Be brief. "
+    "Reply with the summary only."
+)
+REMEMBER = (
+    "The conversation below is about to be shortened. List, briefly, only the facts and preferences that will "
+    f"still matter in later conversations. If there are none, reply {NOTHING}."
+)
+
+log = logging.getLogger("trioclaw")
+
+
+class Compacted(Value, frozen=True):
+    """`problem` is empty if the boundary moved."""
+
+    problem: str = ""
+    tokens_before: int = 0
+    tokens_after: int = 0
+    outage: ModelError | None = None
+    """Set if the problem is one that will pass."""
+
+
+def split(entries: Sequence[Entry], keep_tokens: int) -> int:
+    """How many entries to summarise. The rest begin at a turn if one fits, and never with a tool's result."""
+    starts: list[int] = []
+    tokens = 0
+    for index in range(len(entries) - 1, -1, -1):
+        tokens += size(entries[index])
+        if tokens > keep_tokens and starts:
+            break
+        if entries[index].role not in ("tool", "summary"):
+            starts.append(index)
+    turn_starts = [index for index in starts if entries[index].role != "assistant"]
+    return min(turn_starts or starts, default=0)
+
+
+def passes(entries: Sequence[Entry], window: int) -> list[str]:
+    """The entries as text, in at most `PASSES_MAX` pieces. If they do not fit, the longest are cut."""
+    lines = [_line(entry) for entry in entries]
+    chars_per_token = sum(map(len, lines)) / max(1, sum(map(estimate_tokens, lines)))
+    room = max(200, int(window * PASS_SHARE * chars_per_token))
+    limit = room
+    while limit > 40 and sum(min(len(line), limit) + 1 for line in lines) > room * PASSES_MAX:
+        limit = limit * 3 // 4
+    whole = cut_middle("\n".join(cut_middle(line, limit) for line in lines), room * PASSES_MAX - 60)
+    return [whole[start : start + room] for start in range(0, len(whole), room)]
+
+
+def _line(entry: Entry) -> str:
+    calls = "".join(f" [calls {call.name} {call.arguments}]" for call in entry.calls)
+    return f"{entry.sender or entry.tool or entry.role}: {entry.text}{calls}"
+
+
+async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str | None = None) -> Compacted:
+    """`focus` is set, if only to an empty text, when a person asked: then only the last turn is kept."""
+    policy = attempt.services.rules.spec.compaction
+    entries = visible(attempt.context, backend.name)
+    keep = min(policy.keep_recent_tokens, int(window * KEPT_SHARE))
+    cut = split(entries, keep)
+    if focus is not None:
+        cut = max((index for index, entry in enumerate(entries) if entry.role == "user"), default=0)
+    older = entries[:cut]
+    if all(entry.role == "summary" for entry in older):
+        return Compacted("there is no earlier history to summarise")
+    if not attempt.in_outage:  # Or each try would add two lines to the transcript.
+        await attempt.edit(partial(_announce, phase="start", text="Compacting the conversation…"))
+    if policy.backend is not None:
+        backend, window = policy.backend, policy.backend.context_window
+    await _flush_memory(attempt, backend, window, older)
+    replaced, outage = sum(map(size, older)), None
+    try:
+        summary = Entry(
+            "summary", await _summarise(attempt, backend, window, older, focus), model=backend.name
+        )
+        problem = ""
+        if not summary.text:
+            problem = "the model gave an empty summary"
+        elif size(summary) >= replaced:
+            problem = "the summary was no shorter than the history"
+    except ModelError as error:
+        problem, outage = error.reason.rstrip("."), error if error.kind == "transient" else None
+    if problem:
+        if not (outage and attempt.in_outage):
+            text = f"Compaction failed: {problem}. Nothing was lost."
+            await attempt.edit(partial(_announce, phase="failed", text=text))
+        return Compacted(problem, outage=outage)
+    before = sum(map(size, entries))
+    after = before - replaced + size(summary)
+    await attempt.edit(partial(_move_boundary, summary=summary, first_kept=entries[cut].seq, tokens=after))
+    return Compacted("", before, after)
+
+
+async def _summarise(
+    attempt: Attempt, backend: Backend, window: int, older: list[Entry], focus: str | None
+) -> str:
+    task = SUMMARISE + (f" Pay attention to this: {focus}" if focus else "")
+    for tries_left in range(SMALLER_WINDOWS, -1, -1):
+        summary = ""
+        try:
+            for piece in passes(older, window):
+                earlier = f"summary of what came before: {summary}\n" if summary else ""
+                if not (summary := await _ask(attempt, backend, window, task, earlier + piece)):
+                    break
+        except ModelError as error:
+            if error.kind != "overflow" or not tries_left:
+                raise
+            window = min(window // 2, error.window or window)
+        else:
+            break
+    return summary
+
+
+async def _flush_memory(attempt: Attempt, backend: Backend, window: int, older: list[Entry]) -> None:
+    """At most once for each compaction, however often that is tried. Its failure holds nothing up."""
+    services, row = attempt.services, attempt.row
+    wanted = services.rules.flushes_memory and services.rules.spec.workspace is not None
+    if not wanted or row.flushed or not is_private(row) or row.expires_at is not None:
+        return
+    await attempt.edit(partial(Draft.set, flushed=True))
+    try:
+        pieces = passes(older, window)
+        notes = await _ask(attempt, backend, window, REMEMBER, cut_middle("".join(pieces), len(pieces[0])))
+        if notes and NOTHING not in notes:
+            await services.workspace.remember(notes, services.shared.clock())
+    except (ModelError, OSError) as error:
+        log.warning("The memory flush of %s failed with %s", row.key, type(error).__name__)
+
+
+async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, transcript: str) -> str:
+    most = max(64, min(SUMMARY_MAX_TOKENS, window // 10))
+    message = Entry("user", f"<conversation>\n{transcript}\n</conversation>")
+    completion = await call_model(
+        attempt, backend, Request(task, [message], max_tokens=most, ephemeral=True), shown=False
+    )
+    if completion.usage is not None:
+        await attempt.edit(partial(Draft.spend, usage=completion.usage))
+    return "" if completion.stop == "content_filter" else after_reasoning(completion.text).strip()
+
+
+def _announce(draft: Draft, phase: Literal["start", "failed"], text: str) -> None:
+    draft.append(Entry("notice", safe_text(text), error=phase == "failed"))
+    draft.events.append(events.Compacting(draft.address, draft.run_ids, phase))
+    if phase == "failed" and draft.running[0].kind == "user":
+        draft.tell(draft.running[0], safe_text(text), f"entry {draft.row.last_seq}")
+
+
+def _move_boundary(draft: Draft, summary: Entry, first_kept: int, tokens: int) -> None:
+    turns.record(draft, summary)
+    draft.set(
+        context_from=first_kept, context_tokens=tokens, compactions=draft.row.compactions + 1, flushed=False
+    )
+    draft.events.append(events.Compacting(draft.address, draft.run_ids, "end"))
+    draft.reason = "compact"

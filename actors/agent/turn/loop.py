@@ -1,0 +1,287 @@
+"""The Turn: ask the model, run the tools that it calls, and ask again until it answers."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from functools import partial
+
+import msgspec
+import trio
+from msgspec.structs import replace
+
+from actors.agent.attempt import Attempt
+from actors.agent.session_requests import Failure
+from actors.agent.turn import compaction
+from actors.agent.turn.model_call import FailedAfterActing, call_model
+from actors.agent.turn.tool_step import ToolStep
+from actors.core.routing.keys import name_of
+from actors.core.rules import is_private
+from actors.core.session import failures, recovery
+from actors.core.session.draft import Draft
+from actors.core.turn.completions import as_reply
+from actors.core.turn.pruning import prune
+from actors.core.turn.request import build_messages, cut_results, omission_steps, size, unaccepted, visible
+from actors.model.backend import Backend, Completion, ModelError, Request
+from actors.model.dates import DAY_MS
+from actors.model.errors import TrioclawError
+from actors.model.redaction import error_text
+from actors.model.text import estimate_tokens, safe_text
+from actors.model.transcript import Entry, Usage
+from actors.runtime.descriptors import retry_on_shortage
+from actors.runtime.supervision import report_failure
+from actors.store.entries import CONTEXT_MAX_ENTRIES
+
+COMPACTIONS_PER_CALL = 2
+CUTS_PER_CALL = 3
+COMPACT_ABOVE_SHARE = 0.8
+REFUSED_HISTORY = "The model refused part of this conversation, which is now left out of what it is sent."
+
+
+async def run_turn(attempt: Attempt) -> Entry | Failure:
+    """The reply, which is not yet committed, or why there is none. Raises only `Cancelled`."""
+    turn, timeout_s = attempt.row.turn, attempt.lead.timeout_s
+    assert turn is not None
+    limit_s = attempt.services.rules.spec.limits.turn_s
+    if timeout_s:
+        limit_s = max(0, recovery.time_left_s(turn, timeout_s, attempt.services.shared.clock()))
+    try:
+        with trio.move_on_after(limit_s) as deadline:
+            return await _Turn(attempt, deadline).run()
+    except TrioclawError as error:
+        return Failure(error_text(error))
+    except Exception as error:  # noqa: BLE001 - a bug in a backend ends its turn, and the queue goes on
+        report_failure(f"A turn of {name_of(attempt.address)}", error)
+        return Failure(f"The turn failed with an internal {type(error).__name__}. See the gateway's log.")
+    if timeout_s:
+        return Failure(failures.timed_out(timeout_s))
+    return Failure(
+        f"The turn timed out after {limit_s:g} s. Raise agents.defaults.timeoutSeconds.", in_backend=True
+    )
+
+
+class _Turn:
+    def __init__(self, attempt: Attempt, deadline: trio.CancelScope) -> None:
+        self._attempt, self._deadline = attempt, deadline
+        self._services, self._spec = attempt.services, attempt.services.rules.spec
+        self._backend = self._spec.backend_for(attempt.row.model)
+        self._tools = self._services.tools
+        if denied := attempt.lead.authority.deny_tools:
+            self._tools = {
+                n: t
+                for n, t in self._tools.items()
+                if not any(fnmatch(n.lower(), glob.lower()) for glob in denied)
+            }
+        self._compact_ahead = self._spec.compaction.ahead
+
+    async def run(self) -> Entry | Failure:
+        attempt = self._attempt
+        if attempt.lead.kind == "compact":
+            return self._over_limit() or await self._compact_on_request()
+        step = ToolStep(attempt, self._tools, self._backend.context_window, self._deadline)
+        if attempt.row.turn is not None and attempt.row.turn.open_calls:
+            asked = [entry for entry in attempt.context if entry.calls and not entry.parent_call]
+            await (step.run(asked[-1], replay=True) if asked else step.close_nested())
+        system = await retry_on_shortage(self._system_prompt)
+        while True:
+            await attempt.steer()
+            if failure := self._over_limit():
+                return failure
+            reply = await self._ask_any_model(system)
+            if isinstance(reply, Failure):
+                return reply
+            attempt.deltas.finish(reply.text)
+            if not reply.calls:
+                return reply
+            attempt.deltas.start_over()
+            await step.run(await attempt.record(reply))
+
+    async def _system_prompt(self) -> str:
+        attempt, private = self._attempt, is_private(self._attempt.row)
+        system = await self._services.workspace.prompt(
+            private, alone=self._services.shared.turns_running == 1
+        )
+        if private and attempt.lead.kind == "user" and self._services.rules.recalls:
+            recalled = await self._services.recall.section(attempt.lead)
+            return "\n\n".join(filter(None, [system, recalled]))
+        return system
+
+    def _over_limit(self) -> Failure | None:
+        limits, row = self._spec.limits, self._attempt.row
+        if row.turn is not None and row.turn.rounds >= limits.tool_rounds:
+            return Failure(f"Stopped after {limits.tool_rounds} rounds of tools. Send a message to go on.")
+        today = row.day_tokens if row.day == self._services.shared.clock() // DAY_MS else 0
+        if (most := limits.session_tokens_per_day) is not None and today >= most:
+            return Failure(
+                f"This session has used its {most:,} tokens for today. The count restarts at 00:00 UTC."
+            )
+        if (most := limits.agent_tokens_per_day) is not None and self._services.tokens_today() >= most:
+            return Failure(
+                f"This agent has used its {most:,} tokens for today. The count restarts at 00:00 UTC."
+            )
+        return None
+
+    async def _compact_on_request(self) -> Entry | Failure:
+        backend = self._backend
+        if backend.self_contained:
+            return Entry("notice", f"{backend.name} compacts its own history.")
+        done = await compaction.compact(
+            self._attempt, backend, backend.context_window, focus=self._attempt.lead.text
+        )
+        if done.problem:
+            return Entry("notice", safe_text(f"Not compacted: {done.problem}."))
+        return Entry(
+            "notice", f"Compacted from about {done.tokens_before:,} to {done.tokens_after:,} tokens."
+        )
+
+    async def _ask_any_model(self, system: str) -> Entry | Failure:
+        attempt, errors = self._attempt, list[ModelError]()
+        backends = [self._backend]
+        backends += [
+            other for other in self._spec.backends_for(attempt.row)[1:] if other is not self._backend
+        ]
+        for backend in backends:
+            try:
+                reply = await self._ask(backend, system)
+            except ModelError as error:
+                errors.append(error)
+            else:
+                self._backend = backend  # The rest of the turn does not wait for the failed ones again.
+                attempt.probes.answered()
+                return reply
+        acted = any(isinstance(error, FailedAfterActing) for error in errors)
+        transient = [] if acted else [error for error in errors if error.kind == "transient"]
+        rejected = errors[0].kind in ("rejected", "overflow")  # What only a fallback refused is kept.
+        if transient:
+            attempt.probes.failed()
+        else:  # Whoever waits for this model has nothing more to wait for.
+            attempt.probes.answered()
+        return Failure(
+            " ".join(dict.fromkeys(error.reason for error in errors)),
+            in_backend=True,
+            transient=bool(transient),
+            retry_after_s=min((error.retry_after_s or 0 for error in transient), default=None),
+            withdraws=unaccepted(attempt.context, attempt.run_ids) if rejected else (),
+        )
+
+    async def _ask(self, backend: Backend, system: str) -> Entry:
+        """Raises `ModelError` once nothing is left to shorten or to leave out."""
+        attempt, repair = self._attempt, _Repair(backend.context_window)
+        request = self._request(backend, system, repair)
+        ahead = self._compact_ahead and not backend.self_contained and not attempt.in_outage
+        if ahead and self._nearly_full(request, repair.window):
+            self._compact_ahead = not (await compaction.compact(attempt, backend, repair.window)).problem
+            await attempt.steer()
+            request = self._request(backend, system, repair)
+        while True:
+            try:
+                completion = await call_model(attempt, backend, request, shown=True)
+                break
+            except ModelError as error:
+                if error.kind == "overflow" and not backend.self_contained:
+                    await self._shorten(backend, request, repair, error)
+                elif error.kind != "rejected" or not self._leave_more_out(backend, request, repair):
+                    raise
+            request = self._request(backend, system, repair)
+        if repair.unsigned:
+            await attempt.edit(partial(Draft.set, unsigned_before=attempt.row.last_seq + 1))
+        if repair.left_out:
+            await attempt.record(
+                Entry("notice", REFUSED_HISTORY, model=backend.name, leaves_out=repair.left_out)
+            )
+        return await self._reply(backend, request, completion)
+
+    def _leave_more_out(self, backend: Backend, request: Request, repair: "_Repair") -> bool:
+        """Returns whether there is anything left to try."""
+        if any(message.signed for message in request.messages):
+            repair.unsigned = True
+            return True
+        steps = omission_steps(
+            visible(self._attempt.context, backend.name), backend.name, self._attempt.run_ids
+        )
+        further = [step for step in steps if len(step) > len(repair.left_out)]
+        if further:
+            repair.left_out = further[0]
+        return bool(further)
+
+    async def _shorten(
+        self, backend: Backend, request: Request, repair: "_Repair", error: ModelError
+    ) -> None:
+        """Compact the history, and failing that cut the tools' results."""
+        if repair.cuts >= CUTS_PER_CALL or (repair.cuts and all(m.role != "tool" for m in request.messages)):
+            raise repair.outage or ModelError(
+                f"The conversation does not fit {backend.name}, even when shortened. Send a shorter "
+                "message, or /new.",
+                "overflow",
+            )
+        if repair.cuts:
+            repair.cuts, repair.window = repair.cuts + 1, repair.window // 3
+            return
+        # The real window may be smaller than the configured one, and our estimate may be low.
+        repair.window = min(repair.window, error.window or repair.window, _size(request))
+        repair.compactions += 1
+        if repair.compactions <= COMPACTIONS_PER_CALL:
+            done = await compaction.compact(self._attempt, backend, repair.window)
+            repair.outage = done.outage
+            if not done.problem:
+                return
+        repair.cuts = 1
+
+    def _request(self, backend: Backend, system: str, repair: "_Repair") -> Request:
+        row, entries = self._attempt.row, visible(self._attempt.context, backend.name, repair.left_out)
+        if (pause_s := self._spec.compaction.prune_after_s) is not None:
+            entries = prune(entries, backend.context_window, pause_s)
+        if repair.cuts:
+            results = sum(entry.role == "tool" for entry in entries)
+            entries = cut_results(entries, repair.window // max(1, results))
+        messages = build_messages(
+            entries, backend, row.last_seq + 1 if repair.unsigned else row.unsigned_before
+        )
+        tools = () if backend.self_contained else tuple(one.schema for one in self._tools.values())
+        own = row.backend_session
+        resume = own[1] if own and own[0] == backend.name else None
+        return Request(system, messages, tools, resume=resume, ephemeral=row.expires_at is not None)
+
+    def _nearly_full(self, request: Request, window: int) -> bool:
+        """The last request's real size, and an estimate of what came after it."""
+        tokens = self._attempt.row.context_tokens
+        if tokens:
+            for message in reversed(request.messages):
+                if message.role == "assistant":
+                    break
+                tokens += size(message)
+        many = len(self._attempt.context) > CONTEXT_MAX_ENTRIES * COMPACT_ABOVE_SHARE
+        return many or (tokens or _size(request)) > window * COMPACT_ABOVE_SHARE
+
+    async def _reply(self, backend: Backend, request: Request, completion: Completion) -> Entry:
+        attempt, shared = self._attempt, self._services.shared
+        usage = completion.usage
+        if usage is None:  # Token limits must hold on a server that reports no usage, too.
+            written = size(Entry("assistant", completion.text, calls=completion.calls))
+            usage = Usage(_size(request), written)
+            completion = replace(completion, usage=usage)
+        try:
+            return as_reply(
+                completion, backend.name, attempt.context, heartbeat=attempt.lead.kind == "heartbeat"
+            )
+        except ModelError as error:
+            attempt.deltas.start_over()
+            shared.models.failed(backend.name, error, shared.clock())
+            await attempt.edit(partial(Draft.spend, usage=usage))
+            raise
+
+
+@dataclass
+class _Repair:
+    """What has been done so far to a request that a model would not take."""
+
+    window: int
+    compactions: int = 0
+    cuts: int = 0
+    unsigned: bool = False
+    left_out: tuple[int, ...] = ()
+    outage: ModelError | None = None
+    """What kept the history from being compacted, if that will pass."""
+
+
+def _size(request: Request) -> int:
+    tools = len(msgspec.json.encode(request.tools)) // 4
+    return estimate_tokens(request.system) + tools + sum(map(size, request.messages))

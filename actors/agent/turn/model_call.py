@@ -1,0 +1,134 @@
+"""One call to one backend, with its quick retries and its deadline for silence."""
+
+import random
+from functools import partial
+
+import trio
+from msgspec.structs import replace
+
+from actors.agent.attempt import Attempt
+from actors.core.session.draft import Draft
+from actors.core.turn import completions
+from actors.model.backend import Backend, Completion, ModelError, Request
+from actors.model.errors import Refused
+from actors.model.transcript import Entry
+from actors.model.validation import checked
+from actors.runtime.deadlines import stop_if_overdue
+from actors.runtime.descriptors import retry_on_shortage
+
+RETRY_AFTER_S = (0.5, 2)
+RETRY_AFTER_MAX_S = 120
+QUICK_WITHIN_S = 20
+"""Retries hold a slot, and the sender hears nothing. After this long, the turn is put aside instead."""
+
+
+class FailedAfterActing(ModelError):
+    """The backend had run a tool of its own, which another try would run again."""
+
+
+async def call_model(attempt: Attempt, backend: Backend, request: Request, *, shown: bool) -> Completion:
+    """Raises `ModelError`. Only a call that is `shown` streams its text to the session's clients."""
+    shared, lost_s = attempt.services.shared, 0.0
+    for backoff_s in (*RETRY_AFTER_S, None):
+        began = trio.current_time()
+        try:
+            completion = await retry_on_shortage(partial(_call_once, attempt, backend, request, shown))
+        except ModelError as error:
+            attempt.deltas.start_over()
+            if error.kind != "overflow":
+                shared.models.failed(backend.name, error, shared.clock())
+            if error.kind != "transient" or backoff_s is None:
+                raise
+            # Spread out, so that the turns that one outage hit do not return together.
+            delay_s = max(error.retry_after_s or 0, backoff_s * random.uniform(0.75, 1.25))
+            if error.code in ("silent", "unreachable"):
+                lost_s += trio.current_time() - began
+            if not _is_worth_retrying(attempt, lost_s, delay_s):
+                raise
+            lost_s += delay_s
+            await trio.sleep(delay_s)
+        else:
+            shared.models.answered(backend.name)
+            return completion
+    raise AssertionError("the last try returns or raises")
+
+
+def _is_worth_retrying(attempt: Attempt, lost_s: float, delay_s: float) -> bool:
+    if not attempt.services.rules.spec.limits.outage_wait_s:
+        return max(lost_s, delay_s) <= RETRY_AFTER_MAX_S
+    return not (attempt.in_outage or attempt.probes.known_down) and lost_s + delay_s <= QUICK_WITHIN_S
+
+
+async def _call_once(attempt: Attempt, backend: Backend, request: Request, shown: bool) -> Completion:
+    await stop_if_overdue()
+    if shown:
+        attempt.deltas.start_over()
+    stream = _Stream(attempt, backend, shown)
+    try:
+        with stream.silence:
+            completion = await backend.complete(request, stream)
+            stream.started()
+            return completions.checked_completion(completion)
+        raise ModelError(
+            f"{backend.name} sent nothing for {backend.silence_s:g} s.", "transient", code="silent"
+        )
+    except Refused as error:
+        raise ModelError(f"The backend {backend.name} is faulty: {error}", code="bad_value") from None
+    except ModelError as error:
+        if stream.acted:
+            raise FailedAfterActing(
+                str(error), reason=error.reason, status=error.status, code=error.code
+            ) from None
+        raise
+
+
+class _Stream:
+    def __init__(self, attempt: Attempt, backend: Backend, shown: bool) -> None:
+        self._attempt, self._backend, self._shown = attempt, backend, shown
+        # Only its end says whether a heartbeat speaks.
+        self._streams = shown and attempt.lead.kind != "heartbeat"
+        self._heard_at = trio.current_time()
+        self._chars = 0
+        self.silence = trio.move_on_at(self._heard_at + backend.silence_s)
+        self.acted = False
+
+    def alive(self) -> None:
+        self._hear(trio.current_time())
+
+    def started(self) -> None:
+        self._attempt.note_backend_start()
+        self.alive()
+
+    def text(self, added: str) -> None:
+        if type(added) is not str:
+            added = checked(added, str, "The text given to Stream.text")
+        self._attempt.note_backend_start()
+        now = trio.current_time()
+        if added.strip():
+            self._hear(now)
+        self._chars += len(added)
+        completions.check_length(self._chars)
+        if added and self._streams:
+            self._attempt.deltas.add(added, now)
+
+    async def resumable(self, session: str) -> None:
+        self.alive()
+        own = completions.checked_session(self._backend.name, session)
+        if self._shown and own != self._attempt.row.backend_session:
+            await self._attempt.edit(partial(Draft.set, backend_session=own))
+
+    async def activity(self, entry: Entry) -> None:
+        self.started()
+        self.acted = True
+        if self._shown:
+            entry = completions.checked_activity(entry)
+            if entry.role == "assistant" and entry.text:
+                self._attempt.deltas.finish(entry.text)
+                self._attempt.deltas.start_over()
+            await self._attempt.record(replace(entry, parent_call=entry.parent_call or "backend"))
+
+    def _hear(self, now: float) -> None:
+        # Moving a deadline costs a heap operation, too much for every chunk of a fast stream.
+        if now - self._heard_at > self._backend.silence_s / 100:
+            self._heard_at = now
+            self.silence.deadline = now + self._backend.silence_s

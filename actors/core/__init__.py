@@ -1,0 +1,1 @@
+"""Decisions. Everything here takes values and returns values: no clock, no task, no file."""

@@ -1,0 +1,134 @@
+"""From an `Inbound` to the `Input` of one session: checked, routed and made safe. Pure."""
+
+import hashlib
+from collections.abc import Collection
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from actors.core.routing import ids
+from actors.core.routing.keys import is_incognito
+from actors.core.routing.router import Routing, reply_route
+from actors.model.addresses import Address, Origin, Peer, Route
+from actors.model.errors import Refused
+from actors.model.inputs import Inbound, Input
+from actors.model.text import one_line, safe_text
+from actors.model.transcript import IMAGE_TYPES
+from actors.model.validation import check_names, checked
+
+TEXT_MAX_CHARS = 1 << 20
+SENDER_MAX_CHARS = 1000
+IMAGES_MAX = 1000
+IMAGES_MAX_BYTES = 16 << 20
+
+
+def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
+    """The agent's own host sets the time, and sends it on to a subagent that its thread is attached to."""
+    inbound = _checked_fields(inbound)
+    _check_content(inbound)
+    ids.checked(inbound.id, "idempotency key")
+    run_id, route, person, label = inbound.id, inbound.route, "", inbound.sender_name
+    if (origin := inbound.origin) is not None:
+        if inbound.agent is not None:
+            routing = replace(routing, default_agent=inbound.agent)
+        routed = routing.route(origin)
+        if route is None and (route := reply_route(origin)) is not None:
+            check_names(route := checked(route, Route, "Inbound.origin"), "Inbound.origin")
+        address, run_id = Address(routed.agent, routed.key), _run_id(origin, route, run_id)
+        if origin.peer is not None and ids.peer_kind(origin.peer.kind) == "direct":
+            person, label = (
+                routed.linked_as or f"{ids.channel_name(origin.channel)}:{ids.trimmed(origin.peer.id)}",
+                "",
+            )
+        elif inbound.sender:
+            label = f"{label} ({inbound.sender})" if label else inbound.sender
+    if inbound.session is not None or origin is None:
+        key = "main" if inbound.session is None else inbound.session
+        address = routing.resolve(key, inbound.agent)
+    text = safe_text(inbound.text)
+    digest = hashlib.blake2b(f"{address.key}\0{text}".encode(), digest_size=12)
+    for image in inbound.images:
+        digest.update(image.data)
+    # A name cannot close its own label, and so pass for another sender's message.
+    label = one_line(safe_text(label), 160).replace("[", "(").replace("]", ")") if label else ""
+    return address, Input(
+        run_id,
+        address.key,
+        digest.hexdigest(),
+        text,
+        kind=inbound.kind,
+        mode=inbound.queue_mode,
+        route=route,
+        sender=label,
+        person=person,
+        authority=inbound.authority,
+        images=tuple(inbound.images),
+        timeout_s=inbound.timeout_s,
+        delegation=inbound.delegation,
+        new_thread=inbound.new_thread,
+        notify=inbound.notify and _own_key(routing, inbound.notify, address.agent),
+    )
+
+
+def _checked_fields(inbound: Inbound) -> Inbound:
+    """The ids of an origin and a sender may be numbers, since they are only ever used as text."""
+    if not isinstance(inbound, Inbound):
+        raise Refused("Give an Inbound, such as Inbound.direct(...) makes.")
+    if (origin := inbound.origin) is not None:
+        _check_origin(origin)
+    _check_ids("Inbound", sender=inbound.sender, sender_name=inbound.sender_name)
+    sender, name = (str(part or "")[:SENDER_MAX_CHARS] for part in (inbound.sender, inbound.sender_name))
+    fields = checked(replace(inbound, origin=None, sender=sender, sender_name=name), Inbound, "Inbound")
+    for field in ("route", "authority", "delegation", "new_thread"):
+        check_names(getattr(fields, field), f"Inbound.{field}")
+    if fields.timeout_s is not None and not fields.timeout_s >= 0:
+        raise Refused("Inbound.timeout_s is wrong: give a number of seconds that is not negative.")
+    return replace(fields, origin=origin, timeout_s=fields.timeout_s and min(fields.timeout_s, 1e12))
+
+
+def _check_origin(origin: Origin) -> None:
+    if not isinstance(origin, Origin) or not isinstance(origin.member_role_ids, Collection):
+        raise Refused("Inbound.origin is wrong: give an Origin, with any member_role_ids in a tuple.")
+    for peer in (origin.peer, origin.parent_peer):
+        if peer is not None and not isinstance(peer, Peer):
+            raise Refused("Inbound.origin is wrong: give each of its peers as a Peer.")
+        if peer is not None:
+            _check_ids("Inbound.origin.peer", kind=peer.kind, id=peer.id)
+    for role in origin.member_role_ids:
+        _check_ids("Inbound.origin", member_role_ids=role)
+    names = ("channel", "account_id", "guild_id", "team_id", "thread_id")
+    _check_ids("Inbound.origin", **{name: getattr(origin, name) for name in names})
+
+
+def _check_ids(owner: str, **values: object) -> None:
+    for name, value in values.items():
+        if isinstance(value, dict | list | tuple):
+            raise Refused(f"{owner}.{name} is wrong: give text or a number, not a {type(value).__name__}.")
+
+
+def _check_content(inbound: Inbound) -> None:
+    if len(inbound.text) > TEXT_MAX_CHARS:
+        raise Refused(f"The message has more than {TEXT_MAX_CHARS:,} characters. Send it in parts.")
+    if not inbound.text.strip() and not inbound.images and inbound.kind != "compact":
+        raise Refused("message or attachment required")
+    if len(inbound.images) > IMAGES_MAX:
+        raise Refused(f"The message has more than {IMAGES_MAX} pictures. Send them in parts.")
+    if any(image.media_type not in IMAGE_TYPES or not image.data for image in inbound.images):
+        raise Refused(f"An attachment is empty or not a picture. Send one of: {', '.join(IMAGE_TYPES)}.")
+    if sum(len(image.data) for image in inbound.images) > IMAGES_MAX_BYTES:
+        raise Refused(f"The pictures come to more than {IMAGES_MAX_BYTES >> 20} MiB. Send smaller ones.")
+
+
+def _run_id(origin: Origin, route: Route | None, message_id: str) -> str:
+    """A channel's message ids are unique only within one account's chat."""
+    chat = ids.trimmed(route.to) if route else ""
+    parts = (ids.channel_name(origin.channel), ids.account_name(origin.account_id), chat, message_id)
+    return ":".join(quote(part, safe="@+!$=") for part in parts)
+
+
+def _own_key(routing: Routing, key: str, agent: str) -> str:
+    if key.startswith("agent:") and routing.resolve(key).agent != agent:
+        raise Refused(f"`notify` names another agent's session. Name one of the agent {agent}.")
+    if is_incognito(key := routing.resolve(key, agent).key):
+        raise Refused("An incognito thread cannot be told of a stored run. Name another session.")
+    return key

@@ -1,0 +1,80 @@
+"""When a job is due, and what becomes of the slots that have passed. Pure."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from itertools import count, islice, takewhile
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from cronsim import CronSim, CronSimError
+
+from actors.model.errors import Refused
+from actors.model.jobs import Job
+from actors.model.value import Value
+
+LATE_AFTER_MS = 60_000
+MISSED_RECORDED = 100
+EVERY_MIN_MS = 1000
+LAST_MS = 32_503_680_000_000  # The year 3000.
+
+_NICKNAMES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+class Due(Value, frozen=True):
+    run: int | None
+    missed: list[int]
+    next_at: int | None
+
+
+def slots_after(job: Job, moment: int) -> Iterator[int]:
+    """A time that a clock change skips is due at the end of the gap. One that it repeats is due once."""
+    if job.every_ms is not None:
+        return count(moment + job.every_ms - (moment - job.created_at) % job.every_ms, job.every_ms)
+    if job.cron is None:
+        return iter([job.at] if job.at is not None and job.at > moment else [])
+    start = datetime.fromtimestamp(moment // 1000, ZoneInfo(job.timezone) if job.timezone else None)
+    times = CronSim(_NICKNAMES.get(job.cron.strip().lower(), job.cron.replace("?", "*")), start)
+    return (slot for time in times if (slot := round(time.timestamp() * 1000)) > moment)
+
+
+def first_slot(job: Job) -> int:
+    """Raises `Refused` for a schedule that is wrong, or never comes."""
+    if sum(part is not None for part in (job.cron, job.every_ms, job.at)) != 1:
+        raise Refused("A job has one schedule: a cron expression, an interval or a time.")
+    if job.every_ms is not None and job.every_ms < EVERY_MIN_MS:
+        raise Refused("The interval is under a second. Choose a longer one.")
+    try:
+        slot = next(slots_after(job, job.created_at), None)
+    except CronSimError as error:
+        raise Refused(
+            f'The cron expression is wrong ({error}). Write five fields, such as "0 9 * * MON-FRI".'
+        ) from None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise Refused('The time zone is unknown. Use an IANA name, such as "Europe/Berlin".') from None
+    if slot is None or slot > LAST_MS:
+        raise Refused("That time has passed, or never comes. Choose one in the future.")
+    return slot
+
+
+def due(job: Job, now: int) -> Due:
+    """For a job whose `next_at` has come. Of a long absence, only the first slots and the last one are recorded."""
+    assert job.next_at is not None
+
+    def up_to_now(after: int) -> list[int]:
+        return list(islice(takewhile(lambda slot: slot <= now, slots_after(job, after)), MISSED_RECORDED))
+
+    *missed, last = [
+        job.next_at,
+        *up_to_now(job.next_at),
+        *up_to_now(max(job.next_at, now - LATE_AFTER_MS))[-1:],
+    ]
+    missed = [slot for slot in missed if slot < last]
+    following = next(slots_after(job, now), None)
+    if now - last > LATE_AFTER_MS and job.missed == "skip":
+        return Due(None, [*missed, last], following)
+    return Due(last, missed, following)

@@ -1,0 +1,44 @@
+"""What an input's end sends to its chat. Pure."""
+
+from actors.core.routing import ids
+from actors.model.inputs import Input, Outcome
+from actors.model.outbox import Deliver, Delivery, OutboxRow
+
+
+def as_delivery(row: OutboxRow) -> Delivery:
+    reply = row.effect
+    assert isinstance(reply, Deliver)
+    return Delivery(
+        row.id, reply.key, reply.route, reply.since, reply.sent, len(reply.parts), reply.error, row.dead
+    )
+
+
+def whole_reply(outcome: Outcome) -> str:
+    """The reply with the words that came before its tool calls, for a session that gets it in one piece."""
+    return "\n\n".join([*outcome.earlier, outcome.text]).strip()
+
+
+def text_to_deliver(input: Input, outcome: Outcome) -> str:
+    """Empty if nothing is to be sent. Whoever cancelled a run knows already, and nobody waits for a heartbeat."""
+    if outcome.status == "answered":
+        return outcome.text
+    return "" if outcome.status == "cancelled" or input.kind == "heartbeat" else outcome.error
+
+
+def channel_id(name: str, account: str) -> tuple[str, str]:
+    return ids.trimmed(name).lower(), ids.account_name(account)
+
+
+def split(text: str, max_chars: int) -> tuple[str, ...]:
+    """Parts that fit, cut at a paragraph, a line or a word if there is one in the second half."""
+    parts, start = [], 0
+    while start < len(text):
+        piece = (
+            text[start : start + max_chars].encode("utf-16-le")[: 2 * max_chars].decode("utf-16-le", "ignore")
+        )
+        if start + len(piece) < len(text):
+            cuts = ((piece.rfind(mark, len(piece) // 2), len(mark)) for mark in ("\n\n", "\n", " "))
+            piece = piece[: next((at + length for at, length in cuts if at > 0), len(piece))] or text[start]
+        parts.append(piece.strip("\n").rstrip())
+        start += len(piece)
+    return tuple(part for part in parts if part)

@@ -1,0 +1,1 @@
+"""What a cleanup may remove, and when it may go on."""

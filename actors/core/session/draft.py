@@ -1,0 +1,230 @@
+"""A session's next state, in the making. Pure: no clock, no store.
+
+A decision edits a `Draft`. The actor commits it as one transaction, and only then adopts it and publishes
+its events. A draft that is refused, or that cannot be stored, is thrown away and leaves no trace.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from actors import events
+from actors.core.delivery import channel_id, split, text_to_deliver, whole_reply
+from actors.core.routing.keys import name_of
+from actors.core.rules import Rules
+from actors.model.addresses import Address, Route
+from actors.model.change import Change
+from actors.model.dates import DAY_MS
+from actors.model.errors import NotFound
+from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus
+from actors.model.outbox import Deliver, Effect, OutboxRow, Send
+from actors.model.session import Notice, OpenTurn, SessionRow
+from actors.model.text import cut_middle, one_line
+from actors.model.transcript import Entry, Generation, Usage
+
+NOTICE_MAX_CHARS = 2000
+REPORT_MAX_CHARS = 20_000
+
+
+class Draft:
+    def __init__(
+        self, address: Address, rules: Rules, row: SessionRow | None, inputs: list[Input], now: int
+    ) -> None:
+        self.address, self.rules, self.now = address, rules, now
+        self.before = self.maybe_row = row
+        self.inputs = list(inputs)
+        """The inputs that have not ended, oldest first: those of the open turn, then those that wait."""
+        self.streamed = ""
+        """What the open turn has streamed and not yet recorded."""
+        self.said_early: Sequence[Entry] = ()
+        """What the open turn has said before its tool calls."""
+        self.reason = ""
+        self.claim: str | None = None
+        self.copy_from: str | None = None
+        self.forget_notices = False
+        self.tokens = 0
+        self.accepted: list[Input] = []
+        self.ended: list[tuple[Input, Outcome]] = []
+        self.entries: list[tuple[str, Entry]] = []
+        self.generations: list[Generation] = []
+        self.notices: list[Notice] = []
+        self.heard: list[Notice] = []
+        self.outbox: list[OutboxRow] = []
+        self.events: list[events.Event] = []
+        self.warnings: list[str] = []
+
+    @property
+    def row(self) -> SessionRow:
+        if self.maybe_row is None:
+            raise NotFound(f"No session found: {self.address.key}. List the sessions to see their keys.")
+        return self.maybe_row
+
+    @property
+    def turn(self) -> OpenTurn:
+        assert self.row.turn is not None
+        return self.row.turn
+
+    @property
+    def run_ids(self) -> tuple[str, ...]:
+        """Those of the open turn."""
+        row = self.maybe_row
+        return row.turn.run_ids if row is not None and row.turn is not None else ()
+
+    @property
+    def waiting(self) -> list[Input]:
+        running = self.run_ids
+        return [input for input in self.inputs if input.run_id not in running]
+
+    @property
+    def running(self) -> list[Input]:
+        running = self.run_ids
+        return [input for input in self.inputs if input.run_id in running]
+
+    def set(self, **fields: Any) -> None:
+        self.maybe_row = replace(self.row, **fields)
+
+    def set_turn(self, **fields: Any) -> None:
+        self.set(turn=replace(self.turn, **fields))
+
+    def append(self, entry: Entry) -> Entry:
+        row, run_ids = self.row, self.run_ids
+        run_id = entry.run_id or (run_ids[0] if run_ids else "")
+        entry = replace(entry, seq=row.last_seq + 1, at=entry.at or self.now, run_id=run_id)
+        if entry.role in ("user", "assistant") and entry.text:
+            line = one_line(entry.text, 120)
+            title = row.title or (one_line(line, 60) if entry.role == "user" else "")
+            self.set(last_seq=entry.seq, preview=line, title=title)
+        else:
+            self.set(last_seq=entry.seq)
+        self.entries.append((row.session_id, entry))
+        self.events.append(events.Stored(self.address, entry, row.session_id, self.row))
+        for call in entry.calls:
+            self.events.append(events.ToolStarted(self.address, run_ids, call, entry.parent_call))
+        if entry.role == "tool":
+            self.events.append(events.ToolEnded(self.address, run_ids, entry))
+        return entry
+
+    def spend(self, usage: Usage) -> None:
+        row, day, tokens = self.row, self.now // DAY_MS, usage.input + usage.output
+        self.tokens += tokens
+        self.set(
+            input_tokens=row.input_tokens + usage.input,
+            output_tokens=row.output_tokens + usage.output,
+            day=day,
+            day_tokens=tokens + (row.day_tokens if row.day == day else 0),
+        )
+
+    def accept(self, input: Input) -> Input:
+        input = replace(input, order=self.inputs[-1].order + 1 if self.inputs else 0)
+        self.inputs.append(input)
+        self.accepted.append(input)
+        return input
+
+    def end(self, input: Input, status: RunStatus, **details: Any) -> Outcome:
+        """Give an input its one end."""
+        self.inputs = [other for other in self.inputs if other is not input]
+        self.accepted = [other for other in self.accepted if other is not input]
+        route = input.route if input.route and self.rules.may_send(input.key, input.route) else None
+        session_id = self.maybe_row.session_id if self.maybe_row else ""
+        outcome = Outcome(
+            input.run_id, input.key, status, ended_at=self.now, session_id=session_id, route=route, **details
+        )
+        self.ended.append((input, outcome))
+        self.events.append(events.Ended(self.address, (input.run_id,), outcome))
+        if route is not None:
+            self._deliver(input, route, text_to_deliver(input, outcome))
+        said = whole_reply(outcome)
+        if input.notify and (said or outcome.error):
+            topic = input.key.partition(":run:")[0]  # A job's runs replace each other.
+            self.notify(input.notify, topic, f"{input.key} ended ({status}): {said or outcome.error}")
+        if input.delegation is not None and input.kind != "report" and not input.delegation.bound:
+            self._report(input, input.delegation, outcome)
+        return outcome
+
+    def post(self, row_id: str, to: Address, effect: Effect) -> None:
+        self.outbox.append(OutboxRow(row_id, f"{to.agent} {to.key}", effect))
+
+    def notify(self, key: str, topic: str, text: str) -> None:
+        self.notices.append(Notice(key, topic, cut_middle(text, NOTICE_MAX_CHARS), self.now))
+
+    def notify_main(self, topic: str, text: str) -> None:
+        self.notify(self.rules.main_key, topic, text)
+
+    @property
+    def changed(self) -> bool:
+        return self.maybe_row is not self.before or bool(self.accepted or self.ended or self.notices)
+
+    def seal(self) -> Change:
+        """The transaction. Nothing may be edited afterwards."""
+        before, row = self.before, self.maybe_row
+        touched = row is not before or bool(self.accepted)
+        if row is not None and touched:
+            row = self.maybe_row = replace(row, updated_at=self.now, open_inputs=len(self.inputs))
+        if touched and self.reason:
+            self.events.append(events.Changed(self.address, self.reason, row))
+        return Change(
+            self.address.key,
+            row if touched else None,
+            claim=self.claim,
+            accepted=tuple(self.accepted),
+            ended=tuple(self.ended),
+            entries=tuple(self.entries),
+            generations=tuple(self.generations),
+            copy_from=self.copy_from,
+            notices=tuple(self.notices),
+            heard=tuple(self.heard),
+            forget_notices=self.forget_notices,
+            outbox=tuple(self.outbox),
+            tokens=self.tokens,
+            deleted=row is None and before is not None,
+            at=self.now,
+            count_change=_counted(row) - _counted(before),
+            reason=self.reason,
+        )
+
+    def tell(self, input: Input, text: str, occasion: str) -> None:
+        """Send the input's chat a message ahead of its reply. `occasion` tells it apart from others."""
+        if input.route is not None and self.rules.may_send(input.key, input.route):
+            self._deliver(input, input.route, text, f" {occasion}")
+
+    def _deliver(self, input: Input, route: Route, text: str, aside: str = "") -> None:
+        channel = channel_id(route.channel, route.account)
+        if (
+            max_chars := self.rules.channel_limits.get(channel, self.rules.other_channels_limit)
+        ) is None or not (parts := split(text, max_chars)):
+            return
+        reply = Deliver(route, parts, input.key, self.now)
+        if all(row.effect != reply for row in self.outbox):  # Inputs that share a turn share its one reply.
+            name = hashlib.sha256(
+                f"{self.address.agent} {input.run_id} {input.at}{aside}".encode()
+            ).hexdigest()[:16]
+            self.outbox.append(OutboxRow(f"reply-{name}", " ".join(["chat", *channel, route.to]), reply))
+
+    def _report(self, input: Input, delegation: Delegation, outcome: Outcome) -> None:
+        who = "The subagent" if delegation.lineage else "The session"
+        if outcome.status == "answered":
+            said = whole_reply(outcome) or "(It had nothing to say.)"
+            text = f"{who} {name_of(self.address)} has answered:\n{cut_middle(said, REPORT_MAX_CHARS)}"
+        else:
+            text = f"{who} {name_of(self.address)} did not answer ({outcome.status}). {outcome.error}"
+        inbound = Inbound(
+            text=text,
+            id=report_id(input.run_id),
+            session=delegation.parent.key,
+            agent=delegation.parent.agent,
+            route=delegation.route,
+            authority=input.authority,
+            kind="report",
+            delegation=Delegation(self.address, delegation.hops + 1),
+        )
+        self.post(inbound.id, delegation.parent, Send(inbound))
+
+
+def report_id(run_id: str) -> str:
+    return f"report:{run_id}"
+
+
+def _counted(row: SessionRow | None) -> int:
+    return row is not None and row.archived_at is None

@@ -1,0 +1,139 @@
+"""The queue policy: what becomes of a new input, and which inputs go into a turn. Pure."""
+
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from actors.core.routing.keys import key_facts, name_of
+from actors.core.rules import ISOLATE
+from actors.core.session import failures, lifecycle, turns
+from actors.core.session.draft import Draft, report_id
+from actors.model.errors import Refused
+from actors.model.inputs import Input, QueueMode
+from actors.model.session import DropPolicy, SessionRow
+from actors.model.specs import QueuePolicy
+from actors.model.text import one_line
+from actors.model.value import Value
+
+DROPPED_LINES_KEPT = 20
+
+
+class Settings(Value, frozen=True):
+    mode: QueueMode
+    quiet_ms: int
+    cap: int
+    drop: DropPolicy
+
+
+def settings(policy: QueuePolicy, row: SessionRow | None, input: Input) -> Settings:
+    channel = input.route.channel.strip().lower() if input.route else "webchat"
+    mode = policy.by_channel.get(channel, policy.mode)
+    quiet_ms = policy.quiet_ms_by_channel.get(channel, policy.quiet_ms)
+    if row is None:
+        return Settings(mode, quiet_ms, policy.cap, policy.drop)
+    own = row.queue
+    quiet_ms = quiet_ms if own.quiet_ms is None else own.quiet_ms
+    return Settings(own.mode or mode, quiet_ms, own.cap or policy.cap, own.drop or policy.drop)
+
+
+def admit(draft: Draft, input: Input) -> None:
+    if input.kind == "event":
+        draft.notify(input.key, input.run_id, input.text)
+        draft.end(input, "answered")
+        return
+    _open_session(draft, input)
+    rule = settings(draft.rules.policy.queue, draft.row, input)
+    # Only a person steers or interrupts. What a program sends gets a turn of its own.
+    mode = (input.mode or rule.mode) if input.kind == "user" else "followup"
+    if mode == "interrupt" and not draft.row.exhausted:
+        for other in _droppable(draft):
+            draft.end(other, "cancelled", error="A newer message interrupted this one.")
+        turns.abort(draft, "A newer message interrupted this one.")
+    during = draft.run_ids[0] if draft.run_ids else draft.inputs[-1].during if draft.inputs else ""
+    input = draft.accept(replace(input, mode=mode, during=during))
+    _note_source(draft, input)
+    queued = _droppable(draft)
+    if not draft.run_ids and not draft.row.exhausted:
+        queued = queued[1:]  # The first waits for a slot, not for a turn.
+    excess = queued[rule.cap :] if rule.drop == "new" else queued[: -rule.cap]
+    for other in excess:
+        draft.end(
+            other, "dropped", error=f"The session's queue is full ({rule.cap} messages). Send it again later."
+        )
+        if rule.drop == "summarize":
+            draft.set(dropped=(*draft.row.dropped, one_line(other.text, 160))[-DROPPED_LINES_KEPT:])
+    if draft.run_ids and draft.turn.waiting:
+        failures.tell_of_outage(draft)
+
+
+def _droppable(draft: Draft) -> list[Input]:
+    """A delegated run's result is never dropped. Their number is bounded where they are delegated."""
+    return [input for input in draft.waiting if input.kind != "report"]
+
+
+def _open_session(draft: Draft, input: Input) -> None:
+    if input.kind == "report":
+        children = tuple(child for child in draft.row.children if report_id(child.run_id) != input.run_id)
+        if children == draft.row.children:
+            raise Refused("The session was stopped, and no longer waits for this result.")
+        draft.set(children=children)
+    elif draft.maybe_row is None:
+        lifecycle.create(draft, delegation=input.delegation)
+    if draft.row.archived_at is not None:
+        if input.route is None:
+            raise Refused(f'Session "{input.key}" is archived. Restore it before starting new work.')
+        draft.set(archived_at=None, archive_reason=None)
+    draft.reason = draft.reason or "send"
+
+
+def _note_source(draft: Draft, input: Input) -> None:
+    if input.route is None or input.kind != "user":
+        return
+    row, facts = draft.row, key_facts(input.key)
+    draft.set(route=input.route, took_group_input=row.took_group_input or input.route.kind != "direct")
+    if facts.kind == "group":
+        draft.notify_main(f"group {input.key}", f"There was activity in {input.key}")
+    elif input.person and input.person not in row.senders and len(row.senders) < 2:
+        draft.set(senders=(*row.senders, input.person))
+        if row.senders and facts.kind == "main":
+            draft.warnings.append(
+                f"A second person's direct messages share {name_of(draft.address)}, so each can learn what the "
+                f"other said. {ISOLATE}"
+            )
+
+
+def next_batch(waiting: list[Input]) -> list[Input]:
+    """The inputs of the next turn."""
+    first = waiting[0]
+    if first.kind == "report":
+        # Apart, each would get a reply of its own. Reports have no order among people's messages.
+        reports = [input for input in waiting if input.kind == "report"]
+        return [
+            input for input in reports if (input.route, input.authority) == (first.route, first.authority)
+        ]
+    return _mergeable(waiting, first, "collect") if first.mode == "collect" else [first]
+
+
+def quiet_ms(policy: QueuePolicy, row: SessionRow, waiting: list[Input]) -> int:
+    """How long after the last input the next turn waits for more to join it."""
+    first = waiting[0]
+    rule = settings(policy, row, first)
+    collecting = first.mode == "collect" and first.during and len(waiting) < rule.cap
+    gathering = row.children and all(input.kind == "report" for input in waiting)
+    return rule.quiet_ms if collecting or gathering else 0
+
+
+def steering(lead: Input, turn_id: str, waiting: list[Input]) -> list[Input]:
+    """The inputs that join the open turn now.
+
+    One left over from an earlier turn is a follow-up, unless a later one joins: then it goes along, since
+    the transcript keeps the order in which messages were sent.
+    """
+    batch = _mergeable(waiting, lead, "steer") if lead.kind == "user" else []
+    return batch if batch and batch[-1].during == turn_id else []
+
+
+def _mergeable(waiting: list[Input], lead: Input, mode: QueueMode) -> list[Input]:
+    return list(
+        takewhile(lambda g: (g.mode, g.route, g.authority) == (mode, lead.route, lead.authority), waiting)
+    )

@@ -1,0 +1,201 @@
+"""What beginning, advancing and ending a turn does to a session. Pure."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from actors import events
+from actors.core.routing.keys import name_of
+from actors.core.session.draft import Draft
+from actors.model.inputs import Input, RunStatus
+from actors.model.outbox import Cancel
+from actors.model.session import Notice, OpenCall, OpenTurn
+from actors.model.transcript import Entry
+
+INTERRUPTED_CALL = "The turn ended before this call returned. Whether it took effect is unknown."
+
+
+def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> None:
+    run_ids = tuple(input.run_id for input in batch)
+    timeout_s = batch[0].timeout_s
+    deadline = draft.now + round(1000 * min(timeout_s, 1e12)) if timeout_s else None
+    draft.set(turn=OpenTurn(run_ids, draft.now, deadline=deadline), status="running", error="")
+    draft.reason = draft.reason or "start"
+    draft.events.append(_started(draft, recovered=False))
+    if batch[0].kind == "compact":
+        return
+    if notices and not draft.forget_notices:
+        draft.heard += notices
+        lines = [note.text + f" ({note.count} times)" * (note.count > 1) for note in notices]
+        draft.append(Entry("system", "\n".join(lines), stop="heard"))
+    _enter(draft, batch)
+
+
+def _started(draft: Draft, *, recovered: bool) -> events.TurnStarted:
+    lead = draft.running[0]
+    awaited = lead.route is not None and lead.kind == "user" and draft.rules.may_send(lead.key, lead.route)
+    return events.TurnStarted(draft.address, draft.run_ids, recovered, lead.route if awaited else None)
+
+
+def join(draft: Draft, batch: Sequence[Input]) -> None:
+    """Steer: make waiting inputs part of the open turn."""
+    if not batch:
+        return
+    draft.set_turn(run_ids=(*draft.run_ids, *(input.run_id for input in batch)))
+    _enter(draft, batch)
+
+
+def _enter(draft: Draft, batch: Sequence[Input]) -> None:
+    if dropped := draft.row.dropped:
+        text = "The queue was full, so messages were dropped unanswered. The latest began:\n"
+        draft.append(Entry("system", text + "\n".join(f"- {line}" for line in dropped), stop="heard"))
+        draft.set(dropped=())
+    for input in batch:
+        role: Literal["system", "user"] = "system" if input.kind in ("report", "heartbeat") else "user"
+        draft.append(
+            Entry(
+                role, input.text, at=input.at, run_id=input.run_id, sender=input.sender, images=input.images
+            )
+        )
+        if input.kind == "user":
+            draft.set(interacted_at=input.at)
+
+
+def resume(draft: Draft, queued_s: float = 0) -> None:
+    """Commit an attempt before it is made, so that one that kills the process counts.
+
+    `queued_s` is how long it has waited for a slot, which uses none of its sender's timeout.
+    """
+    turn = draft.turn
+    if turn.deadline is not None:
+        draft.set_turn(deadline=turn.deadline + round(1000 * queued_s))
+    if turn.outage is not None and turn.waiting:  # One more try within the same attempt.
+        draft.set_turn(live=True, outage=replace(turn.outage, tried_at=draft.now, delay_ms=0))
+        return
+    draft.set_turn(live=True, failed_starts=turn.failed_starts + 1, attempted_at=draft.now)
+    draft.reason = "recover"
+    draft.events.append(_started(draft, recovered=True))
+
+
+def pause(draft: Draft, *, refund: bool) -> None:
+    """A clean stop costs the turn nothing: not a crash, and not the attempt that it cut short."""
+    turn = draft.turn
+    if refund and not turn.waiting:
+        draft.set_turn(failed_starts=max(0, turn.failed_starts - 1))
+    draft.set_turn(live=False)
+
+
+def record(draft: Draft, entry: Entry) -> Entry:
+    """Add an entry of the open turn, and keep the turn's counts."""
+    turn = draft.turn
+    if entry.role == "assistant" and not entry.parent_call and turn.outage is not None:
+        draft.set_turn(outage=None)
+    if entry.usage is not None:
+        draft.spend(entry.usage)
+        if entry.role == "assistant":
+            draft.set(context_tokens=entry.usage.input + entry.usage.output)
+    if entry.calls:
+        opened = tuple(OpenCall(call.id, call.name, entry.parent_call) for call in entry.calls)
+        draft.set_turn(open_calls=turn.open_calls + opened, rounds=turn.rounds + (not entry.parent_call))
+    if entry.role == "tool":
+        draft.set_turn(open_calls=tuple(call for call in turn.open_calls if call.id != entry.call_id))
+        if not entry.stop:  # A result that we wrote in the tool's place proves nothing about it.
+            draft.set_turn(crashes=0, tool_crashes=0)
+    entry = draft.append(entry)
+    if is_said_early(entry) and draft.running[0].kind != "heartbeat":
+        draft.tell(draft.running[0], entry.text, f"entry {entry.seq}")
+    return entry
+
+
+def is_said_early(entry: Entry) -> bool:
+    """Whether the model said this to the person before a tool call."""
+    return bool(entry.role == "assistant" and entry.calls and entry.text)
+
+
+def answer(draft: Draft, reply: Entry) -> None:
+    earlier = draft.said_early
+    _close_calls(draft)
+    if reply.role == "assistant":
+        reply = record(draft, reply)
+    _close(
+        draft,
+        "answered",
+        text=reply.text,
+        seq=reply.seq,
+        usage=reply.usage,
+        earlier=tuple(entry.text for entry in earlier),
+        earlier_seq=earlier[0].seq if earlier else 0,
+        cut_short=reply.stop if reply.stop in ("length", "content_filter") else "",
+    )
+
+
+def fail(draft: Draft, error: str, *, withdraws: tuple[str, ...] = ()) -> None:
+    """The model never sees the messages of `withdraws` again."""
+    _close_calls(draft)
+    draft.append(Entry("notice", error, error=True, stop="error", withdraws=withdraws))
+    draft.set(error=error)
+    _close(draft, "failed", error=error)
+
+
+def exhaust(draft: Draft, reason: str) -> None:
+    error = (
+        f"This message was interrupted and could not be resumed: {reason}. The history is kept and later "
+        'messages are held. Send /new or /reset to start again, or choose "Resume in new session".'
+    )
+    fail(draft, error)
+    draft.set(exhausted=reason)
+    draft.reason = "exhausted"
+    draft.warnings.append(f"Recovery of {name_of(draft.address)} is exhausted: {reason}")
+
+
+def stop(draft: Draft, why: str, run_id: str | None = None) -> list[str]:
+    """Cancel the waiting input and then the turn, or only `run_id`. Returns the runs that ended."""
+    if draft.maybe_row is None:
+        return []
+    stopped = [input for input in draft.waiting if run_id in (None, input.run_id)]
+    for input in stopped:
+        draft.end(input, "cancelled", error=why)
+    if stopped:
+        draft.set()
+    if run_id is None or run_id in draft.run_ids:
+        stopped += draft.running
+        abort(draft, why)
+        if children := draft.row.children:
+            for child in children:
+                draft.post(f"cancel:{child.run_id}", child.address, Cancel(child))
+            draft.set(children=())
+    if run_id is None and (draft.row.exhausted or draft.row.dropped):
+        draft.set(exhausted="", dropped=())
+    draft.reason = "abort"
+    return [input.run_id for input in stopped]
+
+
+def abort(draft: Draft, why: str) -> None:
+    """End the open turn, if there is one, and keep the text that it had streamed."""
+    if draft.row.turn is None:
+        return
+    _close_calls(draft)
+    seq = draft.append(Entry("assistant", draft.streamed, stop="aborted")).seq if draft.streamed else 0
+    _close(draft, "cancelled", error=why, text=draft.streamed, seq=seq)
+
+
+def _close_calls(draft: Draft) -> None:
+    for call in reversed(draft.turn.open_calls):
+        record(draft, unknown_result(call, INTERRUPTED_CALL))
+
+
+def unknown_result(call: OpenCall, text: str) -> Entry:
+    return Entry(
+        "tool", text, call_id=call.id, tool=call.name, parent_call=call.parent, error=True, stop="unknown"
+    )
+
+
+def _close(draft: Draft, status: RunStatus, **details: Any) -> None:
+    if status != "answered" or details["text"] or details["earlier"]:
+        draft.set(replied_at=draft.now)
+    for input in draft.running:
+        draft.end(input, status, **details)
+    shown = {"answered": "done", "failed": "failed", "cancelled": "killed"}[status]
+    draft.set(turn=None, status=shown)
+    draft.reason = "end"

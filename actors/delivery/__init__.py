@@ -1,1 +1,0 @@
-"""The outbox: effects that leave a session after the commit that records them."""

@@ -1,0 +1,1 @@
+"""The Host and its handles: the public face of the runtime."""

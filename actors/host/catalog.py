@@ -1,0 +1,54 @@
+"""Listing and searching the sessions of several agents."""
+
+from collections.abc import Sequence
+
+from actors.agent.agent import Agent
+from actors.host.agent_handle import AgentHandle
+from actors.model.errors import Refused
+from actors.model.listing import Hit, SessionFilter
+from actors.model.session import SessionRow
+from actors.model.text import safe_text
+from actors.model.value import Value
+
+PAGE_MAX_ROWS = 10_000
+HITS_MAX = 200
+QUERY_MAX_CHARS = 4096
+
+
+class SessionPage(Value, frozen=True):
+    """Rows with their agents' ids, the last written first, and how many fit the filter in all."""
+
+    rows: list[tuple[str, SessionRow]]
+    total: int
+
+
+async def list_sessions(
+    agents: Sequence[Agent], wanted: SessionFilter, limit: int, offset: int
+) -> SessionPage:
+    if not 1 <= limit <= PAGE_MAX_ROWS or not 0 <= offset < 1 << 31:
+        raise Refused(f"A page holds 1 to {PAGE_MAX_ROWS} sessions. Ask for the rest with an offset.")
+    # With several agents, any of them may hold all of the rows up to this page's end.
+    skipped = offset if len(agents) == 1 else 0
+    most = limit + offset - skipped
+    rows: list[tuple[str, SessionRow]] = []
+    total = 0
+    for agent in sorted(agents, key=lambda agent: -agent.newest_listed(wanted)):
+        oldest = rows[-1][1].updated_at if len(rows) == most else -1
+        found, count = await AgentHandle(agent).page(wanted, most, skipped, oldest)
+        rows = sorted([*rows, *((agent.id, row) for row in found)], key=lambda item: -item[1].updated_at)[
+            :most
+        ]
+        total += count
+    return SessionPage(rows[offset - skipped :], total)
+
+
+async def search_sessions(
+    agents: Sequence[Agent], query: str, keys: Sequence[str] | None, limit: int
+) -> list[tuple[str, Hit]]:
+    if len(query) > QUERY_MAX_CHARS or not 1 <= limit <= HITS_MAX:
+        raise Refused(f"A search takes up to {QUERY_MAX_CHARS} characters and gives 1 to {HITS_MAX} results.")
+    query, within = safe_text(query), None if keys is None else list(keys)
+    hits = [
+        (agent.id, hit) for agent in agents for hit in await AgentHandle(agent).search(query, within, limit)
+    ]
+    return sorted(hits, key=lambda item: (-item[1].score, -item[1].at))[:limit]

@@ -1,0 +1,56 @@
+"""Checks on what a host is set up with, so that a mistake is refused at the start and costs no message."""
+
+from collections.abc import Sequence
+from typing import get_args
+
+from actors.model.channel import Channel
+from actors.model.inputs import QueueMode
+from actors.model.session import DropPolicy
+from actors.model.specs import AgentSpec, SessionPolicy
+from actors.model.text import safe_text
+
+
+def check_host(policy: SessionPolicy | None, channels: Sequence[Channel]) -> None:
+    """Raises `ValueError`."""
+    if policy is not None:
+        queue = policy.queue
+        for mode in (queue.mode, *queue.by_channel.values()):
+            _require(
+                mode in get_args(QueueMode),
+                "A mode of QueuePolicy",
+                f"one of {', '.join(get_args(QueueMode))}",
+            )
+        _require(
+            queue.drop in get_args(DropPolicy),
+            "QueuePolicy.drop",
+            f"one of {', '.join(get_args(DropPolicy))}",
+        )
+    for channel in channels:
+        owner = type(channel).__name__
+        _require(_is_name(getattr(channel, "name", None)), f"{owner}.name", "text")
+        _require(_is_count(channel.max_chars), f"{owner}.max_chars", "a whole number above 0")
+
+
+def check_agent(spec: AgentSpec) -> None:
+    """Raises `ValueError`."""
+    wait_s = spec.limits.outage_wait_s
+    _require(
+        isinstance(wait_s, int | float) and wait_s >= 0, "Limits.outage_wait_s", "a number of seconds, or 0"
+    )
+    for backend in filter(None, [*spec.backends(), spec.compaction.backend]):
+        owner = type(backend).__name__
+        _require(_is_name(backend.name), f"{owner}.name", "text")
+        _require(backend.context_window > 0, f"{owner}.context_window", "above 0")
+
+
+def _is_name(value: object) -> bool:
+    return isinstance(value, str) and safe_text(value) == value
+
+
+def _is_count(value: object) -> bool:
+    return isinstance(value, int) and value > 0
+
+
+def _require(holds: bool, what: str, wanted: str) -> None:
+    if not holds:
+        raise ValueError(f"{what} must be {wanted}.")

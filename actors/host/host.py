@@ -1,0 +1,425 @@
+"""The Host: the root of the tree of tasks, and the door for everything outside it."""
+
+import logging
+import os
+import uuid
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
+from pathlib import Path
+from typing import Any
+
+import trio
+from msgspec.structs import replace
+
+from actors.agent.agent import Agent
+from actors.agent.heartbeat import heartbeat_input
+from actors.agent.services import HostServices
+from actors.agent.session_requests import Pause
+from actors.core import admission
+from actors.core.delivery import channel_id
+from actors.core.routing import ids
+from actors.core.routing.keys import is_incognito
+from actors.core.routing.router import Routing
+from actors.core.rules import Rules
+from actors.events import Event
+from actors.host import catalog, checks, inspection
+from actors.host.agent_handle import AgentHandle
+from actors.host.placement import serve
+from actors.host.run import Run
+from actors.host.schedule import Schedule
+from actors.host.session_handle import SessionHandle
+from actors.model.addresses import Address, Route
+from actors.model.channel import Channel
+from actors.model.cleanup import Cleanup
+from actors.model.cluster import Cluster, Replica
+from actors.model.dates import DAY_MS, WallClock, system_clock
+from actors.model.errors import NotFound, StateError, TrioclawError
+from actors.model.inputs import Inbound
+from actors.model.listing import Hit, SessionFilter
+from actors.model.outbox import Delivery
+from actors.model.specs import AgentSpec, SessionPolicy
+from actors.model.text import safe_text
+from actors.model.value import new_id
+from actors.runtime.admission_queue import AdmissionQueue
+from actors.runtime.lock import own_state_dir
+from actors.runtime.mailbox import Reply
+from actors.runtime.slots import SlotPool
+from actors.runtime.start_throttle import StartThrottle
+from actors.runtime.supervision import report_failure
+from actors.runtime.threads import Executor, Inline, Pool
+
+WRITER_THREADS = 4
+READER_THREADS = 4
+PAUSE_WITHIN_S = 5
+SENDS_END_WITHIN_S = 1
+INCOGNITO_IDS_KEPT = 1000
+
+log = logging.getLogger("trioclaw")
+
+
+@asynccontextmanager
+async def open_host(
+    state_dir: str | os.PathLike[str],
+    agents: Sequence[AgentSpec],
+    *,
+    routing: Routing | None = None,
+    policy: SessionPolicy | None = None,
+    channels: Sequence[Channel] = (),
+    deliver_all: bool = False,
+    max_turns: int = 256,
+    max_waiting: int = 2000,
+    paused: bool = False,
+    clock: WallClock = system_clock,
+    inline: bool = False,
+    cluster: Cluster | None = None,
+) -> AsyncIterator["Host"]:
+    """Own `state_dir`, resume its unfinished work, and run the agents until the block ends.
+
+    Leaving the block pauses the open turns; cancelling it is like a crash. Either way they go on at the next
+    start. Raises `StateError` if another process owns the folder, a store in it is not ours to write, or every
+    agent's store is damaged. If only some are, the other agents serve, and `Host.damaged` names those.
+
+    At most `max_turns` turns run at once. An agent refuses messages while `max_waiting` wait for a slot.
+
+    Replies to inputs that came from one of `channels` are delivered through it, from a durable outbox.
+    With `deliver_all`, one for any other channel is kept as a dead letter, to be retried once it is there.
+
+    In a `cluster`, an agent runs here only during `Host.run_agent`, and calls reach it wherever it runs.
+    A `paused` host takes no input and runs no turn; it is for looking after a state folder.
+    For tests in virtual time, `clock` gives the date and `inline` runs the stores without threads.
+    """
+    path = Path(state_dir).expanduser().absolute()  # noqa: ASYNC240 - no file is touched
+    checks.check_host(policy, channels)
+    with ExitStack() as stack:
+        stack.enter_context(own_state_dir(path))
+        writing: Executor = (
+            Inline() if inline else stack.enter_context(closing(Pool("write", WRITER_THREADS)))
+        )
+        reading: Executor = Inline() if inline else stack.enter_context(closing(Pool("read", READER_THREADS)))
+        host = Host(path, routing or Routing(), policy or SessionPolicy(), deliver_all)
+        by_id = {channel_id(channel.name, channel.account): channel for channel in channels}
+        admission_queue = AdmissionQueue(writing, reading)
+        host._shared = HostServices(
+            host,
+            clock if clock is system_clock else lambda: int(clock()),
+            writing,
+            reading,
+            SlotPool(max_turns),
+            by_id,
+            max_waiting,
+            admission_queue,
+            StartThrottle(admission_queue),
+            cluster,
+            draining=paused,
+            closing=paused,
+        )
+        try:
+            async with trio.open_nursery() as nursery:
+                await host._start(nursery, agents)
+                yield host
+                await host.drain(0)
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            if len(group.exceptions) > 1:
+                raise
+            (own,) = group.exceptions  # The caller's own, not a group of one.
+            raise own from own.__cause__
+        finally:
+            with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
+                for spec in host.agents.values():
+                    for backend in spec.backends():
+                        try:
+                            await backend.aclose()
+                        except Exception as error:  # noqa: BLE001 - the others are still to be closed
+                            report_failure(f"Closing the backend {backend.name}", error)
+
+
+class Host:
+    """Made by `open_host`."""
+
+    _shared: HostServices
+
+    def __init__(self, state_dir: Path, routing: Routing, policy: SessionPolicy, deliver_all: bool) -> None:
+        self._other_channels_limit = Channel.max_chars if deliver_all else None
+        self.state_dir, self.routing, self.policy = state_dir, routing, policy
+        self._incognito_names = uuid.uuid4()
+        self._incognito_made = deque[Address](maxlen=INCOGNITO_IDS_KEPT)
+        self._agents: dict[str, Agent] = {}
+
+    @property
+    def agents(self) -> Mapping[str, AgentSpec]:
+        """By id."""
+        return {name: agent.rules.spec for name, agent in self._agents.items()}
+
+    @property
+    def agents_here(self) -> list[str]:
+        """The ids of those that run in this process: all, unless it is in a cluster."""
+        return [name for name, agent in self._agents.items() if agent.elsewhere is None]
+
+    @property
+    def draining(self) -> bool:
+        """Whether it has stopped taking input for good."""
+        return self._shared.draining
+
+    @property
+    def ready(self) -> bool:
+        """Whether every agent that is here takes input, apart from those that a damaged store keeps down."""
+        here = self._some(self.agents_here)
+        serving = [agent for agent in here if not agent.down]
+        return not self.draining and all(agent.ready for agent in serving) and bool(serving or not here)
+
+    @property
+    def damaged(self) -> Mapping[str, str]:
+        """The agents whose stores were found damaged, each with the error. Lists of all agents leave them out."""
+        return {name: agent.damage for name, agent in self._agents.items() if agent.damage}
+
+    def now(self) -> int:
+        """The host's date, in Unix milliseconds."""
+        return self._shared.clock()
+
+    def spec(self, agent: str) -> AgentSpec:
+        """Raises `NotFound` for an agent that the host does not have."""
+        return self._agent(agent).rules.spec
+
+    def store_path(self, agent: str) -> Path:
+        """The agent's SQLite file. Never open it as a plain file in this process: that drops its locks."""
+        return self._agent(agent).path
+
+    async def add_agent(self, spec: AgentSpec) -> None:
+        """Start an agent, and resume whatever its store has unfinished. Raises `StateError` as `open_host` does."""
+        await self._add_agent(spec, bear_damage=False)
+
+    async def _add_agent(self, spec: AgentSpec, bear_damage: bool) -> None:
+        checks.check_agent(spec)
+        if not spec.id or spec.id != ids.slug(spec.id) or spec.id in self._agents:
+            raise ValueError(f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -.")
+        limits = {name: channel.max_chars for name, channel in self._shared.channels.items()}
+        agent = self._agents[spec.id] = Agent(
+            Rules(spec, self.policy, self.routing, limits, self._other_channels_limit),
+            self._shared,
+            self.state_dir,
+        )
+        try:
+            if agent.elsewhere is None:
+                await self._nursery.start(agent.run, bear_damage)
+        except BaseException:
+            del self._agents[spec.id]
+            raise
+        self._shared.agent_added.set()
+        self._shared.agent_added = trio.Event()
+
+    async def remove_agent(self, agent: str) -> None:
+        """Pause its turns and close its store, which stays. Its runs go on, and end, when it is added again.
+
+        Until then, the results of its subagents wait for it, and new messages to it are refused. Cancelling the
+        call does not stop the removal.
+        """
+        leaving = self._agent(agent)
+        if leaving.elsewhere is None:
+            with trio.CancelScope(shield=True):
+                await _pause([leaving])
+                await leaving.stop()
+        self._agents.pop(leaving.id, None)
+
+    async def run_agent(self, agent: str, replica: Replica, until: trio.Event) -> None:
+        """In a cluster: run the agent here, on a `StoreCopy` that is up to date, and pause it once `until` is set.
+
+        Cancelling it is like a crash. Past a deadline around it, nothing is acknowledged, sent or started.
+        """
+        running = self._agent(agent)
+        running.replica, running.elsewhere = replica, None
+        try:
+            async with trio.open_nursery() as nursery:
+                await nursery.start(running.run)
+                await until.wait()
+                running.elsewhere = self._shared.cluster
+                await _pause([running], PAUSE_WITHIN_S)
+                nursery.cancel_scope.cancel()
+        finally:
+            running.replica, running.elsewhere = None, self._shared.cluster
+
+    async def serve(self, agent: str, request: Any) -> Any:
+        """In a cluster: answer another host's `Cluster.call`."""
+        return await serve(self._agent(agent), request)
+
+    def relay(self, event: Event) -> None:
+        """In a cluster: pass another host's event to the `Run`s that wait here. Listeners do not get it."""
+        self._shared.hub.tell_watches(event)
+
+    async def send(self, inbound: Inbound) -> Run:
+        """Admit a message. Once this returns, it is on disk and will reach exactly one end.
+
+        Raises `Refused` for a bad message, `Conflict` if its id names another, and `Unavailable` if it cannot be
+        stored now. After `Unavailable` or cancellation it may have been admitted: send it again, with its id.
+        """
+        self._shared.refuse_if_draining()
+        address, input = admission.prepare(inbound, self.routing)
+        agent = self._agent(address.agent)
+        run = Run(agent, input.run_id, is_incognito(address.key), self._agents)
+        run.seen, run.repeat = await AgentHandle(agent).admit(
+            input, routed=inbound.session is None and inbound.origin is not None
+        )
+        return run
+
+    def run(self, agent: str, run_id: str, *, incognito: bool = False) -> Run:
+        """A handle on a run that was admitted earlier, also by an earlier process. Incognito runs are kept apart."""
+        return Run(self._agent(agent), run_id, incognito, self._agents)
+
+    def session(self, key: str, agent: str | None = None) -> SessionHandle:
+        """A handle on a session. `key` may be short: `demo` is the default agent's `agent:<id>:demo`."""
+        address = self.routing.resolve(key, agent)
+        return SessionHandle(self._agent(address.agent), address.key)
+
+    async def create_incognito(
+        self,
+        agent: str | None = None,
+        *,
+        label: str | None = None,
+        model: str | None = None,
+        id: str | None = None,
+    ) -> SessionHandle:
+        """Start a session that lives in memory only, for 24 hours at most. A crash loses it, by design.
+
+        While it lives, the same `id` gives the same session. Afterwards it raises `NotFound`, if it is a recent one.
+        """
+        name = new_id() if id is None else uuid.uuid5(self._incognito_names, safe_text(id))
+        session = self.session(f"dashboard:incognito-{name}", agent)
+        await session._create(label, model, None, None if session.address in self._incognito_made else DAY_MS)
+        self._incognito_made.append(session.address)
+        return session
+
+    async def attached_session(self, agent: str, route: Route) -> str | None:
+        """The key of the agent's subagent that this thread is attached to, if any."""
+        return await AgentHandle(self._agent(agent)).attached_session(route)
+
+    async def wake(self, agent: str, text: str, *, id: str) -> Run:
+        """Give the main session a heartbeat now, about `text`. Otherwise like `send`."""
+        row = await self.session("main", agent).row()
+        return await self.send(heartbeat_input(self.spec(agent), text, id, row.route if row else None))
+
+    def schedule(self, agent: str) -> Schedule:
+        """The agent's cron jobs."""
+        return Schedule(self._agent(agent))
+
+    async def deliveries(self, agent: str, limit: int = 200) -> list[Delivery]:
+        """Replies that have not arrived: the dead letters, then those still being tried."""
+        return await AgentHandle(self._agent(agent)).deliveries(limit)
+
+    async def retry_delivery(self, agent: str, delivery_id: str | None = None) -> int:
+        """Try one dead letter again, or all. Returns how many. Cancelling the call does not undo it."""
+        return await AgentHandle(self._agent(agent)).retry_delivery(delivery_id and safe_text(delivery_id))
+
+    def inspect(self) -> inspection.HostState:
+        """Slots, queues and live sessions as they stand now. Reads no store."""
+        return inspection.host_state(self._shared, self._some(self.agents_here))
+
+    async def sessions(
+        self,
+        wanted: SessionFilter | None = None,
+        *,
+        agents: Sequence[str] | None = None,
+        limit: int = 100,
+        offset: int = 0,
+    ) -> catalog.SessionPage:
+        """A page of the sessions of these agents, or of all."""
+        return await catalog.list_sessions(self._some(agents), wanted or SessionFilter(), limit, offset)
+
+    async def search(
+        self,
+        query: str,
+        *,
+        agents: Sequence[str] | None = None,
+        keys: Sequence[str] | None = None,
+        limit: int = 20,
+    ) -> list[tuple[str, Hit]]:
+        """User and assistant messages that hold every word of `query`, with their agents' ids, the best first."""
+        return await catalog.search_sessions(self._some(agents), query, keys, limit)
+
+    async def cleanup(
+        self,
+        agent: str,
+        *,
+        dry_run: bool = False,
+        enforce: bool = False,
+        fix_dm_scope: bool = False,
+        progress: Callable[[Cleanup], None] | None = None,
+        only: Iterable[tuple[str, str, str]] | None = None,
+    ) -> Cleanup:
+        """Apply the retention policy to an agent's store now; with `enforce`, even one that only warns.
+
+        `fix_dm_scope` also deletes the per-person sessions that routing no longer uses. `progress` hears of each
+        slice if the agent is here, and must not block. To do no more than an earlier dry run showed, pass
+        `only=[step.target for step in preview.steps]`. Cancelling the call does not stop the pass.
+        """
+        (handle := AgentHandle(self._agent(agent))).progress = progress
+        enforce = enforce or self.policy.retention.enforce
+        return await handle.cleanup(dry_run, enforce, fix_dm_scope, None if only is None else list(only))
+
+    def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
+        """Call `listener` with every event while the block lasts. It must not block."""
+        return self._shared.hub.listen(listener)
+
+    async def drain(self, within_s: float) -> None:
+        """Refuse new input, give running turns that long to end, and pause the rest. Cannot be undone."""
+        self._shared.draining = True
+        await _until(lambda: not self._shared.turns_running, within_s)
+        self._shared.closing = True
+        await _pause(list(self._agents.values()))
+
+    async def _start(self, nursery: trio.Nursery, specs: Sequence[AgentSpec]) -> None:
+        if self.routing.default_agent is None and len(specs) == 1:
+            self.routing = replace(self.routing, default_agent=specs[0].id)
+        self._nursery = nursery
+        for task in (self._shared.hub.run, self._shared.admission_queue.run, self._shared.start_throttle.run):
+            nursery.start_soon(task)
+        waiting, errors = iter(specs), list[Exception]()
+
+        async def add_some() -> None:
+            try:
+                while not errors and (spec := next(waiting, None)) is not None:
+                    await self._add_agent(spec, bear_damage=True)
+            except (StateError, ValueError) as error:
+                errors.append(error)
+
+        async with trio.open_nursery() as adding:
+            for _ in range(READER_THREADS):
+                adding.start_soon(add_some)
+        if errors:
+            raise errors[0]
+        down = [agent for agent in self._agents.values() if agent.down]
+        if down and len(down) == len(self._agents):
+            raise StateError(down[0].damage)
+        for agent in down:
+            log.error("The agent %s does not run. %s", agent.id, agent.damage)
+        self._shared.all_started.set()
+
+    def _agent(self, name: str) -> Agent:
+        if (agent := self._agents.get(name) or self._agents.get(ids.slug(name))) is None:
+            raise NotFound(f'Agent "{ids.slug(name)}" is not configured. Check the agent id.')
+        return agent
+
+    def _some(self, names: Sequence[str] | None) -> list[Agent]:
+        if names is None:
+            return [agent for agent in self._agents.values() if not agent.damage]
+        return [self._agent(name) for name in names]
+
+
+async def _until(condition: Callable[[], bool], within_s: float) -> None:
+    with trio.move_on_after(within_s):
+        while not condition():  # noqa: ASYNC110 - an event would cost every turn; this is once
+            await trio.sleep(0.02)
+
+
+async def _pause(agents: list[Agent], sends_within_s: float = SENDS_END_WITHIN_S) -> None:
+    """Pause their turns, and let their sends end: one that is cut off may be repeated."""
+    replies = []
+    for agent in agents:
+        for session in agent.sessions.values():
+            replies.append(reply := Reply[None]())
+            session.mailbox.post(Pause(reply))
+    with trio.move_on_after(PAUSE_WITHIN_S):
+        for reply in replies:
+            with suppress(TrioclawError):  # Then it counts as a crash, which loses nothing either.
+                await reply.wait()
+    await _until(lambda: not sum(agent.stop_sending() for agent in agents), sends_within_s)

@@ -1,0 +1,113 @@
+"""A handle on one input, from its acknowledgement to its end."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+import trio
+from msgspec.structs import replace
+
+from actors.agent.agent import Agent
+from actors.events import Delta, Ended, RunEvent
+from actors.host.agent_handle import AgentHandle
+from actors.model.addresses import Address
+from actors.model.errors import Unavailable
+from actors.model.inputs import Outcome
+from actors.model.text import safe_text
+
+RETRY_S = 0.25
+LOOK_AGAIN_S = 2
+"""In a cluster, an event is lost with its node."""
+
+
+class Run:
+    """Made by `Host.send` and `Host.run`. Dropping it, or cancelling a wait on it, does not stop the turn."""
+
+    def __init__(self, agent: Agent, run_id: str, incognito: bool, agents: Mapping[str, Agent]) -> None:
+        self.id, self.agent = run_id, agent.id
+        self.repeat = False
+        """Whether `Host.send` found the input already there."""
+        self.seen: Outcome | None = None
+        """Its status when it was acknowledged, or last looked up."""
+        self._first_owner, self._agents = agent, agents
+        self._incognito, self._hub = incognito, agent.shared.hub
+        self._watch = self._hub.watch(agent.id, run_id, incognito)
+
+    @property
+    def _owner(self) -> Agent:
+        """The agent may have been removed and added again."""
+        return self._agents.get(self.agent, self._first_owner)
+
+    @property
+    def session(self) -> Address:
+        """Known once the run is acknowledged, or has been looked up."""
+        if self.seen is None:
+            raise RuntimeError("The run has not been looked up yet. Await its status() first.")
+        return Address(self.agent, self.seen.key)
+
+    async def status(self) -> Outcome:
+        """How far it has come. Raises `NotFound` for an id that the agent does not have."""
+        self.seen = self._watch.outcome or await AgentHandle(self._owner).find_run(
+            safe_text(self.id), self._incognito
+        )
+        return self.seen
+
+    async def result(self) -> Outcome:
+        """Wait for its end. Raises `Unavailable` if the host closes first; the run then goes on at the next start."""
+        with self._following():
+            await self._catch_up()
+            while self._watch.outcome is None:
+                await self._changed()
+        return self._watch.outcome
+
+    async def events(self) -> AsyncIterator[RunEvent]:
+        """What happens to it, up to `Ended`. A slow reader gets deltas merged, and the last 1,000 events."""
+        with self._following():
+            await self._catch_up()
+            position, shown = 0, ""
+            while True:
+                for number, event in [item for item in self._watch.events if item[0] > position]:
+                    position = number
+                    if isinstance(event, Delta):
+                        goes_on = event.text.startswith(shown) and not (event.replace and shown)
+                        event = replace(event, added=event.text[len(shown) * goes_on :], replace=not goes_on)
+                        shown = event.text
+                    yield event
+                    if isinstance(event, Ended):
+                        return
+                if position == self._watch.count:
+                    await self._changed()
+
+    def _following(self) -> AbstractContextManager[None]:
+        cluster = self._owner.elsewhere
+        return nullcontext() if cluster is None else cluster.following(self.id)
+
+    async def _catch_up(self) -> None:
+        """The watch was set before the look-up, so an end is in one or the other."""
+        if self.seen is not None and self._owner.elsewhere is not None and not self.seen.ended:
+            await self._look_again()  # It was not followed until now.
+        while self.seen is None:
+            try:
+                await self.status()
+            except Unavailable:  # Its agent is restarting, or moving.
+                if self._hub.closed or self._owner.down or self.agent not in self._agents:
+                    raise
+                await trio.sleep(RETRY_S)
+        self._note_end()
+
+    async def _look_again(self) -> None:
+        with suppress(Unavailable):
+            await self.status()
+
+    def _note_end(self) -> None:
+        if self.seen is not None and self.seen.ended:
+            self._watch.add(Ended(self.session, (self.id,), self.seen))
+
+    async def _changed(self) -> None:
+        if self._hub.closed:
+            await trio.lowlevel.checkpoint_if_cancelled()  # The same cancellation may be what closed it.
+            raise Unavailable("The host has closed. The run goes on when it is next opened.")
+        with nullcontext() if self._owner.shared.cluster is None else trio.move_on_after(LOOK_AGAIN_S):
+            await self._watch.changed()
+            return
+        await self._look_again()
+        self._note_end()

@@ -1,0 +1,32 @@
+"""What is written to a store in one transaction."""
+
+from actors.model.inputs import Input, Outcome
+from actors.model.outbox import OutboxRow
+from actors.model.session import Notice, SessionRow
+from actors.model.transcript import Entry, Generation
+from actors.model.value import Value
+
+
+class Change(Value, frozen=True):
+    """One state change of one session, and so one transaction."""
+
+    key: str
+    row: SessionRow | None
+    """The session's row from now on; None if it has none."""
+    claim: str | None = None
+    """A run id that must be new. If it is not, nothing is written."""
+    accepted: tuple[Input, ...] = ()
+    ended: tuple[tuple[Input, Outcome], ...] = ()
+    entries: tuple[tuple[str, Entry], ...] = ()
+    generations: tuple[Generation, ...] = ()
+    copy_from: str | None = None
+    notices: tuple[Notice, ...] = ()
+    heard: tuple[Notice, ...] = ()
+    forget_notices: bool = False
+    outbox: tuple[OutboxRow, ...] = ()
+    tokens: int = 0
+    deleted: bool = False
+    at: int = 0
+    count_change: int = 0
+    """What it does to the number of unarchived sessions."""
+    reason: str = ""

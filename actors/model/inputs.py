@@ -1,0 +1,146 @@
+"""A message in its three forms: on its way in, acknowledged, and ended."""
+
+from typing import Any, Literal, Self
+
+from actors.model.addresses import Address, Origin, Peer, Route
+from actors.model.transcript import Image, Usage
+from actors.model.value import Value, new_id
+
+QueueMode = Literal["steer", "followup", "collect", "interrupt"]
+
+RunStatus = Literal["queued", "running", "answered", "failed", "cancelled", "dropped"]
+
+InputKind = Literal["user", "agent", "system", "heartbeat", "report", "compact", "event"]
+"""A person; another session's tool; a schedule or webhook; a heartbeat; a delegated run's result; `/compact`; or a
+system event, which is answered at once and waits for the session's next turn.
+"""
+
+
+class Authority(Value, frozen=True):
+    """What a sender may do. Inputs with different authority never share a turn.
+
+    In a session that others share, a `guest` may only chat and look, an `operator` may also stop it and
+    change its settings, and an `owner` may also reset it. `deny_tools` holds glob patterns.
+    """
+
+    role: Literal["guest", "operator", "owner"] = "guest"
+    deny_tools: tuple[str, ...] = ()
+
+
+class Delegation(Value, frozen=True):
+    """How an input that one session sent to another is tied to its sender."""
+
+    parent: Address
+    hops: int
+    route: Route | None = None
+    lineage: tuple[Address, ...] = ()
+    """Set when the input creates a subagent: its ancestors, the root first."""
+    label: str | None = None
+    model: str | None = None
+    expires_at: int | None = None
+    """Set when that subagent is an incognito thread's."""
+    bound: bool = False
+    """The subagent answers in the thread of `route`, which is attached to it, and reports to nobody."""
+
+
+class Inbound(Value, frozen=True, kw_only=True):
+    """A message on its way in. Build one with `direct`, `group` or `to`.
+
+    `id` is its idempotency key: sending the same id again gives the first run, not a second one.
+    """
+
+    text: str
+    id: str
+    origin: Origin | None = None
+    session: str | None = None
+    agent: str | None = None
+    route: Route | None = None
+    sender: str = ""
+    sender_name: str = ""
+    authority: Authority = Authority()
+    images: tuple[Image, ...] = ()
+    kind: InputKind = "user"
+    queue_mode: QueueMode | None = None
+    timeout_s: float | None = None
+    delegation: Delegation | None = None
+    new_thread: str = ""
+    """Where the channel has threads: the id of the one that would open under this message."""
+    notify: str = ""
+    """The key of a session of the same agent, which is told of the result at its next turn."""
+
+    @classmethod
+    def direct(cls, channel: str, peer: str, text: str, *, id: str | None = None, **more: Any) -> Self:
+        """A private message from `peer` on `channel`."""
+        origin = Origin(channel, Peer("direct", peer))
+        return cls(text=text, id=new_id() if id is None else id, origin=origin, sender=peer, **more)
+
+    @classmethod
+    def group(
+        cls, channel: str, group: str, sender: str, text: str, *, id: str | None = None, **more: Any
+    ) -> Self:
+        """A message that `sender` wrote in `group`."""
+        origin = Origin(channel, Peer("group", group))
+        return cls(text=text, id=new_id() if id is None else id, origin=origin, sender=sender, **more)
+
+    @classmethod
+    def to(cls, session: str, text: str, *, id: str | None = None, **more: Any) -> Self:
+        """A message from the host's owner to a session named by its key."""
+        more.setdefault("authority", Authority("owner"))
+        return cls(text=text, id=new_id() if id is None else id, session=session, **more)
+
+
+class Input(Value, frozen=True):
+    """An acknowledged message that has not ended."""
+
+    run_id: str
+    key: str
+    digest: str
+    text: str
+    at: int = 0
+    order: int = 0
+    kind: InputKind = "user"
+    mode: QueueMode | None = None
+    during: str = ""
+    """The turn that was open when it arrived."""
+    route: Route | None = None
+    sender: str = ""
+    """The label that the model sees on a group message."""
+    person: str = ""
+    """Who wrote a direct message: their linked name, or channel and id."""
+    authority: Authority = Authority()
+    images: tuple[Image, ...] = ()
+    timeout_s: float | None = None
+    delegation: Delegation | None = None
+    new_thread: str = ""
+    notify: str = ""
+    unreadable: bool = False
+    """Its row was damaged, so it can only fail."""
+
+
+class Outcome(Value, frozen=True):
+    """How far a run has come. `text` is the reply; `error` says why there is none."""
+
+    run_id: str
+    key: str
+    status: RunStatus
+    text: str = ""
+    error: str = ""
+    ended_at: int = 0
+    session_id: str = ""
+    seq: int = 0
+    """The reply's place in the transcript, or 0 if it is not there, as with a chat command's."""
+    usage: Usage | None = None
+    route: Route | None = None
+    """Where the reply is to be delivered; None if it came from no channel or the send policy denies it."""
+    stopped: tuple[str, ...] | None = None
+    """For `/stop`: the runs that it cancelled."""
+    earlier: tuple[str, ...] = ()
+    """What the model said before its tool calls, and so before `text`. A channel has had it already."""
+    earlier_seq: int = 0
+    """Where in the transcript `earlier` begins."""
+    cut_short: str = ""
+    """`length` or `content_filter`, if that ended the reply. Its text then says so too."""
+
+    @property
+    def ended(self) -> bool:
+        return self.status not in ("queued", "running")

@@ -1,0 +1,49 @@
+"""What can be looked up about sessions: a filtered list, a search hit and a page of history."""
+
+from actors.model.addresses import Address
+from actors.model.inputs import Input
+from actors.model.session import SessionRow
+from actors.model.transcript import Entry
+from actors.model.value import Value
+
+
+class History(Value, frozen=True):
+    """A page of a transcript, oldest first, and the session as it stood at the same moment."""
+
+    row: SessionRow | None = None
+    entries: list[Entry] = []
+    total: int = 0
+    pending: list[Input] = []
+    """Acknowledged, and not yet in the transcript."""
+    streamed: str = ""
+    """The open turn's provisional text."""
+
+
+class SessionFilter(Value, frozen=True, kw_only=True):
+    """Which sessions to list. `archived=None` takes both kinds; `search` looks in key, label and title."""
+
+    archived: bool | None = False
+    incognito: bool = False
+    """List the incognito sessions, and no others."""
+    pinned: bool = False
+    updated_since: int | None = None
+    parent_key: str | None = None
+    label: str | None = None
+    search: str = ""
+    key_suffix: str = ""
+    descendants_of: tuple[Address, ...] = ()
+    """A session's lineage and then its own address."""
+    parent_agent: str | None = None
+    """With `parent_key`, since every agent may have a session called `global`."""
+
+
+class Hit(Value, frozen=True):
+    """An entry that a search found. A higher `score` is a better match."""
+
+    key: str
+    session_id: str
+    seq: int
+    role: str
+    at: int
+    snippet: str
+    score: float

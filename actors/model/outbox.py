@@ -1,0 +1,57 @@
+"""Effects that are committed first and carried out afterwards."""
+
+from actors.model.addresses import Route
+from actors.model.inputs import Inbound
+from actors.model.session import Child
+from actors.model.value import Value
+
+
+class Send(Value, frozen=True, tag="send"):
+    """An outbox row: admit this message. Its id makes a repeat harmless."""
+
+    inbound: Inbound
+
+
+class Cancel(Value, frozen=True, tag="cancel"):
+    """An outbox row: stop a delegated run."""
+
+    child: Child
+
+
+class Deliver(Value, frozen=True, tag="deliver"):
+    """An outbox row: the reply of the session `key`, of whose `parts` the first `sent` have arrived.
+
+    `doubts` counts the sends of the next part whose outcome is unknown, and `error` says what last went wrong.
+    """
+
+    route: Route
+    parts: tuple[str, ...]
+    key: str
+    since: int
+    sent: int = 0
+    doubts: int = 0
+    error: str = ""
+
+
+Effect = Send | Cancel | Deliver
+
+
+class OutboxRow(Value, frozen=True):
+    id: str
+    lane: str
+    """Rows of one lane are carried out in order."""
+    effect: Effect
+    dead: bool = False
+
+
+class Delivery(Value, frozen=True):
+    """A reply of the session `key` that has not wholly arrived. A `dead` one is no longer tried."""
+
+    id: str
+    key: str
+    route: Route
+    since: int
+    sent: int
+    parts: int
+    error: str
+    dead: bool

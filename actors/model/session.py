@@ -1,0 +1,142 @@
+"""The values that every part shares. Times are Unix milliseconds.
+
+Many of these are stored as JSON, so a field's name and its default are part of the store's format.
+"""
+
+from typing import Literal
+
+from actors.model.addresses import Address, Route
+from actors.model.inputs import QueueMode
+from actors.model.value import Value
+
+DropPolicy = Literal["summarize", "old", "new"]
+
+
+class OpenCall(Value, frozen=True):
+    id: str
+    name: str
+    parent: str = ""
+
+
+class Outage(Value, frozen=True):
+    """A turn's wait for a model that is unavailable. It is cleared when the model answers."""
+
+    until: int
+    tried_at: int
+    delay_ms: int
+    """From `tried_at` to the next try."""
+    tries: int
+    reason: str
+    withdraws: tuple[str, ...] = ()
+    crashes: int = 0
+    """Tries in a row during which the process died."""
+    over: bool = False
+    """The wait is used up, and the turn gets no other."""
+
+
+class OpenTurn(Value, frozen=True):
+    """A turn that has begun and not ended, with its recovery budget."""
+
+    run_ids: tuple[str, ...]
+    started_at: int
+    live: bool = True
+    """An attempt is under way. Finding this set when the row is loaded means that the attempt crashed."""
+    failed_starts: int = 0
+    attempted_at: int = 0
+    crashes: int = 0
+    tool_crashes: int = 0
+    open_calls: tuple[OpenCall, ...] = ()
+    rounds: int = 0
+    deadline: int | None = None
+    """When the sender's own timeout ends it."""
+    outage: Outage | None = None
+    told: tuple[Route | None, ...] = ()
+    """The chats that know of an outage. None stands for the transcript."""
+
+    @property
+    def waiting(self) -> bool:
+        """Whether it is within its wait for a model."""
+        return self.outage is not None and not self.outage.over
+
+    @property
+    def id(self) -> str:
+        return self.run_ids[0]
+
+
+class QueueSetting(Value, frozen=True):
+    """A session's own `/queue` choices; None leaves the host's policy in force."""
+
+    mode: QueueMode | None = None
+    quiet_ms: int | None = None
+    cap: int | None = None
+    drop: DropPolicy | None = None
+
+
+class Child(Value, frozen=True):
+    """A run that a session delegated and has not heard back from."""
+
+    address: Address
+    run_id: str
+
+
+class SessionRow(Value, frozen=True):
+    """All that is stored about a session, apart from its transcripts and inputs."""
+
+    key: str
+    session_id: str
+    created_at: int
+    updated_at: int
+    started_at: int | None = None
+    interacted_at: int | None = None
+    status: Literal["", "running", "done", "failed", "killed"] = ""
+    error: str = ""
+    last_seq: int = 0
+    context_from: int = 0
+    """The compaction boundary: the first entry that requests still hold."""
+    unsigned_before: int = 0
+    open_inputs: int = 0
+    turn: OpenTurn | None = None
+    exhausted: str = ""
+    label: str | None = None
+    title: str = ""
+    preview: str = ""
+    replied_at: int = 0
+    read_at: int = 0
+    model: str | None = None
+    model_locked: bool = False
+    backend_session: tuple[str, str] | None = None
+    """A CLI backend's name and its own id for this conversation."""
+    queue: QueueSetting = QueueSetting()
+    dropped: tuple[str, ...] = ()
+    """The openings of inputs that the queue dropped, until the next turn is told of them."""
+    pinned_at: int | None = None
+    archived_at: int | None = None
+    archive_reason: str | None = None
+    parent_key: str | None = None
+    lineage: tuple[Address, ...] = ()
+    children: tuple[Child, ...] = ()
+    route: Route | None = None
+    bound: Route | None = None
+    """The channel thread that is attached to this subagent."""
+    senders: tuple[str, ...] = ()
+    """The first two people whose direct messages came here."""
+    took_group_input: bool = False
+    context_tokens: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    day: int = 0
+    day_tokens: int = 0
+    compactions: int = 0
+    flushed: bool = False
+    expires_at: int | None = None
+    """Set on an incognito session."""
+
+
+class Notice(Value, frozen=True):
+    """A system event that waits for a session's next turn. Those with one topic are coalesced."""
+
+    key: str
+    topic: str
+    text: str
+    at: int
+    count: int = 1

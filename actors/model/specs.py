@@ -1,0 +1,161 @@
+"""What a host's author decides: the agents, and the policy that their sessions follow."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from actors.model.addresses import Route
+from actors.model.backend import Backend
+from actors.model.inputs import QueueMode
+from actors.model.retention import Retention
+from actors.model.session import DropPolicy, SessionRow
+from actors.model.tool import ToolLike
+from actors.model.value import Value
+
+Visibility = Literal["self", "tree", "agent", "all"]
+
+
+class Limits(Value, frozen=True, kw_only=True):
+    """What ends a runaway. Days are UTC days; None is no limit."""
+
+    turn_s: float = 48 * 3600
+    outage_wait_s: float = 900
+    """How long a turn waits for a model that is unavailable. With 0 it fails after the quick retries."""
+    tool_s: float = 900
+    tool_rounds: int = 100
+    session_tokens_per_day: int | None = None
+    agent_tokens_per_day: int | None = None
+    subagent_turns: int = 8
+    """Turns of this agent's subagents that run at once."""
+    subagent_depth: int = 5
+
+
+class Compaction(Value, frozen=True, kw_only=True):
+    """How a long history is shortened.
+
+    Without `ahead`, it is summarised only on an overflow error or on request. With `memory_flush`, lasting
+    facts are first saved to the workspace; None means yes, unless direct messages are isolated, because
+    all private sessions read those notes. With `prune_after_s`, old tool results are trimmed in requests
+    once the provider's prompt cache has had that long to expire.
+    """
+
+    ahead: bool = True
+    keep_recent_tokens: int = 20_000
+    memory_flush: bool | None = None
+    prune_after_s: float | None = None
+    backend: Backend | None = None
+
+
+class Heartbeat(Value, frozen=True, kw_only=True):
+    """A turn of the main session every `every_s`, unless it is busy. It is given the workspace's `HEARTBEAT.md`.
+
+    What it has to say goes to `target`; `"last"` is where the main session last heard from a person.
+    `active_hours` is a start and an end, such as `("08:00", "22:00")`.
+    """
+
+    every_s: float | None = 1800
+    prompt: str = "This is a heartbeat. If nothing needs the user's attention, reply with only HEARTBEAT_OK."
+    target: Route | Literal["last"] | None = None
+    needs_checklist: bool = False
+    active_hours: tuple[str, str] | None = None
+    timezone: str | None = None
+
+
+class AgentSpec(Value, frozen=True):
+    """One agent: its model, prompt and tools.
+
+    `models` are the other backends that a session may switch to, by the names people type. `visibility` says
+    which sessions the session tools reach, and `recall` whether private conversations draw on each other;
+    None is `tree` and off when direct messages are isolated, else `all` and on. `reach` holds glob patterns
+    for the other agents that its tools may see and write to, and `spawn_agents` for those it may spawn.
+    """
+
+    id: str
+    backend: Backend
+    instructions: str = ""
+    tools: Sequence[ToolLike] = ()
+    fallbacks: Sequence[Backend] = ()
+    models: Mapping[str, Backend] = {}
+    workspace: Path | None = None
+    workspace_prompt: bool = True
+    limits: Limits = Limits()
+    compaction: Compaction = Compaction()
+    visibility: Visibility | None = None
+    recall: bool | None = None
+    reach: Sequence[str] = ("*",)
+    spawn_agents: Sequence[str] = ()
+    heartbeat: Heartbeat | None = None
+
+    def backends(self) -> list[Backend]:
+        return [self.backend, *self.fallbacks, *self.models.values()]
+
+    def find_model(self, name: str) -> Backend | None:
+        """The backend that a person means by `name`: `provider/model`, an alias, or a model's id alone."""
+        known = {b.name: b for b in self.backends()} | dict(self.models)
+        wanted = name[:1000].lower()
+        exact = [b for alias, b in known.items() if alias.lower() == wanted]
+        bare = [b for alias, b in known.items() if alias.lower().partition("/")[2] == wanted]
+        return next(iter(exact + bare), None)
+
+    def backend_for(self, model: str | None) -> Backend:
+        """The backend of a session whose row names `model`. One no longer configured gives the default."""
+        return (self.find_model(model) if model else None) or self.backend
+
+    def backends_for(self, row: SessionRow) -> list[Backend]:
+        """In the order to try them. A model that the session chose or locked is not replaced behind its back."""
+        chain = [self.backend_for(row.model), *(() if row.model or row.model_locked else self.fallbacks)]
+        return list({id(backend): backend for backend in chain}.values())  # A backend need not be hashable.
+
+    def model_names(self) -> list[str]:
+        return list(dict.fromkeys(b.name for b in self.backends()))
+
+
+class QueuePolicy(Value, frozen=True, kw_only=True):
+    """What input does while a turn runs."""
+
+    mode: QueueMode = "steer"
+    by_channel: Mapping[str, QueueMode] = {}
+    quiet_ms: int = 500
+    quiet_ms_by_channel: Mapping[str, int] = {}
+    cap: int = 20
+    drop: DropPolicy = "summarize"
+
+
+class ResetRule(Value, frozen=True, kw_only=True, rename="camel"):
+    """When a session starts afresh by itself. A rule with no `mode` is daily."""
+
+    mode: Literal["none", "daily", "idle"] | None = None
+    at_hour: int | None = None
+    idle_minutes: float | None = None
+    timezone: str | None = None
+
+
+class SendRule(Value, frozen=True, kw_only=True):
+    """Allows or denies delivery where all of the fields that are set fit."""
+
+    allow: bool
+    channel: str = ""
+    chat_type: str = ""
+    key_prefix: str = ""
+    raw_key_prefix: str = ""
+
+
+class SessionPolicy(Value, frozen=True, kw_only=True):
+    """How all of a host's sessions queue, reset, deliver and expire.
+
+    With `bind_threads`, a subagent may have a channel thread attached, until that is idle or old.
+    """
+
+    queue: QueuePolicy = QueuePolicy()
+    reset: ResetRule | None = None
+    reset_by_type: Mapping[str, ResetRule] = {}
+    reset_by_channel: Mapping[str, ResetRule] = {}
+    reset_triggers: Sequence[str] = ()
+    chat_commands: bool = True
+    notify_on_create: bool = True
+    send_rules: Sequence[SendRule] = ()
+    send_by_default: bool = True
+    bind_threads: bool = True
+    thread_idle_s: float | None = 24 * 3600
+    thread_max_age_s: float | None = None
+    retention: Retention = Retention()

@@ -1,0 +1,75 @@
+"""What a conversation is made of."""
+
+from typing import Any, Literal
+
+from actors.model.value import Value
+
+IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+class Image(Value, frozen=True):
+    """A picture: its media type, such as `image/png`, and its bytes."""
+
+    media_type: str
+    data: bytes
+
+
+class Usage(Value, frozen=True):
+    """Tokens of one model call. `input` counts the cached ones too."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+
+
+class ToolCall(Value, frozen=True):
+    """A model's request to run a tool. `arguments` is JSON text, as the model wrote it."""
+
+    id: str
+    name: str
+    arguments: str = "{}"
+
+
+class Entry(Value, frozen=True):
+    """One line of a transcript.
+
+    A `system` entry is an event that the model is told of. A `notice` is shown to people only. A `summary`
+    stands in for everything before the session's compaction boundary.
+    """
+
+    role: Literal["user", "assistant", "tool", "system", "notice", "summary"]
+    text: str = ""
+    seq: int = 0
+    at: int = 0
+    run_id: str = ""
+    sender: str = ""
+    images: tuple[Image, ...] = ()
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    tool: str = ""
+    parent_call: str = ""
+    """Set on nested activity: calls made by a tool or inside a CLI backend, and their results."""
+    error: bool = False
+    model: str = ""
+    usage: Usage | None = None
+    stop: str = ""
+    """How it came to be. `silent` is a reply in which the model chose to say nothing, and `heard` marks the system
+    events that waited for a turn, which are no message of that turn's."""
+    signed: tuple[dict[str, Any], ...] = ()
+    """Blocks that only `model` can read and wants back unchanged, such as signed thinking."""
+    withdraws: tuple[str, ...] = ()
+    """Runs whose messages the model rejected. Later requests leave those out."""
+    leaves_out: tuple[int, ...] = ()
+    """The entries, by seq, that `model` refused to be sent. Later requests to it leave them out."""
+
+
+class Generation(Value, frozen=True):
+    """One session id under a key. The fields after `ended_at` are what `/resume` needs to return to it."""
+
+    session_id: str
+    key: str
+    started_at: int
+    ended_at: int | None = None
+    last_seq: int = 0
+    context_from: int = 0
+    title: str = ""

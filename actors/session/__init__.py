@@ -1,1 +1,0 @@
-"""The Session actor, and the pure decisions that it carries out."""

@@ -1,0 +1,1 @@
+"""Parts for testing a host: the auditor and a scripted model."""
