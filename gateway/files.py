@@ -80,7 +80,7 @@ def _locked(folder: Path, how: int) -> Iterator[None]:
         os.close(descriptor)
 
 
-class Shelf:
+class StateFiles:
     """Small named values that must last: files of the state folder, or in a cluster, rows that all nodes share."""
 
     def __init__(self, state_dir: Path) -> None:

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 import actors
 from actors import events
-from gateway.rpc.broadcast import Broadcast
+from gateway.protocol.broadcast import Broadcast
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 SAMPLES_KEPT = 120
@@ -77,6 +77,13 @@ class Metrics(Collector):
         for one in state.model_failures:
             failures.add_metric([one.provider, one.model, str(one.status), one.code], one.count)
         yield failures
+        sessions = GaugeMetricFamily(
+            "trioclaw_sessions", "Sessions in each state of the session machine.", labels=["agent", "state"]
+        )
+        for agent in state.agents:
+            for name, count in agent.states.items():
+                sessions.add_metric([agent.id, name], count)
+        yield sessions
         yield GaugeMetricFamily("trioclaw_slots_held", "Turns that hold a slot.", state.slots_held)
         yield GaugeMetricFamily("trioclaw_slots_wanted", "Turns that wait for a slot.", state.slots_wanted)
         yield GaugeMetricFamily(

@@ -22,7 +22,7 @@ from gateway.config.settings import Settings, is_loopback
 from gateway.http.server import Server
 from gateway.logs import log
 from gateway.migrate.doctor import refuse_legacy
-from gateway.rpc.socket import CLOSE_WITHIN_S
+from gateway.protocol.socket import CLOSE_WITHIN_S
 from gateway.state import Gateway, open_gateway
 from gateway.tasks import background
 
@@ -67,7 +67,10 @@ async def run_gateway(
         url = location.url
         if node is not None and settings.config.cluster is not None:
             member = await stack.enter_async_context(background())
-            await member.start(node.run, running, settings.config.cluster.advertise or url)
+            address = settings.config.cluster.advertise or url
+            await member.start(
+                node.run, running.host, running.tokens, running.channels, running.broadcast, address
+            )
         model = running.host.spec(running.default_agent).backend.name
         log.info(
             "trioclaw %s listens on %s, with the model %s and its state in %s",
@@ -109,7 +112,9 @@ async def listening(running: Gateway, port: int | None, token: str) -> AsyncIter
     host, port = listeners[0].socket.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"ws://[{host}]:{port}" if ":" in host else f"ws://{host}:{port}"
-    link = f"http{url[2:]}/#token={quote(token, safe='')}" * settings.config.gateway.control_ui.enabled
+    link = (
+        f"http{url[2:]}/#token={quote(token, safe='')}" if settings.config.gateway.control_ui.enabled else ""
+    )
     location = locator.Location(url, running.tokens.local, link)
     async with background() as nursery:
         await nursery.start(trio.serve_listeners, Server(running).handle, listeners)
@@ -122,10 +127,8 @@ async def listening(running: Gateway, port: int | None, token: str) -> AsyncIter
         finally:
             locator.withdraw(settings.state_dir)
         await trio.lowlevel.checkpoint()
-        running.broadcast.shut_down()
         with trio.move_on_after(CLOSE_WITHIN_S):
-            while running.broadcast.subscribers:  # noqa: ASYNC110 - once, at the end
-                await trio.sleep(0.01)
+            await running.broadcast.shut_down()
 
 
 async def _exit_at_next(signals: AsyncIterator[int]) -> None:

@@ -14,11 +14,11 @@ from gateway.access.tokens import NAMED_FILE, Tokens
 from gateway.channels.adapter import Adapter
 from gateway.channels.supervisor import Channels
 from gateway.config.settings import Settings
-from gateway.files import Shelf
+from gateway.files import StateFiles
 from gateway.logs import log
 from gateway.metrics import Metrics
-from gateway.rpc.broadcast import Broadcast
-from gateway.rpc.peers import Peers
+from gateway.protocol.broadcast import Broadcast
+from gateway.protocol.peers import Peers
 from gateway.tasks import background
 
 if TYPE_CHECKING:
@@ -30,11 +30,11 @@ class Gateway:
         self, settings: Settings, host: actors.Host, adapters: Sequence[Adapter], node: "Node | None"
     ) -> None:
         self.settings, self.host, self.node = settings, host, node
-        self.shelf = node.shelf if node else Shelf(settings.state_dir)
+        self.files = node.files if node else StateFiles(settings.state_dir)
         for adapter in adapters:
-            adapter.shelf = self.shelf
+            adapter.files = self.files
         self.started_at = host.now()
-        self.tokens = Tokens(self.shelf, self._close_holders)
+        self.tokens = Tokens(self.files, self._close_holders)
         self.guard = Guard(settings.config.gateway)
         self.broadcast = Broadcast(host)
         self.peers = Peers()
@@ -109,7 +109,7 @@ async def open_gateway(
         gateway = Gateway(settings, host, adapters, node)
         if node is not None:
             await node.join(settings)
-        gateway.tokens.load(await gateway.shelf.read(NAMED_FILE))
+        gateway.tokens.load(await gateway.files.read(NAMED_FILE))
         for task in (
             gateway.broadcast.tick_forever,
             gateway.metrics.run,

@@ -10,33 +10,36 @@ in doubt. A part that has been in doubt twice is not sent a third time: it becom
 import hashlib
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 
 import trio
 from msgspec.structs import replace
 
-from actors.agent.services import HostServices
+from actors.agent.directory import Directory
 from actors.core.delivery import channel_id
 from actors.model.addresses import Route
+from actors.model.change import Committed
 from actors.model.channel import Channel, DeliveryError
-from actors.model.dates import DAY_MS
+from actors.model.commands import Stop
+from actors.model.dates import DAY_MS, WallClock
 from actors.model.errors import Refused, TrioclawError, Unavailable
 from actors.model.outbox import Cancel, Deliver, OutboxRow, Send
 from actors.runtime.batcher import Batcher
 from actors.runtime.deadlines import stop_if_overdue
 from actors.runtime.descriptors import is_shortage
+from actors.runtime.gauge import Gauge
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.supervision import report_failure
 from actors.store import jobs, outbox
 from actors.store.store import Store
 
 RETRY_S = 2
-FAULTY_REST_S = 60
+PAUSE_AFTER_BUG_S = 60
 BACKOFF_S = (1, 2, 4, 8, 15, 30)
 REPEAT_AFTER_S = 30
-"""Before the one repeat of a send in doubt, so that it does not meet the same outage."""
+"""The pause before the one repeat of a send in doubt, so that the repeat does not meet the same outage."""
 SEND_WITHIN_S = 60
 SENDS_AT_ONCE = 32
 GIVE_UP_AFTER_MS = DAY_MS
@@ -45,80 +48,110 @@ log = logging.getLogger("trioclaw")
 
 
 class Courier:
-    def __init__(self, shared: HostServices, store: Store) -> None:
-        self._shared, self._store = shared, store
-        self.closing = False
-        """No send begins."""
-        self.sends_running = 0
-        self._mailbox = Mailbox[str]("The courier")
+    """It works on nothing before `all_started` is set, and begins no send once `is_paused` says so."""
+
+    def __init__(
+        self,
+        store: Store,
+        channels: Mapping[tuple[str, str], Channel],
+        directory: Directory,
+        clock: WallClock,
+        all_started: trio.Event,
+        is_paused: Callable[[], bool],
+    ) -> None:
+        self._store, self._channels, self._directory, self._clock = store, channels, directory, clock
+        self._all_started, self._is_paused = all_started, is_paused
+        self.busy_lanes = Gauge()
+        """The lanes that are being worked, and are not waiting to try again."""
+        self._mailbox = Mailbox[Committed]("The courier")
+        store.writer.subscribe(self._mailbox, "outbox")
         self._lanes: dict[str, bool] = {}
         """The lanes being worked, and whether each has had a row added since it was last read."""
         self._reads = Batcher[str, OutboxRow | None](self._read_many, 64)
         self._saves = Batcher[tuple[str, OutboxRow | None], None](self._save_many, 256)
         self._room = defaultdict[tuple[str, str], trio.Semaphore](partial(trio.Semaphore, SENDS_AT_ONCE))
 
-    def wake(self, lane: str) -> None:
-        if lane not in self._lanes:
-            self._mailbox.post(lane)
-        self._lanes[lane] = True
-
-    def wake_all(self, rows: Iterable[OutboxRow]) -> None:
-        for row in rows:
-            self.wake(row.lane)
-
-    async def run(self) -> None:
-        await self._shared.all_started.wait()
+    async def run(self, surveyed: list[str] | None = None) -> None:
+        """`surveyed` are the lanes that have rows, if they have just been read."""
+        await self._all_started.wait()
+        lanes = await self._store.read("outbox", outbox.lanes) if surveyed is None else surveyed
+        self._lanes = {}
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._reads.run)
             nursery.start_soon(self._saves.run)
-            while lane := await self._mailbox.receive():
-                nursery.start_soon(self._work, lane)
+            while True:
+                for lane in lanes:
+                    if lane not in self._lanes:
+                        self.busy_lanes.increment()
+                        nursery.start_soon(self._work, lane)
+                    self._lanes[lane] = True
+                commit = await self._mailbox.receive()
+                lanes = [row.lane for row in commit.outbox] if commit else []
 
     async def _work(self, lane: str) -> None:
-        while self._lanes[lane] and not (self.closing or self._shared.closing):
+        try:
+            await self._empty(lane)
+        finally:
+            self.busy_lanes.decrement()
+            del self._lanes[lane]
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        """Around a lane's pause, which a host that is closing does not wait for."""
+        self.busy_lanes.decrement()
+        try:
+            yield
+        finally:
+            self.busy_lanes.increment()
+
+    async def _pause(self, seconds: float) -> None:
+        with self._waiting():
+            await trio.sleep(seconds)
+
+    async def _empty(self, lane: str) -> None:
+        while self._lanes[lane] and not self._is_paused():
             self._lanes[lane] = False
             try:
                 while row := await self._reads.ask(lane):
                     await self._carry_out(row)
             except TrioclawError:
                 self._lanes[lane] = True
-                await trio.sleep(RETRY_S)
+                await self._pause(RETRY_S)
             except Exception as error:  # noqa: BLE001 - a faulty channel stops only its own lanes
                 report_failure(f"A delivery on the lane {lane}", error)
                 self._lanes[lane] = True
-                await trio.sleep(FAULTY_REST_S)
-        del self._lanes[lane]
+                await self._pause(PAUSE_AFTER_BUG_S)
 
     async def _carry_out(self, row: OutboxRow) -> None:
-        host = self._shared.host
         if isinstance(row.effect, Deliver):
             await self._deliver(row, row.effect)
             return
         target = row.effect.inbound.agent if isinstance(row.effect, Send) else row.effect.child.address.agent
-        while target is not None and target not in host.agents:  # It may come back, also in a later process.
-            await self._shared.agent_added.wait()
+        if target is not None and not self._directory.has(target):
+            with self._waiting():  # The agent may come back, also in a later process.
+                await self._directory.wait_for(target)
         try:
             match row.effect:
                 case Send(inbound):
-                    await host.send(inbound)
+                    await self._directory.send(inbound)
                 case Cancel(child):
-                    await host.session(child.address.key, child.address.agent).stop(child.run_id)
+                    await self._directory.ask(child.address, Stop(child.run_id))
         except Refused as refusal:  # It is final: the session is gone, or was stopped and no longer wants it.
             if isinstance(row.effect, Send) and row.effect.inbound.kind == "system":
-                now = self._shared.clock()
+                now = self._clock()
                 await self._store.write(partial(jobs.fail_run, run_id=row.id, now=now, error=str(refusal)))
         await self._save(row, None)
 
     async def _deliver(self, row: OutboxRow, reply: Deliver) -> None:
         name = channel_id(reply.route.channel, reply.route.account)
-        channel = self._shared.channels.get(name)
+        channel = self._channels.get(name)
         if channel is None:
-            await self._bury(row, replace(reply, error="Its channel is not configured."))
+            await self._dead_letter(row, replace(reply, error="Its channel is not configured."))
             return
         failures = 0
         while reply.sent < len(reply.parts):
             if reply.doubts > 1:
-                await self._bury(
+                await self._dead_letter(
                     row, replace(reply, error="It was sent twice with no answer, and may have arrived.")
                 )
                 return
@@ -126,40 +159,37 @@ class Courier:
                 reply, error = await self._send_part(row, reply, channel)
             if error is None:
                 failures = 0
-                await trio.sleep(channel.gap_s)
+                if channel.gap_s:
+                    await self._pause(channel.gap_s)
                 continue
             failures += 1
-            too_old = failures > len(BACKOFF_S) and self._shared.clock() - reply.since > GIVE_UP_AFTER_MS
+            too_old = failures > len(BACKOFF_S) and self._clock() - reply.since > GIVE_UP_AFTER_MS
             if error.kind == "permanent" or too_old:
-                await self._bury(row, reply)
+                await self._dead_letter(row, reply)
                 return
             in_doubt = error.kind == "unknown" and reply.doubts == 1
             backoff_s = REPEAT_AFTER_S if in_doubt else BACKOFF_S[min(failures, len(BACKOFF_S)) - 1]
-            await trio.sleep(max(backoff_s, min(error.retry_after_s or 0, GIVE_UP_AFTER_MS / 1000)))
+            await self._pause(max(backoff_s, min(error.retry_after_s or 0, GIVE_UP_AFTER_MS / 1000)))
 
     async def _send_part(
         self, row: OutboxRow, reply: Deliver, channel: Channel
     ) -> tuple[Deliver, DeliveryError | None]:
-        """The reply as it is stored afterwards. A host that is closing waits for this, and starts no other."""
-        if self.closing or self._shared.closing:
+        """Send the next part. Returns the reply as it is stored afterwards, and the send's error if it failed."""
+        if self._is_paused():
             raise Unavailable("The host is closing.")
-        self.sends_running += 1
-        try:
-            doubted = reply if channel.idempotent else replace(reply, doubts=reply.doubts + 1)
-            if doubted is not reply:
-                await self._save(row, doubted)
-            key = hashlib.sha256(f"{row.id} {reply.sent}".encode()).hexdigest()[:32]
-            if error := await _send(channel, reply.route, reply.parts[reply.sent], key):
-                after = replace(doubted if error.kind == "unknown" else reply, error=str(error))
-            else:
-                after = replace(reply, sent=reply.sent + 1, doubts=0, error="")
-            if after != doubted:
-                await self._save(row, after if after.sent < len(after.parts) else None)
-            return after, error
-        finally:
-            self.sends_running -= 1
+        doubted = reply if channel.idempotent else replace(reply, doubts=reply.doubts + 1)
+        if doubted is not reply:
+            await self._save(row, doubted)
+        key = hashlib.sha256(f"{row.id} {reply.sent}".encode()).hexdigest()[:32]
+        if error := await _send(channel, reply.route, reply.parts[reply.sent], key):
+            after = replace(doubted if error.kind == "unknown" else reply, error=str(error))
+        else:
+            after = replace(reply, sent=reply.sent + 1, doubts=0, error="")
+        if after != doubted:
+            await self._save(row, after if after.sent < len(after.parts) else None)
+        return after, error
 
-    async def _bury(self, row: OutboxRow, reply: Deliver) -> None:
+    async def _dead_letter(self, row: OutboxRow, reply: Deliver) -> None:
         await self._save(replace(row, dead=True), reply)
         log.warning(
             "A reply of %s is a dead letter: %s See: trioclaw deliveries list", reply.key, reply.error

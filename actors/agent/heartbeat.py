@@ -9,40 +9,45 @@ from zoneinfo import ZoneInfo
 
 import trio
 
-from actors.agent.services import HostServices
+from actors.agent.directory import Directory
 from actors.model.addresses import Route
+from actors.model.agent_commands import GetRow
+from actors.model.dates import WallClock
 from actors.model.errors import TrioclawError
 from actors.model.inputs import Inbound
 from actors.model.specs import AgentSpec, Heartbeat
 from actors.model.text import cut_middle
+from actors.runtime.threads import Executor
 
 CHECKLIST = "HEARTBEAT.md"
 CHECKLIST_MAX_CHARS = 20_000
 _NOTHING_TO_DO = re.compile(r"(?:\s|#[^\n]*|<!--.*?-->|[-*] *+(?:\[ ?\])?(?=[^\S\n]*+(?:\n|$)))*+", re.DOTALL)
 
 
-async def beat_forever(spec: AgentSpec, shared: HostServices) -> None:
-    """Slots are counted from the epoch and name their runs, so a restart cannot double one. None is made up."""
+async def beat_forever(spec: AgentSpec, directory: Directory, clock: WallClock, reading: Executor) -> None:
+    """A heartbeat that passes while the host is down is not made up, so it needs no durable timer.
+
+    Slots are counted from the epoch and name their runs, so a restart cannot double one.
+    """
     beat = spec.heartbeat
     assert beat is not None and beat.every_s
     every_ms = max(1000, round(beat.every_s * 1000))
     while True:
-        slot = (shared.clock() // every_ms + 1) * every_ms
-        await trio.sleep(max(0, slot - shared.clock()) / 1000)
+        slot = (clock() // every_ms + 1) * every_ms
+        await trio.sleep(max(0, slot - clock()) / 1000)
         with suppress(TrioclawError):
             if is_active(beat, slot):
-                await _beat(spec, beat, shared, slot)
-        await trio.sleep(0.002)  # Past the slot, though the two clocks differ a little.
+                checklist = await reading.run(partial(_checklist, spec.workspace))
+                if checklist or not beat.needs_checklist:
+                    await _beat(spec, beat, directory, slot, checklist)
+        await trio.sleep(0.002)  # The date may lag Trio's clock a little, and would give the same slot again.
 
 
-async def _beat(spec: AgentSpec, beat: Heartbeat, shared: HostServices, slot: int) -> None:
-    checklist = await shared.reading.run(partial(_checklist, spec.workspace))
-    if beat.needs_checklist and not checklist:
-        return
-    row = await shared.host.session("main", spec.id).row()
+async def _beat(spec: AgentSpec, beat: Heartbeat, directory: Directory, slot: int, checklist: str) -> None:
+    row = await directory.ask(directory.resolve("main", spec.id), GetRow())
     if row is None or not (row.open_inputs or row.exhausted or row.archived_at):
         text = "\n\n".join(filter(None, [beat.prompt, checklist]))
-        await shared.host.send(heartbeat_input(spec, text, f"heartbeat:{slot}", row.route if row else None))
+        await directory.send(heartbeat_input(spec, text, f"heartbeat:{slot}", row.route if row else None))
 
 
 def heartbeat_input(spec: AgentSpec, text: str, run_id: str, last: Route | None) -> Inbound:
@@ -54,9 +59,8 @@ def heartbeat_input(spec: AgentSpec, text: str, run_id: str, last: Route | None)
 def is_active(beat: Heartbeat, moment: int) -> bool:
     if beat.active_hours is None:
         return True
-    now = datetime.fromtimestamp(moment // 1000, ZoneInfo(beat.timezone) if beat.timezone else None).strftime(
-        "%H:%M"
-    )
+    zone = ZoneInfo(beat.timezone) if beat.timezone else None
+    now = datetime.fromtimestamp(moment // 1000, zone).strftime("%H:%M")
     start, end = beat.active_hours
     return start <= now < end if start <= end else not end <= now < start
 

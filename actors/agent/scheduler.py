@@ -4,35 +4,40 @@ One transaction moves a job to its next slot, records the slots that have passed
 outbox. So a slot has one run, wherever the process dies.
 """
 
-import math
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import apsw
 import trio
 from msgspec.structs import replace
 
+from actors.agent.timers import Postpone
 from actors.core import admission, cron
 from actors.core.routing.router import Routing
+from actors.model.change import Committed
 from actors.model.dates import WallClock
 from actors.model.errors import NotFound, Refused, TrioclawError
 from actors.model.inputs import Inbound
 from actors.model.jobs import Job, JobRun
 from actors.model.outbox import OutboxRow, Send
+from actors.model.runtime_commands import TimerFired
 from actors.model.text import one_line, safe_text
+from actors.model.timers import AGENT_KEY, Timer
 from actors.model.validation import check_names
+from actors.runtime.mailbox import Mailbox
 from actors.store import jobs
 from actors.store.store import Store
 
 JOBS_MAX = 10_000
 JOBS_AT_ONCE = 50
-LOOK_AT_DATE_EVERY_S = 30
 RETRY_S = 5
+NO_SUCH_JOB = "There is no such job. List them to see their ids."
 
 
 class Scheduler:
-    """`wake` tells the Courier of new rows."""
+    """It is woken by the agent's `jobs` timer. `tell_timers` posts to the agent's Timers."""
 
     def __init__(
         self,
@@ -40,25 +45,18 @@ class Scheduler:
         routing: Routing,
         store: Store,
         clock: WallClock,
-        wake: Callable[[list[OutboxRow]], None],
+        tell_timers: Callable[[Postpone], None],
     ) -> None:
-        self._routing = routing
-        self._agent, self._store, self._clock, self._wake = agent, store, clock, wake
-        self.next_at: float = math.inf
-        self._changed = trio.Event()
+        self.mailbox = Mailbox[TimerFired]("The scheduler")
+        self._agent, self._routing, self._store, self._clock = agent, routing, store, clock
+        self._tell_timers = tell_timers
 
     async def run(self) -> None:
-        while True:
-            wait_s = (self.next_at - self._clock()) / 1000
-            if wait_s > 0:
-                with trio.move_on_after(wait_s if wait_s == math.inf else min(wait_s, LOOK_AT_DATE_EVERY_S)):
-                    await self._changed.wait()
-                self._changed = trio.Event()
-                continue
-            try:
+        while (fired := await self.mailbox.receive()) is not None:
+            # A write that succeeds replaces the timer. After any other outcome, the timer fires again.
+            self._tell_timers(Postpone(fired.timer, trio.current_time() + RETRY_S))
+            with suppress(TrioclawError):
                 await self._write(partial(self._start_due, self._clock()))
-            except TrioclawError:
-                await trio.sleep(RETRY_S)
 
     async def add(self, job: Job) -> Job:
         for field in ("cron", "timezone", "route", "notify"):
@@ -84,7 +82,7 @@ class Scheduler:
 
         def start(db: apsw.Connection) -> list[OutboxRow]:
             if not (found := jobs.listed(db, job_id)):
-                raise NotFound("There is no such job. List them to see their ids.")
+                raise NotFound(NO_SUCH_JOB)
             run, row = self._run_of(found[0], now, f"manual-{secrets.token_hex(4)}")
             runs.append(run)
             jobs.record(db, job_id, runs, [row])
@@ -93,15 +91,24 @@ class Scheduler:
         await self._write(start)
         return runs[0]
 
+    async def remove(self, job_id: str) -> None:
+        def delete(db: apsw.Connection) -> list[OutboxRow]:
+            if not jobs.remove(db, job_id):
+                raise NotFound(NO_SUCH_JOB)
+            return []
+
+        await self._write(delete)
+
     async def _write(self, work: Callable[[apsw.Connection], list[OutboxRow]]) -> None:
-        """What is committed is acted on, even if the caller has gone: the Writer calls back, and not the caller."""
+        """`work` changes the jobs, and returns the outbox rows that it added."""
 
-        def follow(result: tuple[list[OutboxRow], int | None]) -> None:
-            self.next_at = result[1] or math.inf
-            self._changed.set()
-            self._wake(result[0])
+        def with_timer(db: apsw.Connection) -> Committed:
+            sends = work(db)
+            if (timer := jobs.reset_timer(db)) is None:
+                return Committed(outbox=sends, timers_cleared=[Timer(AGENT_KEY, "jobs", 0)])
+            return Committed(outbox=sends, timers_set=[timer])
 
-        await self._store.write(lambda db: (work(db), jobs.next_at(db)), then=follow)
+        await self._store.write_and_announce(with_timer)
 
     def _start_due(self, now: int, db: apsw.Connection) -> list[OutboxRow]:
         started = []

@@ -1,16 +1,16 @@
-"""What a Session and its Turn are handed by their Host and their Agent."""
+"""What an Agent is handed by its Host, and a Session by its Agent."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import trio
 
+from actors.agent.directory import Directory
 from actors.agent.hub import Hub
 from actors.agent.model_health import ModelHealth
-from actors.agent.turn.prompt import Workspace
-from actors.agent.turn.recall import Recall
+from actors.agent.probing import ProbeQueue, Probing
+from actors.agent.turn.services import TurnServices
 from actors.core.deadlock import WaitGraph
 from actors.core.rules import Rules
 from actors.model.addresses import Address
@@ -19,22 +19,23 @@ from actors.model.cluster import Cluster
 from actors.model.dates import WallClock
 from actors.model.errors import Unavailable
 from actors.model.session import SessionRow
-from actors.model.tool import Tool
+from actors.model.tool import StateOwner
 from actors.runtime.admission_queue import AdmissionQueue
-from actors.runtime.probes import ProbeQueue
+from actors.runtime.gauge import Gauge
 from actors.runtime.slots import SlotPool
 from actors.runtime.start_throttle import StartThrottle
 from actors.runtime.threads import Executor
 from actors.store.connections import ConnectionLimit
 from actors.store.store import Store
 
-if TYPE_CHECKING:
-    from actors.host.host import Host
-
 
 @dataclass
 class HostServices:
-    host: "Host"
+    """What a Host hands each Agent. The Agent passes on to each child only what that child uses."""
+
+    directory: Directory
+    tool_host: StateOwner
+    """The `Host`, for `ToolContext.host` alone."""
     clock: WallClock
     writing: Executor
     reading: Executor
@@ -46,39 +47,41 @@ class HostServices:
     cluster: Cluster | None
     connections: ConnectionLimit = field(default_factory=ConnectionLimit)
     hub: Hub = field(default_factory=Hub)
-    suspects: SlotPool = field(default_factory=lambda: SlotPool(1))
-    waits: WaitGraph = field(default_factory=WaitGraph)
+    quarantine: SlotPool = field(default_factory=lambda: SlotPool(1))
+    """Turns that keep crashing run one at a time."""
+    wait_graph: WaitGraph = field(default_factory=WaitGraph)
     models: ModelHealth = field(default_factory=ModelHealth)
     probes: defaultdict[tuple[int, ...], ProbeQueue] = field(default_factory=lambda: defaultdict(ProbeQueue))
-    """By the identities of a model and its fallbacks."""
-    agent_added: trio.Event = field(default_factory=trio.Event)
-    """It is set, and replaced, each time."""
+    """A queue for each model with its fallbacks, by the identities of those backends."""
     incognito_threads: dict[Address, trio.Event] = field(default_factory=dict)
-    """Each event is set as its thread ends."""
+    """An event for each incognito thread, which is set as the thread ends."""
     all_started: trio.Event = field(default_factory=trio.Event)
-    """Until then, an agent that is not there yet must not be taken for one that is gone."""
+    """Set once the host has started its first agents. Until then, one that is missing may only be late."""
+    turns_running: Gauge = field(default_factory=Gauge)
+    sessions_live: Gauge = field(default_factory=Gauge)
     draining: bool = False
-    """No input is taken and no turn begins."""
+    """Set once the host takes no more input and begins no more turns."""
     closing: bool = False
-    """No send begins either."""
-    turns_running: int = 0
-    sessions_live: int = 0
+    """Set once the host also begins no more sends to chats."""
 
     def refuse_if_draining(self) -> None:
         if self.draining:
             raise Unavailable("The gateway is shutting down. Send it again after the restart.")
 
 
-@dataclass(frozen=True)
-class AgentServices:
-    shared: HostServices
-    rules: Rules
-    tools: Mapping[str, Tool]
-    workspace: Workspace
-    recall: Recall
-    subagent_slots: SlotPool
-    store_for: Callable[[str], Store]
-    tokens_today: Callable[[], int]
+@dataclass(frozen=True, kw_only=True)
+class SessionServices:
+    """What a Session works with."""
 
-    def probes_for(self, row: SessionRow) -> ProbeQueue:
-        return self.shared.probes[tuple(map(id, self.rules.spec.backends_for(row)))]
+    rules: Rules
+    clock: WallClock
+    hub: Hub
+    store_for: Callable[[str], Store]
+    slots: SlotPool
+    subagent_slots: SlotPool
+    quarantine: SlotPool
+    start_throttle: StartThrottle
+    probes_for: Callable[[SessionRow], ProbeQueue]
+    probing: Probing
+    is_draining: Callable[[], bool]
+    turn: TurnServices

@@ -1,384 +1,203 @@
 """The Session actor: it alone owns one session's queue, open turn and recovery budget.
 
-Its state is a copy of its rows. Every change is drafted by a pure decision, committed, and only then adopted
-and announced. After each message, `_advance` looks at that state and does what it calls for:
+It decides nothing. For each command it looks up the facts, calls the machine's `step`, commits the change, and only
+then adopts the new state, publishes the events and carries out the effects.
 
-    no open turn, nothing waiting     leave after a while
-    no open turn, input waiting       take a slot, begin a turn
-    open turn, attempt running        nothing: the Turn task reports by message
-    open turn, attempt has ended      commit its result, again and again if the disk is full
-    open turn, no attempt             back off or wait for the model, take a slot, resume; or give up
-    exhausted                         hold all input
-
-The loop awaits only the store, never the Turn, so it always hears a stop. A new attempt starts only after
-the last one's task has exited.
+The loop awaits only the store, never the Turn, so it always hears a stop.
 """
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, assert_never
 
 import trio
-from msgspec.structs import replace
 
 from actors import events
-from actors.agent.attempt import STORE_RETRY_S, Attempt
-from actors.agent.pacing import Pacing
-from actors.agent.services import AgentServices
-from actors.agent.session_requests import Admit, AttemptEnded, Delete, Edit, Failure, Pause, Request, Wake
+from actors.agent.context import ContextCache
+from actors.agent.probing import jitter
+from actors.agent.services import SessionServices
+from actors.agent.turn.attempt import STORE_RETRY_S, Attempt, Letter
 from actors.agent.turn.loop import run_turn
 from actors.core.rules import is_private
-from actors.core.session import chat_commands, failures, lifecycle, queue, recovery, turns
-from actors.core.session.draft import Draft
+from actors.core.session import chat_commands, machine
+from actors.core.session.chat_commands import ChatCommand, Findings
+from actors.core.session.effects import (
+    CancelAttempt,
+    Probe,
+    ReleaseSlot,
+    SessionEffect,
+    SlotKind,
+    StartAttempt,
+    StopProbing,
+    TakeSlot,
+    WakeAfter,
+    slot_for,
+)
+from actors.core.session.machine import Decision, Exhausted, Facts, Idle, Retrying, Running, Session
 from actors.model.addresses import Address
-from actors.model.errors import Conflict, NotFound, Refused, TrioclawError, Unavailable
-from actors.model.inputs import Input, Outcome
+from actors.model.change import Change
+from actors.model.commands import Admit, Command, Delete
+from actors.model.errors import Conflict, Refused, TrioclawError, Unavailable
+from actors.model.redaction import error_text
+from actors.model.runtime_commands import Remove, SlotGranted, Wake
 from actors.model.session import SessionRow
 from actors.model.transcript import Entry
+from actors.model.turn_commands import AttemptEnded, Failure, FromTurn
 from actors.runtime.deadlines import stop_if_overdue
-from actors.runtime.mailbox import Mailbox
+from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.slots import SlotLease
 from actors.store import archives, generations, inputs
+from actors.store.inputs import Known
 
 LEAVE_AFTER_S = 20
-INPUT_ROOM = 256
-CONTROL_ROOM = INPUT_ROOM + 64
+GENERATIONS_MAX = 1000
 
 log = logging.getLogger("trioclaw")
 
 
-class Session:
-    def __init__(self, address: Address, services: AgentServices) -> None:
+class SessionActor:
+    def __init__(self, address: Address, services: SessionServices) -> None:
         self.address = address
-        self.row: SessionRow | None = None
-        self.inputs: list[Input] = []
+        self.session = Session(address, services.rules, None, [], {}, Idle())
         self.attempt: Attempt | None = None
-        self.mailbox = Mailbox[Request](f"The session {address.key}")
-        self._services, self._shared = services, services.shared
-        self._store = services.store_for(address.key)
-        self._context: list[Entry] | None = None
-        self._seat: SlotLease | None = None
-        self._ended: AttemptEnded | None = None
-        self._last_input_at = -math.inf
-        self._seat_wanted_at = 0.0
-        self._pacing = Pacing(self._wake)
-        self._idle = self._dismissed = self._paused = False
-        self._handling: Request | None = None
+        self.mailbox = Mailbox[Letter](f"The session {address.key}")
+        self._services, self._store = services, services.store_for(address.key)
+        self._context = ContextCache()
+        self._lease: SlotLease | None = None
+        self._slot_kind, self._slot_wanted_at = SlotKind(), 0.0
+        self._last_input_at, self._wake_at = -math.inf, math.inf
+        self._pending: list[Command[None]] = []
+        """The runtime's commands. Nobody could be told that one failed, so each stays here until it is committed."""
+        self._reply: Reply[Any] | None = None
+        """Of the command being handled."""
+        self._may_leave = self._dismissed = False
 
     async def run(self, leave: Callable[[], None]) -> None:
-        """Serve until idle. `leave` is called in the same step that finds the mailbox empty."""
+        """Serve until there is nothing to do. `leave` is called in the same step that finds the mailbox empty."""
         try:
-            if not self._shared.all_started.is_set():
-                await self._shared.all_started.wait()
-            await self._load()
+            self.session = machine.load(
+                self.address, self._services.rules, *await self._store.load(self.address.key)
+            )
+            if not isinstance(self.session.state, Idle):
+                self._pending.append(Wake())
             async with trio.open_nursery() as self._nursery:
-                while True:
-                    wake_at = await self._advance()
-                    self._idle = wake_at is None
-                    deadline = trio.current_time() + LEAVE_AFTER_S if wake_at is None else wake_at
-                    self._handling = await self.mailbox.receive(deadline)
-                    if self._dismissed or (self._handling is None and self._idle and not self.mailbox):
-                        leave()
-                        return
-                    self._idle = False
-                    if self._handling is not None:
-                        await self._handle(self._handling)
+                while await self._serve_next():
+                    pass
+                leave()
         finally:
-            self._drop_attempt()
-            self._pacing.leave()
+            self._release_slot()
 
     def dismiss(self) -> bool:
         """Leave now if there is nothing to do. The caller must take it out of the directory in the same step."""
-        if self._idle and not self.mailbox:
+        if self._may_leave and not self.mailbox and not isinstance(self.session.state, Retrying):
             self._dismissed = True
-            self.mailbox.post(Wake())
+            self.mailbox.post((Wake(), None))
         return self._dismissed
 
     def refuse_all(self, error: Exception) -> None:
         """Answer everyone who waits on an actor that has stopped."""
-        request = self._handling or self.mailbox.take()
-        while request is not None:
-            if not isinstance(request, AttemptEnded | Wake):
-                request.reply.fail(error)
-            request = self.mailbox.take()
+        if self._reply is not None:
+            self._reply.fail(error)
+        while (letter := self.mailbox.take()) is not None:
+            if (reply := letter[1]) is not None:
+                reply.fail(error)
 
-    async def _load(self) -> None:
-        self.row, self.inputs = await self._store.load(self.address.key)
-        if self.row is not None and (turn := self.row.turn) is not None:
-            # Stored with the next attempt. Until then, a restart finds the same crash and counts it once.
-            turn = recovery.after_crash(turn) if turn.live else turn
-            self.row = replace(self.row, turn=turn)
-            self._plan_retry()
+    async def _serve_next(self) -> bool:
+        """Returns False once the actor is to leave."""
+        await self._apply_pending()
+        self._may_leave = not self._pending and isinstance(self.session.state, Idle | Retrying | Exhausted)
+        if self._may_leave or self._pending:
+            deadline = trio.current_time() + (STORE_RETRY_S if self._pending else LEAVE_AFTER_S)
+        else:
+            deadline = self._wake_at
+        letter = await self.mailbox.receive(deadline)
+        if self._dismissed or (letter is None and self._may_leave):
+            return False
+        self._may_leave = False
 
-    def _wake(self) -> None:
-        self.mailbox.post(Wake())
-
-    def _plan_retry(self) -> None:
-        if self.row is not None and (turn := self.row.turn) is not None:
-            timeout_s = next((input.timeout_s for input in self.inputs if input.run_id == turn.id), None)
-            wait_s = self._services.rules.spec.limits.outage_wait_s
-            self._pacing.plan(turn, timeout_s, wait_s, self._shared.clock())
-
-    async def _handle(self, request: Request) -> None:
-        if isinstance(request, AttemptEnded):
-            self._ended = request
-        if isinstance(request, AttemptEnded | Wake):
-            return
+        command, self._reply = letter or (Wake(), None)
+        if self._reply is None:
+            self._add_pending(command)
+            return True
         try:
-            match request:
-                case Admit():
-                    request.reply.set(await self._admit(request.input))
-                case Edit():
-                    await self._edit(request)
-                case Delete():
-                    request.reply.set(await self._delete())
-                case Pause():
-                    await self._pause()
-                    request.reply.set(None)
-                case _:
-                    assert_never(request)
+            self._reply.set(await self._answer(command))
         except TrioclawError as error:
-            request.reply.fail(error)
+            self._reply.fail(error)
+        return True
 
-    async def _admit(self, input: Input) -> tuple[Outcome, bool]:
+    def _add_pending(self, command: Command[None]) -> None:
+        if command not in self._pending:
+            self._pending.append(command)
+
+    async def _apply_pending(self) -> None:
+        while self._pending:
+            command = self._pending.pop(0)
+            try:
+                await self._apply(command)
+            except Unavailable:
+                self._pending.insert(0, command)
+                return
+
+    async def _answer(self, command: Command[Any]) -> object:
+        if isinstance(command, Admit):
+            return await self._admit(command)
+        if isinstance(command, Delete):
+            return await self._delete(command)
+        return await self._apply(command)
+
+    async def _admit(self, command: Admit) -> tuple[object, bool]:
+        input = command.input
         try:
-            draft = await self._draft_admission(input)
+            answer = await self._apply(command)
         except Refused:
             # What is refused today may have been acknowledged yesterday, and then it keeps its answer.
             found = await self._store.read("find run", partial(inputs.find, run_ids=[input.run_id]))
-            if (known := found.get(input.run_id)) is None:
+            if input.run_id not in found:
                 raise
-        else:
-            draft.claim = input.run_id
-            if (known := await self._commit(draft)) is None:
-                return self._admitted(draft, input), False
-        if known.digest != input.digest:
+            answer = found[input.run_id]
+        finally:
+            if isinstance(self.session.state, Idle):
+                self._release_slot()  # It was taken ahead of the step, which has not used it.
+        if not isinstance(answer, Known):
+            return answer, False
+        if answer.digest != input.digest:
             raise Conflict(
                 "This idempotency key was already used for another message or session. Use a new key."
             )
         await stop_if_overdue()
-        return known.outcome, True
+        return answer.outcome, True
 
-    async def _draft_admission(self, input: Input) -> Draft:
-        if any(other.run_id == input.run_id for other in self.inputs):
-            raise Conflict("The input is already here.")
-        command = (
-            chat_commands.parse(input.text, self._services.rules.policy) if input.kind == "user" else None
-        )
-        if command is None:
-            draft = self._draft()
-            queue.admit(draft, input)
-        else:
-            facts = await self._facts_for(command)
-            try:
-                chat_commands.run(draft := self._draft(), input, command, facts)
-            except NotFound:
-                raise
-            except Refused as refusal:
-                (draft := self._draft()).end(input, "answered", text=str(refusal))
-        if not self.inputs and self.attempt is None:
-            await self._begin_if_free(draft, unless_quiet=True)
-        return draft
-
-    def _admitted(self, draft: Draft, input: Input) -> Outcome:
-        for _, outcome in draft.ended:
-            if outcome.run_id == input.run_id:
-                return outcome
-        if input.run_id in draft.run_ids:
-            return Outcome(input.run_id, input.key, "running")
-        return Outcome(input.run_id, input.key, "queued")
-
-    async def _facts_for(self, command: chat_commands.ChatCommand) -> chat_commands.Facts:
-        if command.name in ("sessions", "resume"):
-            earlier = partial(generations.of_key, key=self.address.key, limit=1000)
-            return chat_commands.Facts(generations=await self._store.read("generations", earlier))
-        if command.name == "context":
-            private = is_private(self.row or SessionRow(self.address.key, "", 0, 0))
-            tools = self._services.tools.values()
-            return chat_commands.Facts(prompt=await self._services.workspace.sizes(private, tools))
-        return chat_commands.Facts(agent_tokens=self._services.tokens_today())
-
-    async def _edit(self, request: Edit[Any]) -> None:
-        if request.attempt not in (None, self.attempt if self.attempt and not self.attempt.over else None):
-            return  # A stop or reset came first. The task that asked is being cancelled.
-        draft = self._draft()
-        result = request.decide(draft)
-        await self._commit(draft)
-        request.reply.set(result)
-
-    async def _delete(self) -> list[Path] | None:
-        if self.row is None:
+    async def _delete(self, command: Delete) -> list[Path] | None:
+        await self._apply(command)
+        if self.session.row is None:
             return None
-        turns.stop(draft := self._draft(), "The session was deleted.")
-        await self._commit(draft)
-        files = await archives.write_archives(self._store, [self.row.key], self._shared.clock())
-        lifecycle.remove(draft := self._draft())
-        await self._commit(draft)
+        files = await archives.write_archives(self._store, [self.address.key], self._services.clock())
+        await self._apply(Remove())
         return files
 
-    async def _pause(self) -> None:
-        self._paused = True
-        if self.attempt is not None and not self.attempt.over and self._ended is None:
-            turns.pause(draft := self._draft(), refund=self.attempt.recovering)
-            await self._commit(draft)
+    async def _apply(self, command: Command[Any]) -> object:
+        """Step, commit, adopt, tell, act. Returns the result, or the `Known` input if the command repeats one."""
+        facts = machine.NO_FACTS if isinstance(command, FromTurn) else await self._facts_for(command)
+        decision = machine.step(self.session, command, self._services.clock(), facts)
+        if decision.change is not None:
+            if (known := await self._commit(decision.change, decision.events)) is not None:
+                return known
+            await stop_if_overdue()
+        self._adopt(decision)
+        for warning in decision.warnings:
+            log.warning("%s", warning)
+        for event in decision.events:
+            self._services.hub.publish(event)
+        for effect in decision.effects:
+            self._carry_out(effect)
+        return decision.result
 
-    async def _advance(self) -> float | None:
-        """Do what the state calls for. Returns when to look again: never by itself is inf; idle is None."""
-        try:
-            if self.attempt is not None and self._ended is not None:
-                await self._settle(self.attempt, self._ended.result)
-            if self.attempt is not None:
-                return math.inf
-            if self.row is None or self.row.turn is None:
-                self._pacing.leave()
-            if self.row is None or self.row.exhausted or not self.inputs:
-                self._release_seat()
-                return None
-            if self.row.turn is None or not self.row.turn.live:
-                if self._shared.draining or self._paused:
-                    self._release_seat()
-                    self._pacing.leave()
-                    return math.inf
-                if await self._end_if_hopeless(self.row):
-                    return trio.current_time()
-                if (start_at := self._start_at(self.row)) is not None:
-                    self._release_seat()
-                    return start_at
-                if not await self._commit_start(self.row):
-                    return math.inf
-            await self._spawn()
-        except Unavailable:
-            return trio.current_time() + STORE_RETRY_S
-        return math.inf
-
-    async def _end_if_hopeless(self, row: SessionRow) -> bool:
-        """End what can no longer be answered. Returns whether anything changed."""
-        draft = self._draft()
-        if any(input.unreadable for input in self.inputs):
-            failures.fail_unreadable(draft)
-        elif row.turn is None or self._is_queued_for_retry():
-            return False
-        elif reason := recovery.exhausted_reason(row.turn):
-            turns.exhaust(draft, reason)
-        elif trio.current_time() >= self._pacing.deadline:
-            failures.time_out(draft)
-        elif self._pacing.is_wait_over(self._services.probes_for(row)):
-            failures.give_up(draft)
-        else:
-            return False
-        await self._commit(draft)
-        self._pacing.leave()
-        self._plan_retry()
-        return True
-
-    def _is_queued_for_retry(self) -> bool:
-        return self._seat is not None and self._seat.lane == (self.address.agent, True)
-
-    def _start_at(self, row: SessionRow) -> float | None:
-        """None is now."""
-        if row.turn is not None:
-            return (
-                None
-                if self._is_queued_for_retry()
-                else self._pacing.claim_try(self._services.probes_for(row))
-            )
-        quiet_until = (
-            self._last_input_at + queue.quiet_ms(self._services.rules.policy.queue, row, self.inputs) / 1000
-        )
-        return quiet_until if quiet_until > trio.current_time() else None
-
-    async def _commit_start(self, row: SessionRow) -> bool:
-        draft = self._draft()
-        if row.turn is None:
-            await self._begin_if_free(draft)
-        elif self._claim_seat(row):
-            turns.resume(draft, trio.current_time() - self._seat_wanted_at)
-        await self._commit(draft)
-        return draft.row.turn is not None and draft.row.turn.live
-
-    async def _begin_if_free(self, draft: Draft, *, unless_quiet: bool = False) -> None:
-        row = draft.maybe_row
-        if row is None or row.exhausted or not draft.inputs or self._shared.draining:
-            return
-        if unless_quiet and queue.quiet_ms(self._services.rules.policy.queue, row, draft.inputs):
-            return
-        if not self._claim_seat(row):
-            return
-        batch = queue.next_batch(draft.inputs)
-        lifecycle.roll_over_if_stale(draft, batch[0])
-        turns.begin(draft, batch, await self._store.notices(row.key))
-
-    def _claim_seat(self, row: SessionRow) -> bool:
-        gates = [self._shared.suspects] if row.turn is not None and recovery.is_quarantined(row.turn) else []
-        gates += [self._services.subagent_slots] if row.lineage else []
-        lane = (self.address.agent, row.turn is not None)
-        if self._seat is None or self._seat.lane != lane:
-            self._release_seat()
-            self._seat = SlotLease([*gates, self._shared.slots], self.address.agent, lane)
-            self._seat_wanted_at = trio.current_time()
-        return self._seat.claim(self._wake)
-
-    def _release_seat(self) -> None:
-        if self._seat is not None:
-            self._seat.release()
-            self._seat = None
-
-    async def _spawn(self) -> None:
-        row, lease = self.row, self._seat
-        assert row is not None and row.turn is not None and lease is not None
-        if self._context is None:
-            self._context = await self._store.context(row)
-        recovering = row.turn.failed_starts > 0
-        self.attempt = Attempt(
-            self.address, self._services, self.mailbox, lease, row, self.inputs, self._context, recovering
-        )
-        self._shared.turns_running += 1
-        self._nursery.start_soon(self._run_attempt, self.attempt)
-
-    async def _run_attempt(self, attempt: Attempt) -> None:
-        result = None
-        with attempt.scope:
-            await self._shared.start_throttle.wait((self.address.agent, attempt.recovering))
-            result = await run_turn(attempt)
-        self.mailbox.post(AttemptEnded(result))
-
-    async def _settle(self, attempt: Attempt, result: Entry | Failure | None) -> None:
-        draft = self._draft()
-        if attempt.over or result is None:
-            pass  # A stop, reset or pause came first, and has settled this turn.
-        elif isinstance(result, Entry):
-            turns.answer(draft, result)
-        else:
-            if attempt.backend_started:
-                draft.set_turn(failed_starts=0)
-            failures.settle(draft, result)
-            self._pacing.failed()
-        await self._commit(draft)
-        self._drop_attempt()
-        self._plan_retry()
-
-    def _drop_attempt(self) -> None:
-        if self.attempt is not None:
-            self.attempt.cancel()
-            self.attempt = self._ended = None
-            self._shared.turns_running -= 1
-        self._release_seat()
-
-    def _draft(self) -> Draft:
-        draft = Draft(self.address, self._services.rules, self.row, self.inputs, self._shared.clock())
-        if self.attempt is not None and not self.attempt.over:
-            draft.streamed, draft.said_early = self.attempt.deltas.text, self.attempt.said_early
-        return draft
-
-    async def _commit(self, draft: Draft) -> inputs.Known | None:
-        """Commit, then adopt, then tell. Returns the earlier input if the draft's claim was taken."""
-        if not draft.changed:
-            return None
-        change, hub = draft.seal(), self._shared.hub
-        ends = [event for event in draft.events if isinstance(event, events.Ended)]
+    async def _commit(self, change: Change, to_publish: Sequence[events.Event]) -> Known | None:
+        hub = self._services.hub
+        ends = [event for event in to_publish if isinstance(event, events.Ended)]
         hub.expect(ends)
         try:
             known = await self._store.commit(change)
@@ -387,27 +206,131 @@ class Session:
             raise
         if known is not None:
             hub.forget(ends)
-            return known
-        await stop_if_overdue()
-        self._follow_transcript(draft)
-        self.row, self.inputs = draft.maybe_row, draft.inputs
-        if draft.accepted:
-            self._last_input_at = trio.current_time()
-        if self.attempt is not None:
-            self.attempt.update(self.row, self.inputs)
-        for warning in draft.warnings:
-            log.warning("%s", warning)
-        for event in draft.events:
-            hub.publish(event)
-        return None
+        return known
 
-    def _follow_transcript(self, draft: Draft) -> None:
-        """Keep the cached context equal to what a load would give."""
-        before, row = self.row, draft.maybe_row
-        if row is None or before is None or row.session_id != before.session_id:
-            added = sum(row is not None and owner == row.session_id for owner, _ in draft.entries)
-            self._context = [] if row is None or row.last_seq == added else None
-        if row is not None and self._context is not None:
-            self._context += [entry for owner, entry in draft.entries if owner == row.session_id]
-            if before is not None and row.context_from != before.context_from:
-                self._context[:] = [entry for entry in self._context if entry.seq >= row.context_from]
+    def _adopt(self, decision: Decision) -> None:
+        before, self.session = self.session, decision.session
+        self._wake_at = math.inf
+        if decision.change is None:
+            return
+        self._context.follow(before.row, self.session.row, decision.change)
+        if decision.change.accepted:
+            self._last_input_at = trio.current_time()
+        if self.attempt is not None and isinstance(self.session.state, Running):
+            self.attempt.update(self.session)
+
+    async def _facts_for(self, command: Command[Any]) -> Facts:
+        state, row, draining = self.session.state, self.session.row, self._services.is_draining()
+        findings, may_start = machine.NO_FACTS.findings, isinstance(command, SlotGranted)
+        if isinstance(command, Admit):
+            chat_command = chat_commands.of_input(command.input, self._services.rules.policy)
+            if chat_command is not None:
+                findings = await self._findings_for(chat_command)
+            needs_turn = chat_command.may_start_turn if chat_command else command.input.kind != "event"
+            if isinstance(state, Idle) and needs_turn and not draining:
+                # With a slot in hand, the message and the start of its turn are one transaction.
+                self._take_slot(slot_for(row, command.input))
+                may_start = True
+        has_slot = may_start and self.attempt is None and self._lease is not None and self._lease.ready
+        begins_turn = has_slot and (row is None or row.turn is None)
+        is_streaming = isinstance(state, Running) and not isinstance(command, AttemptEnded)
+        now = trio.current_time()
+        return Facts(
+            draining=draining,
+            slot=self._slot_kind if has_slot else None,
+            slot_wait_s=now - self._slot_wanted_at,
+            notices=await self._store.notices(self.address.key) if begins_turn else (),
+            # In whole milliseconds, so that rounding cannot leave a sliver of the quiet period for ever.
+            since_input_ms=round(1000 * (now - self._last_input_at), 0),
+            streamed=self.attempt.deltas.text if self.attempt and is_streaming else "",
+            jitter=jitter() if isinstance(command, AttemptEnded) else 1,
+            findings=findings,
+        )
+
+    async def _findings_for(self, command: ChatCommand) -> Findings:
+        turn = self._services.turn
+        if command.name in ("sessions", "resume"):
+            earlier = partial(generations.of_key, key=self.address.key, limit=GENERATIONS_MAX)
+            return Findings(generations=await self._store.read("generations", earlier))
+        if command.name == "context":
+            private = is_private(self.session.row or SessionRow(self.address.key, "", 0, 0))
+            return Findings(prompt=await turn.workspace.sizes(private, turn.tools.values()))
+        return Findings(agent_tokens=turn.tokens_today())
+
+    def _carry_out(self, effect: SessionEffect) -> None:
+        match effect:
+            case ReleaseSlot():
+                self._release_slot()
+            case StartAttempt(number, recovering):
+                self._start_attempt(number, recovering)
+            case TakeSlot(kind):
+                if self._take_slot(kind):
+                    self._add_pending(SlotGranted())
+            case CancelAttempt():
+                assert self.attempt is not None
+                self.attempt.cancel()
+            case WakeAfter(ms):
+                self._wake_at = trio.current_time() + ms / 1000
+            case Probe(retry, last_try):
+                assert self.session.row is not None
+                queue = self._services.probes_for(self.session.row)
+                if (answer := self._services.probing.ask(queue, retry, last_try=last_try)) is not None:
+                    self._add_pending(answer)
+            case StopProbing():
+                self._services.probing.leave(self.address.key)
+            case _:
+                assert_never(effect)
+
+    def _take_slot(self, kind: SlotKind) -> bool:
+        """Returns whether it is ready now. If not, `SlotGranted` is posted once it is."""
+        services, agent = self._services, self.address.agent
+        if self._lease is None or kind != self._slot_kind:
+            self._release_slot()
+            pools = [services.quarantine] if kind.quarantined else []
+            if kind.subagent:
+                pools.append(services.subagent_slots)
+            self._lease = SlotLease([*pools, services.slots], agent, lane=(agent, kind.resuming))
+            self._slot_kind, self._slot_wanted_at = kind, trio.current_time()
+        return self._lease.claim(self._slot_granted)
+
+    def _slot_granted(self) -> None:
+        self.mailbox.post((SlotGranted(), None))
+
+    def _release_slot(self) -> None:
+        if self.attempt is not None:
+            self.attempt.cancel()
+            self.attempt = None
+            self._services.turn.turns_running.decrement()
+        if self._lease is not None:
+            self._lease.release()
+            self._lease = None
+
+    def _start_attempt(self, number: int, recovering: bool) -> None:
+        services, session = self._services, self.session
+        assert session.row is not None and self._lease is not None
+        probes = services.probes_for(session.row)
+        self.attempt = Attempt(
+            session, number, recovering, services.turn, self.mailbox, self._lease, probes, services.hub
+        )
+        services.turn.turns_running.increment()
+        self._nursery.start_soon(self._run_attempt, self.attempt)
+
+    async def _run_attempt(self, attempt: Attempt) -> None:
+        result: Entry | Failure | None = None
+        with attempt.scope:
+            result = await self._load_context(attempt)
+            if result is None:
+                await self._services.start_throttle.wait((self.address.agent, attempt.recovering))
+                result = await run_turn(attempt)
+        ended = AttemptEnded(attempt.number, result, attempt.backend_started, tuple(attempt.said_early))
+        self.mailbox.post((ended, None))
+
+    async def _load_context(self, attempt: Attempt) -> Failure | None:
+        while True:
+            try:
+                attempt.take_context(await self._context.get(self._store, attempt.row))
+                return None
+            except Unavailable:
+                await trio.sleep(STORE_RETRY_S)
+            except TrioclawError as error:
+                return Failure(error_text(error))

@@ -1,9 +1,11 @@
 """Listing and searching the sessions of several agents."""
 
+import math
 from collections.abc import Sequence
 
 from actors.agent.agent import Agent
-from actors.host.agent_handle import AgentHandle
+from actors.host import placement
+from actors.model.agent_commands import ListSessions, Search
 from actors.model.errors import Refused
 from actors.model.listing import Hit, SessionFilter
 from actors.model.session import SessionRow
@@ -32,14 +34,20 @@ async def list_sessions(
     most = limit + offset - skipped
     rows: list[tuple[str, SessionRow]] = []
     total = 0
-    for agent in sorted(agents, key=lambda agent: -agent.newest_listed(wanted)):
+    for agent in sorted(agents, key=lambda agent: -_newest_known(agent, wanted)):
         oldest = rows[-1][1].updated_at if len(rows) == most else -1
-        found, count = await AgentHandle(agent).page(wanted, most, skipped, oldest)
-        rows = sorted([*rows, *((agent.id, row) for row in found)], key=lambda item: -item[1].updated_at)[
-            :most
-        ]
+        found, count = await placement.ask(agent, ListSessions(wanted, most, skipped, oldest))
+        rows += [(agent.id, row) for row in found]
+        rows.sort(key=lambda item: -item[1].updated_at)
+        del rows[most:]
         total += count
     return SessionPage(rows[offset - skipped :], total)
+
+
+def _newest_known(agent: Agent, wanted: SessionFilter) -> float:
+    """The time of the agent's newest session that fits, or infinity if only a read could tell."""
+    known = agent.incarnation.store.listed.get(wanted) if agent.incarnation else None
+    return math.inf if known is None else known[0]
 
 
 async def search_sessions(
@@ -47,8 +55,6 @@ async def search_sessions(
 ) -> list[tuple[str, Hit]]:
     if len(query) > QUERY_MAX_CHARS or not 1 <= limit <= HITS_MAX:
         raise Refused(f"A search takes up to {QUERY_MAX_CHARS} characters and gives 1 to {HITS_MAX} results.")
-    query, within = safe_text(query), None if keys is None else list(keys)
-    hits = [
-        (agent.id, hit) for agent in agents for hit in await AgentHandle(agent).search(query, within, limit)
-    ]
+    search = Search(safe_text(query), None if keys is None else list(keys), limit)
+    hits = [(agent.id, hit) for agent in agents for hit in await placement.ask(agent, search)]
     return sorted(hits, key=lambda item: (-item[1].score, -item[1].at))[:limit]

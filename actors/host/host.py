@@ -13,35 +13,35 @@ import trio
 from msgspec.structs import replace
 
 from actors.agent.agent import Agent
+from actors.agent.dispatch import clean_up
 from actors.agent.heartbeat import heartbeat_input
 from actors.agent.services import HostServices
-from actors.agent.session_requests import Pause
-from actors.core import admission
 from actors.core.delivery import channel_id
 from actors.core.routing import ids
-from actors.core.routing.keys import is_incognito
 from actors.core.routing.router import Routing
 from actors.core.rules import Rules
 from actors.events import Event
-from actors.host import catalog, checks, inspection
-from actors.host.agent_handle import AgentHandle
-from actors.host.placement import serve
+from actors.host import catalog, checks, inspection, placement
+from actors.host.directory import AgentDirectory
 from actors.host.run import Run
 from actors.host.schedule import Schedule
 from actors.host.session_handle import SessionHandle
 from actors.model.addresses import Address, Route
+from actors.model.agent_commands import CleanUp, FindAttached, ListDeliveries, RetryDelivery
 from actors.model.channel import Channel
 from actors.model.cleanup import Cleanup
 from actors.model.cluster import Cluster, Replica
 from actors.model.dates import DAY_MS, WallClock, system_clock
-from actors.model.errors import NotFound, StateError, TrioclawError
+from actors.model.errors import StateError, TrioclawError
 from actors.model.inputs import Inbound
 from actors.model.listing import Hit, SessionFilter
 from actors.model.outbox import Delivery
+from actors.model.runtime_commands import Pause
 from actors.model.specs import AgentSpec, SessionPolicy
 from actors.model.text import safe_text
 from actors.model.value import new_id
 from actors.runtime.admission_queue import AdmissionQueue
+from actors.runtime.gauge import Gauge
 from actors.runtime.lock import own_state_dir
 from actors.runtime.mailbox import Reply
 from actors.runtime.slots import SlotPool
@@ -93,14 +93,20 @@ async def open_host(
     checks.check_host(policy, channels)
     with ExitStack() as stack:
         stack.enter_context(own_state_dir(path))
-        writing: Executor = (
-            Inline() if inline else stack.enter_context(closing(Pool("write", WRITER_THREADS)))
-        )
-        reading: Executor = Inline() if inline else stack.enter_context(closing(Pool("read", READER_THREADS)))
-        host = Host(path, routing or Routing(), policy or SessionPolicy(), deliver_all)
+        backlog = Gauge()
+        writing: Executor = Inline()
+        reading: Executor = Inline()
+        if not inline:
+            writing = stack.enter_context(closing(Pool("write", WRITER_THREADS, backlog)))
+            reading = stack.enter_context(closing(Pool("read", READER_THREADS, backlog)))
+        routing = routing or Routing()
+        if routing.default_agent is None and len(agents) == 1:
+            routing = replace(routing, default_agent=agents[0].id)
+        host = Host(path, routing, policy or SessionPolicy(), deliver_all)
         by_id = {channel_id(channel.name, channel.account): channel for channel in channels}
-        admission_queue = AdmissionQueue(writing, reading)
+        admission_queue = AdmissionQueue(backlog)
         host._shared = HostServices(
+            host._directory,
             host,
             clock if clock is system_clock else lambda: int(clock()),
             writing,
@@ -145,11 +151,12 @@ class Host:
         self.state_dir, self.routing, self.policy = state_dir, routing, policy
         self._incognito_names = uuid.uuid4()
         self._incognito_made = deque[Address](maxlen=INCOGNITO_IDS_KEPT)
-        self._agents: dict[str, Agent] = {}
+        self._directory = AgentDirectory(routing)
+        self._agents = self._directory.agents
 
     @property
     def agents(self) -> Mapping[str, AgentSpec]:
-        """By id."""
+        """The agents' specs, by id."""
         return {name: agent.rules.spec for name, agent in self._agents.items()}
 
     @property
@@ -206,8 +213,7 @@ class Host:
         except BaseException:
             del self._agents[spec.id]
             raise
-        self._shared.agent_added.set()
-        self._shared.agent_added = trio.Event()
+        self._directory.announce_added()
 
     async def remove_agent(self, agent: str) -> None:
         """Pause its turns and close its store, which stays. Its runs go on, and end, when it is added again.
@@ -241,7 +247,7 @@ class Host:
 
     async def serve(self, agent: str, request: Any) -> Any:
         """In a cluster: answer another host's `Cluster.call`."""
-        return await serve(self._agent(agent), request)
+        return await placement.serve(self._agent(agent), request)
 
     def relay(self, event: Event) -> None:
         """In a cluster: pass another host's event to the `Run`s that wait here. Listeners do not get it."""
@@ -254,13 +260,7 @@ class Host:
         stored now. After `Unavailable` or cancellation it may have been admitted: send it again, with its id.
         """
         self._shared.refuse_if_draining()
-        address, input = admission.prepare(inbound, self.routing)
-        agent = self._agent(address.agent)
-        run = Run(agent, input.run_id, is_incognito(address.key), self._agents)
-        run.seen, run.repeat = await AgentHandle(agent).admit(
-            input, routed=inbound.session is None and inbound.origin is not None
-        )
-        return run
+        return await self._directory.send(inbound)
 
     def run(self, agent: str, run_id: str, *, incognito: bool = False) -> Run:
         """A handle on a run that was admitted earlier, also by an earlier process. Incognito runs are kept apart."""
@@ -291,7 +291,7 @@ class Host:
 
     async def attached_session(self, agent: str, route: Route) -> str | None:
         """The key of the agent's subagent that this thread is attached to, if any."""
-        return await AgentHandle(self._agent(agent)).attached_session(route)
+        return await placement.ask(self._agent(agent), FindAttached(route))
 
     async def wake(self, agent: str, text: str, *, id: str) -> Run:
         """Give the main session a heartbeat now, about `text`. Otherwise like `send`."""
@@ -304,11 +304,11 @@ class Host:
 
     async def deliveries(self, agent: str, limit: int = 200) -> list[Delivery]:
         """Replies that have not arrived: the dead letters, then those still being tried."""
-        return await AgentHandle(self._agent(agent)).deliveries(limit)
+        return await placement.ask(self._agent(agent), ListDeliveries(limit))
 
     async def retry_delivery(self, agent: str, delivery_id: str | None = None) -> int:
         """Try one dead letter again, or all. Returns how many. Cancelling the call does not undo it."""
-        return await AgentHandle(self._agent(agent)).retry_delivery(delivery_id and safe_text(delivery_id))
+        return await placement.ask(self._agent(agent), RetryDelivery(delivery_id and safe_text(delivery_id)))
 
     def inspect(self) -> inspection.HostState:
         """Slots, queues and live sessions as they stand now. Reads no store."""
@@ -352,9 +352,11 @@ class Host:
         slice if the agent is here, and must not block. To do no more than an earlier dry run showed, pass
         `only=[step.target for step in preview.steps]`. Cancelling the call does not stop the pass.
         """
-        (handle := AgentHandle(self._agent(agent))).progress = progress
-        enforce = enforce or self.policy.retention.enforce
-        return await handle.cleanup(dry_run, enforce, fix_dm_scope, None if only is None else list(only))
+        owner, enforce = self._agent(agent), enforce or self.policy.retention.enforce
+        command = CleanUp(dry_run, enforce, fix_dm_scope, None if only is None else list(only))
+        if owner.elsewhere is None:
+            return await clean_up(owner, command, progress)
+        return await placement.ask(owner, command)
 
     def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
         """Call `listener` with every event while the block lasts. It must not block."""
@@ -363,13 +365,13 @@ class Host:
     async def drain(self, within_s: float) -> None:
         """Refuse new input, give running turns that long to end, and pause the rest. Cannot be undone."""
         self._shared.draining = True
-        await _until(lambda: not self._shared.turns_running, within_s)
+        with trio.move_on_after(within_s):
+            await self._shared.turns_running.wait_until_at_most(0)
+            await _let_sends_end(self._agents.values(), SENDS_END_WITHIN_S)  # The last replies go out too.
         self._shared.closing = True
         await _pause(list(self._agents.values()))
 
     async def _start(self, nursery: trio.Nursery, specs: Sequence[AgentSpec]) -> None:
-        if self.routing.default_agent is None and len(specs) == 1:
-            self.routing = replace(self.routing, default_agent=specs[0].id)
         self._nursery = nursery
         for task in (self._shared.hub.run, self._shared.admission_queue.run, self._shared.start_throttle.run):
             nursery.start_soon(task)
@@ -395,9 +397,7 @@ class Host:
         self._shared.all_started.set()
 
     def _agent(self, name: str) -> Agent:
-        if (agent := self._agents.get(name) or self._agents.get(ids.slug(name))) is None:
-            raise NotFound(f'Agent "{ids.slug(name)}" is not configured. Check the agent id.')
-        return agent
+        return self._directory.get(name)
 
     def _some(self, names: Sequence[str] | None) -> list[Agent]:
         if names is None:
@@ -405,21 +405,23 @@ class Host:
         return [self._agent(name) for name in names]
 
 
-async def _until(condition: Callable[[], bool], within_s: float) -> None:
-    with trio.move_on_after(within_s):
-        while not condition():  # noqa: ASYNC110 - an event would cost every turn; this is once
-            await trio.sleep(0.02)
-
-
 async def _pause(agents: list[Agent], sends_within_s: float = SENDS_END_WITHIN_S) -> None:
     """Pause their turns, and let their sends end: one that is cut off may be repeated."""
     replies = []
-    for agent in agents:
-        for session in agent.sessions.values():
-            replies.append(reply := Reply[None]())
-            session.mailbox.post(Pause(reply))
+    for current in filter(None, [agent.incarnation for agent in agents]):
+        current.paused = True
+        for actor in current.sessions.actors.values():
+            reply = Reply[None]()
+            actor.mailbox.post((Pause(), reply))
+            replies.append(reply)
     with trio.move_on_after(PAUSE_WITHIN_S):
         for reply in replies:
-            with suppress(TrioclawError):  # Then it counts as a crash, which loses nothing either.
+            with suppress(TrioclawError):  # A pause that fails counts as a crash, which loses nothing either.
                 await reply.wait()
-    await _until(lambda: not sum(agent.stop_sending() for agent in agents), sends_within_s)
+    await _let_sends_end(agents, sends_within_s)
+
+
+async def _let_sends_end(agents: Iterable[Agent], within_s: float) -> None:
+    with trio.move_on_after(within_s):
+        for current in filter(None, [agent.incarnation for agent in agents]):
+            await current.courier.busy_lanes.wait_until_at_most(0)

@@ -1,28 +1,37 @@
 """The tree of tasks as it stands, read from memory in one step."""
 
 import heapq
+from collections import Counter
 
 from actors.agent.agent import Agent
 from actors.agent.model_health import ModelFailure
 from actors.agent.services import HostServices
 from actors.core.routing.keys import is_incognito
+from actors.core.session import machine
+from actors.core.session.machine import Queued, Retrying, Running, State, Stopping
 from actors.core.session.recovery import BACKOFF_S
-from actors.model.session import OpenTurn
+from actors.model.session import OpenTurn, SessionRow
 from actors.model.value import Value
 
 SESSIONS_LISTED = 50
+STATES = tuple(kind.__name__.lower() for kind in State.__subclasses__())
 
 
 class SessionState(Value, frozen=True):
+    """`state` is one of `STATES`. `reason` says why it is queued or retrying, and `words` says both to a person."""
+
     key: str
     running: bool
     waiting: int
     turn: OpenTurn | None
     exhausted: str
+    state: str
+    reason: str
+    words: str
 
 
 class AgentState(Value, frozen=True):
-    """`busiest` are the live sessions with the most input. It never names an incognito one."""
+    """`busiest` are the sessions with the most input. It never names an incognito one."""
 
     id: str
     ready: bool
@@ -35,6 +44,8 @@ class AgentState(Value, frozen=True):
     has_incognito: bool
     waiting_for_model: int
     """Turns that an outage has put aside."""
+    states: dict[str, int]
+    """How many sessions are in each state. An idle or exhausted one counts only while it has an actor."""
 
 
 class HostState(Value, frozen=True):
@@ -46,7 +57,7 @@ class HostState(Value, frozen=True):
     agents: list[AgentState]
     attempts: int = len(BACKOFF_S)
     model_failures: list[ModelFailure] = []
-    """Since the host opened."""
+    """The failed model calls since the host opened."""
 
 
 def host_state(shared: HostServices, agents: list[Agent]) -> HostState:
@@ -55,26 +66,40 @@ def host_state(shared: HostServices, agents: list[Agent]) -> HostState:
 
 
 def _agent_state(agent: Agent) -> AgentState:
-    busy = [
-        SessionState(
-            key,
-            session.attempt is not None,
-            len(session.inputs) - len(row.turn.run_ids if row.turn else ()),
-            row.turn,
-            row.exhausted,
-        )
-        for key, session in agent.sessions.items()
-        if (row := session.row) is not None and (session.inputs or row.exhausted)
-    ]
-    named = [state for state in busy if not is_incognito(state.key)]
+    current = agent.incarnation
+    if current is None:
+        return AgentState(agent.id, False, 0, 0, 0, False, [], 0, False, 0, dict.fromkeys(STATES, 0))
+    actors = current.sessions.actors
+    found = {
+        key: (row, machine.retrying(row.turn)) for key, row in current.sessions.dormant.items() if row.turn
+    }
+    live = {key: (row, actor.session.state) for key, actor in actors.items() if (row := actor.session.row)}
+    sessions = [_session_state(row, state) for row, state in (found | live).values()]
+    busy = [one for one in sessions if one.state != "idle"]
+    named = [one for one in busy if not is_incognito(one.key)]
     return AgentState(
-        agent.id,
-        agent.ready,
-        len(agent.sessions),
-        sum(state.waiting for state in busy),
-        *agent.storage(),
-        heapq.nlargest(SESSIONS_LISTED, named, key=lambda state: (bool(state.exhausted), state.waiting)),
-        sum(state.running for state in busy),
-        agent.has_incognito,
-        sum(state.turn is not None and state.turn.waiting for state in busy),
+        id=agent.id,
+        ready=agent.ready,
+        live_sessions=len(actors),
+        waiting_inputs=sum(one.waiting for one in busy),
+        wal_pages=current.store.writer.wal_pages,
+        cleanup_deferred=current.maintenance.deferred,
+        busiest=heapq.nlargest(SESSIONS_LISTED, named, key=lambda one: (bool(one.exhausted), one.waiting)),
+        running_turns=sum(one.running for one in busy),
+        has_incognito=current.incognito.in_use,
+        waiting_for_model=sum(one.turn is not None and one.turn.waiting for one in busy),
+        states=dict.fromkeys(STATES, 0) | Counter(one.state for one in sessions),
+    )
+
+
+def _session_state(row: SessionRow, state: State) -> SessionState:
+    return SessionState(
+        key=row.key,
+        running=isinstance(state, Running | Stopping),
+        waiting=row.open_inputs - len(row.turn.run_ids if row.turn else ()),
+        turn=row.turn,
+        exhausted=row.exhausted,
+        state=state.name,
+        reason=state.reason if isinstance(state, Queued | Retrying) else "",
+        words=machine.describe(state),
     )

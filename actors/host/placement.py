@@ -1,86 +1,54 @@
-"""What a host needs from a cluster, and how a call reaches an agent that runs on another host.
+"""Getting a command to its agent, in this process or on another node of a cluster.
 
-The agent is the shard. A method of a handle that is marked `portable` runs where its agent does: here, or by way of
-`Cluster.call` and that host's `serve`. Requests and answers are plain JSON values.
+The agent is the shard. On a link, a request is `[tag, key, fields]` and its answer is `[error class, value]`, all in
+plain JSON values.
 """
 
-import functools
-import inspect
 import typing
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 
+from actors.agent.agent import Agent
+from actors.agent.dispatch import dispatch
 from actors.model import errors
+from actors.model.agent_commands import AgentCommand
+from actors.model.commands import Command, SessionCommand
 from actors.model.errors import TrioclawError, Unavailable
 
-if TYPE_CHECKING:
-    from actors.agent.agent import Agent
-
 T = TypeVar("T")
-P = ParamSpec("P")
-H = TypeVar("H", bound="Handle")
+
+_COMMANDS: dict[object, type[Command[Any]]] = {
+    kind.__struct_config__.tag: kind for kind in get_args(SessionCommand | AgentCommand)
+}
 
 
-class Handle:
-    """Something of one agent's. `_key` says which, for a kind of which it has several."""
-
-    def __init__(self, agent: "Agent", key: str = "") -> None:
-        self._agent, self._key = agent, key
-
-
-class _Method:
-    """The types are looked up at the first call, when their modules have been imported."""
-
-    def __init__(self, run: Callable[..., Awaitable[Any]]) -> None:
-        self.run = run
-        self.parameters = list(inspect.signature(run).parameters.values())[1:]
-
-    @functools.cached_property
-    def hints(self) -> dict[str, Any]:
-        return typing.get_type_hints(self.run)
-
-    @functools.cached_property
-    def arguments(self) -> type[msgspec.Struct]:
-        fields: list[Any] = [
-            (one.name, self.hints[one.name], *(() if one.default is one.empty else (one.default,)))
-            for one in self.parameters
-        ]
-        return msgspec.defstruct("Arguments", fields, kw_only=True)
+async def ask(agent: Agent, command: Command[T], key: str = "") -> T:
+    """Have the agent answer `command`, wherever it runs. `key` names the session that the command is about."""
+    if (cluster := agent.elsewhere) is None:
+        return await dispatch(agent, key, command)
+    error, value = await cluster.call(
+        agent.id, [command.__struct_config__.tag, key, msgspec.to_builtins(command)]
+    )
+    if error:
+        raise getattr(errors, error, errors.Refused)(value)
+    answer: T = msgspec.convert(value, _answer_type(type(command)), dec_hook=lambda kind, text: kind(text))
+    return answer
 
 
-_METHODS: dict[str, _Method] = {}
-
-
-def portable(
-    run: Callable[Concatenate[H, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate[H, P], Coroutine[Any, Any, T]]:
-    method = _METHODS[run.__qualname__] = _Method(run)
-
-    @functools.wraps(run)
-    async def call(handle: H, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        if (cluster := handle._agent.elsewhere) is None:
-            return await run(handle, *args, **kwargs)
-        input = dict(zip((one.name for one in method.parameters), args, strict=False), **kwargs)
-        request = [run.__qualname__, handle._key, msgspec.to_builtins(method.arguments(**input))]
-        error, value = await cluster.call(handle._agent.id, request)
-        if error:
-            raise getattr(errors, error, errors.Refused)(value)
-        result: T = msgspec.convert(value, method.hints["return"], dec_hook=lambda kind, text: kind(text))
-        return result
-
-    return call
-
-
-async def serve(agent: "Agent", request: Any) -> Any:
-    """Passes no checkpoint before the method runs, so requests start in order."""
-    name, key, input = request
+async def serve(agent: Agent, request: Any) -> Any:
+    """Answer another node's `ask`. It passes no checkpoint before `dispatch`, so commands keep their order."""
+    tag, key, fields = request
     try:
-        if agent.elsewhere is not None or (method := _METHODS.get(name)) is None:
+        if agent.elsewhere is not None or tag not in _COMMANDS:
             raise Unavailable(f"The agent {agent.id} is moving, or its gateway is older. Try again shortly.")
-        handle = next(kind for kind in Handle.__subclasses__() if name.startswith(f"{kind.__name__}."))
-        arguments = msgspec.structs.asdict(msgspec.convert(input, method.arguments))
-        return "", msgspec.to_builtins(await method.run(handle(agent, key), **arguments), enc_hook=str)
+        answer = await dispatch(agent, key, msgspec.convert(fields, _COMMANDS[tag]))
     except TrioclawError as error:
         return type(error).__name__, str(error)
+    return "", msgspec.to_builtins(answer, enc_hook=str)
+
+
+def _answer_type(kind: Any) -> Any:
+    """The `T` of the `Command[T]` that `kind` derives from."""
+    (answer,) = typing.get_args(kind.__orig_bases__[0])
+    return answer

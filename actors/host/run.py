@@ -8,15 +8,16 @@ from msgspec.structs import replace
 
 from actors.agent.agent import Agent
 from actors.events import Delta, Ended, RunEvent
-from actors.host.agent_handle import AgentHandle
+from actors.host import placement
 from actors.model.addresses import Address
+from actors.model.agent_commands import FindRun
 from actors.model.errors import Unavailable
 from actors.model.inputs import Outcome
 from actors.model.text import safe_text
 
 RETRY_S = 0.25
 LOOK_AGAIN_S = 2
-"""In a cluster, an event is lost with its node."""
+"""In a cluster, a waiter looks its run up this often, because a node can die between a commit and its event."""
 
 
 class Run:
@@ -46,9 +47,8 @@ class Run:
 
     async def status(self) -> Outcome:
         """How far it has come. Raises `NotFound` for an id that the agent does not have."""
-        self.seen = self._watch.outcome or await AgentHandle(self._owner).find_run(
-            safe_text(self.id), self._incognito
-        )
+        find = FindRun(safe_text(self.id), self._incognito)
+        self.seen = self._watch.outcome or await placement.ask(self._owner, find)
         return self.seen
 
     async def result(self) -> Outcome:
@@ -69,7 +69,8 @@ class Run:
                     position = number
                     if isinstance(event, Delta):
                         goes_on = event.text.startswith(shown) and not (event.replace and shown)
-                        event = replace(event, added=event.text[len(shown) * goes_on :], replace=not goes_on)
+                        added = event.text[len(shown) :] if goes_on else event.text
+                        event = replace(event, added=added, replace=not goes_on)
                         shown = event.text
                     yield event
                     if isinstance(event, Ended):
@@ -91,7 +92,8 @@ class Run:
             except Unavailable:  # Its agent is restarting, or moving.
                 if self._hub.closed or self._owner.down or self.agent not in self._agents:
                     raise
-                await trio.sleep(RETRY_S)
+                if not await self._owner.wait_for_restart():
+                    await trio.sleep(RETRY_S)
         self._note_end()
 
     async def _look_again(self) -> None:
@@ -106,7 +108,10 @@ class Run:
         if self._hub.closed:
             await trio.lowlevel.checkpoint_if_cancelled()  # The same cancellation may be what closed it.
             raise Unavailable("The host has closed. The run goes on when it is next opened.")
-        with nullcontext() if self._owner.shared.cluster is None else trio.move_on_after(LOOK_AGAIN_S):
+        if self._owner.shared.cluster is None:
+            await self._watch.changed()
+            return
+        with trio.move_on_after(LOOK_AGAIN_S):
             await self._watch.changed()
             return
         await self._look_again()

@@ -1,8 +1,12 @@
-"""What is written to a store in one transaction."""
+"""What is written to a store in one transaction, and what the Writer announces afterwards."""
+
+from collections.abc import Sequence
+from typing import Literal
 
 from actors.model.inputs import Input, Outcome
 from actors.model.outbox import OutboxRow
 from actors.model.session import Notice, SessionRow
+from actors.model.timers import Timer
 from actors.model.transcript import Entry, Generation
 from actors.model.value import Value
 
@@ -24,9 +28,37 @@ class Change(Value, frozen=True):
     heard: tuple[Notice, ...] = ()
     forget_notices: bool = False
     outbox: tuple[OutboxRow, ...] = ()
+    timers_set: tuple[Timer, ...] = ()
+    timers_cleared: tuple[Timer, ...] = ()
     tokens: int = 0
     deleted: bool = False
     at: int = 0
     count_change: int = 0
     """What it does to the number of unarchived sessions."""
     reason: str = ""
+
+
+class Committed(Value, frozen=True):
+    """The Writer has committed a transaction. The outbox rows and timers include those of the `changes`."""
+
+    changes: Sequence[Change] = ()
+    outbox: Sequence[OutboxRow] = ()
+    timers_set: Sequence[Timer] = ()
+    timers_cleared: Sequence[Timer] = ()
+    seconds: float = 0
+
+
+CheckpointResult = Literal["truncated", "complete", "blocked", "failed"]
+
+
+class Checkpointed(Value, frozen=True):
+    """The Writer has tried a checkpoint. `sequence` is its place among the Writer's transactions."""
+
+    sequence: int
+    result: CheckpointResult
+    wal_before: int = 0
+    wal_after: int = 0
+
+    @property
+    def complete(self) -> bool:
+        return self.result in ("truncated", "complete")

@@ -1,6 +1,6 @@
 """A message in its three forms: on its way in, acknowledged, and ended."""
 
-from typing import Any, Literal, Self
+from typing import Literal, Self, TypedDict, Unpack
 
 from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.transcript import Image, Usage
@@ -43,6 +43,31 @@ class Delegation(Value, frozen=True):
     """The subagent answers in the thread of `route`, which is attached to it, and reports to nobody."""
 
 
+class _Options(TypedDict, total=False):
+    """The fields of an `Inbound` that each of its builders takes by name."""
+
+    agent: str | None
+    route: Route | None
+    sender_name: str
+    authority: Authority
+    images: tuple[Image, ...]
+    kind: InputKind
+    queue_mode: QueueMode | None
+    timeout_s: float | None
+    delegation: Delegation | None
+    new_thread: str
+    notify: str
+
+
+class _ChatOptions(_Options, total=False):
+    session: str | None
+
+
+class _SessionOptions(_Options, total=False):
+    origin: Origin | None
+    sender: str
+
+
 class Inbound(Value, frozen=True, kw_only=True):
     """A message on its way in. Build one with `direct`, `group` or `to`.
 
@@ -69,21 +94,30 @@ class Inbound(Value, frozen=True, kw_only=True):
     """The key of a session of the same agent, which is told of the result at its next turn."""
 
     @classmethod
-    def direct(cls, channel: str, peer: str, text: str, *, id: str | None = None, **more: Any) -> Self:
+    def direct(
+        cls, channel: str, peer: str, text: str, *, id: str | None = None, **more: Unpack[_ChatOptions]
+    ) -> Self:
         """A private message from `peer` on `channel`."""
         origin = Origin(channel, Peer("direct", peer))
         return cls(text=text, id=new_id() if id is None else id, origin=origin, sender=peer, **more)
 
     @classmethod
     def group(
-        cls, channel: str, group: str, sender: str, text: str, *, id: str | None = None, **more: Any
+        cls,
+        channel: str,
+        group: str,
+        sender: str,
+        text: str,
+        *,
+        id: str | None = None,
+        **more: Unpack[_ChatOptions],
     ) -> Self:
         """A message that `sender` wrote in `group`."""
         origin = Origin(channel, Peer("group", group))
         return cls(text=text, id=new_id() if id is None else id, origin=origin, sender=sender, **more)
 
     @classmethod
-    def to(cls, session: str, text: str, *, id: str | None = None, **more: Any) -> Self:
+    def to(cls, session: str, text: str, *, id: str | None = None, **more: Unpack[_SessionOptions]) -> Self:
         """A message from the host's owner to a session named by its key."""
         more.setdefault("authority", Authority("owner"))
         return cls(text=text, id=new_id() if id is None else id, session=session, **more)

@@ -6,6 +6,8 @@ from actors.model.session import SessionRow
 from actors.model.transcript import Entry
 from actors.model.value import Value
 
+PAGE_MAX_BYTES = 16 << 20
+
 
 class History(Value, frozen=True):
     """A page of a transcript, oldest first, and the session as it stood at the same moment."""

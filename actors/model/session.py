@@ -1,7 +1,4 @@
-"""The values that every part shares. Times are Unix milliseconds.
-
-Many of these are stored as JSON, so a field's name and its default are part of the store's format.
-"""
+"""A session's stored row, and the values inside it."""
 
 from typing import Literal
 
@@ -21,15 +18,13 @@ class OpenCall(Value, frozen=True):
 class Outage(Value, frozen=True):
     """A turn's wait for a model that is unavailable. It is cleared when the model answers."""
 
-    until: int
-    tried_at: int
-    delay_ms: int
-    """From `tried_at` to the next try."""
     tries: int
     reason: str
     withdraws: tuple[str, ...] = ()
     crashes: int = 0
     """Tries in a row during which the process died."""
+    overdue: bool = False
+    """Its time has run out, so the next try that fails ends it."""
     over: bool = False
     """The wait is used up, and the turn gets no other."""
 

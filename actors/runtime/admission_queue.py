@@ -12,21 +12,28 @@ from contextlib import contextmanager
 import trio
 
 from actors.runtime.fair_queue import FairQueue
-from actors.runtime.threads import Executor
+from actors.runtime.gauge import Gauge
 
 PER_PASS = 4
 FLOOD = 512
-"""With more than this waiting, one enters a pass: a prompt stop then matters more than a tenth of the speed."""
+"""With more than this waiting, only one enters in each pass. It costs a tenth of the speed and keeps stops prompt."""
 SPARSE_S = 0.001
+"""Work that arrives at least this long after the last does not queue."""
 BACKLOG_MAX = 12
-"""Of the stores' threads. A thousand agents that went in step would close each other's stores at every step."""
+"""Nothing enters while the stores' threads have more jobs than this.
+
+A host keeps only so many connections open. If a thousand agents all began work at once, each would have its
+connection closed by the others between any two of its steps.
+"""
 URGENT_PASSES = 8
-"""Between two entries, while something urgent is under way."""
+"""How many passes of the loop go by between two entries while something urgent is under way."""
 
 
 class AdmissionQueue:
-    def __init__(self, *pools: Executor) -> None:
-        self._pools = pools
+    """`backlog` counts the jobs of the stores' threads."""
+
+    def __init__(self, backlog: Gauge | None = None) -> None:
+        self._backlog = backlog or Gauge()
         self._lanes = FairQueue[Callable[[], None]]()
         self._wanted = trio.Event()
         self._entered_at = -math.inf
@@ -39,7 +46,7 @@ class AdmissionQueue:
     def enter(self, lane: Hashable, go: Callable[[], None]) -> None:
         """Call `go` in its turn, which is now if work is sparse. It must not raise."""
         now = trio.current_time()
-        if not self._lanes and now - self._entered_at >= SPARSE_S and not self._stores_behind():
+        if not self._lanes and now - self._entered_at >= SPARSE_S and self._backlog.value <= BACKLOG_MAX:
             self._entered_at = now
             go()
         else:
@@ -56,21 +63,18 @@ class AdmissionQueue:
             self._urgent -= 1
 
     async def give_way(self) -> None:
-        """It waits for passes and not for time, so something urgent that is stuck leaves no core idle."""
+        """Let urgent work go first. This counts passes and not time, so urgent work that is stuck idles no core."""
         for _ in range(URGENT_PASSES):
             if self._urgent:
                 await trio.lowlevel.checkpoint()
 
-    def _stores_behind(self) -> bool:
-        return sum(pool.backlog for pool in self._pools) > BACKLOG_MAX
-
     async def run(self) -> None:
         while True:
             await self._wanted.wait()
-            while self._stores_behind():  # noqa: ASYNC110 - an event would cost every hop
-                await trio.sleep(SPARSE_S * 5)
+            await self._backlog.wait_until_at_most(BACKLOG_MAX)
             await self.give_way()
             for _ in range(min(len(self._lanes), 1 if self.flooded else PER_PASS)):
-                self._lanes.take()()
+                go = self._lanes.take()
+                go()
             if not self._lanes:
                 self._wanted = trio.Event()

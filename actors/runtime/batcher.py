@@ -31,7 +31,14 @@ class Batcher(Generic[Q, A]):
             batch = [await self._mailbox.receive()]
             while len(batch) < self._limit and self._mailbox:
                 batch.append(self._mailbox.take())
-            await self._serve([item for item in batch if item is not None])
+            asked = [item for item in batch if item is not None]
+            try:
+                await self._serve(asked)
+            except BaseException:
+                # Those who asked may outlive this task, and must not wait for ever.
+                for _, reply in asked:
+                    reply.fail(Unavailable("A part of the agent is restarting. Try again shortly."))
+                raise
 
     async def _serve(self, batch: list[tuple[Q, Reply[A]]]) -> None:
         try:

@@ -6,13 +6,12 @@ from typing import Protocol, TypeVar
 
 import trio
 
+from actors.runtime.gauge import Gauge
+
 T = TypeVar("T")
 
 
 class Executor(Protocol):
-    backlog: int = 0
-    """Work that is submitted and not done."""
-
     async def run(self, work: Callable[[], T]) -> T:
         """Run `work`. Once it is submitted, cancellation waits for it and its result is returned."""
 
@@ -20,18 +19,22 @@ class Executor(Protocol):
 
 
 class Pool(Executor):
-    """Threads that no tool can use up, and that are gone after `close`. Trio's own linger."""
+    """Threads of our own. No tool can use them up, and unlike Trio's they are gone after `close`.
 
-    def __init__(self, name: str, size: int) -> None:
+    `backlog` counts the work that is submitted and not done.
+    """
+
+    def __init__(self, name: str, size: int, backlog: Gauge) -> None:
+        self._backlog = backlog
         self._threads = ThreadPoolExecutor(size, f"trioclaw-{name}")
 
     async def run(self, work: Callable[[], T]) -> T:
         task, token = trio.lowlevel.current_task(), trio.lowlevel.current_trio_token()
         future = self._threads.submit(work)
         future.add_done_callback(lambda _: token.run_sync_soon(trio.lowlevel.reschedule, task))
-        self.backlog += 1
+        self._backlog.increment()
         await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
-        self.backlog -= 1
+        self._backlog.decrement()
         return future.result()
 
     def close(self) -> None:

@@ -5,7 +5,19 @@ from collections.abc import Sequence
 import apsw
 
 from actors.model.change import Change
-from actors.store import deletions, entries, generations, inputs, jobs, notices, outbox, rows, sessions, usage
+from actors.store import (
+    deletions,
+    entries,
+    generations,
+    inputs,
+    jobs,
+    notices,
+    outbox,
+    rows,
+    sessions,
+    timers,
+    usage,
+)
 
 # Changes in a batch belong to different sessions, so only the order within one change matters.
 _ORDER = (
@@ -21,12 +33,14 @@ _ORDER = (
     notices.HEARD,
     notices.ADD,
     outbox.INSERT,
+    timers.CLEAR,
+    timers.SET,
     usage.ADD,
 )
 
 
 class Packed:
-    """A change, encoded by its own session: one that could not be read back never reaches a batch."""
+    """A change, encoded in its own session's task, so that one that cannot be stored fails before it joins a batch."""
 
     __slots__ = ("change", "parts", "size")
 
@@ -35,18 +49,21 @@ class Packed:
         parts = [(inputs.UPSERT, inputs.packed_open(input)) for input in change.accepted]
         parts += [(inputs.UPSERT, inputs.packed_ended(*pair)) for pair in change.ended]
         parts += [(entries.INSERT, entries.packed(owner, entry)) for owner, entry in change.entries]
-        parts += [
-            (jobs.RUN_ENDED, encode((end.run_id, end.status, end.ended_at, end.error)))
-            for input, end in change.ended
-            if input.kind == "system"
-        ]
+        for input, end in change.ended:
+            if input.kind == "system":
+                parts.append((jobs.RUN_ENDED, encode((end.run_id, end.status, end.ended_at, end.error))))
         for sql, values in (
             (generations.UPSERT, change.generations),
             (notices.ADD, change.notices),
             (notices.HEARD, change.heard),
             (outbox.INSERT, change.outbox),
         ):
-            parts += [(sql, bytes(rows.readable(value))) for value in values]
+            for value in values:
+                parts.append((sql, bytes(rows.readable(value))))
+        for timer in change.timers_cleared:
+            parts.append((timers.CLEAR, timers.packed(timer)))
+        for timer in change.timers_set:
+            parts.append((timers.SET, timers.packed(timer)))
         if change.deleted:
             parts.append((deletions.OF_SESSIONS, encode((change.key, change.at, "requested"))))
             parts.append((sessions.DELETE, encode(change.key)))
@@ -72,5 +89,6 @@ def apply(db: apsw.Connection, batch: Sequence[Packed]) -> list[inputs.Known | N
             for sql, part in packed.parts:
                 by_statement[sql].append(part)
     for sql, parts in by_statement.items():
-        rows.write(db, sql, parts)
+        if parts:
+            rows.write(db, sql, parts)
     return results

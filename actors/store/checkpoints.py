@@ -2,17 +2,15 @@
 
 import logging
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import apsw
 import trio
 
+from actors.model.change import Checkpointed, CheckpointResult
 from actors.model.errors import Unavailable
-from actors.model.value import Value
 from actors.store import schema, space
 from actors.store.readers import Readers
 from actors.store.writer import Writer
@@ -20,27 +18,12 @@ from actors.store.writer import Writer
 EVERY_PAGES = 1000
 RETRY_S = 10
 
-Result = Literal["truncated", "complete", "blocked", "failed"]
 
 log = logging.getLogger("trioclaw")
 
 
-class Checkpoint(Value, frozen=True):
-    """`order` is its place among the Writer's transactions."""
-
-    order: int
-    result: Result
-    wal_before: int = 0
-    wal_after: int = 0
-
-    @property
-    def complete(self) -> bool:
-        return self.result in ("truncated", "complete")
-
-
 class Checkpointer:
     def __init__(self, path: Path, writer: Writer, readers: Readers) -> None:
-        self.on_periodic: Callable[[Checkpoint], None] = lambda _: None
         self._path, self._writer, self._readers = path, writer, readers
         self._pages_done = 0
         self._behind = self._warned = False
@@ -59,9 +42,9 @@ class Checkpointer:
             with trio.move_on_after(RETRY_S if self._behind else math.inf):
                 await self._wake.wait()
             self._wake = trio.Event()
-            self.on_periodic(await self.checkpoint(truncate=False))
+            self._writer.announce(await self.checkpoint(truncate=False))
 
-    async def checkpoint(self, *, truncate: bool) -> Checkpoint:
+    async def checkpoint(self, *, truncate: bool) -> Checkpointed:
         """If our own readers may be in the way, new reads pause for a second try."""
         done = await self._try(truncate)
         # A WAL starts over only at a moment when no reader uses it, which overlapping reads may never leave.
@@ -84,15 +67,15 @@ class Checkpointer:
         self._warned = self._behind and (self._warned or done.wal_after > schema.WAL_KEPT_BYTES)
         return done
 
-    async def _try(self, truncate: bool) -> Checkpoint:
+    async def _try(self, truncate: bool) -> Checkpointed:
         try:
             return await self._writer.execute(partial(self._run, truncate), transaction=False)
         except Unavailable:
-            return Checkpoint(self._writer.order, "failed")
+            return Checkpointed(self._writer.sequence, "failed")
 
-    def _run(self, truncate: bool, db: apsw.Connection) -> Checkpoint:
+    def _run(self, truncate: bool, db: apsw.Connection) -> Checkpointed:
         before = space.wal_bytes(self._path)
-        result: Result = "blocked"
+        result: CheckpointResult = "blocked"
         db.set_busy_timeout(0)
         try:
             with suppress(apsw.BusyError):
@@ -104,4 +87,4 @@ class Checkpointer:
                         result = "truncated"
         finally:
             db.set_busy_timeout(schema.BUSY_TIMEOUT_MS)
-        return Checkpoint(self._writer.order, result, before, space.wal_bytes(self._path))
+        return Checkpointed(self._writer.sequence, result, before, space.wal_bytes(self._path))

@@ -1,10 +1,13 @@
 """The `jobs` and `job_runs` tables."""
 
+import math
+
 import apsw
 
 from actors.model.jobs import Job, JobRun
 from actors.model.outbox import OutboxRow
-from actors.store import outbox, rows
+from actors.model.timers import AGENT_KEY, Timer
+from actors.store import outbox, rows, timers
 
 RUNS_KEPT_PER_JOB = 200
 
@@ -32,9 +35,13 @@ def due(db: apsw.Connection, now: int, limit: int) -> list[Job]:
     return rows.read(db, Job, "SELECT body FROM jobs WHERE next_at <= ? ORDER BY next_at LIMIT ?", now, limit)
 
 
-def next_at(db: apsw.Connection) -> int | None:
-    soonest: int | None = db.execute("SELECT min(next_at) FROM jobs").get
-    return soonest
+def reset_timer(db: apsw.Connection) -> Timer | None:
+    """Set the agent's `jobs` timer to the soonest slot, or clear it if there is none. Call it after any change."""
+    # A damaged row may hold a fraction or text. The timer must never fire before `due` would find the job.
+    soonest = db.execute("SELECT min(next_at) FROM jobs WHERE next_at < 1e18").get
+    timer = Timer(AGENT_KEY, "jobs", math.ceil(soonest or 0))
+    rows.write(db, timers.CLEAR if soonest is None else timers.SET, [timers.packed(timer)])
+    return None if soonest is None else timer
 
 
 def save(db: apsw.Connection, job: Job) -> None:

@@ -83,9 +83,9 @@ class Readers:
         with trio.CancelScope(shield=True):
             if len(self._idle) < CONNECTIONS:
                 await self._last_read_over.wait()
-            await self.rest()
+            await self.close_files()
 
-    async def rest(self) -> None:
+    async def close_files(self) -> None:
         """Close the idle connections. A later read opens one again."""
         for reader in [reader for reader in self._idle if reader.thread]:
             await self._executor.run(reader.connection.close)

@@ -15,7 +15,7 @@ from actors.store import set_aside
 from actors.store.rows import Unreadable
 
 T = TypeVar("T")
-Run = Callable[[Callable[[apsw.Connection], Any]], Awaitable[Any]]
+Transact = Callable[[Callable[[apsw.Connection], Any]], Awaitable[Any]]
 
 REST_S = 600
 """After a search of the whole store that did not help."""
@@ -27,7 +27,7 @@ log = logging.getLogger("trioclaw")
 class Repair:
     """`read` and `write` each run one transaction, and repair nothing themselves."""
 
-    def __init__(self, path: Path | None, clock: WallClock, read: Run, write: Run) -> None:
+    def __init__(self, path: Path | None, clock: WallClock, read: Transact, write: Transact) -> None:
         self._path, self._clock, self._read, self._write = path, clock, read, write
         self._searching = trio.Lock()
         self._rest_until = -math.inf

@@ -34,6 +34,7 @@ TABLES = (
     "usage",
     "deletions",
     "set_aside",
+    "timers",
 )
 
 

@@ -146,6 +146,17 @@ CREATE TABLE set_aside (
     body BLOB NOT NULL,
     PRIMARY KEY (source, id)
 ) WITHOUT ROWID;
+
+-- STRICT, so that no row of it can be unreadable. The agent's own timers have an empty key.
+CREATE TABLE timers (
+    key TEXT NOT NULL,
+    name TEXT NOT NULL,
+    due_at INTEGER NOT NULL,
+    length_ms INTEGER,
+    PRIMARY KEY (key, name)
+) STRICT, WITHOUT ROWID;
+INSERT INTO timers
+SELECT '', 'jobs', CAST(next_at AS INTEGER), NULL FROM jobs WHERE next_at IS NOT NULL ORDER BY next_at LIMIT 1;
 """
 
 MIGRATIONS: Sequence[str] = (_VERSION_1 + SEARCH_INDEX, _VERSION_2)

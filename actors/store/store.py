@@ -13,17 +13,19 @@ from typing import TypeVar
 import apsw
 import trio
 
-from actors.model.change import Change
+from actors.core.maintenance.revision import Revision
+from actors.model.change import Change, Committed
 from actors.model.cluster import Replica
 from actors.model.dates import WallClock
 from actors.model.errors import StoreDamaged, TrioclawError, Unavailable
 from actors.model.inputs import Input
 from actors.model.listing import SessionFilter
 from actors.model.session import Notice, SessionRow
+from actors.model.timers import Timer
 from actors.model.transcript import Entry
 from actors.runtime.batcher import Batcher
 from actors.runtime.threads import Executor
-from actors.store import entries, inputs, notices, schema, search, sessions, usage
+from actors.store import entries, inputs, notices, schema, search, sessions, timers, usage
 from actors.store.checkpoints import Checkpointer
 from actors.store.connections import ConnectionLimit
 from actors.store.readers import Readers
@@ -34,14 +36,14 @@ from actors.store.writer import Writer
 T = TypeVar("T")
 Q = TypeVar("Q")
 
-REST_AFTER_S = 60
+CLOSE_IDLE_AFTER_S = 60
 INDEX_AFTER_ENTRIES = 256
 
 log = logging.getLogger("trioclaw")
 
 
 class Store:
-    """`committed` hears of each batch of changes. A new `Store` is made each time that an Agent starts."""
+    """A new one is made each time that an Agent starts."""
 
     def __init__(
         self,
@@ -50,7 +52,6 @@ class Store:
         reading: Executor,
         limit: ConnectionLimit,
         clock: WallClock,
-        committed: Callable[[list[Change], float], None],
         replica: Replica | None = None,
     ) -> None:
         self.path, self.replica = path, replica
@@ -64,7 +65,7 @@ class Store:
         self.checkpoints = Checkpointer(path, self.writer, self.readers) if path and self.readers else None
         self.damage = ""
         """Set once a read or a write has met corruption."""
-        self._committed = committed
+        self._revisions: list[Revision] = []
         self._repair = Repair(path, clock, partial(self._read, "repair"), self._write)
         self._loads = Batcher(partial(self._read_many, "load sessions", _load), 256)
         self._contexts = Batcher(partial(self._read_many, "load contexts", entries.contexts), 32)
@@ -87,7 +88,7 @@ class Store:
                     nursery.start_soon(task)
                 if self.checkpoints is not None:
                     nursery.start_soon(self.checkpoints.run)
-                    await self._rest_when_idle()
+                    await self._close_when_idle()
         finally:
             if self.readers is not None:
                 await self.readers.close()
@@ -115,11 +116,33 @@ class Store:
     async def commit(self, change: Change) -> inputs.Known | None:
         return await self._repairing(partial(self.writer.commit, change))
 
-    async def write(
-        self, work: Callable[[apsw.Connection], T], then: Callable[[T], None] = lambda _: None
-    ) -> T:
-        """`then` gets the result once it is committed, even if the caller has been cancelled."""
-        return await self._repairing(partial(self._write, work, then))
+    async def write(self, work: Callable[[apsw.Connection], T]) -> T:
+        return await self._repairing(partial(self._write, work))
+
+    async def write_and_announce(self, work: Callable[[apsw.Connection], Committed]) -> Committed:
+        """The Writer announces what `work` returns once it is committed, even if the caller has been cancelled."""
+        return await self._repairing(partial(self._write, work, self.writer.announce))
+
+    @contextmanager
+    def revision(self) -> Iterator[Revision]:
+        """Open it before reading a plan. It notes every commit for as long as the block lasts."""
+        revision = Revision()
+        self._revisions.append(revision)
+        try:
+            yield revision
+        finally:
+            self._revisions.remove(revision)
+
+    async def write_at(
+        self, revision: Revision, keys: list[str], work: Callable[[apsw.Connection], T]
+    ) -> T | None:
+        """Have the Writer apply a plan for these sessions. Returns None, and writes nothing, if the plan is stale."""
+
+        def unless_stale(db: apsw.Connection) -> T | None:
+            # A revision moves only between the Writer's transactions, so this answer holds throughout this one.
+            return work(db) if revision.moved_at(keys) is None else None
+
+        return await self.write(unless_stale)
 
     async def read(self, operation: str, work: Callable[[apsw.Connection], T]) -> T:
         return await self._repairing(partial(self._read, operation, work))
@@ -150,7 +173,7 @@ class Store:
             return await self.writer.execute(work)
         return await self.readers.read(operation, work)
 
-    async def load(self, key: str) -> tuple[SessionRow | None, list[Input]]:
+    async def load(self, key: str) -> "Loaded":
         while (held := self._held.get(key)) is not None:
             await held.wait()
         return await self._loads.ask(key)
@@ -188,11 +211,11 @@ class Store:
 
     async def index(self) -> None:
         """Bring the search index up to date, a slice at a time."""
-        self._unindexed, order = 0, self.last_write
+        self._unindexed, sequence = 0, self.last_write
         more = await self.read("index lag", search.is_behind)
         while more:
             more = await self.with_sound_index(partial(self.write, search.index_slice))
-        self._indexed_to = max(self._indexed_to, order)
+        self._indexed_to = max(self._indexed_to, sequence)
 
     async def search(self, work: Callable[[apsw.Connection], T], *, but: str | None = None) -> T:
         """Run `work` on an index that is up to date, if need be `but` for the entries of that one session.
@@ -222,11 +245,11 @@ class Store:
             self._indexed_to = -1
             return await attempt()
 
-    async def rest(self) -> None:
+    async def close_files(self) -> None:
         """Close the files until they are next needed."""
         assert self.readers is not None
-        await self.readers.rest()
-        await self.writer.rest()
+        await self.readers.close_files()
+        await self.writer.close_files()
 
     def _wrote(self) -> None:
         self.exists, self.listed = True, {}
@@ -234,19 +257,20 @@ class Store:
         if self.checkpoints is not None:
             self.checkpoints.wrote()
 
-    def _note(self, batch: list[Change], took_s: float) -> None:
+    def _note(self, batch: list[Change]) -> None:
         self._wrote()
+        for revision in self._revisions:
+            revision.note(batch, trio.current_time())
         for change in batch:
             if change.key != self._last_writer[0]:
                 self._last_writer = (change.key, self.last_write)
-            self.last_write = self.writer.order
+            self.last_write = self.writer.sequence
             self._noticed.update(notice.key for notice in change.notices)
             self._unindexed += len(change.entries)
             if change.tokens and change.row is not None:
                 self._tokens = (change.row.day, self.tokens_on(change.row.day) + change.tokens)
         if self._unindexed >= INDEX_AFTER_ENTRIES:
             self._index_wanted.set()
-        self._committed(batch, took_s)
 
     async def _read_many(
         self, operation: str, work: Callable[[apsw.Connection, list[Q]], list[T]], questions: list[Q]
@@ -261,19 +285,23 @@ class Store:
             try:
                 await self.index()
             except TrioclawError:
-                await trio.sleep(REST_AFTER_S)
+                await trio.sleep(CLOSE_IDLE_AFTER_S)
 
-    async def _rest_when_idle(self) -> None:
+    async def _close_when_idle(self) -> None:
         while True:
             await self._used.wait()
             self._used = trio.Event()
-            await trio.sleep(REST_AFTER_S)
+            await trio.sleep(CLOSE_IDLE_AFTER_S)
             if not self._used.is_set():
-                await self.rest()
+                await self.close_files()
 
 
-def _load(db: apsw.Connection, keys: list[str]) -> list[tuple[SessionRow | None, list[Input]]]:
+Loaded = tuple[SessionRow | None, list[Input], list[Timer]]
+
+
+def _load(db: apsw.Connection, keys: list[str]) -> list[Loaded]:
     found = sessions.by_keys(db, keys)
     busy = [key for key, row in found.items() if row.open_inputs]
     waiting = inputs.open_by_keys(db, busy) if busy else {}
-    return [(found.get(key), waiting.get(key, [])) for key in keys]
+    stored_timers = timers.by_keys(db, busy) if busy else {}
+    return [(found.get(key), waiting.get(key, []), stored_timers.get(key, [])) for key in keys]

@@ -7,7 +7,9 @@ answered before COMMIT returns. What a failure means:
 - an I/O error: the outcome is unknown, so `run` raises and the Agent reopens the store and recovers;
 - anything else: each write is tried alone, and only the bad one fails.
 
-After either of the first two, the Writer tries a write of its own now and then. A load balancer sends nothing to a
+The Writer announces each commit and checkpoint, by a message, to the actors that have subscribed to it.
+
+After either of the first two failures, it tries a write of its own now and then. A load balancer sends nothing to a
 gateway that is not ready, so no other write might come to show that it is.
 """
 
@@ -17,14 +19,16 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 import apsw
 import trio
 
-from actors.model.change import Change
+from actors.model.change import Change, Checkpointed, Committed
 from actors.model.cluster import Replica
 from actors.model.errors import Refused, StateError, TrioclawError, Unavailable
+from actors.model.outbox import OutboxRow
+from actors.model.timers import Timer
 from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.supervision import report_failure
 from actors.runtime.threads import Executor
@@ -38,6 +42,9 @@ BATCH_MAX_CHANGES = 512
 BATCH_MAX_BYTES = 4 << 20
 TEST_WRITE_EVERY_S = 1
 TEST_WRITE_BYTES = 32 << 10
+
+Topic = Literal["changes", "outbox", "timers", "checkpoints"]
+"""The first three are the `Committed` messages that hold any of those. The last is each periodic `Checkpointed`."""
 
 log = logging.getLogger("trioclaw")
 
@@ -66,7 +73,7 @@ class _Job(Generic[T]):
 
 
 class Writer:
-    """`committed` hears of each batch, and the seconds that it took, before any of it is answered."""
+    """`note` keeps the Store's own caches in step: it gets each batch before any of it is announced or answered."""
 
     def __init__(
         self,
@@ -74,18 +81,38 @@ class Writer:
         executor: Executor,
         limit: ConnectionLimit,
         replica: Replica | None,
-        committed: Callable[[list[Change], float], None],
+        note: Callable[[list[Change]], None],
     ) -> None:
         self.refusing = False
         """The last write failed for want of room, or for another reason that is not its own."""
-        self.order = 0
+        self.sequence = 0
         """Counts transactions and checkpoints, and so says which came first whatever the clocks do."""
         self.wal_pages = 0
-        self._path, self._executor, self._committed = path, executor, committed
+        self._path, self._executor, self._note = path, executor, note
+        self._subscribers: dict[Topic, list[Mailbox[Any]]] = {topic: [] for topic in get_args(Topic)}
         self._replica = replica
         self._mailbox = Mailbox[_Commit | _Job[Any]]("The store")
         self._connection = LazyConnection(self._connect, None if path is None else limit)
         self._test_at = 0.0
+
+    def subscribe(self, mailbox: Mailbox[Any], topic: Topic) -> None:
+        """Its owner must never wait for long between two receives, since nothing else bounds the mailbox."""
+        self._subscribers[topic].append(mailbox)
+
+    def announce(self, message: Committed | Checkpointed) -> None:
+        if isinstance(message, Checkpointed):
+            self._post("checkpoints", message)
+            return
+        if message.changes:
+            self._post("changes", message)
+        if message.outbox:
+            self._post("outbox", message)
+        if message.timers_set or message.timers_cleared:
+            self._post("timers", message)
+
+    def _post(self, topic: Topic, message: Committed | Checkpointed) -> None:
+        for mailbox in self._subscribers[topic]:
+            mailbox.post(message)
 
     async def commit(self, change: Change) -> Known | None:
         """Once called, the write happens even if the caller is cancelled."""
@@ -108,7 +135,7 @@ class Writer:
         self._mailbox.post(job)
         return await job.reply.wait()
 
-    async def rest(self) -> None:
+    async def close_files(self) -> None:
         """Close the connection until it is next needed."""
         job = _Job[None](None)
         self._mailbox.post(job)
@@ -122,7 +149,8 @@ class Writer:
                 if testing and trio.current_time() >= self._test_at:
                     await self._test_write()
                 wake_at = self._test_at if testing else math.inf
-                first, ahead = ahead or await self._mailbox.receive(wake_at), None
+                first = ahead or await self._mailbox.receive(wake_at)
+                ahead = None
                 if isinstance(first, _Job):
                     await self._do(first)
                 elif first is not None:
@@ -156,11 +184,14 @@ class Writer:
         batch, size, claims = [first], first.packed.size, {first.packed.change.claim}
         while len(batch) < BATCH_MAX_CHANGES and size < BATCH_MAX_BYTES and self._mailbox:
             item = self._mailbox.take()
-            if not isinstance(item, _Commit) or (item.packed.change.claim or 0) in claims:
+            if not isinstance(item, _Commit):
+                return batch, item
+            claim = item.packed.change.claim
+            if claim is not None and claim in claims:  # It must find the first claim committed.
                 return batch, item
             batch.append(item)
             size += item.packed.size
-            claims.add(item.packed.change.claim)
+            claims.add(claim)
         return batch, None
 
     async def _write(self, batch: list[_Commit]) -> None:
@@ -179,7 +210,8 @@ class Writer:
         written = [item.packed.change for item, repeat in zip(batch, results, strict=True) if repeat is None]
         if written:
             self._takes_writes()
-        self._committed(written, time.perf_counter() - began)
+            self._note(written)
+            self.announce(_committed(written, time.perf_counter() - began))
         for item, result in zip(batch, results, strict=True):
             item.reply.set(result)
 
@@ -194,7 +226,7 @@ class Writer:
             job.reply.set(result)
 
     async def _transact(self, work: Callable[[apsw.Connection], T], transaction: bool = True) -> T:
-        self.order += 1
+        self.sequence += 1
         try:
             return await self._executor.run(partial(self._on_thread, work, transaction))
         except apsw.IOError as error:
@@ -246,7 +278,18 @@ class Writer:
             return result
 
 
+def _committed(batch: list[Change], seconds: float) -> Committed:
+    outbox: list[OutboxRow] = []
+    timers_set: list[Timer] = []
+    timers_cleared: list[Timer] = []
+    for change in batch:
+        outbox += change.outbox
+        timers_set += change.timers_set
+        timers_cleared += change.timers_cleared
+    return Committed(batch, outbox, timers_set, timers_cleared, seconds)
+
+
 def _write_and_remove(db: apsw.Connection) -> None:
-    """`counts` is no part of a cluster's log."""
+    """A write that changes nothing. It uses `counts`, because that table is left out of a cluster's log."""
     db.execute("INSERT OR REPLACE INTO counts VALUES ('test', zeroblob(?))", [TEST_WRITE_BYTES])
     db.execute("DELETE FROM counts WHERE name = 'test'")

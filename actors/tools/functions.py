@@ -5,7 +5,7 @@ import re
 import typing
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import msgspec
 import trio
@@ -13,9 +13,6 @@ import trio
 from actors.model.backend import ToolSchema
 from actors.model.text import one_line
 from actors.model.tool import CallContext, Tool, ToolError, ToolLike
-
-if TYPE_CHECKING:
-    pass
 
 
 @overload

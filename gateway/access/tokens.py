@@ -14,7 +14,7 @@ import msgspec
 import actors
 from gateway.access.scopes import ADMIN, LOCAL, Caller
 from gateway.config.settings import Settings
-from gateway.files import Shelf, read_private, write_private
+from gateway.files import StateFiles, read_private, write_private
 
 SHARED = Caller("(shared)", (ADMIN,))
 GENERATED_FILE = "gateway-token"
@@ -60,8 +60,8 @@ def is_weak(token: str) -> bool:
 class Tokens:
     """`revoked` hears the name of each named token that goes."""
 
-    def __init__(self, shelf: Shelf, revoked: Callable[[str], None]) -> None:
-        self._shelf, self._revoked = shelf, revoked
+    def __init__(self, files: StateFiles, revoked: Callable[[str], None]) -> None:
+        self._files, self._revoked = files, revoked
         self.named: list[Named] = []
         self.local = secrets.token_urlsafe(32)
         """For this process only. Commands find it in the state folder."""
@@ -106,7 +106,7 @@ class Tokens:
 
     async def _change(self, change: Callable[[list[Named]], list[Named]]) -> None:
         self.load(
-            await self._shelf.change(NAMED_FILE, lambda data: msgspec.json.encode(change(decoded(data))))
+            await self._files.change(NAMED_FILE, lambda data: msgspec.json.encode(change(decoded(data))))
         )
 
 

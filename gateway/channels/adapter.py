@@ -12,8 +12,8 @@ import actors
 from gateway.config.channels import Account
 from gateway.config.section import Secret
 from gateway.config.settings import Settings
-from gateway.files import Shelf
-from gateway.rpc.shapes import Json
+from gateway.files import StateFiles
+from gateway.protocol.shapes import Json
 
 CALL_WITHIN_S = 50
 
@@ -48,7 +48,7 @@ class Adapter(actors.Channel):
         self.name, self.account = account.channel_and_account
         self.max_chars = min(self.max_chars, max(2, account.keys.text_chunk_limit or self.max_chars))
         self._memory = f"channels/{account.service}-{account.id.encode().hex()}.json"
-        self.shelf = Shelf(settings.state_dir)
+        self.files = StateFiles(settings.state_dir)
         self._clients: list[actors.HttpClient] = []
 
     @abstractmethod
@@ -83,11 +83,11 @@ class Adapter(actors.Channel):
     async def recall(self) -> Json:
         """What `remember` last stored."""
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(await self.shelf.read(self._memory), type=Json)
+            return msgspec.json.decode(await self.files.read(self._memory), type=Json)
         return {}
 
     async def remember(self, facts: Json) -> None:
-        await self.shelf.change(self._memory, lambda _: msgspec.json.encode(facts))
+        await self.files.change(self._memory, lambda _: msgspec.json.encode(facts))
 
 
 async def call_api(

@@ -11,7 +11,7 @@ import actors
 from gateway.channels.adapter import Adapter, Heard, Take, call_api, failure
 from gateway.config.channels import Account
 from gateway.config.settings import Settings
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 
 SIGNED_WITHIN_S = 300
 

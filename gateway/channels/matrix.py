@@ -16,7 +16,7 @@ from gateway.channels.adapter import Adapter, Heard, Take, call_api, failure, no
 from gateway.config.channels import Account
 from gateway.config.settings import Settings
 from gateway.logs import log
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 
 POLL_MS = 30_000
 _NONE = {"not_types": ["*"]}

@@ -23,7 +23,7 @@ from gateway.channels.adapter import (
 )
 from gateway.config.channels import Account
 from gateway.config.settings import Settings
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 from gateway.tasks import background
 
 PING_AFTER_S = 30

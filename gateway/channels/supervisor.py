@@ -12,7 +12,7 @@ from actors import events
 from gateway.channels.adapter import Adapter, Heard
 from gateway.channels.gatekeeper import Turned, judge
 from gateway.logs import log
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 
 BACKOFF_S = (1, 2, 4, 8, 15, 30)
 RETRY_S = 1

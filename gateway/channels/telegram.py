@@ -14,7 +14,7 @@ import actors
 from gateway.channels.adapter import Adapter, Heard, Take, call_api, failure, not_passed_on
 from gateway.config.channels import Account
 from gateway.config.settings import Settings
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 
 POLL_S = 30
 _MEDIA = (

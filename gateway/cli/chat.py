@@ -11,9 +11,9 @@ from gateway import locator
 from gateway.cli.output import plain
 from gateway.cli.reach import agent_option
 from gateway.config.settings import find_state_dir
-from gateway.rpc.client import Client, Disconnected, connect
-from gateway.rpc.frames import RpcError
-from gateway.rpc.shapes import Json, text_of
+from gateway.protocol.client import Client, Disconnected, connect
+from gateway.protocol.frames import RpcError
+from gateway.protocol.shapes import Json, text_of
 from gateway.tasks import background
 
 RETRY_S = 0.5

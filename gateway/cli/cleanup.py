@@ -5,7 +5,7 @@ import click
 from gateway.cli import reach
 from gateway.cli.output import json_option, print_json, say, size, table
 from gateway.config.settings import load_settings
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 
 _DEFERRALS = {
     "checkpoint-incomplete": "the WAL cannot be checkpointed. Close any other program that has the database open",

@@ -8,7 +8,7 @@ import click
 import actors
 from gateway.cli.output import json_option, print_json, say, size, table
 from gateway.config.settings import load_settings
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 
 if TYPE_CHECKING:
     from gateway.cluster.database import Database

@@ -11,7 +11,7 @@ from gateway.cli import reach
 from gateway.cli.output import json_option, print_json, say, table
 from gateway.config.settings import load_settings
 from gateway.config.units import Duration, duration_ms, duration_text
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 
 
 @click.group("cron")

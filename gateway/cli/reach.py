@@ -16,8 +16,8 @@ from gateway.config.agents import agent_specs
 from gateway.config.problems import did_you_mean
 from gateway.config.settings import Settings
 from gateway.logs import start_logging
-from gateway.rpc import frames
-from gateway.rpc.client import Client, Disconnected, connect
+from gateway.protocol import frames
+from gateway.protocol.client import Client, Disconnected, connect
 from gateway.rpc.registry import Call, dispatch
 from gateway.state import open_gateway
 

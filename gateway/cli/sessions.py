@@ -13,8 +13,8 @@ from gateway.cli.output import encode_json, json_option, plain, print_json, say,
 from gateway.cli.reach import agent_option, all_agents_option
 from gateway.config.agents import agent_specs
 from gateway.config.settings import Settings, load_settings
-from gateway.rpc import shapes
-from gateway.rpc.shapes import Json
+from gateway.protocol import shapes
+from gateway.protocol.shapes import Json
 from gateway.stores import view_of
 
 generation_option = click.option("--session-id", help="An earlier generation: its id, or the start of it.")

@@ -13,8 +13,8 @@ from gateway.cli import reach
 from gateway.cli.output import json_option, print_json, say, size, table
 from gateway.cli.sessions import list_rows, print_rows
 from gateway.config.settings import Settings, load_settings
+from gateway.protocol.shapes import Json
 from gateway.rpc.methods.cleanup import storage
-from gateway.rpc.shapes import Json
 from gateway.stores import view_of
 
 ANSWER_WITHIN_S = 5
@@ -32,7 +32,7 @@ def command(as_json: bool) -> None:
     views = {name: view_of(settings, name) for name in settings.agents}
     recent, counts, errors = list_rows(settings, views, actors.SessionFilter(), 10)
     errors |= gateway.pop("damagedAgents", {})
-    failures = gateway.pop("modelFailures", [])
+    failures, states = gateway.pop("modelFailures", []), gateway.pop("sessionStates", {})
     stores: list[Json] = []
     for name, view in views.items():
         store: Json = {"agentId": name, "path": "PostgreSQL" if settings.config.cluster else str(view.path)}
@@ -62,10 +62,13 @@ def command(as_json: bool) -> None:
                 "sessions": sessions | {"byAgent": stores},
                 "agents": agents,
                 "modelFailures": failures,
+                "sessionStates": states,
             }
         )
     else:
         say(f"Gateway: {_condition(gateway)}")
+        if busy := [f"{count} {state}" for state, count in states.items() if count and state != "idle"]:
+            say(f"Now:     {', '.join(busy)}")
         say(f"State:   {settings.state_dir}\n")
         head = ("Agent", "Sessions", "Busy", "Disk", "WAL", "Gate", "Last pass", "Store")
         cap = settings.policy.retention.max_entries
@@ -133,6 +136,7 @@ async def probe(settings: Settings) -> Json:
                     "connectLatencyMs": latency_ms,
                     "modelFailures": status.get("modelFailures", []),
                     "damagedAgents": status.get("damagedAgents", {}),
+                    "sessionStates": status.get("sessionStates", {}),
                 }
     away: Json = {"url": None, "reachable": False, "connectLatencyMs": None}
     return away | ({"notAnswering": True} if locator.is_held(settings.state_dir) else {})

@@ -12,9 +12,9 @@ import actors
 from actors import events
 from gateway.cluster.leases import Survey
 from gateway.logs import log
-from gateway.rpc.broadcast import Broadcast, run_topic
-from gateway.rpc.client import Client, connect
-from gateway.rpc.frames import RpcError
+from gateway.protocol.broadcast import Broadcast, run_topic
+from gateway.protocol.client import Client, connect
+from gateway.protocol.frames import RpcError
 
 RETRY_S = 0.2
 WARN_AFTER_S = 15

@@ -12,25 +12,25 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import trio
 
 import actors
 from gateway.access.scopes import PEER
+from gateway.access.tokens import Tokens
+from gateway.channels.supervisor import Channels
 from gateway.cluster import history, joining, leases
 from gateway.cluster.database import Database, change_fact, fact
 from gateway.cluster.history import History
 from gateway.cluster.leases import CHANNEL, Member, Survey
 from gateway.cluster.links import Links
 from gateway.config.settings import Settings
-from gateway.files import Shelf
+from gateway.files import StateFiles
 from gateway.logs import log
+from gateway.protocol.broadcast import Broadcast
 from gateway.tasks import background
-
-if TYPE_CHECKING:
-    from gateway.state import Gateway
 
 TICKS_PER_LEASE = 20
 RENEWALS_PER_LEASE = 5
@@ -56,7 +56,7 @@ class _Holding:
     confirmed: bool = False
 
 
-class SharedShelf(Shelf):
+class SharedStateFiles(StateFiles):
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -71,7 +71,7 @@ class Node:
     def __init__(self, settings: Settings) -> None:
         """Blocking. Raises `Unavailable` if PostgreSQL does not answer."""
         self.database = database = Database(settings)
-        self.links, self.shelf = Links(joining.peer_secret(database)), SharedShelf(database)
+        self.links, self.files = Links(joining.peer_secret(database)), SharedStateFiles(database)
         self.seen = Survey()
         self._in_touch = False
         """Whether PostgreSQL answers, and we are a member."""
@@ -102,20 +102,28 @@ class Node:
             health | {"node": one.address} for one in others for health in msgspec.json.decode(one.channels)
         ]
 
-    async def run(self, gateway: "Gateway", address: str, task_status: trio.TaskStatus[None]) -> None:
-        """However it ends, what it held is free at once."""
-        self._gateway, self._host = gateway, gateway.host
-        gateway.tokens.share(self.links.secret, PEER)
-        gateway.channels.elsewhere = self.channel_health
-        self._channels = {
-            f"{CHANNEL}{name}:{one}": it for (name, one), it in gateway.channels.adapters.items()
+    async def run(
+        self,
+        host: actors.Host,
+        tokens: Tokens,
+        channels: Channels,
+        broadcast: Broadcast,
+        address: str,
+        task_status: trio.TaskStatus[None],
+    ) -> None:
+        """Be a member that others reach at `address`. However this ends, what the node held is free at once."""
+        self._host, self._tokens, self._channels = host, tokens, channels
+        tokens.share(self.links.secret, PEER)
+        channels.elsewhere = self.channel_health
+        self._adapters = {
+            f"{CHANNEL}{name}:{account}": adapter for (name, account), adapter in channels.adapters.items()
         }
         self._cache = self._host.state_dir / actors.StoreCopy.FOLDER
         self._cached = set(actors.StoreView.agents_in(self._cache))
-        names = [*self._host.agents, *self._channels]
+        names = [*self._host.agents, *self._adapters]
         roster = hashlib.sha256(" ".join(sorted(names)).encode()).hexdigest()
         async with trio.open_nursery() as nursery:
-            await nursery.start(self.links.run, self._host, gateway.broadcast)
+            await nursery.start(self.links.run, self._host, broadcast)
             task_status.started()
             while True:
                 self._id = secrets.token_hex(6)
@@ -191,7 +199,7 @@ class Node:
         while True:
             await trio.sleep(wait_s)
             began, wait_s = trio.current_time(), lease_s / TICKS_PER_LEASE
-            health = msgspec.json.encode(self._gateway.channels.own_health()).decode()
+            health = msgspec.json.encode(self._channels.own_health()).decode()
             with suppress(actors.Unavailable):
                 if await self.database.run(leases.renew, self._id, lease_s, health):
                     self._lease.deadline, wait_s = (
@@ -209,7 +217,7 @@ class Node:
 
     async def _tick(self) -> None:
         confirmed = [name for name, holding in self._holdings.items() if holding.confirmed]
-        tokens_before = self._gateway.tokens.named
+        tokens_before = self._tokens.named
         seen = self.seen = await self.database.run(leases.survey)
         await trio.lowlevel.checkpoint_if_cancelled()  # The links may have closed meanwhile.
         if self._id not in seen.nodes:
@@ -219,8 +227,8 @@ class Node:
             log.warning("PostgreSQL answers again")
         self._in_touch, self._complaint = True, ""
         self.links.update(seen, self._id)
-        if self._gateway.tokens.named is tokens_before:  # Or a change of our own is newer than what was read.
-            self._gateway.tokens.load(seen.tokens)
+        if self._tokens.named is tokens_before:  # Or a change of our own is newer than what was read.
+            self._tokens.load(seen.tokens)
         for name in confirmed:
             if (holding := self._holdings.get(name)) and (
                 seen.owners.get(name) != self._id or (holding.history and holding.history.deposed)
@@ -233,12 +241,12 @@ class Node:
         if not self._host.draining:
             self._free_for = {
                 name: self._free_for.get(name, 0) + 1
-                for name in (*self._host.agents, *self._channels)
+                for name in (*self._host.agents, *self._adapters)
                 if seen.owners.get(name, self._id) == self._id
                 and name not in self._holdings
                 and self._resting.get(name, -math.inf) <= trio.current_time()
             }
-            for names in (self._host.agents, self._channels):
+            for names in (self._host.agents, self._adapters):
                 self._balance(list(names))
 
     def _balance(self, names: list[str]) -> None:
@@ -249,7 +257,7 @@ class Node:
         owners = self.seen.owners | dict.fromkeys(self._holdings, self._id)
         seen = Survey(self.seen.nodes, {name: owner for name, owner in owners.items() if name not in free})
         change = leases.balance(seen, self._id, set(names), neglected)
-        if neglected and names[0] not in self._channels:  # Whoever should have taken it cannot, or is gone.
+        if neglected and names[0] not in self._adapters:  # Whoever should have taken it cannot, or is gone.
             lease_s, now = self.database.lease_s, trio.current_time()
             again = now < self._keep_until + KEEP_FOR_LEASES_MAX * lease_s
             self._keep_leases = min(2 * self._keep_leases, KEEP_FOR_LEASES_MAX) if again else 1
@@ -257,7 +265,7 @@ class Node:
         for name in free[: max(change, 0)]:
             self._holdings[name] = _Holding()
             self._nursery.start_soon(self._hold, name)
-        if names and names[0] not in self._channels and trio.current_time() > self._keep_until:
+        if names and names[0] not in self._adapters and trio.current_time() > self._keep_until:
             self._give_up(-min(change, 0))
 
     def _give_up(self, count: int) -> None:
@@ -280,8 +288,8 @@ class Node:
             holding.confirmed = True
             try:
                 with holding.scope:
-                    if name in self._channels:
-                        await self._gateway.channels.keep_listening(self._channels[name])
+                    if name in self._adapters:
+                        await self._channels.keep_listening(self._adapters[name])
                     else:
                         await self._run_agent(name, epoch, holding)
             finally:
@@ -293,7 +301,7 @@ class Node:
             await trio.to_thread.run_sync(actors.StoreCopy(self._cache, name).remove)
             rest_s = FAILED_REST_S
         finally:
-            self._gateway.channels.stop_typing(name)
+            self._channels.stop_typing(name)
             del self._holdings[name]
             self._resting[name] = trio.current_time() + rest_s
 

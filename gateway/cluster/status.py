@@ -2,7 +2,7 @@
 
 from gateway.cluster.database import Connection
 from gateway.cluster.leases import CHANNEL
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 
 
 def status(db: Connection) -> Json:

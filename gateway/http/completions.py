@@ -16,8 +16,8 @@ import actors
 from actors import events
 from gateway.access.scopes import READ, WRITE
 from gateway.http.requests import HttpRefusal, decoded, log_in, read_body
-from gateway.rpc.frames import FRAME_MAX_BYTES, encode
-from gateway.rpc.shapes import Json, said
+from gateway.protocol.frames import FRAME_MAX_BYTES, encode
+from gateway.protocol.shapes import Json, said
 from gateway.state import Gateway
 
 _TARGET = re.compile(r"(?:openclaw|trioclaw)(?:[/:](.+))?|agent:(.+)", re.IGNORECASE)

@@ -11,7 +11,7 @@ from starlette.requests import Request
 import actors
 from gateway.access.guard import LockedOut
 from gateway.access.scopes import Caller
-from gateway.rpc.frames import check_nesting
+from gateway.protocol.frames import check_nesting
 from gateway.state import Gateway
 
 T = TypeVar("T")

@@ -10,7 +10,6 @@ import msgspec
 import trio
 
 import actors
-from gateway.access.review import loose_files
 from gateway.config.agents import agent_specs
 from gateway.config.problems import ConfigError
 from gateway.config.settings import Settings, load_settings
@@ -18,6 +17,7 @@ from gateway.files import write_private
 from gateway.migrate import legacy, retired
 from gateway.migrate.found import Note
 from gateway.migrate.importing import Import
+from gateway.security_review import loose_files
 from gateway.stores import view_of
 
 MODEL_WITHIN_S = 60

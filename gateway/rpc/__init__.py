@@ -1,1 +1,1 @@
-"""OpenClaw's WebSocket protocol 4."""
+"""Serving OpenClaw's protocol 4: the handshake, a connection's requests, and the methods."""

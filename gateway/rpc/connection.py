@@ -7,11 +7,12 @@ import trio
 
 import actors
 from gateway.access.scopes import PEER
-from gateway.rpc import frames, handshake
-from gateway.rpc.broadcast import Subscriber
-from gateway.rpc.frames import RpcError
+from gateway.protocol import frames
+from gateway.protocol.broadcast import Subscriber
+from gateway.protocol.frames import RpcError
+from gateway.protocol.socket import Socket
+from gateway.rpc import handshake
 from gateway.rpc.registry import Call, dispatch
-from gateway.rpc.socket import Socket
 from gateway.state import Gateway
 
 IN_FLIGHT_MAX = 8192
@@ -27,7 +28,7 @@ class Connection:
         self._gateway, self._socket, self._address, self._logged_in = gateway, Socket(stream), peer, logged_in
         self._nonce = str(uuid.uuid4())
         self._subscriber: Subscriber | None = None
-        self._unstarted: list[frames.Request] = []
+        self._unstarted: list[frames.RequestFrame] = []
         self._in_flight = self._in_flight_bytes = 0
 
     async def run(self) -> None:
@@ -82,7 +83,7 @@ class Connection:
             self._unstarted.append(request)
             self._nursery.start_soon(self._serve_next, self._subscriber)
 
-    def _connect(self, request: frames.Request) -> None:
+    def _connect(self, request: frames.RequestFrame) -> None:
         gateway, socket = self._gateway, self._socket
         try:
             connect = handshake.read_connect(request)

@@ -9,11 +9,11 @@ from gateway import VERSION
 from gateway.access.devices import Device, device_problem
 from gateway.access.guard import LockedOut
 from gateway.access.scopes import Caller
-from gateway.rpc import frames
-from gateway.rpc.broadcast import EVENTS
-from gateway.rpc.frames import PROTOCOL, RpcError
+from gateway.protocol import frames
+from gateway.protocol.broadcast import EVENTS
+from gateway.protocol.frames import PROTOCOL, RpcError
+from gateway.protocol.shapes import Json
 from gateway.rpc.registry import METHODS, Params
-from gateway.rpc.shapes import Json
 from gateway.state import Gateway
 
 CLIENT_IDS = frozenset(
@@ -52,7 +52,7 @@ class Connect(Params, frozen=True):
 _CONNECT = msgspec.json.Decoder(Connect)
 
 
-def read_connect(request: frames.Request) -> Connect:
+def read_connect(request: frames.RequestFrame) -> Connect:
     if request.method != "connect":
         raise RpcError("invalid handshake: first request must be connect")
     try:

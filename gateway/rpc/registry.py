@@ -2,17 +2,15 @@
 
 import typing
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
 import actors
 from gateway.access.scopes import ADMIN, PEER, READ, Caller
-from gateway.rpc.frames import RpcError
-
-if TYPE_CHECKING:
-    from gateway.rpc.broadcast import Subscriber
-    from gateway.state import Gateway
+from gateway.protocol.broadcast import Subscriber
+from gateway.protocol.frames import RpcError
+from gateway.state import Gateway
 
 Handler = Callable[["Call", Any], Awaitable[object]]
 H = TypeVar("H", bound=Handler)
@@ -41,9 +39,9 @@ class Call:
 
     def __init__(
         self,
-        gateway: "Gateway",
+        gateway: Gateway,
         caller: Caller,
-        subscriber: "Subscriber | None" = None,
+        subscriber: Subscriber | None = None,
         respond_early: Callable[[object], None] = lambda _: None,
     ) -> None:
         self.gateway, self.host, self.caller = gateway, gateway.host, caller

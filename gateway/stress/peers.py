@@ -12,7 +12,7 @@ import trio
 from hypercorn.config import Config
 
 import actors
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 
 STAMPS = "stamps"
 SILENCE_S = 2

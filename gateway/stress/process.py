@@ -14,7 +14,7 @@ import msgspec
 import trio
 
 import actors
-from gateway.rpc.shapes import Json
+from gateway.protocol.shapes import Json
 from gateway.stress.workload import Door
 
 START_WITHIN_S = 60

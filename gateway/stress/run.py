@@ -13,9 +13,9 @@ import trio
 
 import actors
 from gateway.config.settings import load_settings
-from gateway.rpc.client import Disconnected
-from gateway.rpc.frames import RpcError
-from gateway.rpc.shapes import Json
+from gateway.protocol.client import Disconnected
+from gateway.protocol.frames import RpcError
+from gateway.protocol.shapes import Json
 from gateway.stress.peers import SILENCE_S, STAMPS, Peers
 from gateway.stress.postgres import Postgres
 from gateway.stress.process import Process

@@ -16,9 +16,9 @@ import trio
 
 import actors
 from gateway import locator
-from gateway.rpc.client import Client, Disconnected, connect
-from gateway.rpc.frames import RpcError
-from gateway.rpc.shapes import Json
+from gateway.protocol.client import Client, Disconnected, connect
+from gateway.protocol.frames import RpcError
+from gateway.protocol.shapes import Json
 
 SECRET = "the-bridge-of-a-stress-run"
 AGENTS = ("a", "b")

@@ -286,10 +286,10 @@ async def test_our_own_reader_does_not_hold_the_gate_shut(state, rig):
     async with open_host(state, [AgentSpec("main", rig.backend)], policy=budget(1), paused=True) as host:
         agent = host._agents["main"]
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(agent.read, False, "a long read", long_read)
+            nursery.start_soon(agent.incarnation.store.read, "a long read", long_read)
             await until(reading.is_set)
             await host.session("main").create()
-            nursery.start_soon(leave_when_asked, agent._life.store.readers)
+            nursery.start_soon(leave_when_asked, agent.incarnation.store.readers)
             assert not (await host.cleanup("main")).deferred
     assert StoreView(state, "main").space().total < MB
 

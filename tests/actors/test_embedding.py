@@ -56,14 +56,14 @@ async def test_an_agent_whose_last_task_has_just_ended_refuses_as_retryable(rig,
     """Its nursery is closed by then, and its supervisor learns of that only in the next pass."""
 
     async def use_in_the_gap():
-        while life.nursery.child_tasks:
+        while current.nursery.child_tasks:
             await trio.lowlevel.checkpoint()
         with pytest.raises(Unavailable):
             await use(host)
 
     async with rig.open() as host:
         for _ in range(10):  # Trio orders each pass by chance.
-            life = host._agent("main")._life
+            current = host._agent("main").incarnation
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(use_in_the_gap)
                 await host.remove_agent("main")

@@ -15,7 +15,7 @@ from actors import (
     Unavailable,
     events,
 )
-from actors.agent.session import INPUT_ROOM
+from actors.agent.session_table import INPUT_ROOM
 from tests.support.rig import StrictBackend, ask, echo, go_idle, hang, lines, say, settle, slow, tell, text_in
 
 

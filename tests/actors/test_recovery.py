@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from actors import AgentSpec, ModelError, Refused
-from actors.agent.session import Session
+from actors.agent.turn.attempt import Attempt
 from actors.core.session import turns
 from tests.support.rig import ask, call, echo, hang, lines, queue, say, settle, slow, text_in
 
@@ -146,10 +146,10 @@ async def test_a_tool_that_kills_the_process_cannot_loop_and_its_neighbour_is_sp
 async def test_a_bug_in_one_session_restarts_it_alone(autojump_clock, rig, monkeypatch, caplog):
     answer, bugs = turns.answer, [RuntimeError("quotes a secret")]
 
-    def buggy(draft, reply):
+    def buggy(draft, *reply):
         if draft.address.key.endswith("bad") and bugs:
             raise bugs.pop()
-        answer(draft, reply)
+        answer(draft, *reply)
 
     monkeypatch.setattr(turns, "answer", buggy)
     rig.script(slow(2), slow(1), echo)
@@ -166,12 +166,12 @@ async def test_a_bug_in_one_session_restarts_it_alone(autojump_clock, rig, monke
 async def test_a_session_that_always_fails_rests_instead_of_spinning(
     autojump_clock, rig, monkeypatch, caplog
 ):
-    async def broken(self):
+    def broken(self, *_):
         raise RuntimeError
 
     async with rig.open([AgentSpec("main", rig.backend)]) as host:
         with monkeypatch.context() as patch:
-            patch.setattr(Session, "_spawn", broken)
+            patch.setattr(Attempt, "take_context", broken)
             run = await say(host, "hi")
             await trio.sleep(30)
         assert len(caplog.records) <= 5

@@ -9,8 +9,8 @@ import pytest
 import trio
 
 from actors import AgentSpec, Refused, StateError, StoreView, Unavailable, events, open_host
-from actors.agent.courier import Courier
 from actors.store import schema
+from actors.store.checkpoints import Checkpointer
 from actors.store.writer import Writer
 from tests.support.disk import Disk
 from tests.support.rig import ask, echo, go_idle, lines, say, settle, slow
@@ -178,11 +178,11 @@ async def test_after_a_failed_sync_the_agent_reopens_its_store_and_answers_once(
 async def test_every_waiter_hears_an_end_that_is_committed_as_the_agent_restarts(
     autojump_clock, rig, monkeypatch, passes
 ):
-    """Another of the agent's actors meets an I/O error, at each step of the commit that ends the turns."""
-    ends, answering, deliver = [], trio.Event(), Courier.run
+    """The store meets an I/O error, at each step of the commit that ends the turns."""
+    ends, answering, checkpoint = [], trio.Event(), Checkpointer.run
 
     async def fail_once(self):
-        monkeypatch.setattr(Courier, "run", deliver)
+        monkeypatch.setattr(Checkpointer, "run", checkpoint)
         await answering.wait()
         for _ in range(passes):
             await trio.lowlevel.checkpoint()
@@ -194,7 +194,7 @@ async def test_every_waiter_hears_an_end_that_is_committed_as_the_agent_restarts
         elif isinstance(event, events.Delta):
             answering.set()
 
-    monkeypatch.setattr(Courier, "run", fail_once)
+    monkeypatch.setattr(Checkpointer, "run", fail_once)
     rig.script(slow(1))
     async with rig.open() as host:
         with host.listen(hear), trio.fail_after(600):
@@ -219,7 +219,7 @@ async def test_a_store_that_breaks_while_its_readers_are_paused_is_reopened(rig,
     with Disk() as disk:
         async with rig.open() as host:
             await ask(host, "one")
-            readers = host._agents["main"]._life.store.readers
+            readers = host._agents["main"].incarnation.store.readers
             async with readers.paused():
                 disk.failing_writes = 1
                 with trio.fail_after(60), pytest.raises(Unavailable):

@@ -11,8 +11,8 @@ import pytest
 import trio
 
 from actors import StoreView
-from gateway.rpc.client import connect
-from gateway.rpc.frames import RpcError
+from gateway.protocol.client import connect
+from gateway.protocol.frames import RpcError
 from tests.support.model import delta, echo, streamed
 from tests.support.process import TOKEN, is_ready, trioclaw, until, write_config
 from tests.support.served import events_so_far, next_event, transcript, turn

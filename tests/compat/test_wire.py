@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from gateway.rpc.frames import RpcError
+from gateway.protocol.frames import RpcError
 from gateway.rpc.registry import METHODS
 from tests.support.oracle import cases
 from tests.support.served import serve

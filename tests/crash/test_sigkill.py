@@ -10,9 +10,9 @@ from contextlib import suppress
 import pytest
 import trio
 
-from gateway.rpc.client import Disconnected
-from gateway.rpc.frames import RpcError
-from gateway.rpc.shapes import text_of
+from gateway.protocol.client import Disconnected
+from gateway.protocol.frames import RpcError
+from gateway.protocol.shapes import text_of
 from tests.support.model import streamed
 from tests.support.process import trioclaw, until
 from tests.support.served import next_event, transcript, turn

@@ -14,9 +14,9 @@ from gateway.access import audit
 from gateway.access.guard import Guard, LockedOut
 from gateway.access.scopes import ADMIN, READ, SCOPES, WRITE
 from gateway.config import schema
+from gateway.protocol.client import connect
+from gateway.protocol.frames import RpcError, read_request
 from gateway.rpc import handshake
-from gateway.rpc.client import connect
-from gateway.rpc.frames import RpcError, read_request
 from gateway.rpc.registry import METHODS
 from tests.support.model import delta, streamed
 from tests.support.oracle import cases

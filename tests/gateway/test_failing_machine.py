@@ -13,7 +13,7 @@ import pytest
 import trio
 
 from actors import StoreView
-from gateway.rpc.frames import RpcError
+from gateway.protocol.frames import RpcError
 from tests.support.model import delta, echo, event
 from tests.support.process import ROOT, TRIOCLAW, get, is_ready, trioclaw, until, write_config
 from tests.support.served import next_event, transcript, turn

@@ -3,7 +3,7 @@
 import json
 
 from actors import Inbound
-from gateway.rpc.shapes import text_of
+from gateway.protocol.shapes import text_of
 from tests.support.process import trioclaw
 from tests.support.rig import call, echo, tell, text_in
 from tests.support.served import events_so_far, serve, transcript, turn

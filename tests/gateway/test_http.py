@@ -6,7 +6,7 @@ import trio
 from prometheus_client.parser import text_string_to_metric_families
 
 from actors import Completion, ModelError
-from gateway.rpc.frames import RpcError
+from gateway.protocol.frames import RpcError
 from tests.support.process import TOKEN, until
 from tests.support.rig import call, echo
 from tests.support.served import serve, turn

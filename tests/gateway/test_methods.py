@@ -3,8 +3,8 @@
 import pytest
 import trio
 
-from gateway.rpc.frames import RpcError
-from gateway.rpc.shapes import text_of
+from gateway.protocol.frames import RpcError
+from gateway.protocol.shapes import text_of
 from tests.support.rig import call, echo, hang
 from tests.support.served import events_so_far, exchange, login, next_event, request, serve, transcript, turn
 

@@ -7,11 +7,12 @@ import pytest
 import trio
 from trio_websocket import ConnectionClosed, ConnectionRejected
 
-from gateway.rpc import broadcast, connection, socket
-from gateway.rpc.broadcast import Broadcast
-from gateway.rpc.client import Disconnected
-from gateway.rpc.frames import RpcError
-from gateway.rpc.shapes import text_of
+from gateway.protocol import broadcast, socket
+from gateway.protocol.broadcast import Broadcast
+from gateway.protocol.client import Disconnected
+from gateway.protocol.frames import RpcError
+from gateway.protocol.shapes import text_of
+from gateway.rpc import connection
 from tests.support.process import until
 from tests.support.served import exchange, login, next_event, request, serve, turn
 

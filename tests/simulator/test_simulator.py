@@ -6,18 +6,19 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from actors import Host, events
-from actors.agent.attempt import Attempt
+from actors import Entry, Host, events
 from actors.agent.courier import Courier
 from actors.agent.hub import Hub
-from actors.agent.session import Session
-from actors.agent.session_requests import Admit
+from actors.agent.timers import Timers
+from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.tool_step import ToolStep
 from actors.core import admission
 from actors.core.maintenance.gate import CheckpointGate
 from actors.core.session import draft as draft_module
-from actors.core.session import failures, queue, recovery, turns
+from actors.core.session import failures, machine, queue, recovery, turns
 from actors.core.session.draft import Draft
+from actors.model.commands import Admit
+from actors.model.turn_commands import AttemptEnded
 from actors.runtime.mailbox import Reply
 from actors.store import changes, schema
 from tests.simulator.world import simulate
@@ -39,7 +40,8 @@ def test_a_seed_fixes_the_whole_run():
 def acknowledge_before_commit(patch):
     async def send(self, inbound):
         address, input = admission.prepare(inbound, self.routing)
-        self._agent(address.agent).post(address.key, Admit(replace(input, at=self.now()), Reply()))
+        sessions = (await self._agent(address.agent).living()).sessions
+        sessions.post(address.key, Admit(replace(input, at=self.now())), Reply())
         return self.run(address.agent, input.run_id)
 
     patch.setattr(Host, "send", send)
@@ -61,20 +63,24 @@ def rerun_unsafe_tool(patch):
 
 
 def stale_turn_writes(patch):
-    async def settle(self, attempt, result, original=Session._settle):
-        if attempt.over and getattr(result, "role", "") == "assistant" and self.row is not None:
-            (draft := self._draft()).append(
-                result.__class__("assistant", result.text, run_id=attempt.turn_id)
-            )
-            await self._commit(draft)
-        await original(self, attempt, result)
+    def transition(draft, state, command, facts, original=machine._transition):
+        is_late = isinstance(state, machine.Stopping) and isinstance(command, AttemptEnded)
+        if is_late and getattr(command.result, "role", "") == "assistant" and draft.maybe_row:
+            draft.append(Entry("assistant", command.result.text, run_id=cancelled[draft.address]))
+        return original(draft, state, command, facts)
 
-    def cancel(self):
-        self.over = True
-        self.scope.relative_deadline = 10
+    def cancel(attempt):
+        cancelled[attempt.address] = attempt.turn_id
+        attempt.scope.relative_deadline = 10
 
+    cancelled = {}
     patch.setattr(Attempt, "cancel", cancel)
-    patch.setattr(Session, "_settle", settle)
+    patch.setattr(machine, "_transition", transition)
+
+
+def timers_lost_at_a_restart(patch):
+    original = Timers.run
+    patch.setattr(Timers, "run", lambda timers, surveyed: original(timers, []))
 
 
 def budget_refreshed_on_queueing(patch):
@@ -94,14 +100,15 @@ def gate_opened_by_time(patch):
 
 
 def every_reply_fails(patch):
-    patch.setattr(turns, "answer", lambda draft, reply: turns.fail(draft, "It failed."))
+    patch.setattr(turns, "answer", lambda draft, *_: turns.fail(draft, "It failed."))
 
 
 def outage_not_waited_out(patch):
+    original = failures.settle
     patch.setattr(
         failures,
         "settle",
-        lambda draft, failure, original=failures.settle: original(draft, replace(failure, transient=False)),
+        lambda draft, failure, jitter: original(draft, replace(failure, transient=False), jitter),
     )
 
 
@@ -164,6 +171,7 @@ def send_in_doubt_repeated_for_ever(patch):
         (rerun_unsafe_tool, "tool-twice"),
         (stale_turn_writes, "stale"),
         (budget_refreshed_on_queueing, "unended"),
+        (timers_lost_at_a_restart, "unended"),
         (gate_opened_by_time, "gate"),
         (every_reply_fails, "unanswered"),
         (outage_not_waited_out, "unanswered"),

@@ -32,7 +32,10 @@ from actors import (
     events,
     open_host,
 )
-from actors.agent.session import Session
+from actors.agent.courier import Courier
+from actors.agent.maintenance.actor import Maintenance
+from actors.agent.session import SessionActor
+from actors.agent.timers import Timers
 from actors.store import ageing, outbox, schema
 from actors.store.writer import Writer
 from tests.simulator.peers import Model, Service
@@ -59,8 +62,11 @@ def simulate(seed):
             (secrets, "token_hex", lambda size: ids.randbytes(size).hex()),
             (Writer, "_on_thread", world.around_commit(Writer._on_thread)),
             (schema, "close", world.closing(schema.close)),
-            (Session, "_advance", world.with_bugs(Session._advance)),
-            (Session, "_follow_transcript", world.with_bug_before_telling(Session._follow_transcript)),
+            (SessionActor, "_serve_next", world.with_bugs(SessionActor._serve_next)),
+            (SessionActor, "_adopt", world.with_bug_before_telling(SessionActor._adopt)),
+            (Timers, "_handle", world.with_bugs(Timers._handle, times=2)),
+            (Courier, "_work", world.with_bugs(Courier._work)),
+            (Maintenance, "_note_commit", world.with_bugs(Maintenance._note_commit)),
             (ageing, "apply", world.watching_gate(ageing.apply)),
             (outbox, "save", world.watching_sends(outbox.save)),
             (logging.getLogger("trioclaw"), "callHandlers", world.hear_log),
@@ -287,7 +293,7 @@ class World:
         message = record.getMessage()
         if " failed with " in message and "Planted" not in message.partition("\n")[0]:
             self.violations.append(Violation("bug", message))
-        elif message.startswith(("The agent main failed", "The session")):
+        elif message.startswith(("The agent main failed", "The session", "The courier")):
             self.interrupted()
 
     async def stamp(self, context: ToolContext):
@@ -324,9 +330,9 @@ class World:
 
         return close
 
-    def with_bugs(self, original):
+    def with_bugs(self, original, times=0.3):
         def buggy(*arguments):
-            if self.happens("bug", 0.3):
+            if self.happens("bug", times):
                 raise Planted
             return original(*arguments)
 
@@ -335,12 +341,12 @@ class World:
     def with_bug_before_telling(self, original):
         """The actor dies with an end that is committed and not yet published."""
 
-        def follow(session, draft):
-            if draft.ended and self.happens("bug", 5):
+        def adopt(actor, decision):
+            if decision.change and decision.change.ended and self.happens("bug", 5):
                 raise Planted
-            original(session, draft)
+            original(actor, decision)
 
-        return follow
+        return adopt
 
     def watching_sends(self, original):
         """A send is in doubt from the commit that announces it, before the service sees anything."""

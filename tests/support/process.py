@@ -13,7 +13,7 @@ import trio
 
 from actors import HttpClient
 from gateway import locator
-from gateway.rpc.client import connect
+from gateway.protocol.client import connect
 
 ROOT = Path(__file__).parents[2]
 TRIOCLAW = [sys.executable, "-m", "gateway"]

@@ -11,8 +11,8 @@ from actors.backends.http import HttpClient
 from gateway.channels.catalog import make_adapters
 from gateway.config.agents import agent_specs
 from gateway.config.settings import load_settings
-from gateway.rpc.client import connect
-from gateway.rpc.shapes import text_of
+from gateway.protocol.client import connect
+from gateway.protocol.shapes import text_of
 from gateway.service import listening
 from gateway.state import open_gateway
 from tests.support.process import PATIENCE_S, TOKEN, write_config

@@ -21,7 +21,7 @@ import gateway.rpc.methods  # noqa: F401 - this fills METHODS
 from gateway.cli import main
 from gateway.config.schema import Config
 from gateway.http.app import make_app
-from gateway.rpc.broadcast import EVENTS
+from gateway.protocol.broadcast import EVENTS
 from gateway.rpc.registry import METHODS
 
 MADE_BY_THE_HOST = ("Host", "Loader", "Run", "SessionHandle")

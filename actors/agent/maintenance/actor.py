@@ -6,72 +6,89 @@ bring the next ageing boundary closer. Apart from those, an existing store is lo
 
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
 import trio
 
 from actors import events
+from actors.agent.hub import Hub
 from actors.agent.maintenance.executor import PlanExecutor
 from actors.agent.maintenance.sweep import Sweep
-from actors.agent.services import HostServices
 from actors.core.maintenance import retention
 from actors.core.maintenance.budget import BudgetChecks
 from actors.core.rules import Rules
 from actors.model.addresses import Address
-from actors.model.change import Change
+from actors.model.change import Change, Checkpointed, Committed
 from actors.model.cleanup import Cleanup, PassOptions
+from actors.model.dates import WallClock
 from actors.model.errors import TrioclawError, Unavailable
 from actors.model.value import Value
 from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.supervision import report_failure
 from actors.store import ageing
-from actors.store.checkpoints import Checkpoint
 from actors.store.store import Store
 
 RECHECK_S = 30 * 60
 PASS_GAP_S = 1
+PAUSE_AFTER_FAILURE_S = 60
 REQUESTS_MAX = 8
 
 log = logging.getLogger("trioclaw")
 
 
 class _Asked(Value, frozen=True):
-    order: PassOptions
+    options: PassOptions
     reply: Reply[Cleanup]
 
 
 class _Look(Value, frozen=True):
-    """A deadline has come closer."""
+    """The next pass is due sooner than it was."""
 
 
 class Maintenance:
+    """It has two tasks, because a pass may take minutes and the Writer's messages must not pile up meanwhile."""
+
     def __init__(
-        self, store: Store, rules: Rules, shared: HostServices, dismiss: Callable[[str], bool]
+        self,
+        store: Store,
+        rules: Rules,
+        clock: WallClock,
+        hub: Hub,
+        is_draining: Callable[[], bool],
+        dismiss: Callable[[str], bool],
     ) -> None:
-        self._store, self._rules, self._policy, self._shared = store, rules, rules.policy.retention, shared
-        self._executor = PlanExecutor(store, shared.clock, dismiss)
-        self._mailbox = Mailbox[_Asked | Checkpoint | _Look]("Maintenance")
+        self._store, self._rules, self._policy = store, rules, rules.policy.retention
+        self._clock, self._hub, self._is_draining = clock, hub, is_draining
+        self._executor = PlanExecutor(store, clock, dismiss)
+        self._from_writer = Mailbox[Committed | Checkpointed]("Maintenance")
+        store.writer.subscribe(self._from_writer, "changes")
+        store.writer.subscribe(self._from_writer, "checkpoints")
+        self._mailbox = Mailbox[_Asked | Checkpointed | _Look]("Maintenance")
         self._budget = BudgetChecks()
         self._count: int | None = None
-        """Of unarchived sessions. None until a pass has looked, and after one that was cut short."""
+        """How many unarchived sessions there are. None until a pass has counted, and after one that was cut short."""
         self._retention_at = math.inf
         self._recheck_at = trio.current_time() + RECHECK_S
         self._passed_at = -math.inf
         self._warned: set[str] = set()
-        assert store.checkpoints is not None
-        store.checkpoints.on_periodic = self._hear
 
     @property
     def deferred(self) -> bool:
         return self._executor.gate.deferred
 
-    def wrote(self, batch: list[Change]) -> None:
-        """Called after every commit, so it only compares numbers."""
+    async def listen(self) -> None:
+        """Hear the Writer, and wake `run` when that calls for a pass."""
+        while (message := await self._from_writer.receive()) is not None:
+            if isinstance(message, Committed):
+                self._note_commit(message.changes)
+            elif self.deferred and message.complete:
+                self._mailbox.post(message)
+
+    def _note_commit(self, batch: Sequence[Change]) -> None:
+        """It runs after every commit, so it only compares numbers."""
         now, due_before = trio.current_time(), self._due_at()
-        if self._executor.revision is not None:
-            self._executor.revision.note(batch, now)
         self._budget.ask(now, forced=any(change.reason in ("delete", "reset") for change in batch))
         if self._count is None:
             self._retention_at = min(self._retention_at, now)
@@ -79,23 +96,21 @@ class Maintenance:
             self._count += sum(change.count_change for change in batch)
             over = self._count > self._policy.count_allowed
             for change in batch:
-                if (
-                    change.row is not None
-                    and change.row.archived_at is None
-                    and (over or not change.row.open_inputs)
-                ):
-                    row = retention.aged(change.row)
-                    pressing = over and (change.count_change > 0 or not row.hold)
-                    wait_ms = (
-                        0 if pressing else retention.ages_out_at(self._policy, row) - change.row.updated_at
-                    )
-                    self._retention_at = min(self._retention_at, now + wait_ms / 1000)
+                row = change.row
+                if row is None or row.archived_at is not None or (row.open_inputs and not over):
+                    continue
+                aged = retention.aged(row)
+                if over and (change.count_change > 0 or not aged.hold):
+                    due_at = now
+                else:
+                    due_at = now + (retention.ages_out_at(self._policy, aged) - row.updated_at) / 1000
+                self._retention_at = min(self._retention_at, due_at)
         if self._due_at() < due_before and not self._mailbox:
             self._mailbox.post(_Look())
 
-    async def ask(self, order: PassOptions) -> Cleanup:
+    async def ask(self, options: PassOptions) -> Cleanup:
         reply = Reply[Cleanup]()
-        self._mailbox.post(_Asked(order, reply), REQUESTS_MAX)
+        self._mailbox.post(_Asked(options, reply), REQUESTS_MAX)
         return await reply.wait()
 
     async def run(self) -> None:
@@ -103,32 +118,28 @@ class Maintenance:
             message = await self._mailbox.receive(self._due_at())
             try:
                 await self._handle(message)
-            except Exception as error:  # noqa: BLE001 - a failed pass must not restart the agent and its turns
+            except Exception as error:  # noqa: BLE001 - this is the pass's supervisor
                 report_failure(f"Maintenance of {self._store.path}", error)
-                self._passed_at = trio.current_time() + 60
+                self._passed_at = trio.current_time() + PAUSE_AFTER_FAILURE_S
                 if isinstance(message, _Asked):
                     known = isinstance(error, TrioclawError)
                     message.reply.fail(
                         error if known else Unavailable("The cleanup failed. See the gateway's log.")
                     )
 
-    def _hear(self, checkpoint: Checkpoint) -> None:
-        if self.deferred and checkpoint.complete:
-            self._mailbox.post(checkpoint)
-
     def _due_at(self) -> float:
-        if self._shared.draining or self.deferred:
+        if self._is_draining() or self.deferred:
             return math.inf
         return max(
             self._passed_at + PASS_GAP_S, min(self._retention_at, self._budget.due_at, self._recheck_at)
         )
 
-    async def _handle(self, message: _Asked | Checkpoint | _Look | None) -> None:
+    async def _handle(self, message: _Asked | Checkpointed | _Look | None) -> None:
         now, enforce = trio.current_time(), self._policy.enforce
         if isinstance(message, _Asked):
-            message.reply.set(await self._pass(message.order))
-        elif isinstance(message, Checkpoint) and self.deferred:
-            self._executor.gate.observe(message.order, complete=message.complete)
+            message.reply.set(await self._pass(message.options))
+        elif isinstance(message, Checkpointed) and self.deferred:
+            self._executor.gate.observe(message.sequence, complete=message.complete)
             if self._due_at() < math.inf:
                 await self._pass(PassOptions(enforce=enforce))
         elif message is None and now >= self._due_at():
@@ -141,14 +152,14 @@ class Maintenance:
                     PassOptions(enforce=enforce, disk=disk, housekeeping=recheck or disk, exact_cap=False)
                 )
 
-    async def _pass(self, order: PassOptions) -> Cleanup:
+    async def _pass(self, options: PassOptions) -> Cleanup:
         if not self._store.exists:
-            return Cleanup(self._shared.clock(), order.enforce, order.dry_run)
-        sweep = Sweep(self._executor, self._rules, order)
-        if order.dry_run:
+            return Cleanup(self._clock(), options.enforce, options.dry_run)
+        sweep = Sweep(self._executor, self._rules, options)
+        if options.dry_run:
             return await sweep.run()
         self._retention_at = math.inf
-        if order.disk:
+        if options.disk:
             self._budget.checking(trio.current_time())
         self._count = self._count or 0  # So that writes during the pass do not each ask for another.
         try:
@@ -156,26 +167,26 @@ class Maintenance:
         finally:
             self._passed_at, self._count = trio.current_time(), None
             if sweep.report.done:
-                self._shared.hub.publish(events.Swept(Address(self._rules.spec.id, "")))
+                self._hub.publish(events.Swept(Address(self._rules.spec.id, "")))
         if report.deferred == "stale-plan":
             self._retention_at = math.inf
         else:
             self._count = report.after
-            ageing_in_s = (sweep.next_ageing_at - self._shared.clock()) / 1000
+            ageing_in_s = (sweep.next_ageing_at - self._clock()) / 1000
             self._retention_at = min(self._retention_at, self._passed_at + ageing_in_s)
-        self._tell(report, order)
-        if report.done or order.disk or report.deferred:
+        self._tell(report, options)
+        if report.done or options.disk or report.deferred:
             with suppress(Unavailable):
                 await self._store.write(partial(ageing.record_pass, report=report))
         return report
 
-    def _tell(self, report: Cleanup, order: PassOptions) -> None:
+    def _tell(self, report: Cleanup, options: PassOptions) -> None:
         path, policy, before, after = self._store.path, self._policy, report.space_before, report.space_after
         removed = sum(report.done.values())
         if (
             before
             and after
-            and (removed or order.asked or before.total > (policy.max_disk_bytes or math.inf))
+            and (removed or options.asked or before.total > (policy.max_disk_bytes or math.inf))
             and (report.enforced and not report.deferred)
         ):
             log.info(
@@ -201,7 +212,7 @@ class Maintenance:
                 f"{path} takes {after.total} bytes, over its budget of {policy.max_disk_bytes}, and {why}. "
                 "Raise session.maintenance.maxDiskBytes, or export and delete sessions.",
             )
-        if order.housekeeping:
+        if options.housekeeping:
             stuck = sum(report.protected.values()) if report.enforced else report.after
             held = ", ".join(f"{count} {name}" for name, count in report.protected.items())
             self._warn_once(
@@ -214,4 +225,7 @@ class Maintenance:
     def _warn_once(self, topic: str, pressed: bool, message: str) -> None:
         if pressed and topic not in self._warned:
             log.warning("%s", message)
-        (self._warned.add if pressed else self._warned.discard)(topic)
+        if pressed:
+            self._warned.add(topic)
+        else:
+            self._warned.discard(topic)

@@ -10,10 +10,10 @@ import trio
 
 from actors.core.maintenance.gate import CheckpointGate
 from actors.core.maintenance.revision import Revision
+from actors.model.change import Checkpointed
 from actors.model.dates import WallClock
 from actors.model.retention import Step
 from actors.store import ageing, archives, search, space
-from actors.store.checkpoints import Checkpoint
 from actors.store.store import Store
 
 T = TypeVar("T")
@@ -37,13 +37,12 @@ class PlanExecutor:
     def __init__(self, store: Store, clock: WallClock, dismiss: Callable[[str], bool]) -> None:
         assert store.path is not None and store.checkpoints is not None and store.readers is not None
         self.store, self.path, self.clock, self.gate = store, store.path, clock, CheckpointGate()
-        self.revision: Revision | None = None
-        self.checkpoint: Checkpoint | None = None
+        self.checkpoint: Checkpointed | None = None
         self._checkpoints, self._readers, self._dismiss = store.checkpoints, store.readers, dismiss
 
     def begin(self) -> None:
         """A pass that has something to do starts with a checkpoint of its own."""
-        self.gate.shut(self.store.writer.order)
+        self.gate.shut(self.store.writer.sequence)
 
     async def pass_gate(self, *, truncate: bool = False) -> None:
         """Raises `Deferred`."""
@@ -51,7 +50,7 @@ class PlanExecutor:
             return
         was_deferred = self.gate.deferred
         done = self.checkpoint = await self._checkpoints.checkpoint(truncate=truncate)
-        self.gate.observe(done.order, complete=done.complete)
+        self.gate.observe(done.sequence, complete=done.complete)
         if not self.gate.open:
             if not was_deferred:
                 facts = {
@@ -69,7 +68,7 @@ class PlanExecutor:
         await self.pass_gate()
         began, before = trio.current_time(), self.store.last_write
         result = await self.store.with_sound_index(partial(self.store.write, work))
-        self.gate.shut(self.store.writer.order)
+        self.gate.shut(self.store.writer.sequence)
         await self._rest(began, before)
         return result
 
@@ -92,8 +91,7 @@ class PlanExecutor:
         """Make a plan and apply it. Returns its steps, and those that were not skipped. Raises `Deferred`."""
         for quiet_s in (*QUIET_S, None):
             began, before = trio.current_time(), self.store.last_write
-            revision = self.revision = Revision()
-            try:
+            with self.store.revision() as revision:
                 if not (steps := await plan()):
                     return [], []
                 if (applied := await self._apply(steps, revision)) is not None:
@@ -101,8 +99,6 @@ class PlanExecutor:
                     return steps, applied
                 if quiet_s is not None:
                     await _quiet(revision, [step.name for step in steps], quiet_s)
-            finally:
-                self.revision = None
         log.warning("Maintenance of %s is paused: writes made three plans in a row stale.", self.path)
         raise Deferred("stale-plan")
 
@@ -115,16 +111,12 @@ class PlanExecutor:
         files = await archives.write_archives(store, doomed, now) if doomed else []
         steps = [step for step in steps if self._dismiss(step.name)]  # One may have woken meanwhile.
 
-        def apply(db: apsw.Connection) -> int | None:
-            """The revision changes only between the Writer's transactions, so it holds throughout this one."""
-            return None if revision.moved_at(planned) is not None else ageing.apply(db, steps, now)
-
         with store.holding(list({step.name for step in steps})):
-            if await store.write(apply) is None:
+            if await store.write_at(revision, planned, partial(ageing.apply, steps=steps, now=now)) is None:
                 await archives.remove_archives(store, [file.name for file in files])
                 return None
         if any(step.action != "archive" for step in steps):
-            self.gate.shut(store.writer.order)
+            self.gate.shut(store.writer.sequence)
         return steps
 
     async def _rest(self, began: float, write_before: int) -> None:

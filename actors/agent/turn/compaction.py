@@ -6,20 +6,16 @@ Anything less, a crash included, leaves the history as it was.
 
 import logging
 from collections.abc import Sequence
-from functools import partial
-from typing import Literal
 
-from actors import events
-from actors.agent.attempt import Attempt
+from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.model_call import call_model
 from actors.core.rules import is_private
-from actors.core.session import turns
-from actors.core.session.draft import Draft
 from actors.core.turn.request import size, visible
 from actors.core.turn.shown import after_reasoning
 from actors.model.backend import Backend, ModelError, Request
-from actors.model.text import cut_middle, estimate_tokens, safe_text
+from actors.model.text import cut_middle, estimate_tokens
 from actors.model.transcript import Entry
+from actors.model.turn_commands import AnnounceCompaction, MarkFlushed, MoveBoundary, Spend
 from actors.model.value import Value
 
 KEPT_SHARE = 0.25
@@ -97,7 +93,7 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     if all(entry.role == "summary" for entry in older):
         return Compacted("there is no earlier history to summarise")
     if not attempt.in_outage:  # Or each try would add two lines to the transcript.
-        await attempt.edit(partial(_announce, phase="start", text="Compacting the conversation…"))
+        await attempt.ask(AnnounceCompaction("start", "Compacting the conversation…"))
     if policy.backend is not None:
         backend, window = policy.backend, policy.backend.context_window
     await _flush_memory(attempt, backend, window, older)
@@ -116,11 +112,11 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     if problem:
         if not (outage and attempt.in_outage):
             text = f"Compaction failed: {problem}. Nothing was lost."
-            await attempt.edit(partial(_announce, phase="failed", text=text))
+            await attempt.ask(AnnounceCompaction("failed", text))
         return Compacted(problem, outage=outage)
     before = sum(map(size, entries))
     after = before - replaced + size(summary)
-    await attempt.edit(partial(_move_boundary, summary=summary, first_kept=entries[cut].seq, tokens=after))
+    await attempt.ask(MoveBoundary(summary, first_kept=entries[cut].seq, tokens=after))
     return Compacted("", before, after)
 
 
@@ -150,12 +146,12 @@ async def _flush_memory(attempt: Attempt, backend: Backend, window: int, older: 
     wanted = services.rules.flushes_memory and services.rules.spec.workspace is not None
     if not wanted or row.flushed or not is_private(row) or row.expires_at is not None:
         return
-    await attempt.edit(partial(Draft.set, flushed=True))
+    await attempt.ask(MarkFlushed())
     try:
         pieces = passes(older, window)
         notes = await _ask(attempt, backend, window, REMEMBER, cut_middle("".join(pieces), len(pieces[0])))
         if notes and NOTHING not in notes:
-            await services.workspace.remember(notes, services.shared.clock())
+            await services.workspace.remember(notes, services.clock())
     except (ModelError, OSError) as error:
         log.warning("The memory flush of %s failed with %s", row.key, type(error).__name__)
 
@@ -167,21 +163,5 @@ async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, trans
         attempt, backend, Request(task, [message], max_tokens=most, ephemeral=True), shown=False
     )
     if completion.usage is not None:
-        await attempt.edit(partial(Draft.spend, usage=completion.usage))
+        await attempt.ask(Spend(completion.usage))
     return "" if completion.stop == "content_filter" else after_reasoning(completion.text).strip()
-
-
-def _announce(draft: Draft, phase: Literal["start", "failed"], text: str) -> None:
-    draft.append(Entry("notice", safe_text(text), error=phase == "failed"))
-    draft.events.append(events.Compacting(draft.address, draft.run_ids, phase))
-    if phase == "failed" and draft.running[0].kind == "user":
-        draft.tell(draft.running[0], safe_text(text), f"entry {draft.row.last_seq}")
-
-
-def _move_boundary(draft: Draft, summary: Entry, first_kept: int, tokens: int) -> None:
-    turns.record(draft, summary)
-    draft.set(
-        context_from=first_kept, context_tokens=tokens, compactions=draft.row.compactions + 1, flushed=False
-    )
-    draft.events.append(events.Compacting(draft.address, draft.run_ids, "end"))
-    draft.reason = "compact"

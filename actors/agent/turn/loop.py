@@ -2,21 +2,18 @@
 
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from functools import partial
 
 import msgspec
 import trio
 from msgspec.structs import replace
 
-from actors.agent.attempt import Attempt
-from actors.agent.session_requests import Failure
 from actors.agent.turn import compaction
+from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.model_call import FailedAfterActing, call_model
 from actors.agent.turn.tool_step import ToolStep
 from actors.core.routing.keys import name_of
 from actors.core.rules import is_private
 from actors.core.session import failures, recovery
-from actors.core.session.draft import Draft
 from actors.core.turn.completions import as_reply
 from actors.core.turn.pruning import prune
 from actors.core.turn.request import build_messages, cut_results, omission_steps, size, unaccepted, visible
@@ -26,6 +23,7 @@ from actors.model.errors import TrioclawError
 from actors.model.redaction import error_text
 from actors.model.text import estimate_tokens, safe_text
 from actors.model.transcript import Entry, Usage
+from actors.model.turn_commands import DropSignatures, Failure, Spend
 from actors.runtime.descriptors import retry_on_shortage
 from actors.runtime.supervision import report_failure
 from actors.store.entries import CONTEXT_MAX_ENTRIES
@@ -42,7 +40,7 @@ async def run_turn(attempt: Attempt) -> Entry | Failure:
     assert turn is not None
     limit_s = attempt.services.rules.spec.limits.turn_s
     if timeout_s:
-        limit_s = max(0, recovery.time_left_s(turn, timeout_s, attempt.services.shared.clock()))
+        limit_s = max(0, recovery.time_left_s(turn, timeout_s, attempt.services.clock()))
     try:
         with trio.move_on_after(limit_s) as deadline:
             return await _Turn(attempt, deadline).run()
@@ -96,9 +94,7 @@ class _Turn:
 
     async def _system_prompt(self) -> str:
         attempt, private = self._attempt, is_private(self._attempt.row)
-        system = await self._services.workspace.prompt(
-            private, alone=self._services.shared.turns_running == 1
-        )
+        system = await self._services.workspace.prompt(private, alone=self._services.turns_running.value == 1)
         if private and attempt.lead.kind == "user" and self._services.rules.recalls:
             recalled = await self._services.recall.section(attempt.lead)
             return "\n\n".join(filter(None, [system, recalled]))
@@ -108,7 +104,7 @@ class _Turn:
         limits, row = self._spec.limits, self._attempt.row
         if row.turn is not None and row.turn.rounds >= limits.tool_rounds:
             return Failure(f"Stopped after {limits.tool_rounds} rounds of tools. Send a message to go on.")
-        today = row.day_tokens if row.day == self._services.shared.clock() // DAY_MS else 0
+        today = row.day_tokens if row.day == self._services.clock() // DAY_MS else 0
         if (most := limits.session_tokens_per_day) is not None and today >= most:
             return Failure(
                 f"This session has used its {most:,} tokens for today. The count restarts at 00:00 UTC."
@@ -182,7 +178,7 @@ class _Turn:
                     raise
             request = self._request(backend, system, repair)
         if repair.unsigned:
-            await attempt.edit(partial(Draft.set, unsigned_before=attempt.row.last_seq + 1))
+            await attempt.ask(DropSignatures())
         if repair.left_out:
             await attempt.record(
                 Entry("notice", REFUSED_HISTORY, model=backend.name, leaves_out=repair.left_out)
@@ -252,7 +248,7 @@ class _Turn:
         return many or (tokens or _size(request)) > window * COMPACT_ABOVE_SHARE
 
     async def _reply(self, backend: Backend, request: Request, completion: Completion) -> Entry:
-        attempt, shared = self._attempt, self._services.shared
+        attempt, services = self._attempt, self._services
         usage = completion.usage
         if usage is None:  # Token limits must hold on a server that reports no usage, too.
             written = size(Entry("assistant", completion.text, calls=completion.calls))
@@ -264,8 +260,8 @@ class _Turn:
             )
         except ModelError as error:
             attempt.deltas.start_over()
-            shared.models.failed(backend.name, error, shared.clock())
-            await attempt.edit(partial(Draft.spend, usage=usage))
+            services.models.failed(backend.name, error, services.clock())
+            await attempt.ask(Spend(usage))
             raise
 
 

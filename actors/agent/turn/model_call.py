@@ -1,17 +1,17 @@
 """One call to one backend, with its quick retries and its deadline for silence."""
 
-import random
 from functools import partial
 
 import trio
 from msgspec.structs import replace
 
-from actors.agent.attempt import Attempt
-from actors.core.session.draft import Draft
+from actors.agent.probing import jitter
+from actors.agent.turn.attempt import Attempt
 from actors.core.turn import completions
 from actors.model.backend import Backend, Completion, ModelError, Request
 from actors.model.errors import Refused
 from actors.model.transcript import Entry
+from actors.model.turn_commands import KeepBackendSession
 from actors.model.validation import checked
 from actors.runtime.deadlines import stop_if_overdue
 from actors.runtime.descriptors import retry_on_shortage
@@ -28,7 +28,7 @@ class FailedAfterActing(ModelError):
 
 async def call_model(attempt: Attempt, backend: Backend, request: Request, *, shown: bool) -> Completion:
     """Raises `ModelError`. Only a call that is `shown` streams its text to the session's clients."""
-    shared, lost_s = attempt.services.shared, 0.0
+    services, lost_s = attempt.services, 0.0
     for backoff_s in (*RETRY_AFTER_S, None):
         began = trio.current_time()
         try:
@@ -36,11 +36,10 @@ async def call_model(attempt: Attempt, backend: Backend, request: Request, *, sh
         except ModelError as error:
             attempt.deltas.start_over()
             if error.kind != "overflow":
-                shared.models.failed(backend.name, error, shared.clock())
+                services.models.failed(backend.name, error, services.clock())
             if error.kind != "transient" or backoff_s is None:
                 raise
-            # Spread out, so that the turns that one outage hit do not return together.
-            delay_s = max(error.retry_after_s or 0, backoff_s * random.uniform(0.75, 1.25))
+            delay_s = max(error.retry_after_s or 0, backoff_s * jitter())
             if error.code in ("silent", "unreachable"):
                 lost_s += trio.current_time() - began
             if not _is_worth_retrying(attempt, lost_s, delay_s):
@@ -48,7 +47,7 @@ async def call_model(attempt: Attempt, backend: Backend, request: Request, *, sh
             lost_s += delay_s
             await trio.sleep(delay_s)
         else:
-            shared.models.answered(backend.name)
+            services.models.answered(backend.name)
             return completion
     raise AssertionError("the last try returns or raises")
 
@@ -115,7 +114,7 @@ class _Stream:
         self.alive()
         own = completions.checked_session(self._backend.name, session)
         if self._shown and own != self._attempt.row.backend_session:
-            await self._attempt.edit(partial(Draft.set, backend_session=own))
+            await self._attempt.ask(KeepBackendSession(*own))
 
     async def activity(self, entry: Entry) -> None:
         self.started()

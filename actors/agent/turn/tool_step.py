@@ -9,34 +9,32 @@ import math
 import uuid
 from collections.abc import Awaitable, Mapping
 from contextlib import nullcontext
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
-from actors.agent.attempt import STORE_RETRY_S, Attempt
+from actors.agent.turn.attempt import STORE_RETRY_S, Attempt
 from actors.core import admission
 from actors.core.routing.keys import name_of
-from actors.core.session import children, turns
+from actors.core.session import turns
 from actors.core.session.lifecycle import LABEL_MAX_CHARS
 from actors.model.addresses import Address, Route
 from actors.model.backend import ModelError
-from actors.model.errors import NotFound, Refused, TrioclawError, Unavailable
+from actors.model.errors import Refused, TrioclawError, Unavailable
 from actors.model.inputs import Delegation, Inbound, Outcome
 from actors.model.redaction import without_secrets
 from actors.model.session import Child
 from actors.model.text import cut_middle, decode_json, one_line, safe_text
 from actors.model.tool import Tool, ToolError
 from actors.model.transcript import Entry, ToolCall
+from actors.model.turn_commands import ExpectChild, SettleChild
 from actors.model.validation import checked
 from actors.runtime.deadlines import stop_if_overdue
 from actors.runtime.descriptors import retry_on_shortage
 from actors.runtime.supervision import report_failure
-
-if TYPE_CHECKING:
-    from actors.host.host import Host
 
 PARALLEL_MAX = 8
 RESULT_MAX_CHARS = 100_000
@@ -155,7 +153,8 @@ class _Context:
         self.call_id = f"{step.attempt.row.session_id}:{seq}:{call.id}"
         self.session = step.attempt.address
         self.workspace: Path | None = step.attempt.services.rules.spec.workspace
-        self.host: Host = step.attempt.services.shared.host
+        self.host = step.attempt.services.tool_host
+        self._directory = step.attempt.services.directory
 
     def _number(self, *what: object) -> str:
         """The same for the same request in a repeat, in whatever order concurrent requests are made."""
@@ -184,7 +183,7 @@ class _Context:
     async def send(self, to: Address, text: str, *, wait_s: float = 0) -> Outcome:
         to, text = checked(to, Address, "to"), safe_text(checked(text, str, "text"))
         run_id = f"{self.call_id}/{self._number(to, text)}"
-        return await self._delegate(self.host.session(to.key, to.agent).address, text, run_id, wait_s)
+        return await self._delegate(self._directory.resolve(to.key, to.agent), text, run_id, wait_s)
 
     async def spawn(
         self,
@@ -205,9 +204,10 @@ class _Context:
             raise Refused(f"Subagents may be nested only {depth} deep. Do this task yourself.")
         run_id = f"{self.call_id}/{self._number(agent, task)}"
         expires_at = self._attempt.row.expires_at
-        key = f"subagent:{'incognito-' * (expires_at is not None)}{uuid.uuid5(uuid.NAMESPACE_URL, run_id)}"
-        to = self.host.session(key, agent or self.session.agent).address
-        if expires_at is not None and to.agent not in self.host.agents_here:
+        prefix = "subagent:" if expires_at is None else "subagent:incognito-"
+        key = f"{prefix}{uuid.uuid5(uuid.NAMESPACE_URL, run_id)}"
+        to = self._directory.resolve(key, agent or self.session.agent)
+        if expires_at is not None and not self._directory.runs_here(to.agent):
             raise Refused("An incognito thread's subagent must be on the same node. Leave the agent out.")
         if thread:
             route = self._thread_for(to)
@@ -221,14 +221,13 @@ class _Context:
                 authority=self._attempt.lead.authority,
                 delegation=birth,
             )
-            return await self._send_and_wait(inbound, 0)
-        return await self._delegate(
-            to, task, run_id, wait_s, lineage=lineage, label=label, model=model, expires_at=expires_at
-        )
+            return await self._send_and_wait(to, inbound, 0)
+        birth = Delegation(self.session, 0, None, lineage, label, model, expires_at)
+        return await self._delegate(to, task, run_id, wait_s, birth)
 
     def _thread_for(self, to: Address) -> Route:
         lead = self._attempt.lead
-        if not self.host.policy.bind_threads or to.agent != self.session.agent:
+        if not self._attempt.services.rules.policy.bind_threads or to.agent != self.session.agent:
             raise Refused(
                 "A thread can be attached only to this agent's own subagent, with session.threadBindings on."
             )
@@ -236,11 +235,15 @@ class _Context:
             raise Refused("This conversation has no threads. Spawn it without one.")
         return msgspec.structs.replace(lead.route, thread=thread)
 
-    async def _delegate(self, to: Address, text: str, run_id: str, wait_s: float, **birth: Any) -> Outcome:
+    async def _delegate(
+        self, to: Address, text: str, run_id: str, wait_s: float, birth: Delegation | None = None
+    ) -> Outcome:
+        """`birth` describes the subagent, if this message creates one."""
         attempt, lead, child = self._attempt, self._attempt.lead, Child(to, run_id)
         hops = 1 + (lead.delegation.hops if lead.delegation else 0)
         if hops > HOPS_MAX:
             raise Refused(f"Sessions have passed this along {HOPS_MAX} times without a person. Answer now.")
+        sender_name = "a session" if attempt.row.expires_at else name_of(self.session)
         inbound = Inbound(
             text=text,
             id=run_id,
@@ -248,30 +251,31 @@ class _Context:
             agent=to.agent,
             kind="agent",
             authority=lead.authority,
-            sender_name="" if birth else "a session" if attempt.row.expires_at else name_of(self.session),
-            delegation=Delegation(self.session, hops, lead.route, **birth),
+            sender_name="" if birth else sender_name,
+            delegation=replace(birth or Delegation(self.session, 0), hops=hops, route=lead.route),
         )
-        admission.prepare(inbound, self.host.routing)  # What would be refused must not reach the outbox.
-        with attempt.services.shared.waits.waiting(self.session, to) if wait_s else nullcontext():
-            await attempt.edit(partial(children.expect, child=child, inbound=inbound))
+        admission.prepare(
+            inbound, self._directory.routing
+        )  # What would be refused must not reach the outbox.
+        with attempt.services.wait_graph.waiting(self.session, to) if wait_s else nullcontext():
+            await attempt.ask(ExpectChild(child, inbound))
             try:
-                outcome = await self._send_and_wait(inbound, wait_s)
+                outcome = await self._send_and_wait(to, inbound, wait_s)
             except Refused:
-                await attempt.edit(partial(children.settle, child=child))
+                await attempt.ask(SettleChild(child))
                 raise
         if wait_s and outcome.ended:
-            await attempt.edit(partial(children.settle, child=child))
+            await attempt.ask(SettleChild(child))
         return outcome
 
-    async def _send_and_wait(self, inbound: Inbound, wait_s: float) -> Outcome:
-        """The Courier sends it too, in case this task does not live to; the id makes the two one."""
+    async def _send_and_wait(self, to: Address, inbound: Inbound, wait_s: float) -> Outcome:
+        """The Courier also sends this message, in case this task dies first. Its id makes the two sends one."""
         while True:
+            await self._directory.wait_for(to.agent)
             try:
-                run = await self.host.send(inbound)
+                run = await self._directory.send(inbound)
                 break
-            except (Unavailable, NotFound) as error:
-                if isinstance(error, NotFound) and inbound.agent in (None, *self.host.agents):
-                    raise
+            except Unavailable:
                 await trio.sleep(STORE_RETRY_S)
         if wait_s:
             self._attempt.lease.release()

@@ -22,10 +22,10 @@ class CheckpointGate:
     def open(self) -> bool:
         return self._completion > self._work
 
-    def shut(self, order: int) -> None:
-        self._work = max(self._work, order)
+    def shut(self, sequence: int) -> None:
+        self._work = max(self._work, sequence)
 
-    def observe(self, order: int, *, complete: bool) -> None:
+    def observe(self, sequence: int, *, complete: bool) -> None:
         if complete:
-            self._completion = max(self._completion, order)
+            self._completion = max(self._completion, sequence)
         self.deferred = not self.open

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from actors.core.routing.keys import is_incognito, key_facts
 from actors.core.session import lifecycle, queue, reports, turns
 from actors.core.session.draft import Draft
-from actors.model.errors import Refused
+from actors.model.errors import NotFound, Refused
 from actors.model.inputs import Input, QueueMode
 from actors.model.session import DropPolicy, QueueSetting
 from actors.model.specs import SessionPolicy
@@ -45,13 +45,24 @@ class ChatCommand(Value, frozen=True):
     name: str
     argument: str = ""
 
+    @property
+    def may_start_turn(self) -> bool:
+        return self.name in ("new", "reset", "compact")
 
-class Facts(Value, frozen=True):
-    """What the actor looked up because a command needs it."""
+
+class Findings(Value, frozen=True):
+    """What was looked up because a chat command reports it."""
+
+    state: str = ""
 
     generations: Sequence[Generation] = ()
     prompt: Sequence[tuple[str, int]] = ()
     agent_tokens: int = 0
+
+
+def of_input(input: Input, policy: SessionPolicy) -> ChatCommand | None:
+    """Only a person gives commands. The same words from a program are ordinary text."""
+    return parse(input.text, policy) if input.kind == "user" else None
 
 
 def parse(text: str, policy: SessionPolicy) -> ChatCommand | None:
@@ -68,11 +79,11 @@ def parse(text: str, policy: SessionPolicy) -> ChatCommand | None:
     return None
 
 
-def run(draft: Draft, input: Input, command: ChatCommand, facts: Facts) -> None:
+def run(draft: Draft, input: Input, command: ChatCommand, findings: Findings) -> None:
     """Raises `Refused`, with the words to reply with, if the command cannot be carried out."""
     _authorise(input, command)
     if draft.maybe_row is None and is_incognito(input.key):
-        lifecycle.create(draft)  # Refuses it.
+        raise NotFound(lifecycle.INCOGNITO_GONE)
     if command.name == "stop":
         stopped = turns.stop(draft, "Stopped by /stop.")
         draft.end(
@@ -85,7 +96,7 @@ def run(draft: Draft, input: Input, command: ChatCommand, facts: Facts) -> None:
     elif command.name in ("new", "reset"):
         _start_again(draft, input, command)
     else:
-        draft.end(input, "answered", text=_REPLIES[command.name](draft, input, command.argument, facts))
+        draft.end(input, "answered", text=_REPLIES[command.name](draft, input, command.argument, findings))
 
 
 def _authorise(input: Input, command: ChatCommand) -> None:
@@ -130,7 +141,7 @@ def _start_again(draft: Draft, input: Input, command: ChatCommand) -> None:
         draft.end(input, "answered", text=f"New session started, with {model}.")
 
 
-def _model(draft: Draft, input: Input, argument: str, facts: Facts) -> str:
+def _model(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
     spec = draft.rules.spec
     if argument.lower() not in ("", "list", "status"):
         _ensure_session(draft)
@@ -140,7 +151,7 @@ def _model(draft: Draft, input: Input, argument: str, facts: Facts) -> str:
     return f"Model: {current}\nAvailable: {', '.join(spec.model_names())}\nSwitch with /model <name> or /model default."
 
 
-def _queue(draft: Draft, input: Input, argument: str, facts: Facts) -> str:
+def _queue(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
     if argument:
         _ensure_session(draft)
         draft.set(queue=_queue_setting(draft.row.queue, argument))
@@ -171,8 +182,10 @@ def _queue_setting(setting: QueueSetting, argument: str) -> QueueSetting:
     return setting
 
 
-def _resume(draft: Draft, input: Input, argument: str, facts: Facts) -> str:
-    earlier = [generation for generation in facts.generations if generation.ended_at and generation.last_seq]
+def _resume(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
+    earlier = [
+        generation for generation in findings.generations if generation.ended_at and generation.last_seq
+    ]
     wanted = argument.lower() or "1"
     chosen = [g for number, g in enumerate(earlier, 1) if wanted == str(number)]
     chosen = chosen or [g for g in earlier if len(wanted) >= 4 and g.session_id.startswith(wanted)]
@@ -184,7 +197,7 @@ def _resume(draft: Draft, input: Input, argument: str, facts: Facts) -> str:
     return f"Resumed: {chosen[0].title or chosen[0].session_id}"
 
 
-def _unfocus(draft: Draft, input: Input, argument: str, facts: Facts) -> str:
+def _unfocus(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
     if draft.maybe_row is None or draft.row.bound is None:
         raise Refused("No subagent is attached here.")
     draft.set(bound=None)
@@ -192,14 +205,17 @@ def _unfocus(draft: Draft, input: Input, argument: str, facts: Facts) -> str:
     return "This thread is no longer attached to the subagent."
 
 
-def _help(draft: Draft, input: Input, argument: str, facts: Facts) -> str:
-    return "\n".join(f"/{name}{' ' * (usage[0] != ':')}{usage}" for name, usage in COMMANDS.items())
+def _help(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
+    lines = [f"/{name}{usage}" if usage[0] == ":" else f"/{name} {usage}" for name, usage in COMMANDS.items()]
+    return "\n".join(lines)
 
 
-_REPLIES: dict[str, Callable[[Draft, Input, str, Facts], str]] = {
-    "status": lambda draft, input, _, facts: reports.status(draft, input, facts.agent_tokens),
-    "context": lambda draft, input, _, facts: reports.context(draft, facts.prompt),
-    "sessions": lambda draft, input, _, facts: reports.generations(draft, facts.generations),
+_REPLIES: dict[str, Callable[[Draft, Input, str, Findings], str]] = {
+    "status": lambda draft, input, _, findings: reports.status(
+        draft, input, findings.state, findings.agent_tokens
+    ),
+    "context": lambda draft, input, _, findings: reports.context(draft, findings.prompt),
+    "sessions": lambda draft, input, _, findings: reports.generations(draft, findings.generations),
     "model": _model,
     "queue": _queue,
     "resume": _resume,

@@ -1,12 +1,12 @@
-"""A session's next state, in the making. Pure: no clock, no store.
+"""A session's next rows, in the making.
 
-A decision edits a `Draft`. The actor commits it as one transaction, and only then adopts it and publishes
-its events. A draft that is refused, or that cannot be stored, is thrown away and leaves no trace.
+One step of the session machine edits one `Draft`, and seals it into the `Change` that is then committed. A draft that
+is refused, or that cannot be stored, is thrown away and leaves no trace.
 """
 
 import hashlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Unpack
 
 from msgspec.structs import replace
 
@@ -14,6 +14,7 @@ from actors import events
 from actors.core.delivery import channel_id, split, text_to_deliver, whole_reply
 from actors.core.routing.keys import name_of
 from actors.core.rules import Rules
+from actors.core.session.fields import OutcomeFields, RowFields, TurnFields
 from actors.model.addresses import Address, Route
 from actors.model.change import Change
 from actors.model.dates import DAY_MS
@@ -22,25 +23,38 @@ from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus
 from actors.model.outbox import Deliver, Effect, OutboxRow, Send
 from actors.model.session import Notice, OpenTurn, SessionRow
 from actors.model.text import cut_middle, one_line
+from actors.model.timers import Timer, TimerName
 from actors.model.transcript import Entry, Generation, Usage
 
 NOTICE_MAX_CHARS = 2000
 REPORT_MAX_CHARS = 20_000
+TIMER_MAX_S = 1e9
 
 
 class Draft:
+    """`streamed` is the text that the open turn has streamed and not yet recorded."""
+
     def __init__(
-        self, address: Address, rules: Rules, row: SessionRow | None, inputs: list[Input], now: int
+        self,
+        address: Address,
+        rules: Rules,
+        row: SessionRow | None,
+        inputs: list[Input],
+        timers: Mapping[TimerName, Timer],
+        now: int,
+        streamed: str = "",
     ) -> None:
-        self.address, self.rules, self.now = address, rules, now
-        self.before = self.maybe_row = row
-        self.inputs = list(inputs)
+        self.address, self.rules, self.now, self.streamed = address, rules, now, streamed
+        self.before, self._inputs_before, self._timers_before = row, inputs, timers
+        self.discard_edits()
+
+    def discard_edits(self) -> None:
+        self.maybe_row = self.before
+        self.inputs = list(self._inputs_before)
         """The inputs that have not ended, oldest first: those of the open turn, then those that wait."""
-        self.streamed = ""
-        """What the open turn has streamed and not yet recorded."""
-        self.said_early: Sequence[Entry] = ()
-        """What the open turn has said before its tool calls."""
+        self.timers = self._timers_before
         self.reason = ""
+        """Why the row changed, for the `Changed` event. With none, there is no such event."""
         self.claim: str | None = None
         self.copy_from: str | None = None
         self.forget_notices = False
@@ -68,7 +82,7 @@ class Draft:
 
     @property
     def run_ids(self) -> tuple[str, ...]:
-        """Those of the open turn."""
+        """The runs that the open turn answers."""
         row = self.maybe_row
         return row.turn.run_ids if row is not None and row.turn is not None else ()
 
@@ -82,11 +96,23 @@ class Draft:
         running = self.run_ids
         return [input for input in self.inputs if input.run_id in running]
 
-    def set(self, **fields: Any) -> None:
+    def set(self, **fields: Unpack[RowFields]) -> None:
         self.maybe_row = replace(self.row, **fields)
 
-    def set_turn(self, **fields: Any) -> None:
+    def set_turn(self, **fields: Unpack[TurnFields]) -> None:
         self.set(turn=replace(self.turn, **fields))
+
+    def touch(self) -> None:
+        """Have the row written though no field was set, so that its count of open inputs stays right."""
+        self.set()
+
+    def set_timer(self, name: TimerName, after_s: float) -> None:
+        length_ms = round(1000 * min(max(after_s, 0), TIMER_MAX_S))
+        self.timers = {**self.timers, name: Timer(self.address.key, name, self.now + length_ms, length_ms)}
+
+    def clear_timers(self, *names: TimerName) -> None:
+        if any(name in self.timers for name in names):
+            self.timers = {name: timer for name, timer in self.timers.items() if name not in names}
 
     def append(self, entry: Entry) -> Entry:
         row, run_ids = self.row, self.run_ids
@@ -122,7 +148,7 @@ class Draft:
         self.accepted.append(input)
         return input
 
-    def end(self, input: Input, status: RunStatus, **details: Any) -> Outcome:
+    def end(self, input: Input, status: RunStatus, **details: Unpack[OutcomeFields]) -> Outcome:
         """Give an input its one end."""
         self.inputs = [other for other in self.inputs if other is not input]
         self.accepted = [other for other in self.accepted if other is not input]
@@ -154,7 +180,11 @@ class Draft:
 
     @property
     def changed(self) -> bool:
-        return self.maybe_row is not self.before or bool(self.accepted or self.ended or self.notices)
+        return (
+            self.maybe_row is not self.before
+            or self.timers is not self._timers_before
+            or bool(self.accepted or self.ended or self.notices)
+        )
 
     def seal(self) -> Change:
         """The transaction. Nothing may be edited afterwards."""
@@ -164,6 +194,11 @@ class Draft:
             row = self.maybe_row = replace(row, updated_at=self.now, open_inputs=len(self.inputs))
         if touched and self.reason:
             self.events.append(events.Changed(self.address, self.reason, row))
+        timers_set: tuple[Timer, ...] = ()
+        timers_cleared: tuple[Timer, ...] = ()
+        if (old := self._timers_before) is not (new := self.timers):
+            timers_set = tuple(timer for name, timer in new.items() if timer is not old.get(name))
+            timers_cleared = tuple(timer for name, timer in old.items() if name not in new)
         return Change(
             self.address.key,
             row if touched else None,
@@ -177,6 +212,8 @@ class Draft:
             heard=tuple(self.heard),
             forget_notices=self.forget_notices,
             outbox=tuple(self.outbox),
+            timers_set=timers_set,
+            timers_cleared=timers_cleared,
             tokens=self.tokens,
             deleted=row is None and before is not None,
             at=self.now,
@@ -191,9 +228,9 @@ class Draft:
 
     def _deliver(self, input: Input, route: Route, text: str, aside: str = "") -> None:
         channel = channel_id(route.channel, route.account)
-        if (
-            max_chars := self.rules.channel_limits.get(channel, self.rules.other_channels_limit)
-        ) is None or not (parts := split(text, max_chars)):
+        max_chars = self.rules.channel_limits.get(channel, self.rules.other_channels_limit)
+        parts = () if max_chars is None else split(text, max_chars)
+        if not parts:
             return
         reply = Deliver(route, parts, input.key, self.now)
         if all(row.effect != reply for row in self.outbox):  # Inputs that share a turn share its one reply.
@@ -227,4 +264,4 @@ def report_id(run_id: str) -> str:
 
 
 def _counted(row: SessionRow | None) -> int:
-    return row is not None and row.archived_at is None
+    return int(row is not None and row.archived_at is None)

@@ -1,31 +1,23 @@
 """A session's creation, generations and settings. Pure."""
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET
 
 from actors.core.maintenance.retention import can_pin
 from actors.core.routing.keys import is_incognito, key_facts
 from actors.core.session import freshness, turns
 from actors.core.session.draft import Draft
+from actors.model.commands import Patch
 from actors.model.errors import NotFound, Refused
 from actors.model.inputs import Delegation, Input
 from actors.model.session import SessionRow
 from actors.model.text import one_line, safe_text
 from actors.model.transcript import Generation
-from actors.model.value import Value, new_id
+from actors.model.value import new_id
 
+INCOGNITO_GONE = "That incognito thread has ended, or never was. Create a new one."
 LABEL_MAX_CHARS = 512
 WRITTEN_LABEL_MAX_CHARS = 8 * LABEL_MAX_CHARS
-"""Before its spaces are folded."""
-
-
-class Patch(Value, frozen=True, kw_only=True):
-    label: str | UnsetType | None = UNSET
-    model: str | UnsetType | None = UNSET
-    model_locked: bool | None = None
-    pinned: bool | None = None
-    archived: bool | None = None
-    unread: bool | None = None
-    expected_session_id: str | None = None
+"""The limit on a label as it was typed, before its runs of spaces are folded."""
 
 
 def create(
@@ -37,7 +29,7 @@ def create(
     key, now = draft.address.key, draft.now
     expires_at = delegation.expires_at if delegation else expires_at
     if is_incognito(key) and expires_at is None:
-        raise NotFound("That incognito thread has ended, or never was. Create a new one.")
+        raise NotFound(INCOGNITO_GONE)
     if parent_key is not None and is_incognito(parent_key):
         raise Refused("An incognito thread cannot be another session's parent. Leave the parent out.")
     draft.maybe_row = SessionRow(

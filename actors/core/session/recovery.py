@@ -1,9 +1,9 @@
-"""The recovery budget of an interrupted turn. Pure.
+"""The recovery budget of an interrupted turn.
 
-Two counts bound it. `failed_starts` rises as each attempt is committed, and returns to zero when a backend
-really starts. That alone would let a tool that kills the process loop, since the model starts every time. So
-`crashes` counts deaths since a tool last finished. Past its limit the turn is a suspect, and suspects run one
-at a time: if the process then keeps dying inside this one's tools, it is to blame and not its neighbours.
+Two counts bound it. `failed_starts` rises as each attempt is committed, and returns to zero when a backend really
+starts. That alone would let a tool that kills the process loop, since the model starts every time. So `crashes` counts
+deaths since a tool last finished. Past its limit the turn is quarantined, and quarantined turns run one at a time: if
+the process then keeps dying inside this turn's tools, it is to blame and not its neighbours.
 """
 
 import math
@@ -13,7 +13,9 @@ from msgspec.structs import replace
 from actors.model.session import OpenTurn
 
 BACKOFF_S = (0, 10, 25)
-"""Before each attempt. Together they outlast a provider that is away for half a minute."""
+"""The pause before each attempt. Together they outlast a provider that is away for half a minute."""
+OUTAGE_BACKOFF_S = (2, 4, 8, 15, 20)
+"""The pause after each failed try while a model is unavailable. The last one repeats."""
 QUARANTINE_AFTER_CRASHES = 5
 TOOL_CRASHES_MAX = 3
 
@@ -24,14 +26,11 @@ def after_crash(turn: OpenTurn) -> OpenTurn:
         crashes = turn.outage.crashes + 1
         outage = replace(turn.outage, crashes=crashes, over=crashes >= QUARANTINE_AFTER_CRASHES)
         return replace(turn, live=False, outage=outage)
-    in_tool = bool(turn.open_calls)
-    return replace(
-        turn,
-        live=False,
-        crashes=turn.crashes + 1,
-        tool_crashes=turn.tool_crashes + (in_tool and is_quarantined(turn)),
-        failed_starts=0 if in_tool else turn.failed_starts,  # It died before the backend was asked.
-    )
+    if not turn.open_calls:
+        return replace(turn, live=False, crashes=turn.crashes + 1)
+    # It died inside a tool, before the backend was asked again, so this was no failed start.
+    tool_crashes = turn.tool_crashes + 1 if is_quarantined(turn) else turn.tool_crashes
+    return replace(turn, live=False, crashes=turn.crashes + 1, tool_crashes=tool_crashes, failed_starts=0)
 
 
 def is_quarantined(turn: OpenTurn) -> bool:
@@ -47,16 +46,19 @@ def exhausted_reason(turn: OpenTurn) -> str | None:
 
 
 def delay_s(turn: OpenTurn, now: int) -> float:
-    """Time spent down counts towards the back-off; a clock that was set back cannot lengthen it."""
-    backoff_s: float = BACKOFF_S[min(turn.failed_starts, len(BACKOFF_S) - 1)]
-    since = turn.attempted_at
-    if turn.outage is not None and turn.waiting:
-        backoff_s, since = turn.outage.delay_ms / 1000, turn.outage.tried_at
-    return min(backoff_s, max(0, backoff_s - (now - since) / 1000))
+    """How long until the next attempt. Time spent down counts, and a clock that was set back adds nothing."""
+    if turn.waiting:
+        return 0
+    backoff_s = BACKOFF_S[min(turn.failed_starts, len(BACKOFF_S) - 1)]
+    return min(backoff_s, max(0, backoff_s - (now - turn.attempted_at) / 1000))
+
+
+def outage_backoff_s(tries: int) -> float:
+    return OUTAGE_BACKOFF_S[min(tries, len(OUTAGE_BACKOFF_S)) - 1]
 
 
 def time_left_s(turn: OpenTurn, timeout_s: float | None, now: int) -> float:
-    """Of the sender's own timeout. A turn from before deadlines were stored has all of it."""
+    """What is left of the sender's own timeout. A turn that format 1 stored has no deadline, and gets all of it."""
     if not timeout_s:
         return math.inf
     return timeout_s if turn.deadline is None else min(timeout_s, (turn.deadline - now) / 1000)

@@ -28,7 +28,7 @@ def queue_line(draft: Draft, input: Input) -> str:
     )
 
 
-def status(draft: Draft, input: Input, agent_tokens: int) -> str:
+def status(draft: Draft, input: Input, state: str, agent_tokens: int) -> str:
     row, rules = draft.maybe_row, draft.rules
     spec, key = rules.spec, draft.address.key
     backend = spec.backend_for(row.model if row else None)
@@ -53,7 +53,7 @@ def status(draft: Draft, input: Input, agent_tokens: int) -> str:
         f"{row.compactions if row else 0} compactions",
         f"Tokens today: {_against(today, spec.limits.session_tokens_per_day)} here, "
         f"{_against(agent_tokens, spec.limits.agent_tokens_per_day)} for the agent",
-        f"Turn: {_turn(draft)}",
+        f"Turn: {_turn(draft, state)}",
         queue_line(draft, input),
         f"Recovery: {_recovery(draft)}",
         f"Reset: {_reset(draft, input)}",
@@ -66,12 +66,11 @@ def _against(used: int, limit: int | None) -> str:
     return f"{used:,}" if limit is None else f"{used:,} of {limit:,}"
 
 
-def _turn(draft: Draft) -> str:
+def _turn(draft: Draft, state: str) -> str:
     row = draft.maybe_row
     delegated = f", {len(row.children)} delegated runs open" if row and row.children else ""
     if row is None or row.turn is None:
-        return ("waiting to start" if draft.inputs and row and not row.exhausted else "idle") + delegated
-    state = "waiting for the model" if row.turn.waiting else "running" if row.turn.live else "interrupted"
+        return state + delegated
     return f"{state}, began {ago(row.turn.started_at, draft.now)}, {row.turn.rounds} tool rounds{delegated}"
 
 

@@ -1,19 +1,24 @@
 """What beginning, advancing and ending a turn does to a session. Pure."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
-
-from msgspec.structs import replace
+from typing import Literal, Unpack
 
 from actors import events
 from actors.core.routing.keys import name_of
 from actors.core.session.draft import Draft
+from actors.core.session.fields import OutcomeFields
 from actors.model.inputs import Input, RunStatus
 from actors.model.outbox import Cancel
 from actors.model.session import Notice, OpenCall, OpenTurn
 from actors.model.transcript import Entry
 
 INTERRUPTED_CALL = "The turn ended before this call returned. Whether it took effect is unknown."
+
+_ROW_STATUS: dict[RunStatus, Literal["done", "failed", "killed"]] = {
+    "answered": "done",
+    "failed": "failed",
+    "cancelled": "killed",
+}
 
 
 def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> None:
@@ -27,7 +32,7 @@ def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> No
         return
     if notices and not draft.forget_notices:
         draft.heard += notices
-        lines = [note.text + f" ({note.count} times)" * (note.count > 1) for note in notices]
+        lines = [f"{note.text} ({note.count} times)" if note.count > 1 else note.text for note in notices]
         draft.append(Entry("system", "\n".join(lines), stop="heard"))
     _enter(draft, batch)
 
@@ -70,8 +75,8 @@ def resume(draft: Draft, queued_s: float = 0) -> None:
     turn = draft.turn
     if turn.deadline is not None:
         draft.set_turn(deadline=turn.deadline + round(1000 * queued_s))
-    if turn.outage is not None and turn.waiting:  # One more try within the same attempt.
-        draft.set_turn(live=True, outage=replace(turn.outage, tried_at=draft.now, delay_ms=0))
+    if turn.waiting:  # One more try within the same attempt.
+        draft.set_turn(live=True)
         return
     draft.set_turn(live=True, failed_starts=turn.failed_starts + 1, attempted_at=draft.now)
     draft.reason = "recover"
@@ -97,7 +102,8 @@ def record(draft: Draft, entry: Entry) -> Entry:
             draft.set(context_tokens=entry.usage.input + entry.usage.output)
     if entry.calls:
         opened = tuple(OpenCall(call.id, call.name, entry.parent_call) for call in entry.calls)
-        draft.set_turn(open_calls=turn.open_calls + opened, rounds=turn.rounds + (not entry.parent_call))
+        rounds = turn.rounds if entry.parent_call else turn.rounds + 1
+        draft.set_turn(open_calls=turn.open_calls + opened, rounds=rounds)
     if entry.role == "tool":
         draft.set_turn(open_calls=tuple(call for call in turn.open_calls if call.id != entry.call_id))
         if not entry.stop:  # A result that we wrote in the tool's place proves nothing about it.
@@ -113,8 +119,8 @@ def is_said_early(entry: Entry) -> bool:
     return bool(entry.role == "assistant" and entry.calls and entry.text)
 
 
-def answer(draft: Draft, reply: Entry) -> None:
-    earlier = draft.said_early
+def answer(draft: Draft, reply: Entry, earlier: Sequence[Entry]) -> None:
+    """`earlier` is what the model said before its tool calls."""
     _close_calls(draft)
     if reply.role == "assistant":
         reply = record(draft, reply)
@@ -157,7 +163,7 @@ def stop(draft: Draft, why: str, run_id: str | None = None) -> list[str]:
     for input in stopped:
         draft.end(input, "cancelled", error=why)
     if stopped:
-        draft.set()
+        draft.touch()
     if run_id is None or run_id in draft.run_ids:
         stopped += draft.running
         abort(draft, why)
@@ -191,11 +197,10 @@ def unknown_result(call: OpenCall, text: str) -> Entry:
     )
 
 
-def _close(draft: Draft, status: RunStatus, **details: Any) -> None:
+def _close(draft: Draft, status: RunStatus, **details: Unpack[OutcomeFields]) -> None:
     if status != "answered" or details["text"] or details["earlier"]:
         draft.set(replied_at=draft.now)
     for input in draft.running:
         draft.end(input, status, **details)
-    shown = {"answered": "done", "failed": "failed", "cancelled": "killed"}[status]
-    draft.set(turn=None, status=shown)
+    draft.set(turn=None, status=_ROW_STATUS[status])
     draft.reason = "end"

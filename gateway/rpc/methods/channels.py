@@ -3,8 +3,8 @@
 import actors
 from gateway.access.scopes import ADMIN, READ
 from gateway.config.channels import accounts
+from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Params, method
-from gateway.rpc.shapes import Json
 from gateway.state import Gateway
 
 

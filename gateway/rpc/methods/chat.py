@@ -9,10 +9,10 @@ import trio
 
 import actors
 from gateway.access.scopes import ADMIN, READ, WRITE
-from gateway.rpc import shapes
-from gateway.rpc.frames import RpcError
+from gateway.protocol import shapes
+from gateway.protocol.frames import RpcError
+from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Count, Params, Whole, method
-from gateway.rpc.shapes import Json
 
 PENDING_PAGE = 20
 LOOK_AGAIN_S = 2

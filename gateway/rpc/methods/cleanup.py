@@ -4,9 +4,9 @@ import trio
 
 import actors
 from gateway.access.scopes import ADMIN
-from gateway.rpc import shapes
+from gateway.protocol import shapes
+from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Params, method
-from gateway.rpc.shapes import Json
 
 PROGRESS_EVERY_S = 0.5
 

@@ -7,11 +7,11 @@ import msgspec
 
 import actors
 from gateway.access.scopes import ADMIN, READ
-from gateway.rpc import shapes
+from gateway.protocol import shapes
+from gateway.protocol.shapes import Json
 from gateway.rpc.methods.channels import Destination, route_shape, route_to
 from gateway.rpc.methods.system import ForAgent
 from gateway.rpc.registry import Call, Count, Params, method
-from gateway.rpc.shapes import Json
 
 Short = Annotated[str, msgspec.Meta(max_length=256)]
 

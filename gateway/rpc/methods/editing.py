@@ -6,11 +6,11 @@ from msgspec import UNSET, UnsetType
 
 import actors
 from gateway.access.scopes import ADMIN, WRITE
-from gateway.rpc import shapes
+from gateway.protocol import shapes
+from gateway.protocol.shapes import Json
 from gateway.rpc.methods import chat
 from gateway.rpc.methods.listing import OneSession
 from gateway.rpc.registry import Call, Params, method
-from gateway.rpc.shapes import Json
 
 
 def _changed(call: Call, session: actors.SessionHandle, row: actors.SessionRow) -> Json:

@@ -7,10 +7,10 @@ import msgspec
 
 import actors
 from gateway.access.scopes import ADMIN, READ
-from gateway.rpc import shapes
-from gateway.rpc.frames import RpcError
+from gateway.protocol import shapes
+from gateway.protocol.frames import RpcError
+from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Params, Whole, method
-from gateway.rpc.shapes import Json
 
 Minutes = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Keys = Annotated[list[str], msgspec.Meta(max_length=200)]

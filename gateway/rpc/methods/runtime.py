@@ -4,9 +4,9 @@ import trio
 
 import actors
 from gateway.access.scopes import ADMIN
+from gateway.protocol.shapes import Json
 from gateway.rpc.methods.cleanup import storage
 from gateway.rpc.registry import Call, Params, method
-from gateway.rpc.shapes import Json
 
 STORES_LISTED = 100
 
@@ -23,9 +23,13 @@ async def runtime(call: Call, params: Params) -> Json:
             "waitingInputs": agent.waiting_inputs,
             "waitingForModel": agent.waiting_for_model,
             "cleanupDeferred": agent.cleanup_deferred,
+            "states": agent.states,
             "sessions": [
                 {
                     "key": one.key,
+                    "state": one.state,
+                    "reason": one.reason,
+                    "stateText": one.words,
                     "running": one.running,
                     "waiting": one.waiting,
                     "exhausted": one.exhausted,

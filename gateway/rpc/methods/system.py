@@ -2,13 +2,14 @@
 
 import os
 import sys
+from collections import Counter
 
 import actors
 from gateway import VERSION
 from gateway.access.scopes import ADMIN, READ
-from gateway.rpc import shapes
+from gateway.protocol import shapes
+from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Params, method
-from gateway.rpc.shapes import Json
 
 AGENTS_DETAILED = 16
 """A health check must not open a thousand stores."""
@@ -87,6 +88,13 @@ def model_failures(host: actors.Host) -> list[Json]:
     ]
 
 
+def _session_states(host: actors.Host) -> dict[str, int]:
+    total = Counter[str]()
+    for agent in host.inspect().agents:
+        total.update(agent.states)
+    return dict(total)
+
+
 @method("status", READ)
 async def status(call: Call, params: Params) -> Json:
     host, default = call.host, call.gateway.default_agent
@@ -96,6 +104,8 @@ async def status(call: Call, params: Params) -> Json:
     return {
         "runtimeVersion": VERSION,
         "pid": os.getpid(),
+        # The counts include incognito sessions.
+        "sessionStates": _session_states(host) if call.caller.may(ADMIN) else {},
         "heartbeat": {
             "defaultAgentId": default,
             "agents": [_heartbeat(call, one["agentId"]) for one in stores],

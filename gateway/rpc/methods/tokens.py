@@ -3,8 +3,8 @@
 from typing import Literal
 
 from gateway.access.scopes import ADMIN, SCOPES
+from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Params, method
-from gateway.rpc.shapes import Json
 
 
 class Name(Params, frozen=True):

@@ -20,9 +20,10 @@ function Chart({ title, samples, field, unit }) {
 }
 
 function Session({ agent, session }) {
-  const { turn, exhausted, running, waiting } = session;
+  const { turn, exhausted, running, waiting, stateText } = session;
   const facts = [
-    exhausted ? `exhausted: ${exhausted}` : running ? `turn for ${span(Date.now() - turn.startedAt)}` : turn?.waitingForModel ? "waiting for the model" : turn ? "to be resumed" : "waits for a slot",
+    exhausted ? `${stateText}: ${exhausted}` : stateText,
+    running && turn && `turn for ${span(Date.now() - turn.startedAt)}`,
     waiting && `${waiting} queued`,
     turn && `budget ${turn.attemptsLeft} of ${turn.attempts}`,
     turn?.crashes && `crashed ${count(turn.crashes, "time")}`,

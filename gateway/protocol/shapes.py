@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 import actors
-from gateway.rpc.frames import RpcError, check_nesting
+from gateway.protocol.frames import RpcError, check_nesting
 
 Json = dict[str, Any]
 

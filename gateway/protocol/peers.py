@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import trio
 
 from actors import events
-from gateway.rpc import frames
-from gateway.rpc.broadcast import ROWS, RUNS, Subscriber, run_topic, session_topic
+from gateway.protocol import frames
+from gateway.protocol.broadcast import ROWS, RUNS, Subscriber, run_topic, session_topic
 
 
 class Peers:

@@ -14,8 +14,8 @@ import trio_websocket
 import actors
 from gateway import VERSION
 from gateway.access.scopes import ADMIN
-from gateway.rpc import frames
-from gateway.rpc.shapes import Json
+from gateway.protocol import frames
+from gateway.protocol.shapes import Json
 from gateway.tasks import background
 
 CONNECT_WITHIN_S = 10

@@ -12,7 +12,7 @@ import wsproto
 from trio_websocket import WebSocketConnection, WebSocketRequest
 from wsproto.events import BytesMessage, Ping, TextMessage
 
-from gateway.rpc.frames import BUFFER_MAX_BYTES, LOGIN_MAX_BYTES
+from gateway.protocol.frames import BUFFER_MAX_BYTES, LOGIN_MAX_BYTES
 
 READ_BYTES = 64 << 10
 WRITE_BYTES = 1 << 20

@@ -9,9 +9,9 @@ import trio
 import actors
 from actors import events
 from gateway.access.scopes import ADMIN, READ, Caller
-from gateway.rpc import frames, shapes
-from gateway.rpc.shapes import Json
-from gateway.rpc.socket import Socket
+from gateway.protocol import frames, shapes
+from gateway.protocol.shapes import Json
+from gateway.protocol.socket import Socket
 
 EVENTS = ("agent", "chat", "session.message", "sessions.changed", "shutdown", "tick")
 DELTAS_BELOW_BYTES = 1 << 20
@@ -51,6 +51,7 @@ class Broadcast:
         """What is wanted here. In a cluster, `on_topic` tells the other nodes as one comes and goes."""
         self.on_topic: Callable[[str, bool], None] = lambda topic, on: None
         self._host = host
+        self._someone_left = trio.Event()
         self._all_runs: set[Subscriber] = set()
         self._all_rows: set[Subscriber] = set()
         self._by_session: dict[actors.Address, set[Subscriber]] = {}
@@ -63,6 +64,7 @@ class Broadcast:
 
     def leave(self, subscriber: Subscriber) -> None:
         self.subscribers.discard(subscriber)
+        self._someone_left.set()
         self._follow(self._all_runs, RUNS, subscriber, False)
         self.follow_rows(subscriber, False)
         for address in list(subscriber.sessions):
@@ -84,16 +86,21 @@ class Broadcast:
             self._want(topic, False)
 
     def _follow(self, group: set[Subscriber], topic: str, subscriber: Subscriber, on: bool) -> None:
-        if on != (subscriber in group):
-            (group.add if on else group.remove)(subscriber)
-            self._want(topic, on)
+        if on == (subscriber in group):
+            return
+        if on:
+            group.add(subscriber)
+        else:
+            group.remove(subscriber)
+        self._want(topic, on)
 
     def _want(self, topic: str, on: bool) -> None:
         self.topics[topic] += 1 if on else -1
-        if self.topics[topic] == on:
-            if not on:
-                del self.topics[topic]
-            self.on_topic(topic, on)
+        if on and self.topics[topic] == 1:
+            self.on_topic(topic, True)
+        elif not self.topics[topic]:
+            del self.topics[topic]
+            self.on_topic(topic, False)
 
     def subscribe(self, subscriber: Subscriber, address: actors.Address) -> None:
         if len(subscriber.sessions) >= SUBSCRIPTIONS_MAX:
@@ -132,10 +139,14 @@ class Broadcast:
                 await trio.sleep_until(due + part * TICK_GAP_S)
                 _send(everyone[part::TICK_PARTS], "tick", {"ts": self._host.now()})
 
-    def shut_down(self) -> None:
+    async def shut_down(self) -> None:
+        """Tell every client, and wait until all have gone."""
         _send(self.subscribers, "shutdown", {"reason": "gateway stopping"})
         for subscriber in self.subscribers:
             subscriber.socket.close(1012, "service restart")
+        while self.subscribers:
+            self._someone_left = trio.Event()
+            await self._someone_left.wait()
 
     def publish(self, event: events.Event) -> None:
         if isinstance(event, events.Committed):

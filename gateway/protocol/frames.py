@@ -24,19 +24,19 @@ class RpcError(actors.TrioclawError):
         self.code, self.fields = code, fields
 
 
-class Request(msgspec.Struct, frozen=True):
+class RequestFrame(msgspec.Struct, frozen=True):
     type: Literal["req"]
     id: Annotated[str, msgspec.Meta(max_length=1024)]
     method: Annotated[str, msgspec.Meta(max_length=256)] = ""
     params: msgspec.Raw = msgspec.Raw(b"{}")
 
 
-_REQUEST = msgspec.json.Decoder(Request)
+_REQUEST = msgspec.json.Decoder(RequestFrame)
 _BRACKETS = bytes.maketrans(b"{}", b"[]")
 _OTHER_BYTES = bytes(set(range(256)) - set(b'"[]{}'))
 
 
-def read_request(frame: bytes) -> Request:
+def read_request(frame: bytes) -> RequestFrame:
     try:
         check_nesting(frame)
         return actors.decode_json(frame, _REQUEST)

@@ -1,0 +1,244 @@
+"""An Agent's children, from one opening of its store until that store breaks or the agent stops.
+
+Each child restarts alone, and reads what it needs from the store when it does. Only the store has no policy of its
+own: after an I/O error nobody knows what was written, so the whole Agent opens it again.
+"""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from typing import TypeVar
+
+import apsw
+import trio
+
+from actors import events
+from actors.agent.courier import Courier
+from actors.agent.heartbeat import beat_forever
+from actors.agent.incognito import Incognito
+from actors.agent.maintenance.actor import Maintenance
+from actors.agent.probing import Probing
+from actors.agent.scheduler import Scheduler
+from actors.agent.services import HostServices, SessionServices
+from actors.agent.session_table import SessionTable, publish_lost_ends
+from actors.agent.timers import Timers
+from actors.agent.turn.prompt import Workspace
+from actors.agent.turn.recall import Recall
+from actors.agent.turn.services import TurnServices
+from actors.core.bound_threads import BoundThreads
+from actors.core.routing.keys import is_incognito
+from actors.core.rules import Rules
+from actors.model.addresses import Address
+from actors.model.change import Committed
+from actors.model.dates import DAY_MS
+from actors.model.runtime_commands import TimerFired
+from actors.model.session import SessionRow
+from actors.model.timers import AGENT_KEY, Timer
+from actors.model.tool import Tool
+from actors.model.value import Value
+from actors.runtime.mailbox import Mailbox
+from actors.runtime.slots import SlotPool
+from actors.runtime.supervision import ChildSpec, RestartPolicy, supervise
+from actors.store import outbox, sessions, timers
+from actors.store.store import Store
+
+T = TypeVar("T")
+
+SESSION_RESTARTS = RestartPolicy(count=3, period_s=60)
+HELPER_RESTARTS = RestartPolicy(count=3, period_s=10)
+
+log = logging.getLogger("trioclaw")
+
+
+class Incarnation:
+    def __init__(
+        self,
+        rules: Rules,
+        tools: Mapping[str, Tool],
+        shared: HostServices,
+        store: Store,
+        nursery: trio.Nursery,
+    ) -> None:
+        spec, clock = rules.spec, shared.clock
+        self.store, self.nursery = store, nursery
+        self.paused = shared.closing
+        """Whether its turns are paused and its sends stopped, for a shutdown or a move to another node."""
+        self.callers: set[trio.CancelScope] = set()
+        """The calls from outside its nursery that are under way. They are cancelled when it ends."""
+        self.threads = BoundThreads(rules.policy)
+        self._id, self._rules, self._shared = spec.id, rules, shared
+        self._commits = Mailbox[Committed]("The agent")
+        self._workspace, self._recall = Workspace(spec, shared.reading), Recall(store)
+        self.timers = Timers(clock, self._read_timers, self._fire)
+        self.courier = self._courier_for(store)
+        self.scheduler = Scheduler(spec.id, rules.routing, store, clock, self.timers.mailbox.post)
+        self.sessions = SessionTable(
+            self._session_services(tools),
+            nursery,
+            SESSION_RESTARTS,
+            tell_timers=self.timers.mailbox.post,
+            admission_queue=shared.admission_queue,
+            max_waiting=shared.max_waiting,
+            live=shared.sessions_live,
+            all_started=shared.all_started,
+        )
+        self.maintenance = Maintenance(
+            store, rules, clock, shared.hub, self._is_draining, self.sessions.dismiss
+        )
+        self.incognito = Incognito(
+            spec.id,
+            clock,
+            shared.hub,
+            shared.incognito_threads,
+            self._open_memory_store,
+            self.sessions,
+            self._spawn,
+        )
+        store.writer.subscribe(self._commits, "changes")
+        store.writer.subscribe(self.timers.mailbox, "timers")
+
+    async def start(self) -> None:
+        """Open the store, start the children and resume all unfinished work. Raises if the store cannot be used."""
+        store, shared = self.store, self._shared
+        self._spawn("The store", store.run, policy=None)
+        busy = await store.survey(shared.clock() // DAY_MS)
+        found = await store.read("survey", self._survey) if store.exists else _Survey()
+        ends = [end for end in shared.hub.expected(self._id) if not is_incognito(end.address.key)]
+        await publish_lost_ends(shared.hub, store, ends)
+        if not busy and not found.lanes:
+            await store.close_files()
+
+        self._spawn("Announcing commits", self._announce_commits)
+        self._spawn("Reading the workspace", self._workspace.run)
+        self._spawn("Recall", self._recall.run)
+        self._spawn("The courier", _first_with(found.lanes, self.courier.run))
+        self._spawn("Maintenance's listener", self.maintenance.listen)
+        self._spawn("Maintenance", self.maintenance.run)
+        if not shared.draining:
+            self._spawn("The timers", _first_with(found.timers, self.timers.run))
+            self._spawn("The scheduler", self.scheduler.run)
+            spec = self._rules.spec
+            if spec.heartbeat and spec.heartbeat.every_s:
+                beat = partial(beat_forever, spec, shared.directory, shared.clock, shared.reading)
+                self._spawn("The heartbeat", beat)
+
+        for row in found.bound:
+            self.threads.note(row.key, row)
+        self.sessions.dormant = found.dormant
+        for key in busy:
+            if key not in found.dormant:
+                self.sessions.resume(key)
+        if busy and not shared.draining:
+            log.info("Agent %s resumes %d sessions with unfinished work", self._id, len(busy))
+
+    def end(self) -> None:
+        """Call it once the nursery has closed. Everyone outside who still waits on a child is answered."""
+        self.incognito.abandon()
+        for scope in self.callers:
+            scope.cancel()
+        self.sessions.refuse_all()
+
+    def store_for(self, key: str) -> Store:
+        return self.incognito.store if is_incognito(key) else self.store
+
+    def _spawn(
+        self, name: str, run: Callable[[], Awaitable[None]], policy: RestartPolicy | None = HELPER_RESTARTS
+    ) -> None:
+        self.nursery.start_soon(supervise, ChildSpec(f"{name} of the agent {self._id}", run, policy))
+
+    def _survey(self, db: apsw.Connection) -> "_Survey":
+        idle_s = self._rules.policy.thread_idle_s
+        bound_since = self._shared.clock() - round(idle_s * 1000) if idle_s else 0
+        stored = timers.listed(db)
+        retrying = [timer.key for timer in stored if timer.name == "retry"]
+        dormant = sessions.by_keys(db, retrying) if retrying else {}
+        return _Survey(outbox.lanes(db), stored, sessions.bound(db, bound_since), dormant)
+
+    def _session_services(self, tools: Mapping[str, Tool]) -> SessionServices:
+        shared, spec = self._shared, self._rules.spec
+        turn = TurnServices(
+            rules=self._rules,
+            clock=shared.clock,
+            tools=tools,
+            workspace=self._workspace,
+            recall=self._recall,
+            models=shared.models,
+            wait_graph=shared.wait_graph,
+            directory=shared.directory,
+            tool_host=shared.tool_host,
+            turns_running=shared.turns_running,
+            tokens_today=self._tokens_today,
+        )
+        return SessionServices(
+            rules=self._rules,
+            clock=shared.clock,
+            hub=shared.hub,
+            store_for=self.store_for,
+            slots=shared.slots,
+            subagent_slots=SlotPool(spec.limits.subagent_turns),
+            quarantine=shared.quarantine,
+            start_throttle=shared.start_throttle,
+            probes_for=lambda row: shared.probes[tuple(map(id, spec.backends_for(row)))],
+            probing=Probing(self.timers.mailbox.post),
+            is_draining=self._is_draining,
+            turn=turn,
+        )
+
+    def _courier_for(self, store: Store) -> Courier:
+        shared = self._shared
+        return Courier(
+            store, shared.channels, shared.directory, shared.clock, shared.all_started, lambda: self.paused
+        )
+
+    def _open_memory_store(self) -> Store:
+        shared = self._shared
+        store = Store(None, shared.writing, shared.reading, shared.connections, shared.clock)
+        store.writer.subscribe(self.timers.mailbox, "timers")
+        self._spawn("The incognito store", store.run, policy=None)
+        self._spawn("The incognito courier", self._courier_for(store).run)
+        return store
+
+    def _is_draining(self) -> bool:
+        return self.paused or self._shared.draining
+
+    def _tokens_today(self) -> int:
+        day = self._shared.clock() // DAY_MS
+        return self.store.tokens_on(day) + (
+            self.incognito.store.tokens_on(day) if self.incognito.opened else 0
+        )
+
+    async def _read_timers(self) -> list[Timer]:
+        found = await self.store.read("timers", timers.listed)
+        if self.incognito.opened:
+            found += await self.incognito.store.read("timers", timers.listed)
+        return found
+
+    def _fire(self, timer: Timer) -> None:
+        if timer.key == AGENT_KEY:
+            self.scheduler.mailbox.post(TimerFired(timer))
+        else:
+            self.sessions.fire(timer)
+
+    async def _announce_commits(self) -> None:
+        while (commit := await self._commits.receive()) is not None:
+            for change in commit.changes:
+                if change.deleted or change.row is not None:
+                    self.threads.note(change.key, change.row)
+            self._shared.hub.publish(
+                events.Committed(Address(self._id, ""), len(commit.changes), commit.seconds)
+            )
+
+
+class _Survey(Value, frozen=True):
+    """What the children start from. It is read in one transaction, so that an idle store can be closed again."""
+
+    lanes: list[str] = []
+    timers: list[Timer] = []
+    bound: list[SessionRow] = []
+    dormant: dict[str, SessionRow] = {}
+
+
+def _first_with(surveyed: T, run: Callable[[T | None], Awaitable[None]]) -> Callable[[], Awaitable[None]]:
+    """A child that is given `surveyed` at its first start, and None when it is restarted."""
+    unused = [surveyed]
+    return lambda: run(unused.pop() if unused else None)

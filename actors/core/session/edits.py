@@ -1,0 +1,147 @@
+"""What each command does to a session's rows. The machine says in which states a command applies."""
+
+from typing import Any, Literal
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from actors import events
+from actors.core.session import chat_commands, children, failures, lifecycle, queue, turns
+from actors.core.session.chat_commands import Findings
+from actors.core.session.draft import Draft
+from actors.model.commands import Command, Create, Delete, Notify, Patch, Recover, Reset, Stop
+from actors.model.errors import Conflict, NotFound, Refused
+from actors.model.inputs import Input, Outcome
+from actors.model.runtime_commands import Remove
+from actors.model.text import one_line, safe_text
+from actors.model.transcript import Entry
+from actors.model.turn_commands import (
+    AnnounceCompaction,
+    AttemptEnded,
+    BackendStarted,
+    DropSignatures,
+    ExpectChild,
+    KeepBackendSession,
+    MarkFlushed,
+    MoveBoundary,
+    Record,
+    SettleChild,
+    Spend,
+    Steer,
+)
+
+NOTICE_MAX_CHARS = 2000
+
+
+def admit(draft: Draft, input: Input, findings: Findings, state: str) -> None:
+    """Queue a message, or carry it out at once if it is a chat command. `state` is the session's, in words."""
+    if any(other.run_id == input.run_id for other in draft.inputs):
+        raise Conflict("The input is already here.")
+    command = chat_commands.of_input(input, draft.rules.policy)
+    if command is None:
+        queue.admit(draft, input)
+    else:
+        try:
+            chat_commands.run(draft, input, command, replace(findings, state=state))
+        except NotFound:
+            raise
+        except Refused as refusal:
+            # Whoever typed the command gets the refusal as its reply.
+            draft.discard_edits()
+            draft.end(input, "answered", text=str(refusal))
+    draft.claim = input.run_id
+
+
+def status_of(draft: Draft, input: Input) -> Outcome:
+    """How far an input that this draft admitted has come."""
+    for _, outcome in draft.ended:
+        if outcome.run_id == input.run_id:
+            return outcome
+    return Outcome(input.run_id, input.key, "running" if input.run_id in draft.run_ids else "queued")
+
+
+def from_caller(draft: Draft, command: Command[Any]) -> list[str] | None:
+    """Returns the runs that a `Stop` ended."""
+    match command:
+        case Create(label, model, parent_key, life_ms):
+            is_new = draft.maybe_row is None
+            if is_new:
+                lifecycle.create(draft, parent_key, expires_at=draft.now + life_ms if life_ms else None)
+            lifecycle.patch(draft, Patch(label=label or UNSET, model=model or UNSET))
+            draft.reason = "create" if is_new else "patch"
+        case Patch():
+            lifecycle.patch(draft, command)
+        case Stop(run_id):
+            return turns.stop(draft, "The run was stopped.", run_id)
+        case Reset():
+            lifecycle.start_again(draft)
+        case Recover():
+            lifecycle.recover(draft)
+        case Notify(text, topic):
+            line = safe_text(one_line(text, NOTICE_MAX_CHARS))
+            draft.notify(draft.address.key, safe_text((topic or line)[:NOTICE_MAX_CHARS]), line)
+        case Delete():
+            if draft.address.key == f"agent:{draft.address.agent}:main":
+                raise Refused(f"Cannot delete the main session ({draft.address.key}). Reset it instead.")
+            turns.stop(draft, "The session was deleted.")
+        case Remove():
+            lifecycle.remove(draft)
+        case _:
+            raise TypeError(f"A caller's {type(command).__name__} has no edit.")
+    return None
+
+
+def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
+    """Returns the entry that a `Record` stored."""
+    match command:
+        case Record(entry):
+            return turns.record(draft, entry)
+        case Steer():
+            turns.join(draft, queue.steering(draft.running[0], draft.turn.id, draft.waiting))
+        case BackendStarted():
+            draft.set_turn(failed_starts=0)
+        case Spend(usage):
+            draft.spend(usage)
+        case KeepBackendSession(backend, session):
+            draft.set(backend_session=(backend, session))
+        case DropSignatures():
+            draft.set(unsigned_before=draft.row.last_seq + 1)
+        case MarkFlushed():
+            draft.set(flushed=True)
+        case AnnounceCompaction(phase, text):
+            _announce_compaction(draft, phase, safe_text(text))
+        case MoveBoundary(summary, first_kept, tokens):
+            _move_boundary(draft, summary, first_kept, tokens)
+        case ExpectChild(child, inbound):
+            children.expect(draft, child, inbound)
+        case SettleChild(child):
+            children.settle(draft, child)
+        case _:
+            raise TypeError(f"A turn's {type(command).__name__} has no edit.")
+    return None
+
+
+def end_attempt(draft: Draft, end: AttemptEnded, jitter: float) -> None:
+    assert end.result is not None, "only the machine cancels an attempt, and it is then Stopping"
+    if isinstance(end.result, Entry):
+        turns.answer(draft, end.result, end.said_early)
+        return
+    if end.backend_started:
+        draft.set_turn(failed_starts=0)
+    failures.settle(draft, end.result, jitter)
+
+
+def _announce_compaction(draft: Draft, phase: Literal["start", "failed"], text: str) -> None:
+    draft.append(Entry("notice", text, error=phase == "failed"))
+    draft.events.append(events.Compacting(draft.address, draft.run_ids, phase))
+    if phase == "failed" and draft.running[0].kind == "user":
+        draft.tell(draft.running[0], text, f"entry {draft.row.last_seq}")
+
+
+def _move_boundary(draft: Draft, summary: Entry, first_kept: int, tokens: int) -> None:
+    turns.record(draft, summary)
+    draft.set(
+        context_from=first_kept, context_tokens=tokens, compactions=draft.row.compactions + 1, flushed=False
+    )
+    draft.events.append(events.Compacting(draft.address, draft.run_ids, "end"))
+    draft.reason = "compact"

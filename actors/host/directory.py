@@ -1,0 +1,61 @@
+"""A host's agents by id, and the way to any of their sessions. The agents' own parts reach each other through it."""
+
+from typing import TypeVar
+
+import trio
+
+from actors.agent.agent import Agent
+from actors.core import admission
+from actors.core.routing import ids
+from actors.core.routing.keys import is_incognito
+from actors.core.routing.router import Routing
+from actors.host import placement
+from actors.host.run import Run
+from actors.model.addresses import Address
+from actors.model.commands import Admit, Command
+from actors.model.errors import NotFound
+from actors.model.inputs import Inbound
+
+T = TypeVar("T")
+
+
+class AgentDirectory:
+    def __init__(self, routing: Routing) -> None:
+        self.routing = routing
+        self.agents: dict[str, Agent] = {}
+        self._added = trio.Event()
+
+    def get(self, name: str) -> Agent:
+        if (agent := self.agents.get(name) or self.agents.get(ids.slug(name))) is None:
+            raise NotFound(f'Agent "{ids.slug(name)}" is not configured. Check the agent id.')
+        return agent
+
+    def has(self, agent: str) -> bool:
+        return agent in self.agents
+
+    def runs_here(self, agent: str) -> bool:
+        return agent in self.agents and self.agents[agent].elsewhere is None
+
+    def announce_added(self) -> None:
+        self._added.set()
+        self._added = trio.Event()
+
+    async def wait_for(self, agent: str) -> None:
+        while agent not in self.agents:
+            await self._added.wait()
+
+    def resolve(self, key: str, agent: str | None) -> Address:
+        address = self.routing.resolve(key, agent)
+        return Address(self.get(address.agent).id, address.key)
+
+    async def send(self, inbound: Inbound) -> Run:
+        address, input = admission.prepare(inbound, self.routing)
+        agent = self.get(address.agent)
+        agent.shared.refuse_if_draining()
+        run = Run(agent, input.run_id, is_incognito(address.key), self.agents)
+        routed = inbound.session is None and inbound.origin is not None
+        run.seen, run.repeat = await placement.ask(agent, Admit(input, routed))
+        return run
+
+    async def ask(self, address: Address, command: Command[T]) -> T:
+        return await placement.ask(self.get(address.agent), command, address.key)

@@ -1,0 +1,109 @@
+"""The commands that an agent answers by itself, without waking a session. Their wire format is as in `commands`."""
+
+from actors.model.addresses import Route
+from actors.model.cleanup import Cleanup
+from actors.model.commands import Command
+from actors.model.inputs import Outcome
+from actors.model.jobs import Job, JobRun
+from actors.model.listing import PAGE_MAX_BYTES, History, Hit, SessionFilter
+from actors.model.outbox import Delivery
+from actors.model.session import SessionRow
+from actors.model.transcript import Generation
+
+
+class GetRow(Command[SessionRow | None], frozen=True, tag="SessionHandle.row"):
+    pass
+
+
+class GetHistory(Command[History], frozen=True, tag="SessionHandle.history"):
+    limit: int = 200
+    offset: int = 0
+    session_id: str | None = None
+    max_bytes: int = PAGE_MAX_BYTES
+
+
+class ListGenerations(Command[list[Generation]], frozen=True, tag="SessionHandle.generations"):
+    pass
+
+
+class FindAttached(Command[str | None], frozen=True, tag="AgentHandle.attached_session"):
+    """Find the key of the subagent that this thread is attached to."""
+
+    route: Route
+
+
+class FindRun(Command[Outcome], frozen=True, tag="AgentHandle.find_run"):
+    run_id: str
+    incognito: bool
+
+
+class ListSessions(Command[tuple[list[SessionRow], int]], frozen=True, tag="AgentHandle.page"):
+    """The answer is a page and the total. The page may be empty if no session is newer than `newer_than`."""
+
+    wanted: SessionFilter
+    limit: int
+    offset: int
+    newer_than: int
+
+
+class Search(Command[list[Hit]], frozen=True, tag="AgentHandle.search"):
+    query: str
+    keys: list[str] | None
+    limit: int
+
+
+class ListDeliveries(Command[list[Delivery]], frozen=True, tag="AgentHandle.deliveries"):
+    limit: int
+
+
+class RetryDelivery(Command[int], frozen=True, tag="AgentHandle.retry_delivery"):
+    """Try one dead letter again, or all of them. The answer is how many."""
+
+    delivery_id: str | None
+
+
+class CleanUp(Command[Cleanup], frozen=True, tag="AgentHandle.cleanup"):
+    dry_run: bool
+    enforce: bool
+    fix_dm_scope: bool
+    only: list[tuple[str, str, str]] | None = None
+
+
+class AddJob(Command[Job], frozen=True, tag="Schedule._add"):
+    job: Job
+
+
+class ListJobs(Command[list[Job]], frozen=True, tag="Schedule.jobs"):
+    pass
+
+
+class RunJob(Command[JobRun], frozen=True, tag="Schedule.run_now"):
+    job_id: str
+
+
+class ListJobRuns(Command[list[JobRun]], frozen=True, tag="Schedule.runs"):
+    job_id: str
+    limit: int = 50
+
+
+class RemoveJob(Command[None], frozen=True, tag="Schedule.remove"):
+    job_id: str
+
+
+AgentCommand = (
+    GetRow
+    | GetHistory
+    | ListGenerations
+    | FindAttached
+    | FindRun
+    | ListSessions
+    | Search
+    | ListDeliveries
+    | RetryDelivery
+    | CleanUp
+    | AddJob
+    | ListJobs
+    | RunJob
+    | ListJobRuns
+    | RemoveJob
+)
