@@ -18,6 +18,7 @@ from actors import (
     AnthropicBackend,
     CliBackend,
     Entry,
+    HttpClient,
     Image,
     ModelError,
     OpenAIBackend,
@@ -222,7 +223,14 @@ async def test_tls_is_verified(tls):
     assert caught.value.kind == "failed"
 
 
-async def test_tls_goes_through_a_proxy(tls, nursery):
+@pytest.mark.parametrize(
+    ("scheme", "answers", "wanted"),
+    [
+        ("http", [b"HTTP/1.1 200 OK\r\n\r\n"], [b"CONNECT 127.0.0.1:", b"Basic bWU6cHc="]),
+        ("socks5", [b"\5\2", b"\1\0", b"\5\0\0\1" + bytes(6)], [b"\5\1\2\1\2me\2pw\5\1\0\3\x09127.0.0.1"]),
+    ],
+)
+async def test_tls_goes_through_a_proxy(tls, nursery, scheme, answers, wanted):
     heads = []
 
     async def pump(source, sink):
@@ -230,21 +238,53 @@ async def test_tls_goes_through_a_proxy(tls, nursery):
             await sink.send_all(data)
 
     async def proxy(client):
-        heads.append(await client.receive_some())
+        for answer in answers:
+            heads.append(await client.receive_some())
+            await client.send_all(answer)
         async with (
             await trio.open_tcp_stream("127.0.0.1", tls[0].server_port) as server,
             trio.open_nursery() as pumps,
         ):
-            await client.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
             pumps.start_soon(pump, server, client)
             await pump(client, server)
             pumps.cancel_scope.cancel()
 
     listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
     await nursery.start(trio.serve_listeners, proxy, listeners)
-    address = f"http://me:pw@127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+    address = f"{scheme}://me:pw@127.0.0.1:{listeners[0].socket.getsockname()[1]}"
     assert (await complete(openai(tls[0], ssl_context=tls[1], proxy=address))).text == "re: hi"
-    assert heads[0].startswith(b"CONNECT 127.0.0.1:") and b"Basic bWU6cHc=" in heads[0]
+    assert b"".join(heads).startswith(wanted[0]) and wanted[-1] in b"".join(heads)
+
+
+@pytest.mark.parametrize(
+    ("response", "connections"),
+    [
+        (b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok", 1),
+        (
+            b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+            1,
+        ),
+        (b"HTTP/1.1 200 OK\r\nConnection: Close\r\ncontent-length: 2\r\n\r\nok", 2),
+        (b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok and more", 2),
+        (b"HTTP/1.0 200 OK\r\n\r\nok", 2),
+    ],
+)
+async def test_a_connection_is_used_again_only_after_a_clean_end(nursery, response, connections):
+    accepted = []
+
+    async def serve(stream):
+        accepted.append(stream)
+        async for _ in stream:
+            await stream.send_all(response)
+            if response.startswith(b"HTTP/1.0"):
+                return
+
+    listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    await nursery.start(trio.serve_listeners, serve, listeners)
+    client = HttpClient(f"http://127.0.0.1:{listeners[0].socket.getsockname()[1]}")
+    assert [(await client.request("GET", "/")).body for _ in range(2)] == [b"ok", b"ok"]
+    await client.aclose()
+    assert len(accepted) == connections
 
 
 async def test_the_environments_proxy_is_used_for_other_hosts(model, monkeypatch):

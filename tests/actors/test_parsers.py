@@ -4,10 +4,12 @@ import random
 import unicodedata
 from contextlib import suppress
 
+import h11
 import pytest
 import trio
 
 from actors import COMMANDS, Refused, Routing, key_facts
+from actors.backends.framing import ChunkedBody, PeerError
 from actors.backends.sse import EventParser
 from actors.core.turn.shown import shown, shown_so_far
 from actors.store import search
@@ -40,6 +42,52 @@ def test_server_sent_events_do_not_depend_on_line_ends_comments_or_chunks():
         cuts = sorted(chance.choices(range(len(stream)), k=chance.choice([0, 5, 200])))
         chunks = [stream[start:stop] for start, stop in zip([0, *cuts], [*cuts, None], strict=True)]
         assert events_in(chunks) == [b"\n".join(lines) for lines in sent]
+
+
+CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
+
+
+def body_by_h11(wire):
+    parser = h11.Connection(h11.CLIENT)
+    parser.send(h11.Request(method="GET", target="/", headers=[("host", "x")]))
+    parser.receive_data(CHUNKED + wire)
+    found = b""
+    with suppress(h11.RemoteProtocolError):
+        while (event := parser.next_event()) is not h11.NEED_DATA:
+            if isinstance(event, h11.EndOfMessage):
+                return found
+            found += event.data if isinstance(event, h11.Data) else b""
+    return None
+
+
+def test_a_chunked_body_is_read_as_h11_reads_it_however_it_is_cut_or_damaged():
+    chance, sound = random.Random(3), 0
+    for _ in range(3000):
+        wire = b""
+        for _ in range(chance.randint(0, 4)):
+            chunk = b"x" + junk(chance, [b"data", b"\r\n", b"0\r\n\r\n", b"\r", b"5"])
+            size = chance.choice([b"%x", b"%X", b"0%x", b"%x;a=b", b"%x "]) % len(chunk)
+            wire += size + b"\r\n" + chunk + b"\r\n"
+        if wire and chance.random() < 0.3:
+            at = chance.randrange(len(wire))
+            wire = wire[:at] + chance.choice([b"", b"z", b"-"]) + wire[at + 1 :]
+        wire += b"0\r\n" + chance.choice([b"", b"a: b\r\n"]) + b"\r\n"
+        cuts = sorted(chance.choices(range(len(wire)), k=chance.choice([0, 3, 200])))
+        body, found = ChunkedBody(), None
+        with suppress(PeerError):
+            found = b"".join(
+                body.feed(wire[start:stop]) for start, stop in zip([0, *cuts], [*cuts, None], strict=True)
+            )
+        if (expected := body_by_h11(wire)) is not None:
+            sound += 1
+            assert (found, body.done) == (expected, True), wire
+    assert 2000 < sound < 3000
+
+
+@pytest.mark.parametrize("wire", [b"z\r\n", b"-1\r\n", b"0x1\r\n", b"1\r\nab\r\n", b"1" * 20_000])
+def test_a_malformed_chunk_is_refused(wire):
+    with pytest.raises(PeerError):
+        ChunkedBody().feed(wire)
 
 
 def test_what_is_shown_while_a_reply_arrives_is_never_taken_back():
