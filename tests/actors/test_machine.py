@@ -1,0 +1,341 @@
+"""The session machine alone: no task, clock or store. A small model plays the actor and the world around it."""
+
+import random
+from collections import Counter
+from contextlib import suppress
+from itertools import product
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from actors import (
+    Address,
+    AgentSpec,
+    Authority,
+    Entry,
+    Inbound,
+    Input,
+    QueuePolicy,
+    Refused,
+    Routing,
+    ScriptedBackend,
+    SessionPolicy,
+    ToolCall,
+    Usage,
+    events,
+)
+from actors.core.rules import Rules
+from actors.core.session import effects, machine
+from actors.core.session.machine import Exhausted, Facts, Idle, Retrying, Running, Stopping
+from actors.model import commands, runtime_commands, turn_commands
+from actors.model.commands import Admit, Command, Create, Delete, Notify, Patch, Recover, Reset, Stop
+from actors.model.runtime_commands import (
+    Pause,
+    ProbeAllowed,
+    ProbeFailed,
+    Remove,
+    SlotGranted,
+    TimerFired,
+    Wake,
+)
+from actors.model.session import Child
+from actors.model.timers import Timer
+from actors.model.turn_commands import AttemptEnded, Failure, FromTurn
+
+ADDRESS = Address("main", "agent:main:chat")
+SPEC = AgentSpec("main", ScriptedBackend(), models={"spare": ScriptedBackend(name="other/spare")})
+RULES = Rules(SPEC, SessionPolicy(queue=QueuePolicy(cap=3)), Routing(default_agent="main"))
+CHILD = Child(Address("main", "agent:main:subagent:1"), "child")
+REPLY = Entry("assistant", "done")
+RESULTS = (REPLY, Failure("no"), *[Failure("never began", True)] * 3, *[Failure("away", True, True)] * 4)
+TURN_COMMANDS = (
+    turn_commands.Record(Entry("assistant", "looking", calls=(ToolCall("c", "look"),))),
+    turn_commands.Record(Entry("tool", "found", call_id="c")),
+    turn_commands.Steer(),
+    turn_commands.BackendStarted(),
+    turn_commands.Spend(Usage(1, 1)),
+    turn_commands.KeepBackendSession("cli", "1"),
+    turn_commands.DropSignatures(),
+    turn_commands.MarkFlushed(),
+    turn_commands.AnnounceCompaction("start", "Compacting"),
+    turn_commands.MoveBoundary(Entry("summary", "short"), 1, 1),
+    turn_commands.ExpectChild(CHILD, Inbound.to("x", "task")),
+    turn_commands.SettleChild(CHILD),
+)
+STATES = {
+    "Idle",
+    "Queued quiet",
+    "Queued slot",
+    "Queued drain",
+    "Running",
+    "Stopping",
+    "Retrying crash",
+    "Retrying outage",
+    "Exhausted",
+}
+COMMANDS = {
+    name
+    for module in (commands, turn_commands, runtime_commands)
+    for name, kind in vars(module).items()
+    if kind in Command.__subclasses__() and kind is not FromTurn
+}
+
+
+def name_of(state):
+    return f"{type(state).__name__} {getattr(state, 'reason', '')}".strip()
+
+
+class Model:
+    """It knows the session only by the changes that were committed and the effects that were asked for."""
+
+    def __init__(self, seed, seen):
+        self.chance, self.seen, self.now = random.Random(seed), seen, 1_000_000
+        self.row, self.inputs, self.timers = None, {}, {}
+        self.acknowledged, self.ends = set(), Counter()
+        self.restart()
+
+    def restart(self):
+        self.task, self.cancelled, self.slot, self.probing, self.wake_at = None, False, None, False, None
+        self.fired, self.input_at, self.draining = set(), -float("inf"), False
+        inputs = sorted(self.inputs.values(), key=lambda one: one.order)
+        self.session = machine.load(ADDRESS, RULES, self.row, inputs, list(self.timers.values()))
+        self.apply(Wake())
+
+    def apply(self, command, *, disk_full=False):
+        before = self.session
+        free = isinstance(command, Admit) and before.state == Idle() and self.chance.random() < 0.7
+        granted = self.slot if isinstance(command, SlotGranted) and self.task is None else None
+        facts = Facts(
+            draining=self.draining,
+            slot=effects.slot_for(before.row) if free and not self.draining else granted,
+            since_input_ms=self.now - self.input_at,
+        )
+        self.seen.add((name_of(before.state), type(getattr(command, "command", command)).__name__))
+        snapshot = (before.row, list(before.inputs), dict(before.timers))
+        try:
+            decision = machine.step(before, command, self.now, facts)
+        finally:
+            assert (before.row, before.inputs, before.timers) == snapshot
+        if disk_full:
+            return
+        if isinstance(command, AttemptEnded) and command.attempt == self.task:
+            self.task = None
+        if isinstance(command, FromTurn):
+            assert command.attempt == self.task and not self.cancelled, "an attempt that is over has written"
+        self.session = decision.session
+        self.commit(decision)
+        self.wake_at, self.slot = None, facts.slot or self.slot
+        for effect in decision.effects:
+            self.carry_out(effect)
+        self.check(command, before.state)
+
+    def commit(self, decision):
+        change = decision.change
+        told = [event.outcome for event in decision.events if isinstance(event, events.Ended)]
+        assert told == [outcome for _, outcome in (change.ended if change else ())]
+        if change is None:
+            return
+        self.row = None if change.deleted else change.row or self.row
+        self.acknowledged |= {change.claim} - {None}
+        self.inputs |= {one.run_id: one for one in change.accepted}
+        self.input_at = self.now if change.accepted else self.input_at
+        for one, _ in change.ended:
+            self.inputs.pop(one.run_id, None)
+            self.ends[one.run_id] += 1
+        for timer in change.timers_cleared:
+            del self.timers[timer.name]
+        self.timers |= {timer.name: timer for timer in change.timers_set}
+        self.fired -= {timer.name for timer in (*change.timers_set, *change.timers_cleared)}
+
+    def carry_out(self, effect):
+        match effect:
+            case effects.TakeSlot(kind):
+                self.slot = kind
+            case effects.ReleaseSlot():
+                assert self.task is None, "the slot was given up under a task that still runs"
+                self.slot = None
+            case effects.StartAttempt(attempt):
+                assert self.task is None and self.slot is not None and not self.draining
+                assert self.row.turn.live, "an attempt started before it was committed"
+                self.task, self.cancelled = attempt, False
+            case effects.CancelAttempt():
+                assert self.task is not None
+                self.cancelled = True
+            case effects.WakeAfter(ms):
+                assert ms > 0
+                self.wake_at = self.now + round(ms)
+            case effects.Probe():
+                self.probing = True
+            case effects.StopProbing():
+                self.probing = False
+
+    def expected_states(self):
+        """What the committed rows and the world allow, worked out without the machine."""
+        turn = self.row and self.row.turn
+        if self.task is not None:
+            return {"Stopping" if self.cancelled else "Running"}
+        if self.row and self.row.exhausted:
+            return {"Exhausted"}
+        if not self.inputs:
+            return {"Idle"}
+        if self.draining:
+            return {"Queued drain"}
+        if self.slot is not None:
+            return {"Queued slot"}
+        if not turn:
+            return {"Queued quiet"} if self.wake_at else set()
+        return {"Retrying outage" if turn.waiting else "Retrying crash"} if "retry" in self.timers else set()
+
+    def check(self, command, state_before):
+        session, state = self.session, self.session.state
+        assert name_of(state) in self.expected_states(), (state_before, command, state)
+        assert (self.slot is not None) == (name_of(state) in ("Queued slot", "Running", "Stopping"))
+        assert not self.probing or state == Retrying("outage")
+        assert session.timers == self.timers and session.inputs == list(self.inputs.values())
+        assert self.row is None or self.row.open_inputs == len(self.inputs)
+        assert (self.row and self.row.turn) or not self.timers, "a timer has outlived its turn"
+        assert set(self.ends.values()) <= {1} and self.acknowledged == self.ends.keys() | self.inputs.keys()
+        if isinstance(state, Running):
+            assert session.row == self.row and "retry" not in self.timers
+        if command in (Stop(), Reset(), Delete()):
+            assert not self.inputs and isinstance(state, Idle | Stopping)
+        if (
+            isinstance(state_before, Exhausted)
+            and isinstance(command, Admit)
+            and command.input.text[0] != "/"
+        ):
+            assert state == Exhausted()
+
+    def owed(self):
+        """The commands that the machine's effects and timers have promised it."""
+        found = [TimerFired(timer) for name, timer in self.timers.items() if name not in self.fired]
+        if self.task is not None:
+            found += [AttemptEnded(self.task, self.chance.choice(RESULTS))] * 3
+        elif self.slot is not None:
+            found.append(SlotGranted())
+        if self.probing:
+            found += [ProbeAllowed()] if "outage" in self.timers else [ProbeAllowed(), ProbeFailed()]
+        return found + ([Wake()] if self.wake_at else [])
+
+    def deliver(self, command):
+        if isinstance(command, TimerFired):
+            self.now = max(self.now, command.timer.due_at)
+            self.fired.add(command.timer.name)
+        self.now = max(self.now, self.wake_at or 0) if command == Wake() else self.now
+        self.apply(command)
+
+    def message(self):
+        choose, name = self.chance.choice, f"run-{self.chance.getrandbits(48)}"
+        input = Input(
+            name,
+            ADDRESS.key,
+            name,
+            choose(["hi"] * 12 + ["/status", "/stop", "/new", "/new hi", "/model spare", "/queue nonsense"]),
+            at=self.now,
+            mode=choose(["steer", "followup", "collect", "collect", "interrupt"]),
+            authority=Authority("owner"),
+            timeout_s=choose([None, None, None, 30]),
+        )
+        return Admit(input)
+
+    def any_command(self):
+        """Many come in a state that does not expect them, as late messages do."""
+        choose = self.chance.choice
+        attempt = choose([self.session.attempts] * 3 + [self.session.attempts - 1])
+        return choose(
+            [
+                *(self.message() for _ in range(3)),
+                *(FromTurn(attempt, choose(TURN_COMMANDS)) for _ in range(4)),
+                choose([Create(), Patch(model=choose(["spare", None])), Notify("news"), Recover()]),
+                choose([Stop(), Stop(choose([*self.inputs, "other"])), Reset(), Delete(), Pause()]),
+                choose(
+                    [Wake(), SlotGranted(), ProbeAllowed(), TimerFired(Timer(ADDRESS.key, "retry", 0, 0))]
+                ),
+                AttemptEnded(self.session.attempts - 1, REPLY),
+            ]
+        )
+
+    def take_a_step(self):
+        self.now += self.chance.choice([0, 1, 300])
+        roll = self.chance.random()
+        if roll < (0.08 if self.draining else 0.06):
+            self.restart()
+        elif roll < 0.5 and (owed := self.owed()):
+            self.deliver(self.chance.choice(owed))
+        elif roll > 0.95:
+            with suppress(Refused):  # A decision that cannot be committed leaves no trace.
+                self.apply(self.chance.choice([self.any_command(), ProbeFailed(), Remove()]), disk_full=True)
+        else:
+            command = self.any_command()
+            if isinstance(command, Pause):
+                self.draining = True
+            with suppress(Refused):
+                self.apply(command)
+                if isinstance(command, Delete):
+                    self.apply(Remove())
+
+    def heal(self):
+        """With nothing but what it has asked for, and an operator for exhaustion, every input must end."""
+        if self.draining:
+            self.restart()
+        for _ in range(200):
+            if self.session.state == Idle():
+                return
+            if self.session.state == Exhausted():
+                self.apply(Recover())
+            else:
+                command = self.chance.choice(self.owed())
+                self.deliver(replace(command, result=REPLY) if isinstance(command, AttemptEnded) else command)
+        raise AssertionError(f"It is stuck in {self.session.state}")
+
+
+def explore(seeds):
+    seen = set()
+    for seed in seeds:
+        print(f"seed {seed}")
+        model = Model(seed, seen)
+        for _ in range(400):
+            model.take_a_step()
+        model.heal()
+        assert model.ends.keys() == model.acknowledged
+    return seen
+
+
+def test_every_command_in_every_state_agrees_with_the_model_and_every_input_ends_once():
+    assert {name.split()[0] for name in STATES} == {kind.__name__ for kind in machine.State.__subclasses__()}
+    assert set(product(STATES, COMMANDS)) - explore(range(400)) == set()
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "bug"),
+    [
+        (machine.failures, "update_timers", lambda draft: None),
+        (machine.failures, "plan_retry", lambda draft: True),
+        (machine.turns, "pause", lambda draft, refund: draft.end(draft.running[0], "failed")),
+        (machine, "CancelAttempt", effects.ReleaseSlot),
+        (machine, "StopProbing", effects.ReleaseSlot),
+    ],
+)
+def test_the_model_finds_a_planted_bug(monkeypatch, owner, name, bug):
+    monkeypatch.setattr(owner, name, bug)
+    with pytest.raises(AssertionError):
+        explore(range(50))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        Admit(Input("run", ADDRESS.key, "digest", "hi"), routed=True),
+        Create("label"),
+        Patch(label=None),
+        Patch(pinned=True),
+        Stop("run"),
+        Reset(),
+        Recover(),
+        Notify("news"),
+        Delete(),
+    ],
+)
+def test_a_callers_command_survives_json(command):
+    assert msgspec.json.decode(msgspec.json.encode(command), type=commands.SessionCommand) == command
