@@ -19,7 +19,7 @@ CALL_WITHIN_S = 50
 
 
 class Heard(msgspec.Struct, frozen=True, kw_only=True):
-    """A message as its service gave it. `mentioned` says that it names the bot, or answers it."""
+    """An incoming message from a chat service. `mentioned` is true if it names the bot or replies to the bot."""
 
     id: str
     text: str
@@ -32,11 +32,11 @@ class Heard(msgspec.Struct, frozen=True, kw_only=True):
 
 
 Take = Callable[[Heard], Awaitable[None]]
-"""Returns once the message is committed, or is known not to be wanted. Only then may the service be told."""
+"""Returns once the message is committed or refused. Only then may an adapter acknowledge it to the service."""
 
 
 class Unconfigured(Exception):
-    """The key that is missing or wrong, and the cure."""
+    """An account cannot be used. The arguments are the config key that is missing or wrong, and how to fix it."""
 
 
 class Adapter(actors.Channel):
@@ -47,7 +47,7 @@ class Adapter(actors.Channel):
         self.config, self.settings = account, settings
         self.name, self.account = account.channel_and_account
         self.max_chars = min(self.max_chars, max(2, account.keys.text_chunk_limit or self.max_chars))
-        self._memory = f"channels/{account.service}-{account.id.encode().hex()}.json"
+        self._state_file = f"channels/{account.service}-{account.id.encode().hex()}.json"
         self.files = StateFiles(settings.state_dir)
         self._clients: list[actors.HttpClient] = []
 
@@ -83,11 +83,11 @@ class Adapter(actors.Channel):
     async def recall(self) -> Json:
         """What `remember` last stored."""
         with suppress(msgspec.DecodeError):
-            return msgspec.json.decode(await self.files.read(self._memory), type=Json)
+            return msgspec.json.decode(await self.files.read(self._state_file), type=Json)
         return {}
 
     async def remember(self, facts: Json) -> None:
-        await self.files.change(self._memory, lambda _: msgspec.json.encode(facts))
+        await self.files.change(self._state_file, lambda _: msgspec.json.encode(facts))
 
 
 async def call_api(
@@ -97,7 +97,7 @@ async def call_api(
     body: bytes = b"",
     headers: dict[str, str] | None = None,
 ) -> tuple[int, Json, float | None]:
-    """The status, the JSON object and `Retry-After`. An error never names the path, which may hold a token."""
+    """Return the status, the JSON body and `Retry-After`. An error never names the path, which may hold a token."""
     try:
         with trio.fail_after(CALL_WITHIN_S):
             response = await client.request(method, path, body, headers=headers)
@@ -119,15 +119,15 @@ _OBJECT = msgspec.json.Decoder(Json)
 def failure(
     service: str, status: int, detail: object = "", retry_after_s: float | None = None
 ) -> actors.DeliveryError:
-    """A refused token is worth waiting for: the operator can mend it, and the replies are then still wanted."""
+    """The error for a failed API call. A 401 is retried: once the token is fixed, the replies are still wanted."""
     kind: Literal["not-sent", "unknown", "permanent"] = "permanent"
     if status in (401, 408, 429, 503):
         kind = "not-sent"
     elif status >= 500 or status < 300:
         kind = "unknown"
-    told = f": {actors.one_line(actors.without_secrets(str(detail)), 200).rstrip('.')}" if detail else ""
-    cure = " Check its token." * (status == 401)
-    return actors.DeliveryError(f"{service} answered HTTP {status}{told}.{cure}", kind, retry_after_s)
+    reason = f": {actors.one_line(actors.without_secrets(str(detail)), 200).rstrip('.')}" if detail else ""
+    cure = " Check its token." if status == 401 else ""
+    return actors.DeliveryError(f"{service} answered HTTP {status}{reason}.{cure}", kind, retry_after_s)
 
 
 def not_passed_on(kind: str, caption: str = "") -> str:

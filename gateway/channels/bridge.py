@@ -36,7 +36,8 @@ class Bridge(Adapter):
         super().__init__(account, settings)
         self._secret = self.secret("secret", account.keys.secret, "TRIOCLAW_BRIDGE_SECRET").encode()
         self._callback = self.client("callbackUrl", account.keys.callback_url)
-        self._tail = "/" * (account.keys.callback_url or "").partition("?")[0].endswith("/")
+        without_query = (account.keys.callback_url or "").partition("?")[0]
+        self._trailing_slash = "/" if without_query.endswith("/") else ""
 
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         connected()
@@ -49,8 +50,8 @@ class Bridge(Adapter):
         await self._post(route, {"type": "typing", "on": on}, {})
 
     def has_signed(self, timestamp: str, signature: str, body: bytes) -> bool:
-        fresh = timestamp.isascii() and timestamp.isdigit() and len(timestamp) < 12
-        fresh = fresh and abs(actors.system_clock() // 1000 - int(timestamp)) <= SIGNED_WITHIN_S
+        well_formed = timestamp.isascii() and timestamp.isdigit() and len(timestamp) < 12
+        fresh = well_formed and abs(actors.system_clock() // 1000 - int(timestamp)) <= SIGNED_WITHIN_S
         return fresh and hmac.compare_digest(signature.encode(), self._signature(timestamp, body).encode())
 
     def heard(self, posted: Posted) -> Heard:
@@ -77,6 +78,6 @@ class Bridge(Adapter):
             "x-trioclaw-timestamp": timestamp,
             "x-trioclaw-signature": self._signature(timestamp, body),
         }
-        status, _, wait_s = await call_api(self._callback, "POST", self._tail, body, headers)
+        status, _, wait_s = await call_api(self._callback, "POST", self._trailing_slash, body, headers)
         if not 200 <= status < 300:
             raise failure("The bridge's callback", status, retry_after_s=wait_s)

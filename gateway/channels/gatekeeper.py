@@ -13,7 +13,7 @@ from gateway.config.tools import expanded
 
 
 class Turned(msgspec.Struct, frozen=True):
-    """Turned away. `cure` tells the operator how to let it in; a message that is not for the bot has none."""
+    """A message was turned away. `cure` tells the operator how to allow it, and is empty if it was not for the bot."""
 
     cure: str = ""
 
@@ -26,11 +26,14 @@ def judge(
     listed_admits_members: bool,
     attached: bool,
 ) -> actors.Authority | Turned:
-    """`attached`: the message is in a subagent's thread, where everything is for the bot."""
-    named = heard.sender in account.senders(list(owners)) if owners else heard.sender in account.allow_from
-    role: Literal["owner", "guest"] = "owner" if named else "guest"
+    """Return the sender's authority, or turn the message away.
+
+    `attached` says that the message is in a subagent's thread, where every message is for the bot.
+    """
+    is_owner = heard.sender in account.senders(list(owners)) if owners else heard.sender in account.allow_from
+    role: Literal["owner", "guest"] = "owner" if is_owner else "guest"
     if heard.route.kind == "direct":
-        if _lists(account.dm_senders, heard.sender):
+        if _allows(account.dm_senders, heard.sender):
             return actors.Authority(role)
         return Turned(f"To allow it, add {_quoted(heard.sender)} to {account.path}.allowFrom.")
     keys = account.keys
@@ -47,12 +50,11 @@ def judge(
         return Turned()
     if policy != "open" and groups and not {"*", heard.route.to} & set(groups):
         return Turned(f"To allow the group, add {_quoted(heard.route.to)} to {account.path}.groups.")
-    members = account.senders(
-        group.users or group.allow_from or (None if policy == "open" else keys.group_allow_from)
-    )
+    account_members = None if policy == "open" else keys.group_allow_from
+    members = account.senders(group.users or group.allow_from or account_members)
     if not members:
         members = ["*"] if policy == "open" or (listed_admits_members and groups) else account.allow_from
-    if not _lists(members, heard.sender):
+    if not _allows(members, heard.sender):
         return Turned(f"To allow it, add {_quoted(heard.sender)} to {account.path}.groupAllowFrom.")
     return actors.Authority(role, tuple(expanded(group.tools.deny)) if group.tools else ())
 
@@ -61,7 +63,7 @@ def _is_command(text: str) -> bool:
     return text.startswith("/") and text.split(maxsplit=1)[0][1:].lower() in actors.COMMANDS
 
 
-def _lists(senders: list[str], sender: str) -> bool:
+def _allows(senders: list[str], sender: str) -> bool:
     return "*" in senders or sender in senders
 
 

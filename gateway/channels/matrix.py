@@ -50,32 +50,33 @@ class Matrix(Adapter):
             "homeserver", account.keys.homeserver or settings.environ.get("MATRIX_HOMESERVER"), token
         )
         self._me = ""
-        self._members: dict[str, int] = {}
+        self._member_counts: dict[str, int] = {}
         self._encrypted: set[str] = set()
 
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         self._me = (await self._call("GET", ["account", "whoami"]))["user_id"]
-        self._members.clear()  # In a cluster, another node may have heard people come and go.
+        self._member_counts.clear()  # The counts may be stale if another node held this connection.
         stored = await self.recall()
-        since, wait_ms = stored.get("since") if stored.get("user") == self._me else None, 0
+        since = stored.get("since") if stored.get("user") == self._me else None
+        wait_ms = 0
         while True:
-            query = {"filter": msgspec.json.encode(_FILTER), "timeout": wait_ms} | (
-                {"since": since} if since else {}
-            )
+            query: Json = {"filter": msgspec.json.encode(_FILTER), "timeout": wait_ms}
+            if since:
+                query["since"] = since
             batch = await self._call("GET", ["sync"], query=query)
             rooms = batch.get("rooms", {})
             for room, invite in rooms.get("invite", {}).items():
                 await self._consider_invite(room, invite.get("invite_state", {}).get("events", []))
-            # The very first sync is history, which is not answered.
-            for room, news in rooms.get("join", {}).items() if since else ():
-                await self._take_room(room, news.get("timeline", {}), since or "", take)
+            if since:  # The very first sync returns old messages, which are not answered.
+                for room, news in rooms.get("join", {}).items():
+                    await self._take_room(room, news.get("timeline", {}), since, take)
             if rooms or not since:
                 await self.remember({"user": self._me, "since": batch["next_batch"]})
             since, wait_ms = batch["next_batch"], POLL_MS
             connected()
 
     async def send(self, route: actors.Route, text: str, key: str) -> None:
-        """The empty `m.mentions` pings nobody. Older clients go by the body, so `@room` is broken there too."""
+        """Ping nobody: `m.mentions` is empty, and `@room` is split up for older clients, which read the body."""
         content: Json = {"msgtype": "m.text", "body": text.replace("@room", "@\u2060room"), "m.mentions": {}}
         if route.thread:
             fallback = {"is_falling_back": True, "m.in_reply_to": {"event_id": route.thread}}
@@ -100,10 +101,10 @@ class Matrix(Adapter):
             )
         return answer
 
-    async def _try(
+    async def _call_for_room(
         self, method: str, path: list[str], body: Json | None = None, query: Json | None = None
     ) -> Json:
-        """For a call about one room. If that room is closed to us, the others must still be served."""
+        """Make a call about one room. A permanent refusal is only logged, so that other rooms are still served."""
         try:
             return await self._call(method, path, body, query)
         except actors.DeliveryError as error:
@@ -123,7 +124,7 @@ class Matrix(Adapter):
             "off": False,
         }[keys.auto_join]
         if wanted:
-            await self._try("POST", ["join", room], {})
+            await self._call_for_room("POST", ["join", room], {})
         else:
             log.warning(
                 "Did not join %s, invited by %s. See allowFrom and autoJoin in %s.",
@@ -143,10 +144,11 @@ class Matrix(Adapter):
                 "limit": 100,
                 "filter": msgspec.json.encode(_EVENTS),
             }
-            page = await self._try("GET", ["rooms", room, "messages"], query=query)
-            found, start = page.get("chunk", [])[::-1] + found, page.get("end") if page.get("chunk") else None
+            page = await self._call_for_room("GET", ["rooms", room, "messages"], query=query)
+            found = page.get("chunk", [])[::-1] + found
+            start = page.get("end") if page.get("chunk") else None
         if timeline.get("limited") or any(event.get("type") == "m.room.member" for event in found):
-            self._members.pop(room, None)
+            self._member_counts.pop(room, None)
         # Joining brings a room's history along. What was said before we were asked in is not for us.
         first = max((index for index, event in enumerate(found) if self._is_our_invite(event)), default=0)
         for event in found[first:]:
@@ -154,15 +156,14 @@ class Matrix(Adapter):
                 self._encrypted.add(room)
                 log.warning("The Matrix room %s is encrypted, and cannot be read. Use one that is not.", room)
             elif event.get("type") == "m.room.message" and event.get("sender") != self._me:
-                if room not in self._members:
-                    self._members[room] = len(
-                        (await self._try("GET", ["rooms", room, "joined_members"])).get("joined", ())
-                    )
+                if room not in self._member_counts:
+                    members = await self._call_for_room("GET", ["rooms", room, "joined_members"])
+                    self._member_counts[room] = len(members.get("joined", ()))
                 if heard := self._heard(room, event):
                     await take(heard)
 
     def _is_our_invite(self, event: Json) -> bool:
-        """Or our join, if no invite came before it."""
+        """Whether `event` is the bot's invite to the room, or its join if no invite came before."""
         before = event.get("unsigned", {}).get("prev_content", {}).get("membership")
         ours = event.get("type") == "m.room.member" and event.get("state_key") == self._me
         return ours and before not in ("invite", "join")
@@ -180,14 +181,14 @@ class Matrix(Adapter):
         ):
             return None
         mentioned = self._me in content.mentions.user_ids or self._me in content.body
-        # A client writes a mention as the display name and a colon, which would hide a command behind it.
-        text = (
-            re.sub(rf"^(?:{re.escape(self._me)}:?|[^\s:/][^:\n]{{0,60}}:(?= /))\s*", "", content.body)
-            if mentioned
-            else ""
-        )
-        text = not_passed_on(_MEDIA[content.msgtype]) if content.msgtype in _MEDIA else text or content.body
-        kind, sender = "direct" if self._members[room] == 2 else "channel", event["sender"]
+        text = content.body
+        if content.msgtype in _MEDIA:
+            text = not_passed_on(_MEDIA[content.msgtype])
+        elif mentioned:
+            # A client writes a mention as the display name and a colon, which would hide a command behind it.
+            text = re.sub(rf"^(?:{re.escape(self._me)}:?|[^\s:/][^:\n]{{0,60}}:(?= /))\s*", "", text) or text
+        kind = "direct" if self._member_counts[room] == 2 else "channel"
+        sender = event["sender"]
         thread = content.relates_to.event_id if content.relates_to.rel_type == "m.thread" else ""
         peer = actors.Peer(kind, sender if kind == "direct" else room)
         return Heard(

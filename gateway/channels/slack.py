@@ -28,7 +28,8 @@ from gateway.tasks import background
 
 PING_AFTER_S = 30
 
-# Slack answers these with status 200. Any other error of its own is taken to be the chat's, and so permanent.
+# Slack reports these errors with status 200, so each is mapped to the status that it stands for. Any other error
+# is taken to be a problem with the chat itself, and so permanent.
 _AS_STATUS = {
     "ratelimited": 429,
     "rate_limited": 429,
@@ -61,7 +62,7 @@ class Slack(Adapter):
         self._me = ""
         self._chat_types: dict[str, str] = {}
         self._threaded_view = False
-        """The app uses Agent View or Assistant View. Slack never says so outright, so a sign of it is remembered."""
+        """Whether the app uses Agent View or Assistant View. Slack never says so, so the first sign is stored."""
 
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         self._me = (await _call(self._bot, "auth.test"))["user_id"]
@@ -104,7 +105,8 @@ class Slack(Adapter):
                 return
             connected()
             if envelope.get("type") == "events_api":
-                await self._note_view(event := envelope["payload"].get("event", {}))
+                event = envelope["payload"].get("event", {})
+                await self._note_view(event)
                 await self._note_chat_type(event)
                 if heard := self._heard(event, envelope["payload"].get("team_id")):
                     await take(heard)
@@ -114,7 +116,7 @@ class Slack(Adapter):
                 )
 
     async def send(self, route: actors.Route, text: str, key: str) -> None:
-        """Escaped, `<!channel>` pings nobody. An unfurl would have Slack fetch a model's link."""
+        """Escape the text, so `<!channel>` pings nobody. Unfurling is off, or Slack would fetch the model's links."""
         plain = {
             "mrkdwn": False,
             "parse": "none",
@@ -133,7 +135,7 @@ class Slack(Adapter):
         )
 
     async def typing(self, route: actors.Route, on: bool) -> None:
-        """A bot has an indicator only in a thread."""
+        """Slack offers a bot a typing indicator only inside a thread."""
         if route.thread:
             status = "is typing..." if on else ""
             await _call(
@@ -168,7 +170,7 @@ class Slack(Adapter):
             self._chat_types[chat] = "mpim" if answer.get("channel", {}).get("is_mpim") else "channel"
 
     def _heard(self, event: Json, team: str | None) -> Heard | None:
-        """A mention comes both as `message` and as `app_mention`. They have one `ts`, so the second is a repeat."""
+        """A mention comes both as `message` and as `app_mention`. They share a `ts`, so the second is a repeat."""
         usual = event.get("subtype") in (None, "file_share", "thread_broadcast")
         if (
             event.get("type") not in ("message", "app_mention")
@@ -183,18 +185,21 @@ class Slack(Adapter):
         if user == self._me or not text:
             return None
         kind = {"im": "direct", "mpim": "group"}.get(self._chat_types.get(chat, ""), "channel")
-        thread = own_session = event.get("thread_ts", "")
+        thread = session_thread = event.get("thread_ts", "")
         if kind == "direct" and self._threaded_view:
-            thread = own_session = thread or event["ts"]
+            thread = session_thread = thread or event["ts"]
         elif kind == "direct":
-            own_session = ""  # An ordinary thread in a direct chat is only a place for the reply.
+            # An ordinary thread in a direct chat gets the reply, but no session of its own.
+            session_thread = ""
         peer = actors.Peer(kind, user if kind == "direct" else chat)
         return Heard(
             id=event["ts"],
             text=text,
             sender=user,
             new_thread=event["ts"],
-            origin=actors.Origin(self.name, peer, self.account, team_id=team, thread_id=own_session or None),
+            origin=actors.Origin(
+                self.name, peer, self.account, team_id=team, thread_id=session_thread or None
+            ),
             route=actors.Route(self.name, chat, self.account, thread, kind),
             mentioned=f"<@{self._me}>" in written or event.get("parent_user_id") == self._me,
         )
@@ -204,7 +209,7 @@ async def _call(client: actors.HttpClient, method: str, **params: Any) -> Json:
     status, answer, wait_s = await call_api(client, "POST", f"/{method}", msgspec.json.encode(params))
     if not answer.get("ok"):
         error = str(answer.get("error", ""))
-        raise failure(
-            "Slack", _AS_STATUS.get(error, 400) if status == 200 and error else status, error, wait_s
-        )
+        if status == 200 and error:
+            status = _AS_STATUS.get(error, 400)
+        raise failure("Slack", status, error, wait_s)
     return answer

@@ -17,7 +17,7 @@ from gateway.protocol.shapes import Json
 BACKOFF_S = (1, 2, 4, 8, 15, 30)
 RETRY_S = 1
 TYPING_AFTER_S = 0.3
-"""A quick reply needs no indicator, and is spared its requests."""
+"""The delay before the typing indicator, so that a quick reply costs no extra API requests."""
 TYPING_MAX = 200
 STRANGERS_KEPT = 10_000
 
@@ -36,14 +36,14 @@ class Channels:
             for adapter in adapters
         }
         self.elsewhere: Callable[[], list[Json]] = list
-        """The health of the connections that other nodes keep."""
+        """Returns the health of the connections that other nodes of a cluster keep."""
         self._listening: set[Adapter] = set()
-        self._told: set[str] = set()
+        self._logged_cures: set[str] = set()
         self._typing: dict[tuple[actors.Address, str], trio.CancelScope] = {}
         self._nursery: trio.Nursery | None = None
 
     def own_health(self) -> list[Json]:
-        """Of the connections that this process keeps."""
+        """The health of the connections that this process keeps."""
         return [self._health[adapter] for adapter in self._listening]
 
     def health(self) -> list[Json]:
@@ -54,21 +54,23 @@ class Channels:
         ]
 
     async def run(self, listen: bool) -> None:
-        """Without `listen`, the caller decides when to `keep_listening`."""
+        """Run until cancelled. If `listen` is false, the caller starts each adapter with `keep_listening`."""
         try:
             async with trio.open_nursery() as self._nursery:
-                for adapter in self.adapters.values() if listen else ():
-                    self._nursery.start_soon(self.keep_listening, adapter)
+                if listen:
+                    for adapter in self.adapters.values():
+                        self._nursery.start_soon(self.keep_listening, adapter)
                 try:
                     await trio.sleep_forever()
                 finally:
-                    self._nursery = None  # Before it closes, since `hear` is called from outside it.
+                    # `hear` is called from other tasks, and must not start one in a nursery that has closed.
+                    self._nursery = None
         finally:
             for adapter in self.adapters.values():
                 await adapter.aclose()
 
     async def admit(self, adapter: Adapter, heard: Heard) -> actors.Run | Turned:
-        """Raises as `Host.send` does."""
+        """Send a message to its agent, unless the gatekeeper turns it away. Raises what `Host.send` raises."""
         host, attached = self._host, None
         if heard.route.thread:
             attached = await host.attached_session(host.routing.route(heard.origin).agent, heard.route)
@@ -80,8 +82,12 @@ class Channels:
             attached=attached is not None,
         )
         if isinstance(verdict, Turned):
-            if verdict.cure and verdict.cure not in self._told and len(self._told) < STRANGERS_KEPT:
-                self._told.add(verdict.cure)
+            if (
+                verdict.cure
+                and verdict.cure not in self._logged_cures
+                and len(self._logged_cures) < STRANGERS_KEPT
+            ):
+                self._logged_cures.add(verdict.cure)
                 log.warning("Refused a stranger's message on %s. %s", adapter.name, verdict.cure)
             return verdict
         inbound = actors.Inbound(
@@ -100,20 +106,18 @@ class Channels:
 
     def hear(self, event: events.Event) -> None:
         if isinstance(event, events.TurnStarted) and event.route is not None and self._nursery is not None:
-            adapter, run = (
-                self.adapters.get((event.route.channel, event.route.account)),
-                (event.address, event.run_ids[0]),
-            )
+            adapter = self.adapters.get((event.route.channel, event.route.account))
+            run = (event.address, event.run_ids[0])
             if adapter is not None and run not in self._typing and len(self._typing) < TYPING_MAX:
                 self._typing[run] = trio.CancelScope()
                 self._nursery.start_soon(_show_typing, adapter, event.route, self._typing[run])
-        elif isinstance(event, events.Ended | events.Waiting) and (
-            scope := self._typing.pop((event.address, event.run_ids[0]), None)
-        ):
-            scope.cancel()
+        elif isinstance(event, events.Ended | events.Waiting):
+            scope = self._typing.pop((event.address, event.run_ids[0]), None)
+            if scope:
+                scope.cancel()
 
     def stop_typing(self, agent: str) -> None:
-        """Its turns will end on another node."""
+        """Stop the typing indicators of an agent that is leaving this node, since its turns will end elsewhere."""
         for run in [run for run in self._typing if run[0].agent == agent]:
             self._typing.pop(run).cancel()
 
@@ -122,7 +126,7 @@ class Channels:
             try:
                 await self.admit(adapter, heard)
             except actors.Conflict:
-                pass  # It came before, and has since been edited or would be routed elsewhere.
+                pass  # This repeats an admitted message, whose text or routing has since changed.
             except actors.Refused as error:
                 log.warning("A message on %s was not taken: %s", adapter.name, error)
             except actors.TrioclawError:

@@ -45,7 +45,8 @@ class Telegram(Adapter):
 
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         me = await self._call("getMe")
-        await self._call("deleteWebhook")  # While one is set, polling is refused. Waiting updates are kept.
+        # Telegram refuses polling while a webhook is set. Deleting the webhook keeps the waiting updates.
+        await self._call("deleteWebhook")
         confirmed: Json = {}
         wait_s = 0
         while True:
@@ -54,11 +55,13 @@ class Telegram(Adapter):
             for update in updates:
                 if heard := self._heard(update.get("message", {}), me):
                     await take(heard)
-            # After a quiet week, ids start again from a random one, which an old offset could confirm unseen.
-            confirmed, wait_s = {"offset": updates[-1]["update_id"] + 1} if updates else {}, POLL_S
+            # An offset is sent only once. After a quiet week, update ids restart from a random number, and an
+            # old offset could then confirm updates that we have never seen.
+            confirmed = {"offset": updates[-1]["update_id"] + 1} if updates else {}
+            wait_s = POLL_S
 
     async def send(self, route: actors.Route, text: str, key: str) -> None:
-        """With no `parse_mode`, the text is not markup. A preview would have Telegram fetch a model's link."""
+        """Send plain text, with no `parse_mode`. Previews are off, or Telegram would fetch the model's links."""
         await self._call(
             "sendMessage", text=text, link_preview_options={"is_disabled": True}, **_where(route)
         )
@@ -71,7 +74,7 @@ class Telegram(Adapter):
         status, answer, wait_s = await call_api(self._api, "POST", f"/{method}", msgspec.json.encode(params))
         if not answer.get("ok"):
             wait_s = answer.get("parameters", {}).get("retry_after", wait_s)
-            # Every method is "not found" under a malformed token.
+            # Telegram answers 404 to every method if the token is malformed, so 404 is treated as 401.
             raise failure("Telegram", 401 if status == 404 else status, answer.get("description"), wait_s)
         return answer["result"]
 
@@ -82,7 +85,8 @@ class Telegram(Adapter):
         addressed = re.match(r"/\w+@(\w+)", text)
         if not sender or not text or (addressed and addressed[1].lower() != me["username"].lower()):
             return None
-        chat, kind = str(message["chat"]["id"]), "direct" if message["chat"]["type"] == "private" else "group"
+        chat = str(message["chat"]["id"])
+        kind = "direct" if message["chat"]["type"] == "private" else "group"
         # A reply outside a forum has a thread id too, and the General topic has none.
         thread = str(message["message_thread_id"]) if message.get("is_topic_message") else ""
         topic = thread or ("1" if message["chat"].get("is_forum") else None)

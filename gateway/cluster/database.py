@@ -69,10 +69,10 @@ SELECT set_config('search_path', 'trioclaw', false), set_config('idle_in_transac
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        written = settings.config.cluster
-        assert written is not None
-        self.lease_s = written.lease_seconds
-        self._dsn = settings.secret(written.postgres) or ""
+        config = settings.config.cluster
+        assert config is not None
+        self.lease_s = config.lease_seconds
+        self._dsn = settings.secret(config.postgres) or ""
         try:
             psycopg.conninfo.conninfo_to_dict(self._dsn)
         except psycopg.Error:  # Its message may quote the password.
@@ -83,11 +83,12 @@ class Database:
         self._idle: list[Connection] = []
         self._busy: set[Connection] = set()
         self._lock = threading.Lock()
-        self._threads = trio.CapacityLimiter(4)  # Its own: blocking tools may use up the default ones.
+        # A separate limiter, because blocking tools may use up Trio's default threads.
+        self._threads = trio.CapacityLimiter(4)
 
     @contextmanager
     def connection(self) -> Iterator[Connection]:
-        """Each statement commits by itself. Raises `Unavailable`."""
+        """Borrow a connection on which each statement commits by itself. Raises `Unavailable`."""
         db = None
         try:
             with self._lock:
@@ -97,7 +98,7 @@ class Database:
                 self._busy.add(db)
             yield db
         except psycopg.Error as error:
-            self.close()  # After a restart they are all dead.
+            self.close()  # If PostgreSQL has restarted, the idle connections are dead too.
             why = actors.one_line(error.diag.message_primary or str(error).partition("\n")[0], 300)
             raise actors.Unavailable(
                 f"PostgreSQL cannot be used: {why.rstrip('.')}. Check it and cluster.postgres, then try again."
@@ -112,7 +113,7 @@ class Database:
                         db.close()
 
     async def run(self, work: Callable[..., T], *args: object) -> T:
-        """`work(connection, *args)` on a thread. Cancellation waits for it, until `interrupt`."""
+        """Run `work(connection, *args)` on a thread. Cancellation waits until it ends or `interrupt` fails it."""
 
         def connected() -> T:
             with self.connection() as db:
@@ -124,8 +125,11 @@ class Database:
         """Fail every call under way. A server that hangs would hold its thread for ever."""
         with self._lock:
             for db in self._busy:
-                with suppress(OSError, psycopg.Error), socket.socket(fileno=socket.dup(db.fileno())) as line:
-                    line.shutdown(socket.SHUT_RDWR)
+                with (
+                    suppress(OSError, psycopg.Error),
+                    socket.socket(fileno=socket.dup(db.fileno())) as duplicate,
+                ):
+                    duplicate.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         with self._lock:
@@ -143,14 +147,14 @@ class Database:
 
     def _connect(self) -> Connection:
         half_lease_ms = round(self.lease_s * 500)
-        # A line that a firewall has dropped must fail, and not hold its Writer for a quarter of an hour.
-        line: dict[str, Any] = {
+        # A connection that a firewall has dropped must fail, and not hold its Writer for a quarter of an hour.
+        tcp_options: dict[str, Any] = {
             "tcp_user_timeout": half_lease_ms,
             "keepalives_idle": 2,
             "keepalives_interval": 1,
             "keepalives_count": 5,
         }
-        db = psycopg.connect(self._dsn, autocommit=True, connect_timeout=CONNECT_WITHIN_S, **line)
+        db = psycopg.connect(self._dsn, autocommit=True, connect_timeout=CONNECT_WITHIN_S, **tcp_options)
         db.execute(_SETTINGS, [str(half_lease_ms)])
         return db
 
@@ -161,7 +165,7 @@ def fact(db: Connection, name: str) -> bytes:
 
 
 def settle_fact(db: Connection, name: str, value: bytes) -> bytes:
-    """The first to propose one has their way."""
+    """Store `value` unless the fact already has one, and return the value that it has now."""
     db.execute("INSERT INTO facts VALUES (%s, %s) ON CONFLICT DO NOTHING", [name, value])
     return fact(db, name)
 
@@ -170,5 +174,6 @@ def change_fact(db: Connection, name: str, change: Callable[[bytes], bytes]) -> 
     with db.transaction():
         lock = "INSERT INTO facts VALUES (%s, '') ON CONFLICT (name) DO UPDATE SET value = facts.value"
         db.execute(lock, [name])
-        db.execute("UPDATE facts SET value = %s WHERE name = %s", [value := change(fact(db, name)), name])
+        value = change(fact(db, name))
+        db.execute("UPDATE facts SET value = %s WHERE name = %s", [value, name])
     return value

@@ -38,7 +38,7 @@ ON CONFLICT (agent, seq) DO UPDATE SET stamp = excluded.stamp, changes = exclude
 
 
 class History(actors.Replica):
-    """For the holder of `epoch`. `copy` is its cache."""
+    """An agent's history, as written by the node that holds its lease in `epoch`. `copy` is that node's cache."""
 
     def __init__(self, database: Database, agent: str, epoch: int, copy: actors.StoreCopy) -> None:
         self._database, self._agent, self._epoch, self._copy = database, agent, epoch, copy
@@ -47,12 +47,8 @@ class History(actors.Replica):
 
     def append(self, seq: int, changes: bytes) -> int:
         self._attempt += 1
-        entry = {
-            "seq": seq,
-            "stamp": (stamp := secrets.randbits(62)),
-            "changes": changes,
-            "size": len(changes),
-        }
+        stamp = secrets.randbits(62)
+        entry = {"seq": seq, "stamp": stamp, "changes": changes, "size": len(changes)}
         fence = {"agent": self._agent, "epoch": self._epoch, "attempt": self._attempt}
         with self._database.connection() as db:
             if db.execute(_APPEND, entry | fence, prepare=True).rowcount != 1:
@@ -69,12 +65,13 @@ class History(actors.Replica):
             db.execute("DELETE FROM files WHERE agent = %s AND name = ANY(%s)", [self._agent, names])
 
     def restore(self) -> None:
-        """Bring the cache to the end of the log, in today's format."""
+        """Bring the cache to the end of the log, and migrate it to the current format."""
         for left in self._copy.path.parent.glob(f"{_SCRATCH}*"):
             shutil.rmtree(left)
         restore(self._database, self._agent, self._copy)
-        written = (self._copy.position() or (0,))[0] > 0
-        if self._copy.migrate():  # Or made: the agent is new.
+        position = self._copy.position()
+        written = position is not None and position[0] > 0
+        if self._copy.migrate():  # This is also true for a new agent, whose store it creates.
             with _copied(self._copy) as snapshot, self._fenced() as db:
                 _start_from(db, self._agent, snapshot.path, written=written)
             restore(self._database, self._agent, self._copy)
@@ -87,14 +84,17 @@ class History(actors.Replica):
         return db.execute(select, [LOG_ABOVE_BYTES, self._agent]).fetchone() == (True,)
 
     def snapshot(self) -> None:
-        """Appends go on meanwhile."""
+        """Replace the snapshot with a copy of the cache, and trim the log. Appends can go on meanwhile."""
         with _copied(self._copy) as snapshot, self._fenced() as db:
             if position := snapshot.position():
                 _replace_snapshot(db, self._agent, snapshot.path, *position)
 
     @contextmanager
     def _fenced(self) -> Iterator[Connection]:
-        """The fence comes last, so that its lock holds up no append while a file is sent."""
+        """A transaction that commits only if the lease still has our epoch.
+
+        The check comes last, so that its row lock holds up no append while a file is sent.
+        """
         with self._database.connection() as db, db.transaction():
             yield db
             fence = "SELECT FROM leases WHERE name = %s AND epoch = %s AND owner IS NOT NULL FOR UPDATE"
@@ -109,17 +109,18 @@ class History(actors.Replica):
 def restore(database: Database, agent: str, copy: actors.StoreCopy) -> None:
     """Bring `copy` to the end of the log. Its missing archive files are left to `fetch_files`."""
     position = copy.position()
-    with _explaining(copy), database.connection() as db, db.transaction():
+    with _explaining_disk_errors(copy), database.connection() as db, db.transaction():
         db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-        db.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'")  # It holds no row's lock.
-        if (
-            base := db.execute("SELECT seq, stamp FROM snapshots WHERE agent = %s", [agent]).fetchone()
-        ) is None:
+        # A long timeout is safe here, because this transaction locks no row.
+        db.execute("SET LOCAL idle_in_transaction_session_timeout = '10min'")
+        base = db.execute("SELECT seq, stamp FROM snapshots WHERE agent = %s", [agent]).fetchone()
+        if base is None:
             copy.remove()
             return
         known = "SELECT FROM log WHERE agent = %s AND seq = %s AND stamp = %s"
         if position is None or not (position == base or db.execute(known, [agent, *position]).rowcount):
-            copy.start_over(_download(db, agent, _snapshot_name(base[1])), position := base)
+            position = base
+            copy.start_over(_download(db, agent, _snapshot_name(base[1])), position)
         with db.cursor("log", binary=True) as log:
             select = "SELECT seq, stamp, changes FROM log WHERE agent = %s AND seq > %s ORDER BY seq"
             log.execute(select, [agent, position[0]])
@@ -130,10 +131,11 @@ def restore(database: Database, agent: str, copy: actors.StoreCopy) -> None:
 
 def fetch_files(database: Database, agent: str, copy: actors.StoreCopy, most: int | None = None) -> bool:
     """Get up to `most` of the archive files that `copy` lacks. Returns whether it lacks more."""
-    with _explaining(copy), database.connection() as db:
+    with _explaining_disk_errors(copy), database.connection() as db:
         missing = [name for name in _file_names(db, agent) if not copy.archive_path(name).exists()]
         for name in missing[:most]:
-            with db.transaction():  # It may be dropped meanwhile, and must not arrive in half.
+            # One transaction reads all the parts, so a file that is dropped meanwhile cannot arrive in half.
+            with db.transaction():
                 db.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
                 data = b"".join(_download(db, agent, name))
             if data:
@@ -143,7 +145,7 @@ def fetch_files(database: Database, agent: str, copy: actors.StoreCopy, most: in
 
 
 def join(database: Database, agent: str, store: actors.StoreCopy) -> None:
-    """Make a plain store the agent's history. Harmless to repeat. Raises `StateError` if it has another."""
+    """Make a plain store the agent's history. Harmless to repeat. Raises `StateError` if the agent has another."""
     with _copied(store) as snapshot:
         with snapshot.path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
@@ -168,20 +170,20 @@ def _join(database: Database, agent: str, store: actors.StoreCopy, snapshot: Pat
 
 
 def export(database: Database, agent: str, state_dir: Path, *, files: bool = True) -> actors.StoreCopy:
-    """The agent as it stands now, as a plain store in `state_dir`."""
+    """Write the agent's current state as a plain store in `state_dir`."""
     copy = actors.StoreCopy(state_dir, agent)
     try:
         restore(database, agent, copy)
         if files:
             fetch_files(database, agent, copy)
     except BaseException:
-        copy.remove()  # A part would pass for the whole.
+        copy.remove()  # A partial export could be mistaken for a complete one.
         raise
     return copy
 
 
 def take_out(database: Database, agent: str, state_dir: Path) -> None:
-    """Export it, and remove it from the cluster if no node has run it meanwhile."""
+    """Export the agent, and remove it from the cluster if no node has run it meanwhile."""
     idle = (
         "FROM leases WHERE name = %s AND NOT EXISTS (SELECT FROM nodes WHERE id = owner AND expires > now())"
     )
@@ -202,7 +204,7 @@ def take_out(database: Database, agent: str, state_dir: Path) -> None:
 
 
 def _start_from(db: Connection, agent: str, snapshot: Path, *, written: bool) -> None:
-    """A snapshot that does not follow from the log. An agent stays at entry 0 until it has been written to."""
+    """Store a snapshot that does not follow from the log. An agent stays at entry 0 until it has been written to."""
     ((seq,),) = db.execute(
         "UPDATE leases SET seq = seq + %s WHERE name = %s RETURNING seq", [int(written), agent]
     )
@@ -210,7 +212,8 @@ def _start_from(db: Connection, agent: str, snapshot: Path, *, written: bool) ->
 
 
 def _replace_snapshot(db: Connection, agent: str, path: Path, seq: int, stamp: int) -> None:
-    _upload(db, agent, name := _snapshot_name(stamp), path)
+    name = _snapshot_name(stamp)
+    _upload(db, agent, name, path)
     db.execute("DELETE FROM files WHERE agent = %s AND name LIKE 'snapshot %%' AND name != %s", [agent, name])
     db.execute("DELETE FROM snapshots WHERE agent = %s", [agent])
     db.execute("INSERT INTO snapshots VALUES (%s, %s, %s, %s)", [agent, seq, stamp, path.stat().st_size])
@@ -221,9 +224,13 @@ def _replace_snapshot(db: Connection, agent: str, path: Path, seq: int, stamp: i
 
 @contextmanager
 def _copied(store: actors.StoreCopy) -> Iterator[actors.StoreCopy]:
-    """Beside the store, since a temporary folder may be small, or in memory."""
-    with _explaining(store), tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=store.path.parent) as folder:
-        (snapshot := actors.StoreCopy(Path(folder), "copy")).path.parent.mkdir(parents=True)
+    """A temporary copy of `store`. It is made beside the store, since /tmp may be small, or in memory."""
+    with (
+        _explaining_disk_errors(store),
+        tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=store.path.parent) as folder,
+    ):
+        snapshot = actors.StoreCopy(Path(folder), "copy")
+        snapshot.path.parent.mkdir(parents=True)
         store.copy_to(snapshot.path)
         yield snapshot
 
@@ -245,7 +252,7 @@ def _upload(db: Connection, agent: str, name: str, path: Path) -> None:
 
 
 def _download(db: Connection, agent: str, name: str) -> Iterator[bytes]:
-    """A query for each part. A stream that its reader abandons would keep the connection locked."""
+    """Yield a file's parts, one query each. A streamed query, if abandoned, would keep the connection locked."""
     select = "SELECT data FROM files WHERE agent = %s AND name = %s AND part = %s"
     for part in itertools.count():
         if (row := db.execute(select, [agent, name, part], binary=True).fetchone()) is None:
@@ -254,7 +261,7 @@ def _download(db: Connection, agent: str, name: str) -> Iterator[bytes]:
 
 
 @contextmanager
-def _explaining(copy: actors.StoreCopy) -> Iterator[None]:
+def _explaining_disk_errors(copy: actors.StoreCopy) -> Iterator[None]:
     try:
         yield
     except (OSError, apsw.Error) as error:

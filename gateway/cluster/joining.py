@@ -1,4 +1,4 @@
-"""A node's start: what its state folder has from its life alone goes into the cluster."""
+"""A node's start: the state that it built up as a standalone gateway moves into the cluster."""
 
 import secrets
 from pathlib import Path
@@ -15,24 +15,30 @@ SET_ASIDE = "before-cluster"
 
 
 def peer_secret(database: Database) -> str:
-    """What the nodes log in to each other with. Creates the tables if need be."""
+    """The secret with which the nodes log in to each other. Creates the tables if need be."""
     database.prepare()
     with database.connection() as db:
         return settle_fact(db, "secret", secrets.token_urlsafe(32).encode()).decode()
 
 
 def bring_in(database: Database, settings: Settings) -> None:
-    """Blocking. The caller holds the folder's lock. Nothing is deleted, and a crash only repeats it."""
+    """Move the state folder's agents, tokens and channel state into the cluster. Blocking.
+
+    The caller holds the folder's lock. Nothing is deleted, and after a crash the move is simply repeated.
+    """
     state = settings.state_dir
     (state / actors.StoreCopy.FOLDER).mkdir(0o700, exist_ok=True)
-    tokens.decoded(read_private(state / tokens.NAMED_FILE))  # Damaged, it would stop every node.
+    # Check the token file first: once shared, a damaged one would stop every node.
+    tokens.decoded(read_private(state / tokens.NAMED_FILE))
     for agent in settings.agents.keys() & actors.StoreView.agents_in(state):
-        history.join(database, agent, store := actors.StoreCopy(state, agent))
+        store = actors.StoreCopy(state, agent)
+        history.join(database, agent, store)
         kept = _set_aside(state, store.path.parents[1])
         log.info("The agent %s has joined the cluster. Its old files are in %s, and can go.", agent, kept)
     with database.connection() as db:
         for path in (*state.glob(tokens.NAMED_FILE), *state.glob("channels/*.json")):
-            if settle_fact(db, path.relative_to(state).as_posix(), data := path.read_bytes()) != data:
+            data = path.read_bytes()
+            if settle_fact(db, path.relative_to(state).as_posix(), data) != data:
                 log.warning("The cluster has its own %s, so this node's is not used.", path.name)
             _set_aside(state, path)
         shared = settle_fact(db, tokens.GENERATED_FILE, tokens.generated_token(state).encode())

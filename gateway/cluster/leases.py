@@ -14,11 +14,11 @@ from gateway.access.tokens import NAMED_FILE
 from gateway.cluster.database import Connection, fact
 
 CHANNEL = "channel:"
-"""Before the name of a channel's lease. An agent's is its id, which has no colon."""
+"""The prefix of a channel's lease name. An agent's lease is named by its id, which has no colon."""
 
 
 class Member(msgspec.Struct, frozen=True):
-    """`roster` is a digest of the agents and channels that its config names, and `channels` their health."""
+    """A node. `roster` is a digest of the agents and channels in its config, and `channels` their health as JSON."""
 
     id: str
     address: str
@@ -55,7 +55,7 @@ def survey(db: Connection) -> Survey:
 
 
 def take(db: Connection, name: str, node: str) -> int | None:
-    """The new epoch, or None if another has it."""
+    """Take the lease `name` for `node`. Returns its new epoch, or None if another node holds it."""
     update = """
     UPDATE leases SET owner = %(node)s, epoch = epoch + 1, attempt = 0
     WHERE name = %(name)s AND (owner IS NULL OR owner = %(node)s) AND EXISTS (SELECT FROM nodes WHERE id = %(node)s)
@@ -70,14 +70,15 @@ def release(db: Connection, name: str, node: str) -> None:
 
 
 def balance(seen: Survey, me: str, names: Collection[str], neglected: int) -> int:
-    """How many of `names` to take, or below zero to give up. `neglected` of them have been free for a while.
+    """How many of the leases `names` this node should take or, if negative, give up.
 
-    Only nodes with the same roster count, since another might never take what we give up.
+    `neglected` of them have been free for a while. Only nodes with the same roster count, since a node with
+    another roster might never take what we give up.
     """
     peers = [one.id for one in seen.nodes.values() if one.roster == seen.nodes[me].roster]
     counts = Counter(seen.owners[name] for name in names if name in seen.owners)
     mine, free, even = counts[me], len(names) - counts.total(), len(names) / len(peers)
     fewest = min(counts[peer] for peer in peers)
     if free:
-        return max(neglected, math.floor(even) - mine, mine == fewest)
+        return max(neglected, math.floor(even) - mine, 1 if mine == fewest else 0)
     return -max(1, mine - math.ceil(even)) if mine > fewest + 1 else 0

@@ -19,19 +19,19 @@ from gateway.protocol.frames import RpcError
 RETRY_S = 0.2
 WARN_AFTER_S = 15
 CATCH_UP_AFTER_S = 1
-"""Time for an event that is on its way to arrive, so that it is not told twice."""
+"""How long a catch-up waits for events that are still on their way, so that clients do not get them twice."""
 
 
 class Links(actors.Cluster):
     def __init__(self, secret: str) -> None:
         self.secret = secret
         self._addresses: dict[str, str] = {}
-        """Of each agent's owner. Links go by address, since a restarted node is two members for a while."""
+        """The address of each agent's owner. Links are keyed by address: a restarted node briefly has two ids."""
         self._scopes: dict[str, trio.CancelScope] = {}
         self._clients: dict[str, Client] = {}
         self._open_runs: dict[tuple[str, str], actors.Address] = {}
         """Runs on other nodes that our clients have seen begin."""
-        self._upset = trio.Event()
+        self._catch_up_due = trio.Event()
 
     async def call(self, agent: str, request: Any) -> Any:
         if (client := self._clients.get(self._addresses.get(agent, ""))) is None:
@@ -51,15 +51,16 @@ class Links(actors.Cluster):
         broadcast.on_topic = self._tell_topic
         async with trio.open_nursery() as self._nursery:
             task_status.started()
-            with host.listen(self._note):
+            with host.listen(self._forget_if_ended):
                 await self._catch_up_forever()
 
     def update(self, seen: Survey, me: str) -> None:
-        addresses = {name: seen.nodes[one].address for name, one in seen.owners.items() if one in seen.nodes}
+        nodes = seen.nodes
+        addresses = {name: nodes[owner].address for name, owner in seen.owners.items() if owner in nodes}
         if addresses != self._addresses:
-            self._upset.set()
+            self._catch_up_due.set()
         self._addresses = addresses
-        others = {one.address for one in seen.nodes.values()} - {seen.nodes[me].address}
+        others = {node.address for node in nodes.values()} - {nodes[me].address}
         for gone in self._scopes.keys() - others:
             self._scopes.pop(gone).cancel()
         for new in others - self._scopes.keys():
@@ -85,11 +86,14 @@ class Links(actors.Cluster):
     async def _listen(self, address: str, client: Client) -> None:
         client.tell("cluster.follow", topics=list(self._broadcast.topics), on=True)
         self._clients[address] = client
-        self._upset.set()
+        self._catch_up_due.set()
         try:
             async for frame in client.events:
-                for name, fields in frame["payload"] if frame["event"] == "cluster.events" else ():
-                    if (kind := getattr(events, name, None)) and fields["address"]["agent"] in self._agents:
+                if frame["event"] != "cluster.events":
+                    continue
+                for name, fields in frame["payload"]:
+                    kind = getattr(events, name, None)
+                    if kind and fields["address"]["agent"] in self._agents:
                         self._relay(msgspec.convert(fields, kind))
         finally:
             if self._clients.get(address) is client:
@@ -98,29 +102,34 @@ class Links(actors.Cluster):
     def _tell_topic(self, topic: str, on: bool) -> None:
         for client in self._clients.values():
             client.tell("cluster.follow", topics=[topic], on=on)
-        if not on and not topic.startswith(run_topic("")):  # Their ends would never come.
+        if not on and not topic.startswith(run_topic("")):
+            # Forget the runs that no client follows any more, since their ends will not be sent to us.
             self._open_runs = {run: at for run, at in self._open_runs.items() if self._broadcast.follows(at)}
 
     def _relay(self, event: events.Event) -> None:
         if isinstance(event, events.TurnStarted) and self._broadcast.follows(event.address):
             self._open_runs.update({(event.address.agent, run_id): event.address for run_id in event.run_ids})
-        self._note(event)
+        self._forget_if_ended(event)
         self._host.relay(event)
         self._broadcast.publish(event)
 
-    def _note(self, event: events.Event) -> None:
+    def _forget_if_ended(self, event: events.Event) -> None:
         if isinstance(event, events.Ended):
             self._open_runs.pop((event.address.agent, event.outcome.run_id), None)
 
     async def _catch_up_forever(self) -> None:
-        """A node can die between a commit and its event. Our clients stay connected, so they would never know."""
+        """After an owner or a link changes, look for runs whose ends we missed, and relay those.
+
+        A node can die between a commit and its event. Our clients stay connected, so they would never know.
+        """
         while True:
-            await self._upset.wait()
-            self._upset = trio.Event()
+            await self._catch_up_due.wait()
+            self._catch_up_due = trio.Event()
             await trio.sleep(CATCH_UP_AFTER_S)
-            ends = [
-                end for run, at in list(self._open_runs.items()) if (end := await self._end_of(run[1], at))
-            ]
+            ends = []
+            for (_, run_id), address in list(self._open_runs.items()):
+                if end := await self._end_of(run_id, address):
+                    ends.append(end)
             await trio.sleep(CATCH_UP_AFTER_S)
             for end in ends:
                 if (end.address.agent, end.outcome.run_id) in self._open_runs:
@@ -132,6 +141,6 @@ class Links(actors.Cluster):
         except actors.NotFound:
             outcome = actors.Outcome(run_id, at.key, "cancelled", error="The incognito thread has ended.")
         except actors.TrioclawError:
-            self._upset.set()
+            self._catch_up_due.set()
             return None
         return events.Ended(at, (run_id,), outcome) if outcome.ended else None

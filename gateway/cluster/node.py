@@ -35,20 +35,20 @@ from gateway.tasks import background
 TICKS_PER_LEASE = 20
 RENEWALS_PER_LEASE = 5
 LEASE_TRUSTED = 0.9
-"""The rest is for clocks that run at different rates."""
+"""The fraction of a lease that a node relies on. The remainder allows for clocks that run at different rates."""
 NEGLECTED_AFTER_TICKS = 4
 MOVE_BUSY_AFTER_LEASES = 3
 KEEP_FOR_LEASES_MAX = 32
 SHARE_WITHIN_LEASES = 0.5
 ALL_WITHIN_LEASES = 6
-SNAPSHOT_LOOK_S = 10
-FAILED_REST_S = 5
+SNAPSHOT_CHECK_S = 10
+FAILED_BACKOFF_S = 5
 FILES_AT_ONCE = 100
 
 
 @dataclass
 class _Holding:
-    """Setting `leave` hands it over in good order, and cancelling `scope` drops it."""
+    """An agent or channel that this node holds. Setting `leave` hands it over cleanly; cancelling `scope` drops it."""
 
     leave: trio.Event = field(default_factory=trio.Event)
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
@@ -73,33 +73,35 @@ class Node:
         self.database = database = Database(settings)
         self.links, self.files = Links(joining.peer_secret(database)), SharedStateFiles(database)
         self.seen = Survey()
-        self._in_touch = False
+        self._connected = False
         """Whether PostgreSQL answers, and we are a member."""
         self._serves = False
         """Whether requests have reached the agents since we entered."""
         self._id = ""
         self._lease = trio.CancelScope()
         self._holdings: dict[str, _Holding] = {}
-        self._free_for: dict[str, int] = {}
+        self._ticks_free: dict[str, int] = {}
         self._surplus_since: float | None = None
-        self._resting: dict[str, float] = {}
-        """Until when each is left to others, after we failed to run it."""
+        self._retry_at: dict[str, float] = {}
+        """For each lease that we failed to run, the time until which we leave it to other nodes."""
         self._keep_until, self._keep_leases = -math.inf, 1
         self._slow_work = trio.CapacityLimiter(4)
-        self._complaint = ""
+        self._outage_error = ""
 
     @property
     def ready(self) -> bool:
-        return self._in_touch and self._serves
+        return self._connected and self._serves
 
     async def join(self, settings: Settings) -> None:
         await trio.to_thread.run_sync(joining.bring_in, self.database, settings)
 
     def channel_health(self) -> list[dict[str, Any]]:
-        """Of the connections that other nodes hold."""
-        others = (one for one in self.seen.nodes.values() if one.id != self._id)
+        """The health of the channel connections that other nodes hold."""
         return [
-            health | {"node": one.address} for one in others for health in msgspec.json.decode(one.channels)
+            health | {"node": node.address}
+            for node in self.seen.nodes.values()
+            if node.id != self._id
+            for health in msgspec.json.decode(node.channels)
         ]
 
     async def run(
@@ -130,9 +132,9 @@ class Node:
                 try:
                     await self._be_member(Member(self._id, address, roster, ""), names)
                 except actors.Unavailable as error:
-                    self._complain(error)
+                    self._note_outage(error)
                 finally:
-                    self._in_touch = self._serves = False
+                    self._connected = self._serves = False
                     with trio.CancelScope(shield=True), suppress(actors.Unavailable):
                         await self._within_lease(partial(self.database.run, leases.leave, self._id))
                 await trio.sleep(self.database.lease_s / TICKS_PER_LEASE)
@@ -167,16 +169,17 @@ class Node:
                     try:
                         await self._tick()
                     except actors.Unavailable as error:
-                        self._complain(error)
+                        self._note_outage(error)
                     await trio.sleep(self.database.lease_s / TICKS_PER_LEASE)
 
         await self._within_lease(live)
         log.warning("This node's lease has ended, so it has stopped its agents. It enters the cluster again.")
 
     async def _wait_until_served(self) -> None:
-        """A new member is not ready while its share is on its way to it, since an agent that moves is refusing.
+        """Mark the node ready once its share of the agents has arrived and every agent answers.
 
-        An agent that no node can run must not keep the node from serving the others, so in the end one will do.
+        It waits because an agent refuses requests while it moves. An agent that no node can run must not keep this
+        node from serving the others, so after `ALL_WITHIN_LEASES` one answer is enough.
         """
         lease_s, entered_at, agents = self.database.lease_s, trio.current_time(), list(self._host.agents)
         while not self._serves:
@@ -202,18 +205,16 @@ class Node:
             health = msgspec.json.encode(self._channels.own_health()).decode()
             with suppress(actors.Unavailable):
                 if await self.database.run(leases.renew, self._id, lease_s, health):
-                    self._lease.deadline, wait_s = (
-                        began + lease_s * LEASE_TRUSTED,
-                        lease_s / RENEWALS_PER_LEASE,
-                    )
+                    self._lease.deadline = began + lease_s * LEASE_TRUSTED
+                    wait_s = lease_s / RENEWALS_PER_LEASE
                 else:
                     self._lease.cancel()
 
-    def _complain(self, error: Exception) -> None:
-        self._in_touch = False
-        if not self._complaint:
+    def _note_outage(self, error: Exception) -> None:
+        self._connected = False
+        if not self._outage_error:
             log.warning("%s Input is refused until then.", error)
-        self._complaint = str(error)
+        self._outage_error = str(error)
 
     async def _tick(self) -> None:
         confirmed = [name for name, holding in self._holdings.items() if holding.confirmed]
@@ -223,41 +224,44 @@ class Node:
         if self._id not in seen.nodes:
             self._lease.cancel()
             return
-        if self._complaint:
+        if self._outage_error:
             log.warning("PostgreSQL answers again")
-        self._in_touch, self._complaint = True, ""
+        self._connected, self._outage_error = True, ""
         self.links.update(seen, self._id)
-        if self._tokens.named is tokens_before:  # Or a change of our own is newer than what was read.
+        # If this node changed the tokens during the survey, its own are newer than those that were read.
+        if self._tokens.named is tokens_before:
             self._tokens.load(seen.tokens)
         for name in confirmed:
-            if (holding := self._holdings.get(name)) and (
-                seen.owners.get(name) != self._id or (holding.history and holding.history.deposed)
-            ):
-                holding.scope.cancel()
+            if holding := self._holdings.get(name):
+                deposed = holding.history and holding.history.deposed
+                if deposed or seen.owners.get(name) != self._id:
+                    holding.scope.cancel()
         for name in [name for name in self._cached if seen.owners.get(name, self._id) != self._id]:
-            if name not in self._holdings:  # It would keep what its new owner deletes.
+            if name not in self._holdings:
+                # A stale cache would keep data that the agent's new owner deletes.
                 self._cached.remove(name)
                 await trio.to_thread.run_sync(actors.StoreCopy(self._cache, name).remove)
         if not self._host.draining:
-            self._free_for = {
-                name: self._free_for.get(name, 0) + 1
+            self._ticks_free = {
+                name: self._ticks_free.get(name, 0) + 1
                 for name in (*self._host.agents, *self._adapters)
                 if seen.owners.get(name, self._id) == self._id
                 and name not in self._holdings
-                and self._resting.get(name, -math.inf) <= trio.current_time()
+                and self._retry_at.get(name, -math.inf) <= trio.current_time()
             }
             for names in (self._host.agents, self._adapters):
                 self._balance(list(names))
 
     def _balance(self, names: list[str]) -> None:
         free = sorted(
-            (name for name in names if name in self._free_for), key=lambda name: name not in self._cached
+            (name for name in names if name in self._ticks_free), key=lambda name: name not in self._cached
         )
-        neglected = sum(self._free_for[name] > NEGLECTED_AFTER_TICKS for name in free)
+        neglected = sum(self._ticks_free[name] > NEGLECTED_AFTER_TICKS for name in free)
         owners = self.seen.owners | dict.fromkeys(self._holdings, self._id)
         seen = Survey(self.seen.nodes, {name: owner for name, owner in owners.items() if name not in free})
         change = leases.balance(seen, self._id, set(names), neglected)
-        if neglected and names[0] not in self._adapters:  # Whoever should have taken it cannot, or is gone.
+        if neglected and names[0] not in self._adapters:
+            # The node that should have taken these agents cannot, or is gone, so give none up for a while.
             lease_s, now = self.database.lease_s, trio.current_time()
             again = now < self._keep_until + KEEP_FOR_LEASES_MAX * lease_s
             self._keep_leases = min(2 * self._keep_leases, KEEP_FOR_LEASES_MAX) if again else 1
@@ -269,19 +273,22 @@ class Node:
             self._give_up(-min(change, 0))
 
     def _give_up(self, count: int) -> None:
-        """An idle agent if there is one, and never one that would lose an incognito thread."""
-        self._surplus_since = (self._surplus_since or trio.current_time()) if count else None
+        """Hand over up to `count` agents: idle ones first, and never one that would lose an incognito thread."""
+        if not count:
+            self._surplus_since = None
+        elif not self._surplus_since:
+            self._surplus_since = trio.current_time()
         if self._surplus_since and not any(holding.leave.is_set() for holding in self._holdings.values()):
-            pressing = (
+            overdue = (
                 trio.current_time() - self._surplus_since > MOVE_BUSY_AFTER_LEASES * self.database.lease_s
             )
             agents = sorted(self._host.inspect().agents, key=lambda agent: agent.running_turns)
-            movable = [one for one in agents if not one.has_incognito and (pressing or not one.running_turns)]
+            movable = [one for one in agents if not one.has_incognito and (overdue or not one.running_turns)]
             for agent in movable[:count]:
                 self._holdings[agent.id].leave.set()
 
     async def _hold(self, name: str) -> None:
-        holding, rest_s = self._holdings[name], 0.0
+        holding, backoff_s = self._holdings[name], 0.0
         try:
             if (epoch := await self.database.run(leases.take, name, self._id)) is None:
                 return
@@ -295,37 +302,38 @@ class Node:
             finally:
                 await self.database.run(leases.release, name, self._id)
         except actors.Unavailable as error:
-            self._complain(error)
+            self._note_outage(error)
         except Exception as error:  # noqa: BLE001 - this is the holding's supervisor
             actors.report_failure(f"Taking over {name}", error)
             await trio.to_thread.run_sync(actors.StoreCopy(self._cache, name).remove)
-            rest_s = FAILED_REST_S
+            backoff_s = FAILED_BACKOFF_S
         finally:
             self._channels.stop_typing(name)
             del self._holdings[name]
-            self._resting[name] = trio.current_time() + rest_s
+            self._retry_at[name] = trio.current_time() + backoff_s
 
     async def _run_agent(self, agent: str, epoch: int, holding: _Holding) -> None:
         self._cached.add(agent)
         copy = actors.StoreCopy(self._cache, agent)
-        past = holding.history = History(self.database, agent, epoch, copy)
-        await trio.to_thread.run_sync(past.restore, limiter=self._slow_work)
+        replica = holding.history = History(self.database, agent, epoch, copy)
+        await trio.to_thread.run_sync(replica.restore, limiter=self._slow_work)
         log.info("This node runs the agent %s, in epoch %d", agent, epoch)
         async with background() as nursery:
-            nursery.start_soon(self._look_after, agent, copy, past)
-            await self._host.run_agent(agent, past, holding.leave)
+            nursery.start_soon(self._maintain, agent, copy, replica)
+            await self._host.run_agent(agent, replica, holding.leave)
 
-    async def _look_after(self, agent: str, copy: actors.StoreCopy, past: History) -> None:
+    async def _maintain(self, agent: str, copy: actors.StoreCopy, replica: History) -> None:
         fetch = partial(history.fetch_files, self.database, agent, copy, FILES_AT_ONCE)
         lacks_files, failures = True, 0
         while True:
             try:
                 while lacks_files:
                     lacks_files = await trio.to_thread.run_sync(fetch, limiter=self._slow_work)
-                if await self.database.run(past.snapshot_is_due):
-                    await trio.to_thread.run_sync(past.snapshot, limiter=self._slow_work)
+                if await self.database.run(replica.snapshot_is_due):
+                    await trio.to_thread.run_sync(replica.snapshot, limiter=self._slow_work)
                 failures = 0
             except actors.TrioclawError as error:
-                if (failures := failures + 1) == 3:
+                failures += 1
+                if failures == 3:
                     log.warning("The agent %s gets no snapshot, so its log grows: %s", agent, error)
-            await trio.sleep(SNAPSHOT_LOOK_S)
+            await trio.sleep(SNAPSHOT_CHECK_S)

@@ -45,8 +45,8 @@ def make_app(gateway: Gateway) -> Starlette:
             route("/v1/models", completions.models),
             route("/v1/models/{id:path}", completions.models),
         ]
-    if (written := gateway.settings.config.hooks).enabled:
-        base = written.path.rstrip("/")
+    if gateway.settings.config.hooks.enabled:
+        base = gateway.settings.config.hooks.path.rstrip("/")
         routes += [route(f"{base}/agent", hooks.agent, "POST"), route(f"{base}/wake", hooks.wake, "POST")]
     routes += [
         route(path, bridge.receive, "POST") for path in ("/channels/bridge", "/channels/bridge/{account}")

@@ -15,7 +15,10 @@ _POSTED = msgspec.json.Decoder(Posted)
 
 
 async def receive(gateway: Gateway, request: Request) -> Response:
-    """A signature cannot be guessed, so failures are not counted. The body must come within the time for a login."""
+    """Admit a signed message. Its body must arrive before the login deadline, since the signature covers it.
+
+    A signature cannot be guessed, so failures do not count towards a lockout.
+    """
     account, adapters = request.path_params.get("account", "default"), gateway.channels.adapters.values()
     bridge = next((one for one in adapters if isinstance(one, Bridge) and one.config.id == account), None)
     if bridge is None:
@@ -25,10 +28,10 @@ async def receive(gateway: Gateway, request: Request) -> Response:
         headers.get("x-trioclaw-timestamp", ""), headers.get("x-trioclaw-signature", ""), body
     ):
         raise HttpRefusal(401, "The signature is wrong, or its timestamp is more than five minutes off.")
-    request.scope["state"]["welcome"]()
-    taken = await gateway.channels.admit(bridge, bridge.heard(decoded(body, _POSTED)))
-    if not isinstance(taken, Turned):
-        return JSONResponse({"ok": True, "runId": taken.id})
-    if taken.cure:
-        raise HttpRefusal(403, f"The sender is a stranger. {taken.cure}")
+    request.scope["state"]["logged_in"]()
+    result = await gateway.channels.admit(bridge, bridge.heard(decoded(body, _POSTED)))
+    if not isinstance(result, Turned):
+        return JSONResponse({"ok": True, "runId": result.id})
+    if result.cure:
+        raise HttpRefusal(403, f"The sender is a stranger. {result.cure}")
     return JSONResponse({"ok": True, "ignored": True})

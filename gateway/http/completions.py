@@ -103,7 +103,7 @@ async def complete(gateway: Gateway, request: Request) -> Response:
         return StreamingResponse(_chunks(run, head, with_usage), media_type="text/event-stream")
     outcome = await run.result()
     if outcome.status != "answered":
-        # The message has had its one end. A client's retry would be a second message.
+        # The run has ended for good, so a client's automatic retry would count as a second message.
         raise HttpRefusal(502, outcome.error, {"x-should-retry": "false"})
     message = {"role": "assistant", "content": "\n\n".join(said(outcome))}
     choice = {"index": 0, "message": message, "finish_reason": outcome.cut_short or "stop"}
@@ -116,9 +116,8 @@ def _session(gateway: Gateway, request: Request, body: _Body, run_id: str) -> ac
     agent = request.headers.get("x-openclaw-agent-id") or target[1] or target[2] or "default"
     agent = None if agent == "default" else agent
     if key := request.headers.get("x-openclaw-session-key"):
-        session = gateway.host.session(
-            key, agent or (None if key.startswith("agent:") else gateway.default_agent)
-        )
+        default_agent = None if key.startswith("agent:") else gateway.default_agent
+        session = gateway.host.session(key, agent or default_agent)
         if actors.key_facts(session.address.key).synthetic or actors.is_incognito(session.address.key):
             raise HttpRefusal(
                 400, "`x-openclaw-session-key` cannot name a cron, hook, subagent or incognito session."
@@ -133,13 +132,17 @@ def _session(gateway: Gateway, request: Request, body: _Body, run_id: str) -> ac
 
 
 def _escaped(character: str) -> str:
-    """A key is in lower case, and `Ab` is another user than `ab`."""
+    """Percent-encode capitals and separators. Keys are lowercased, and users `Ab` and `ab` must not share one."""
     plain = character not in "%:" and character == character.lower()
     return character if plain else "".join(f"%{byte:02x}" for byte in character.encode())
 
 
 async def _send(host: actors.Host, inbound: actors.Inbound, other_texts: list[str]) -> actors.Run:
-    """A repeat finds the session changed, so its first try may have come out as one of the other texts."""
+    """Send `inbound`, and on an idempotency conflict try `other_texts` in its place.
+
+    The text depends on what the session holds, which the first try changed. So a repeated request may have been
+    stored under one of the other texts.
+    """
     try:
         return await host.send(inbound)
     except actors.Conflict:
@@ -150,23 +153,28 @@ async def _send(host: actors.Host, inbound: actors.Inbound, other_texts: list[st
 
 
 def _prompts(messages: list[_Message], stored: actors.History) -> tuple[list[str], tuple[actors.Image, ...]]:
-    """Clients send the whole conversation each time. The first text holds only what the session does not have yet."""
+    """The texts that a request can become, and its images.
+
+    Clients send the whole conversation each time. The first text holds only what the session does not have yet. The
+    others are what an earlier try of the same request may have sent.
+    """
     spoken = [message for message in messages if message.role not in _INSTRUCTING]
     start = max((index + 1 for index, message in enumerate(spoken) if message.role != "user"), default=0)
     if not spoken[start:]:
         raise HttpRefusal(400, "The last of the `messages` must be the user's.")
-    heads, pasts = [""], [""]
+    heads, recaps = [""], [""]
     if instructions := "\n\n".join(message.text for message in messages if message.role in _INSTRUCTING):
         block = f"[Instructions]\n{instructions}\n[End of instructions]"
         heads = ["", block] if any(entry.text.startswith(block) for entry in stored.entries) else [block, ""]
     if start:
         earlier = "\n".join(f"{message.role}: {message.text}" for message in spoken[:start])
         block = f"[The conversation so far]\n{earlier}\n[End of the conversation so far]"
-        pasts = ["", block] if stored.entries else [block, ""]
+        recaps = ["", block] if stored.entries else [block, ""]
     parts = [part for message in spoken[start:] for part in message.parts]
     said = [part.text for part in parts]
     images = tuple(_image(part.image_url.url) for part in parts if part.image_url)
-    return ["\n\n".join(filter(None, [head, past, *said])) for head in heads for past in pasts], images
+    texts = ["\n\n".join(filter(None, [head, recap, *said])) for head in heads for recap in recaps]
+    return texts, images
 
 
 def _image(url: str) -> actors.Image:
@@ -196,14 +204,14 @@ async def _chunks(run: actors.Run, head: Json, with_usage: bool) -> AsyncIterato
         return event(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
 
     yield chunk(role="assistant")
-    sent = _Sent()
-    async for happened in run.events():
-        if isinstance(happened, events.Delta) and (added := sent.catch_up(happened.text)):
+    sent = _StreamedText()
+    async for run_event in run.events():
+        if isinstance(run_event, events.Delta) and (added := sent.catch_up(run_event.text)):
             yield chunk(content=added)
-        elif isinstance(happened, events.ToolStarted):
+        elif isinstance(run_event, events.ToolStarted):
             sent.end_message()
-        elif isinstance(happened, events.Waiting):
-            yield f": {happened.text}\n\n".encode()
+        elif isinstance(run_event, events.Waiting):
+            yield f": {run_event.text}\n\n".encode()
     outcome = await run.result()
     if added := sent.finish(outcome):
         yield chunk(content=added)
@@ -216,21 +224,21 @@ async def _chunks(run: actors.Run, head: Json, with_usage: bool) -> AsyncIterato
     yield b"data: [DONE]\n\n"
 
 
-class _Sent:
-    """What a stream has sent. That cannot be taken back, so text that starts over begins a new paragraph."""
+class _StreamedText:
+    """The text that a stream has sent. It cannot be taken back, so a reply that starts over begins a new paragraph."""
 
     def __init__(self) -> None:
         self._ended: list[str] = []
         self._open = ""
 
     def catch_up(self, text: str) -> str:
-        """What to send, now that the model's message has come to `text`."""
-        if self._open.startswith(text):  # Another try at the same words has not come as far yet.
+        """Return what must still be sent, now that the model's message so far is `text`."""
+        if self._open.startswith(text):  # A retry is repeating words that were already sent.
             return ""
-        goes_on = self._open and text.startswith(self._open)
-        gap = "\n\n" if self._open or self._ended else ""
-        added, self._open = text[len(self._open) :] if goes_on else gap + text, text
-        return added
+        before, self._open = self._open, text
+        if before and text.startswith(before):
+            return text[len(before) :]
+        return f"\n\n{text}" if before or self._ended else text
 
     def end_message(self) -> None:
         if self._open:
@@ -238,7 +246,7 @@ class _Sent:
             self._open = ""
 
     def finish(self, outcome: actors.Outcome) -> str:
-        """Whatever no delta has brought, as when the request is a repeat."""
+        """Return the part of the reply that no delta has carried, as happens when the request is a repeat."""
         added = ""
         for text in [text for text in outcome.earlier if text.rstrip() not in self._ended]:
             if outcome.text.startswith(self._open) and self._open:

@@ -74,26 +74,21 @@ async def wake(gateway: Gateway, request: Request) -> Response:
 
 
 async def _read(gateway: Gateway, request: Request, decoder: msgspec.json.Decoder[H]) -> tuple[H, str, str]:
-    """The body, its agent and its run id."""
+    """Authenticate a webhook, and return its body, its agent's id and its run id."""
     config = gateway.settings.config.hooks
-    secret, given = (
-        gateway.settings.secret(config.token),
-        bearer(request) or request.headers.get("x-openclaw-token", ""),
-    )
+    secret = gateway.settings.secret(config.token)
+    token = bearer(request) or request.headers.get("x-openclaw-token", "")
 
     def check() -> bool | None:
-        return bool(secret and hmac.compare_digest(secret.encode(), given.encode())) or None
+        return True if secret and hmac.compare_digest(secret.encode(), token.encode()) else None
 
     admit(gateway, request, lambda address: gateway.guard.attempt(address, check))
     hook = decoded(await read_body(request, config.max_body_bytes), decoder)
     agent_id = gateway.host.spec(hook.agent_id or gateway.default_agent).id
     if "*" not in config.allowed_agent_ids and agent_id not in map(actors.slug, config.allowed_agent_ids):
         raise HttpRefusal(400, "agentId is not allowed by hooks.allowedAgentIds")
-    return (
-        hook,
-        agent_id,
-        f"hook:{request.headers.get('idempotency-key') or hook.idempotency_key or uuid.uuid4()}",
-    )
+    key = request.headers.get("idempotency-key") or hook.idempotency_key or uuid.uuid4()
+    return hook, agent_id, f"hook:{key}"
 
 
 def _session_key(gateway: Gateway, hook: _Agent, agent_id: str, run_id: str) -> str:

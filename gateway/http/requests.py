@@ -32,8 +32,9 @@ def as_refusal(error: actors.TrioclawError) -> HttpRefusal:
         return HttpRefusal(503, str(error), {"retry-after": "1"})
     if isinstance(error, actors.Conflict):  # OpenAI's clients would take a 409 for a lock, and try again.
         return HttpRefusal(409, str(error), {"x-should-retry": "false"})
-    statuses = ((actors.NotFound, 404), (actors.Refused, 400), (Exception, 500))
-    return HttpRefusal(next(status for kind, status in statuses if isinstance(error, kind)), str(error))
+    if isinstance(error, actors.NotFound):
+        return HttpRefusal(404, str(error))
+    return HttpRefusal(400 if isinstance(error, actors.Refused) else 500, str(error))
 
 
 def bearer(request: Request) -> str:
@@ -42,7 +43,10 @@ def bearer(request: Request) -> str:
 
 
 def admit(gateway: Gateway, request: Request, check: Callable[[str], T | None]) -> T:
-    """`check` is given the client's address, and may raise `LockedOut`. One that passes may take its time."""
+    """Authenticate a request, and lift its connection's login deadline.
+
+    `check` gets the client's address. It returns None to refuse the request, and may raise `LockedOut`.
+    """
     if not gateway.guard.allows_origin(request.headers):
         raise HttpRefusal(403, "This origin is not allowed. Add it to gateway.controlUi.allowedOrigins.")
     assert request.client is not None
@@ -56,7 +60,7 @@ def admit(gateway: Gateway, request: Request, check: Callable[[str], T | None]) 
             "Unauthorized. Send the token as: Authorization: Bearer <token>",
             {"www-authenticate": "Bearer"},
         )
-    request.scope["state"]["welcome"]()
+    request.scope["state"]["logged_in"]()
     return found
 
 

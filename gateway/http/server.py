@@ -43,34 +43,35 @@ class Server:
         app: Any = make_app(gateway)
         self._app = ASGIWrapper(app)
         self._config = Config()
-        self._config.keep_alive_max_requests = 1  # Or an upgrade could follow, and reach hypercorn.
+        # With keep-alive, a later request could be a WebSocket upgrade, and hypercorn would get it instead of us.
+        self._config.keep_alive_max_requests = 1
         self._config.errorlog = None
         self._config.include_server_header = False
-        self._strangers: dict[trio.CancelScope, None] = {}
-        """Connections that have not logged in, oldest first. The oldest makes room, so none can shut others out."""
+        self._unauthenticated: dict[trio.CancelScope, None] = {}
+        """Connections yet to log in, oldest first. At the limit the oldest is dropped, so none can shut others out."""
 
     async def handle(self, stream: trio.SocketStream) -> None:
         """Never raises: whatever goes wrong costs only this connection."""
-        if len(self._strangers) >= STRANGERS_MAX:
-            oldest = next(iter(self._strangers))
-            del self._strangers[oldest]
+        if len(self._unauthenticated) >= STRANGERS_MAX:
+            oldest = next(iter(self._unauthenticated))
+            del self._unauthenticated[oldest]
             oldest.cancel()
         with trio.move_on_after(LOGIN_WITHIN_S) as scope:
-            self._strangers[scope] = None
+            self._unauthenticated[scope] = None
             try:
-                await self._serve(stream, partial(self._welcome, scope))
+                await self._serve(stream, partial(self._lift_login_deadline, scope))
             except* _PEER_FAULTS:
                 pass
             except* Exception as error:  # noqa: BLE001 - this is the connection's supervisor
                 actors.report_failure("A connection", error)
             finally:
-                self._strangers.pop(scope, None)
+                self._unauthenticated.pop(scope, None)
 
-    def _welcome(self, scope: trio.CancelScope) -> None:
+    def _lift_login_deadline(self, scope: trio.CancelScope) -> None:
         scope.deadline = math.inf
-        self._strangers.pop(scope, None)
+        self._unauthenticated.pop(scope, None)
 
-    async def _serve(self, stream: trio.SocketStream, welcome: Callable[[], None]) -> None:
+    async def _serve(self, stream: trio.SocketStream, logged_in: Callable[[], None]) -> None:
         head = b""
         while not (end := _HEAD_END.search(head)):
             if len(head) >= HEAD_MAX_BYTES:
@@ -81,17 +82,20 @@ class Server:
             head += data
         if _UPGRADE.search(head, 0, end.end()):
             peer = stream.socket.getpeername()[0]
-            connection = Connection(self._gateway, _Replay(stream, head, math.inf), peer, welcome)
+            connection = Connection(self._gateway, _Replay(stream, head, math.inf), peer, logged_in)
             del head, data, end
             await connection.run()
         else:
             replay: Any = _Replay(stream, head, STALLED_AFTER_S)
-            state: Any = {"welcome": welcome}
+            state: Any = {"logged_in": logged_in}
             await TCPServer(self._app, self._config, WorkerContext(None), state, replay)
 
 
 class _Replay(trio.abc.Stream):
-    """The stream with its head put back. hypercorn shields its writes, so they get a deadline here."""
+    """A stream that first returns `head`, the bytes already read from it.
+
+    Writes get a deadline here, because hypercorn shields them from cancellation.
+    """
 
     def __init__(self, stream: trio.SocketStream, head: bytes, write_within_s: float) -> None:
         self._stream, self._head, self._write_within_s = stream, head, write_within_s

@@ -34,9 +34,10 @@ def web_app() -> Callable[[Gateway, Request], Awaitable[Response]]:
     async def serve(gateway: Gateway, request: Request) -> Response:
         if (name := request.path_params.get("name", "index.html")) not in files:
             raise HttpRefusal(404, "There is no such file.")
-        # To older Safari, 'self' does not cover the page's own socket.
-        host = request.headers.get("host", "")
-        policy = POLICY + f" ws://{host} wss://{host}" * bool(re.fullmatch(r"[\w.:-]+", host, re.ASCII))
+        policy, host = POLICY, request.headers.get("host", "")
+        # In older Safari, 'self' does not cover the page's own WebSocket, so the host is named as well.
+        if re.fullmatch(r"[\w.:-]+", host, re.ASCII):
+            policy += f" ws://{host} wss://{host}"
         headers = {
             "content-security-policy": policy,
             "x-content-type-options": "nosniff",

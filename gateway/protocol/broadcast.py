@@ -36,7 +36,7 @@ class Subscriber:
         self.socket, self.caller, self.presence = socket, caller, presence
         self.sessions: set[actors.Address] = set()
         self.behind: set[str] = set()
-        """The runs of which it has missed a delta."""
+        """The ids of the runs in which this client has missed a delta."""
         self._seq = 0
 
     def send(self, open_event: bytes) -> None:
@@ -48,7 +48,7 @@ class Broadcast:
     def __init__(self, host: actors.Host) -> None:
         self.subscribers: set[Subscriber] = set()
         self.topics = Counter[str]()
-        """What is wanted here. In a cluster, `on_topic` tells the other nodes as one comes and goes."""
+        """How many listeners each topic has. `on_topic` tells a cluster when one gets its first or loses its last."""
         self.on_topic: Callable[[str, bool], None] = lambda topic, on: None
         self._host = host
         self._someone_left = trio.Event()
@@ -119,7 +119,7 @@ class Broadcast:
 
     @contextmanager
     def awaiting(self, run_id: str, on_end: Callable[[events.Ended], None]) -> Iterator[None]:
-        """Hear of the end of a run with this id, whichever agent has it or comes to have it."""
+        """Call `on_end` when a run with this id ends, in any agent. The run need not exist yet."""
         self._waiting.setdefault(run_id, []).append(on_end)
         try:
             with self.wanting(run_topic(run_id)):
@@ -130,10 +130,14 @@ class Broadcast:
                 del self._waiting[run_id]
 
     async def tick_forever(self) -> None:
-        """A tick also makes TCP notice a peer that has vanished. Sent all at once, 10,000 would stall the loop."""
+        """Send every client its ticks, which also make TCP notice a peer that has vanished.
+
+        Ticks go out in batches, because 10,000 at once would stall the event loop.
+        """
         due = trio.current_time()
         while True:
-            await trio.sleep_until(due := max(due + frames.TICK_S, trio.current_time()))
+            due = max(due + frames.TICK_S, trio.current_time())
+            await trio.sleep_until(due)
             everyone = list(self.subscribers)
             for part in range(min(len(everyone), TICK_PARTS)):
                 await trio.sleep_until(due + part * TICK_GAP_S)

@@ -1,4 +1,4 @@
-"""A protocol 4 client, for the commands."""
+"""A protocol 4 client, for the command line and for the links between a cluster's nodes."""
 
 import itertools
 import math
@@ -36,7 +36,7 @@ class Client:
         self._outbox, self._outgoing = trio.open_memory_channel[bytes](math.inf)
         self._lost = False
         self._new_events, self.events = trio.open_memory_channel[Json](math.inf)
-        """Every event's frame. It ends when the connection does."""
+        """Yields the frame of every event, and ends when the connection does."""
 
     def tell(self, method: str, /, **params: Any) -> str:
         """Queue a request, and return its id. Requests go out in order, and no cancellation cuts one in half."""

@@ -45,13 +45,16 @@ def read_request(frame: bytes) -> RequestFrame:
 
 
 def check_nesting(text: bytes) -> None:
+    """Refuse deeply nested JSON without parsing it. Only the brackets outside its strings are examined."""
     if text.count(b"[") + text.count(b"{") <= NESTING_MAX:
         return
     marks = text.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_BRACKETS, _OTHER_BYTES)
     left = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     for _ in range(NESTING_MAX):  # Each pass takes off the innermost level.
-        if len(left) == len(left := left.replace(b"[]", b"")):
+        shorter = left.replace(b"[]", b"")
+        if len(shorter) == len(left):
             break
+        left = shorter
     if left:
         raise RpcError(f"invalid JSON: it is cut short, or nested more than {NESTING_MAX} deep")
 

@@ -13,12 +13,15 @@ class Peers:
     def __init__(self) -> None:
         self._by_topic: dict[str, set[Subscriber]] = {}
         self._unsent: dict[Subscriber, list[tuple[str, events.Event]]] = {}
-        self._wanted = trio.Event()
+        self._queued = trio.Event()
 
     def follow(self, peer: Subscriber, topics: Iterable[str], on: bool) -> None:
         for topic in topics:
             following = self._by_topic.setdefault(topic, set())
-            (following.add if on else following.discard)(peer)
+            if on:
+                following.add(peer)
+            else:
+                following.discard(peer)
             if not following:
                 del self._by_topic[topic]
 
@@ -28,16 +31,16 @@ class Peers:
     def hear(self, event: events.Event) -> None:
         if not self._by_topic or isinstance(event, events.Committed):
             return
-        wide = [RUNS, *map(run_topic, event.run_ids)] if isinstance(event, events.RunEvent) else [ROWS]
-        topics = (*wide, session_topic(event.address))
+        general = [RUNS, *map(run_topic, event.run_ids)] if isinstance(event, events.RunEvent) else [ROWS]
+        topics = (*general, session_topic(event.address))
         for peer in {peer for topic in topics for peer in self._by_topic.get(topic, ())}:
             self._unsent.setdefault(peer, []).append((type(event).__name__, event))
-            self._wanted.set()
+            self._queued.set()
 
     async def run(self) -> None:
-        """A frame costs its reader more than an event does, so those of one pass go together."""
+        """Send each peer the events of one scheduler pass in one frame, since a frame costs more than an event."""
         while True:
-            await self._wanted.wait()
-            unsent, self._unsent, self._wanted = self._unsent, {}, trio.Event()
+            await self._queued.wait()
+            unsent, self._unsent, self._queued = self._unsent, {}, trio.Event()
             for peer, batch in unsent.items():
                 peer.send(frames.open_event("cluster.events", batch))

@@ -28,10 +28,12 @@ def model(backend: actors.Backend) -> Json:
 
 def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
     facts = actors.key_facts(row.key)
+    kind = "group" if facts.kind == "group" else "direct"
+    parent_agent = row.lineage[-1].agent if row.lineage else spec.id
     fields = {
         "key": row.key,
         "agentId": spec.id,
-        "kind": "global" if row.key == "global" else "group" if facts.kind == "group" else "direct",
+        "kind": "global" if row.key == "global" else kind,
         "chatType": facts.chat_type,
         "channel": row.route.channel if row.route else facts.channel or None,
         "isMain": facts.kind == "main" and not facts.thread,
@@ -66,9 +68,9 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "compactionCount": row.compactions,
         "modelSelectionLocked": row.model_locked or None,
         "parentSessionKey": row.parent_key,
-        "parentAgentId": row.parent_key and (row.lineage[-1].agent if row.lineage else spec.id),
+        "parentAgentId": row.parent_key and parent_agent,
         "spawnedBy": row.lineage[-1].key if row.lineage else None,
-        "incognito": row.expires_at is not None or None,
+        "incognito": True if row.expires_at is not None else None,
         "expiresAt": row.expires_at,
         "spawnDepth": len(row.lineage),
     }
@@ -132,8 +134,12 @@ def message(entry: actors.Entry, session_id: str) -> Json:
     else:
         body = {"role": "system", "content": text, "isError": entry.error or None}
         meta["kind"] = {"summary": "compaction", "system": "event"}.get(entry.role, entry.role)
-    more = {"timestamp": entry.at, "parentToolCallId": entry.parent_call or None, "__openclaw": present(meta)}
-    return present(body | more)
+    common = {
+        "timestamp": entry.at,
+        "parentToolCallId": entry.parent_call or None,
+        "__openclaw": present(meta),
+    }
+    return present(body | common)
 
 
 def stored(spec: actors.AgentSpec, row: actors.SessionRow, entry: actors.Entry, session_id: str) -> Json:
@@ -147,14 +153,14 @@ def stored(spec: actors.AgentSpec, row: actors.SessionRow, entry: actors.Entry, 
     }
 
 
-def pending_input(given: actors.Input, held: bool) -> Json:
-    shown = _user(given.text, given.images, given.sender)
-    shown |= {"timestamp": given.at, "__openclaw": {"id": f"pending:{given.run_id}"}}
+def pending_input(input: actors.Input, held: bool) -> Json:
+    shown = _user(input.text, input.images, input.sender)
+    shown |= {"timestamp": input.at, "__openclaw": {"id": f"pending:{input.run_id}"}}
     state = "interrupted" if held else "queued"
     return {
-        "id": given.run_id,
-        "runId": given.run_id,
-        "acceptedAt": given.at,
+        "id": input.run_id,
+        "runId": input.run_id,
+        "acceptedAt": input.at,
         "state": state,
         "message": shown,
     }

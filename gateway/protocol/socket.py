@@ -21,7 +21,8 @@ _NO_HANDSHAKE = wsproto.WSConnection(wsproto.ConnectionType.SERVER).handshake
 
 
 class Socket(WebSocketConnection):
-    # Past 30 attributes an instance gets a whole dict of its own. That and a deque would add a tenth to an idle socket.
+    # Without slots, an instance with more than 30 attributes gets a whole dict of its own. That dict, with a deque
+    # for the outbox, would add a tenth to an idle socket's memory.
     __slots__ = (
         "_arriving",
         "_outbox",
@@ -40,7 +41,7 @@ class Socket(WebSocketConnection):
         self.frame_max_bytes = LOGIN_MAX_BYTES
         self.buffered = 0
         self.scope = trio.CancelScope()
-        """Around the socket's owner. It is cancelled when the peer leaves, or soon after `close`."""
+        """The socket's owner runs in this scope. It is cancelled when the peer leaves, or soon after `close`."""
         self.closing: tuple[int, str] | None = None
         self._arriving = bytearray()
         self._outbox: list[tuple[bytes, bytes]] = []
@@ -54,7 +55,7 @@ class Socket(WebSocketConnection):
         return await self._get_request()
 
     def forget_handshake(self) -> None:
-        """It is a fifth of an idle socket's memory."""
+        """Free the finished handshake's state, which takes a fifth of an idle socket's memory."""
         self._wsproto.handshake = _NO_HANDSHAKE
 
     def post(self, head: bytes, tail: bytes = b"") -> None:
@@ -90,7 +91,8 @@ class Socket(WebSocketConnection):
         size = 0
         async with self._stream_lock:
             for head, tail in self._outbox:
-                size += (length := len(head) + len(tail))
+                length = len(head) + len(tail)
+                size += length
                 parts += (_text_header(length), head, tail)
                 if size >= WRITE_BYTES:
                     break
@@ -118,6 +120,6 @@ class Socket(WebSocketConnection):
 def _text_header(length: int) -> bytes:
     if length < 126:
         return bytes((0x81, length))
-    return (
-        struct.pack("!BBH", 0x81, 126, length) if length < 1 << 16 else struct.pack("!BBQ", 0x81, 127, length)
-    )
+    if length < 1 << 16:
+        return struct.pack("!BBH", 0x81, 126, length)
+    return struct.pack("!BBQ", 0x81, 127, length)

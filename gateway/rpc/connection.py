@@ -20,7 +20,7 @@ IN_FLIGHT_MAX_BYTES = 64 << 20
 
 
 class Connection:
-    """`logged_in` is called once the client has earned the right to stay."""
+    """Serves one WebSocket. It calls `logged_in` after a successful login, which lifts the login deadline."""
 
     def __init__(
         self, gateway: Gateway, stream: trio.abc.Stream, peer: str, logged_in: Callable[[], None]
@@ -59,12 +59,13 @@ class Connection:
         self._address = guard.client_address(self._address, headers)
         challenge = {"nonce": self._nonce, "ts": self._gateway.host.now()}
         socket.post(frames.open_event("connect.challenge", challenge), b"}")
-        socket.on_frame = self._take  # First: a client need not wait for the challenge.
+        # Set before `accept`, because a client may send `connect` without waiting for the challenge.
+        socket.on_frame = self._on_frame
         await proposal.accept()
         socket.forget_handshake()
         return True
 
-    def _take(self, frame: bytes) -> None:
+    def _on_frame(self, frame: bytes) -> None:
         try:
             request = frames.read_request(frame)
         except RpcError as error:

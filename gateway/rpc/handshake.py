@@ -72,8 +72,10 @@ def read_connect(request: frames.RequestFrame) -> Connect:
 
 def log_in(gateway: Gateway, connect: Connect, nonce: str, address: str) -> Caller:
     device, token = connect.device, connect.auth.token or connect.auth.password
-    if device and (problem := device_problem(device, _signed(connect, device), nonce, gateway.host.now())):
-        raise RpcError(problem[0], details={"code": problem[1]})
+    if device:
+        problem = device_problem(device, _signed(connect, device), nonce, gateway.host.now())
+        if problem:
+            raise RpcError(problem[0], details={"code": problem[1]})
     if not token and device is None:
         message = "device identity required: send the gateway's token as auth.token"
         raise RpcError(message, "NOT_PAIRED", details={"code": "DEVICE_IDENTITY_REQUIRED"})
@@ -93,7 +95,7 @@ def log_in(gateway: Gateway, connect: Connect, nonce: str, address: str) -> Call
 
 
 def _signed(connect: Connect, device: Device) -> list[str]:
-    """The frame does not say which version of the text was signed."""
+    """Both texts that the device may have signed, v3 and v2, since the frame does not say which it used."""
     client = connect.client
     fields = [
         device.id,
@@ -104,8 +106,8 @@ def _signed(connect: Connect, device: Device) -> list[str]:
         str(device.signed_at),
     ]
     fields += [connect.auth.token, device.nonce]
-    more = [text.strip().encode().lower().decode() for text in (client.platform, client.device_family)]
-    return ["|".join(["v3", *fields, *more]), "|".join(["v2", *fields])]
+    v3_fields = [text.strip().encode().lower().decode() for text in (client.platform, client.device_family)]
+    return ["|".join(["v3", *fields, *v3_fields]), "|".join(["v2", *fields])]
 
 
 def hello(gateway: Gateway, caller: Caller, connection_id: str) -> Json:

@@ -18,7 +18,7 @@ Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 53)]
 FIELD_MAX_CHARS = 16_384
 _MESSAGE_FIELDS = ("message", "instructions", "text")
-"""The host checks the length of these."""
+"""These fields are exempt from `FIELD_MAX_CHARS`, because the host checks their length itself."""
 
 
 class Params(msgspec.Struct, frozen=True, rename="camel"):
@@ -49,7 +49,7 @@ class Call:
         self.reached: actors.Address | None = None
 
     def session(self, key: str, agent: str | None) -> actors.SessionHandle:
-        """Every method reaches a session through here."""
+        """Every method gets its session here, so that none can skip the scope check for incognito sessions."""
         session = self.host.session(key, agent)
         if actors.is_incognito(session.address.key):
             self.require(ADMIN)
@@ -57,11 +57,11 @@ class Call:
         return session
 
     def agents(self, agent: str | None) -> list[str]:
-        """The one that is named, or all whose stores can be read."""
+        """The id of `agent` if one is named, or else the ids of all agents whose stores can be read."""
+        if agent:
+            return [self.host.spec(agent).id]
         damaged = self.host.damaged
-        return (
-            [self.host.spec(agent).id] if agent else [one for one in self.host.agents if one not in damaged]
-        )
+        return [name for name in self.host.agents if name not in damaged]
 
     def require(self, scope: str) -> None:
         if not self.caller.may(scope):
@@ -77,11 +77,11 @@ class Method(msgspec.Struct, frozen=True):
 
 METHODS: dict[str, Method] = {}
 PEER_METHODS: dict[str, Method] = {}
-"""For the other nodes of a cluster. To a client they do not exist."""
+"""The methods that only the other nodes of a cluster may call. To a client they are unknown methods."""
 
 
 def method(name: str, scope: str, table: dict[str, Method] = METHODS) -> Callable[[H], H]:
-    """The annotation of the handler's `params` says how to decode them."""
+    """Register a handler. A request's parameters are decoded as the type that annotates its `params`."""
 
     def register(handler: H) -> H:
         table[name] = Method(scope, msgspec.json.Decoder(typing.get_type_hints(handler)["params"]), handler)

@@ -20,13 +20,13 @@ _CALLS = {"tool": ("stamp", "{}"), "spawn": ("sessions_spawn", '{"task": "task"}
 
 
 class Peers:
-    def __init__(self, auditor: actors.Auditor, chance: random.Random) -> None:
+    def __init__(self, auditor: actors.Auditor, rng: random.Random) -> None:
         self.failing = False
         """While set, the model errs, stalls and breaks off, and the chat service errs before and after a send."""
         self.away_until = -math.inf
-        """Until then, the model answers only 503."""
+        """Until this time on Trio's clock, the model answers every request with 503."""
         self.deliveries: set[str] = set()
-        self._auditor, self._chance = auditor, chance
+        self._auditor, self._random = auditor, rng
         self._socket = socket.create_server(("127.0.0.1", 0), backlog=1024)
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}"
 
@@ -38,7 +38,7 @@ class Peers:
 
     async def _app(self, scope: Json, receive: Any, send: Any) -> None:
         if scope["type"] != "http":
-            raise NotImplementedError  # How an application says that it has no lifespan.
+            raise NotImplementedError  # This tells an ASGI server that lifespan events are unsupported.
         data, more = b"", True
         while more:
             message = await receive()
@@ -46,8 +46,8 @@ class Peers:
         try:
             body = msgspec.json.decode(data)
         except msgspec.DecodeError:
-            return  # Its sender was killed.
-        fault = self._chance.choice(["refuse", "stall", "break", ""]) if self.failing else ""
+            return  # The gateway was killed while it sent the body.
+        fault = self._random.choice(["refuse", "stall", "break", ""]) if self.failing else ""
         away = scope["path"] != "/replies" and trio.current_time() < self.away_until
         status = 503 if fault == "refuse" or away else 200
         if scope["path"] == "/replies" and body["type"] == "message" and status == 200:
@@ -75,7 +75,7 @@ class Peers:
         last = messages[-1]["content"]
         asked = next(message["content"] for message in reversed(messages) if message["role"] == "user")
         yield event(None, role="assistant")
-        await trio.sleep(SILENCE_S + 0.5 if fault == "stall" else self._chance.uniform(0, 0.15))
+        await trio.sleep(SILENCE_S + 0.5 if fault == "stall" else self._random.uniform(0, 0.15))
         if fault == "break":
             return
         if call := _CALLS.get(last.partition(" ")[0]):

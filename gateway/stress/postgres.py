@@ -21,7 +21,7 @@ def programs() -> Path | None:
 
 
 class Postgres:
-    """Blocking. `close` removes it."""
+    """A running PostgreSQL in a temporary folder, which `close` removes. Every method blocks."""
 
     def __init__(self) -> None:
         if (folder := programs()) is None:
@@ -29,7 +29,7 @@ class Postgres:
                 "A cluster is tried on a scratch PostgreSQL. Install it, with initdb on the PATH."
             )
         self._programs, self._data = folder, Path(tempfile.mkdtemp(prefix="trioclaw-postgres-"))
-        self._user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+        self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
         if self._user:
             shutil.chown(self._data, self._user)
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -54,7 +54,7 @@ class Postgres:
         self._run("pg_ctl", "start", "--wait", f"--log={self._data / 'log'}")
 
     def stop(self) -> None:
-        """With no checkpoint, so that its next start is a crash recovery."""
+        """Stop the server without a checkpoint, so that its next start is a crash recovery."""
         if (self._data / "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 

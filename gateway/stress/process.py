@@ -1,4 +1,4 @@
-"""One stressed gateway: its process, and the harm that can be done to it."""
+"""One stressed gateway: its process, and the faults that can be injected into it."""
 
 import os
 import resource
@@ -15,20 +15,20 @@ import trio
 
 import actors
 from gateway.protocol.shapes import Json
-from gateway.stress.workload import Door
+from gateway.stress.workload import Endpoint
 
 START_WITHIN_S = 60
 
 
 class Process:
-    def __init__(self, door: Door, config: Json) -> None:
-        self.door, self._config = door, config
-        self._log = door.state_dir.with_suffix(".log")
+    def __init__(self, endpoint: Endpoint, config: Json) -> None:
+        self.endpoint, self._config = endpoint, config
+        self._log = endpoint.state_dir.with_suffix(".log")
         self._popen: subprocess.Popen[bytes] | None = None
 
     async def start(self) -> float:
-        """Returns the seconds until a client is in. The gateway gets none of this process's keys or tokens."""
-        began, state, before = trio.current_time(), self.door.state_dir, self.door.client
+        """Start the gateway without this process's keys or tokens. Returns the seconds until a client logged in."""
+        began, state, before = trio.current_time(), self.endpoint.state_dir, self.endpoint.client
         state.mkdir(0o700, exist_ok=True)
         (state / "openclaw.json").write_bytes(msgspec.json.encode(self._config))
         kept = {
@@ -42,7 +42,7 @@ class Process:
                 stderr=log,
                 env=kept | {"TRIOCLAW_STATE_DIR": str(state)},
             )
-        while self.door.client in (None, before):
+        while self.endpoint.client in (None, before):
             if self._popen.poll() is not None or trio.current_time() - began > START_WITHIN_S:
                 raise actors.StateError(f"The gateway did not start. See {self._log}")
             await trio.sleep(0.02)
@@ -55,14 +55,16 @@ class Process:
                 await trio.to_thread.run_sync(self._popen.wait, abandon_on_cancel=True)
 
     def bugs(self) -> list[actors.Violation]:
-        """A supervisor hides an exception, but logs it."""
+        """The exceptions in the gateway's log. Its supervisors catch them, so they show nowhere else."""
         lines = self._log.read_text(errors="replace").splitlines()
         return [
-            actors.Violation("bug", one) for one in lines if " failed with " in one or "Traceback (" in one
+            actors.Violation("bug", line)
+            for line in lines
+            if " failed with " in line or "Traceback (" in line
         ]
 
     def wipe(self) -> None:
-        shutil.rmtree(self.door.state_dir)
+        shutil.rmtree(self.endpoint.state_dir)
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -73,7 +75,7 @@ class Process:
 
     @contextmanager
     def full_disk(self) -> Iterator[None]:
-        """No file of the gateway's may be written past its first page. It needs no privilege, but it needs Linux."""
+        """Fail the gateway's writes past the first page of any file. This needs Linux, but no privilege."""
         assert self._popen is not None
         if sys.platform == "linux":
             limits = resource.prlimit(self._popen.pid, resource.RLIMIT_FSIZE)
@@ -84,7 +86,7 @@ class Process:
     @contextmanager
     def pinned_reader(self) -> Iterator[None]:
         with ExitStack() as stack:
-            for path in list(self.door.state_dir.glob("**/agent/openclaw-agent.sqlite")):
+            for path in list(self.endpoint.state_dir.glob("**/agent/openclaw-agent.sqlite")):
                 with suppress(apsw.Error):
                     db = stack.enter_context(closing(apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY)))
                     db.execute("BEGIN; SELECT count(*) FROM sqlite_schema").fetchall()

@@ -1,4 +1,4 @@
-"""A stress run as text, and as a page that needs nothing else."""
+"""A stress run as text, and as a self-contained HTML page."""
 
 from html import escape
 

@@ -1,4 +1,4 @@
-"""One stress run: start the gateway, hurt it again and again, let it finish, and audit."""
+"""One stress run: start the gateway, inject faults again and again, let it finish, and audit."""
 
 import random
 import signal
@@ -19,18 +19,18 @@ from gateway.protocol.shapes import Json
 from gateway.stress.peers import SILENCE_S, STAMPS, Peers
 from gateway.stress.postgres import Postgres
 from gateway.stress.process import Process
-from gateway.stress.workload import AGENTS, RECOVERY_ATTEMPTS, SECRET, Door, Workload
+from gateway.stress.workload import AGENTS, RECOVERY_ATTEMPTS, SECRET, Endpoint, Workload
 from gateway.tasks import background
 
 FAULTS = ("kill", "term", "stop", "provider", "disk", "reader")
 CLUSTER_FAULTS = ("wipe", "freeze", "postgres")
 LEASE_S = 3
-"""Short, so that a run has time for many takeovers."""
+"""The lease is short, so that a run has time for many takeovers."""
 SETTLE_WITHIN_S = 180
-"""Longer than all of a recovery's back-offs, and a delivery's, together."""
+"""This is longer than all the back-offs of a recovery and of a delivery together."""
 MESSAGES_PER_S = 60
 OUTAGE_S = 4
-"""Longer than the quick retries. The next fault falls within it."""
+"""A model outage outlasts the gateway's quick retries, and the next fault falls within it."""
 _INTERRUPTIONS = {"kill": 1, "wipe": 1, "freeze": 1, "disk": RECOVERY_ATTEMPTS, "postgres": RECOVERY_ATTEMPTS}
 """How often each fault may cut a turn off. Some restart an agent again and again while they last."""
 
@@ -54,27 +54,27 @@ class Result(msgspec.Struct, rename="camel"):
 
 
 class Stress:
-    """With `postgres`, its `nodes` gateways are a cluster."""
+    """A stress run against `nodes` gateways, which form a cluster if `postgres` is given."""
 
     def __init__(
         self, folder: Path, sessions: int, seed: int, nodes: int = 1, postgres: Postgres | None = None
     ) -> None:
         self._folder, self._sessions, self._seed, self._postgres = folder, sessions, seed, postgres
-        self._chance, self.auditor = random.Random(seed), actors.Auditor(strict=True)
+        self._random, self.auditor = random.Random(seed), actors.Auditor(strict=True)
         self._peers = Peers(self.auditor, random.Random(seed))
-        self._doors = [Door(folder / f"gateway-{number}") for number in range(1, nodes + 1)]
-        self._gateways = [Process(door, self._config()) for door in self._doors]
-        self._workload = Workload(self._doors, self.auditor, seed)
+        self._endpoints = [Endpoint(folder / f"gateway-{number}") for number in range(1, nodes + 1)]
+        self._gateways = [Process(endpoint, self._config()) for endpoint in self._endpoints]
+        self._workload = Workload(self._endpoints, self.auditor, seed)
         self._restarts: list[float] = []
         self._timeline: list[tuple[str, float, float]] = []
 
     async def run(self, kills: int, faults: Sequence[str], progress: Callable[[int], None]) -> Result:
-        """`kills` counts SIGKILLs or, if those are not among the faults, any."""
+        """Run and audit. `kills` is the number of SIGKILLs or, if "kill" is not in `faults`, of faults of any kind."""
         began = trio.current_time()
         async with background() as nursery:
             nursery.start_soon(self._peers.serve)
-            for door in self._doors:
-                nursery.start_soon(door.stay_connected, self._workload.hear_end)
+            for endpoint in self._endpoints:
+                nursery.start_soon(endpoint.stay_connected, self._workload.hear_end)
             try:
                 self._restarts += [await gateway.start() for gateway in self._gateways]
                 async with trio.open_nursery() as talking:
@@ -82,29 +82,30 @@ class Stress:
                     for number in range(self._sessions):
                         talking.start_soon(self._workload.converse, number, pause_s)
                         nursery.start_soon(self._workload.await_ends, number)
-                    await self._hurt(kills, faults, began, progress)
+                    await self._inject_faults(kills, faults, began, progress)
                     self._workload.stopping = True
                     talking.cancel_scope.relative_deadline = SETTLE_WITHIN_S
-                calm_at = trio.current_time()
+                faults_ended_at = trio.current_time()
                 await self._settle()
-                settled_s = trio.current_time() - calm_at
+                settled_s = trio.current_time() - faults_ended_at
             finally:
                 for gateway in self._gateways:
                     await gateway.end()
         return self._result(began, settled_s)
 
-    async def _hurt(
+    async def _inject_faults(
         self, kills: int, faults: Sequence[str], began: float, progress: Callable[[int], None]
     ) -> None:
         others = [fault for fault in faults if fault != "kill"]
-        unused = self._chance.sample(others, len(others))
+        unused = self._random.sample(others, len(others))
+        other_probability = 0.5 if self._postgres else 0.15
         for done in range(1, kills + 1):
             chosen = ["kill"] if "kill" in faults else []
-            if others and (unused or not chosen or self._chance.random() < (0.5 if self._postgres else 0.15)):
-                chosen.insert(0, unused.pop() if unused else self._chance.choice(others))
+            if others and (unused or not chosen or self._random.random() < other_probability):
+                chosen.insert(0, unused.pop() if unused else self._random.choice(others))
             for fault in chosen:
                 victim = await self._victim()
-                await trio.sleep(self._chance.uniform(0.05, 0.6) * (4 if self._postgres else 1))
+                await trio.sleep(self._random.uniform(0.05, 0.6) * (4 if self._postgres else 1))
                 start = trio.current_time()
                 self._workload.interruptions += _INTERRUPTIONS.get(fault, 0)
                 await self._inject(fault, victim)
@@ -112,29 +113,32 @@ class Stress:
             progress(done)
 
     async def _victim(self) -> Process:
-        """One that runs an agent, once every agent runs."""
+        """Wait until every agent is running, then pick a gateway that runs one."""
         with trio.move_on_after(SETTLE_WITHIN_S if self._postgres else 0):
             while True:
                 running = []
                 for gateway in self._gateways:
                     with suppress(Disconnected, RpcError):
-                        if client := gateway.door.client:
-                            running += [gateway] * len((await client.call("runtime.status"))["agents"])
+                        if client := gateway.endpoint.client:
+                            status = await client.call("runtime.status")
+                            running += [gateway for _ in status["agents"]]
                 if len(running) == len(AGENTS):
-                    return self._chance.choice(running)
+                    return self._random.choice(running)
                 await trio.sleep(0.1)
         return self._gateways[0]
 
     async def _inject(self, fault: str, victim: Process) -> None:
-        linger_s = self._chance.uniform(0.3, 1.2)
+        linger_s = self._random.uniform(0.3, 1.2)
         if fault in ("kill", "term", "wipe"):
             await victim.end(signal.SIGTERM if fault == "term" else signal.SIGKILL)
             if fault == "wipe":
                 victim.wipe()
             self._restarts.append(await victim.start())
         elif fault in ("stop", "freeze"):
+            if fault == "freeze":
+                linger_s += 1.5 * LEASE_S
             with victim.frozen():
-                await trio.sleep(linger_s + 1.5 * LEASE_S * (fault == "freeze"))
+                await trio.sleep(linger_s)
         elif fault == "provider":
             self._peers.failing = True
             await trio.sleep(linger_s)
@@ -147,50 +151,55 @@ class Stress:
         elif fault == "reader":
             with victim.pinned_reader(), suppress(Disconnected, RpcError):
                 await trio.sleep(linger_s)
-                if client := victim.door.client:
+                if client := victim.endpoint.client:
                     await client.call("sessions.cleanup", allAgents=True)
         elif self._postgres is not None:
             await trio.to_thread.run_sync(self._postgres.stop)
-            await trio.sleep(self._chance.choice([0, linger_s, LEASE_S]))
+            await trio.sleep(self._random.choice([0, linger_s, LEASE_S]))
             await trio.to_thread.run_sync(self._postgres.start)
 
     def _stores(self) -> Path:
         """A state folder with the agents as they stand. For a cluster, it is made from PostgreSQL alone."""
         if self._postgres is None:
-            return self._doors[0].state_dir
+            return self._endpoints[0].state_dir
         from gateway.cluster import history
         from gateway.cluster.database import Database
 
-        (exported := self._folder / "exported").mkdir(0o700, exist_ok=True)
-        with closing(Database(load_settings(self._doors[0].state_dir, {}))) as database:
+        exported = self._folder / "exported"
+        exported.mkdir(0o700, exist_ok=True)
+        with closing(Database(load_settings(self._endpoints[0].state_dir, {}))) as database:
             for agent in AGENTS:
                 history.export(database, agent, exported)
         return exported
 
     async def _settle(self) -> None:
-        """Kills in a row can exhaust a recovery, which then waits for its operator: here, us."""
+        """Wait until no work is left. Kills in a row can exhaust a recovery, so resume those as an operator would."""
         with trio.move_on_after(SETTLE_WITHIN_S):
-            calm = 0
-            while calm < 3:
+            idle_polls = 0
+            while idle_polls < 3:
                 await trio.sleep(0.1)
                 state = await trio.to_thread.run_sync(self._stores)
                 views = [actors.StoreView(state, agent) for agent in AGENTS]
                 busy = [row for view in views for key in view.busy_keys() if (row := view.row(key))]
-                calm, before = 0, calm
+                idle_polls, before = 0, idle_polls
                 with suppress(Disconnected, RpcError):
-                    if client := self._doors[0].client:
+                    if client := self._endpoints[0].client:
                         for row in busy:
                             if row.exhausted:
                                 await client.call("sessions.recover", key=row.key)
                         unsent = (await client.call("deliveries.list"))["deliveries"]
                         sending = any(one["state"] == "pending" for one in unsent)
-                        calm = 0 if busy or sending or any(self._workload.unheard.values()) else before + 1
+                        idle_polls = (
+                            0 if busy or sending or any(self._workload.unheard.values()) else before + 1
+                        )
 
     def _result(self, began: float, settled_s: float) -> Result:
         stamps = (self._folder / STAMPS).read_text().split("\n") if (self._folder / STAMPS).exists() else []
-        for line in (whole := [line for line in stamps if line.endswith(" .")]):
+        whole = [line for line in stamps if line.endswith(" .")]
+        for line in whole:
             self.auditor.effect(line.removesuffix(" ."))
-        violations = self.auditor.check(state := self._stores())
+        state = self._stores()
+        violations = self.auditor.check(state)
         violations += [bug for gateway in self._gateways for bug in gateway.bugs()]
         by_second = Counter(int(at - began) for at in self._workload.acknowledged_at)
         return Result(

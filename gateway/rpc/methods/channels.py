@@ -16,7 +16,7 @@ class Destination(Params, frozen=True):
 
 
 def route_to(gateway: Gateway, destination: Destination) -> actors.Route | None:
-    """A reply to a channel that is not configured would go nowhere, so that is refused now."""
+    """The route to `destination`, if it names one. An unconfigured channel is refused, as replies would go nowhere."""
     if destination.channel in (None, "last") and destination.to is None:
         return None
     if not str(destination.to or "").strip() or destination.channel in (None, "last"):
@@ -61,18 +61,18 @@ class Deliveries(Params, frozen=True):
 async def list_deliveries(call: Call, params: Deliveries) -> Json:
     found = [
         {
-            "id": one.id,
+            "id": delivery.id,
             "agentId": agent,
-            "sessionKey": one.key,
-            "state": "dead" if one.dead else "pending",
-            "since": one.since,
-            "sentParts": one.sent,
-            "parts": one.parts,
-            "error": one.error,
-            **route_shape(one.route),
+            "sessionKey": delivery.key,
+            "state": "dead" if delivery.dead else "pending",
+            "since": delivery.since,
+            "sentParts": delivery.sent,
+            "parts": delivery.parts,
+            "error": delivery.error,
+            **route_shape(delivery.route),
         }
         for agent in call.agents(params.agent_id)
-        for one in await call.host.deliveries(agent)
+        for delivery in await call.host.deliveries(agent)
     ]
     return {"deliveries": found}
 
@@ -81,7 +81,7 @@ async def list_deliveries(call: Call, params: Deliveries) -> Json:
 async def retry(call: Call, params: Deliveries) -> Json:
     count = 0
     for agent in call.agents(params.agent_id):
-        # Look first: writing would create a store for an agent that has none.
+        # Check with a read first, because a retry writes, and would create a store for an agent that has none.
         if await call.host.deliveries(agent, limit=1):
             count += await call.host.retry_delivery(agent, params.id)
     if params.id is not None and not count:

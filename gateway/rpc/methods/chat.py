@@ -15,8 +15,8 @@ from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Count, Params, Whole, method
 
 PENDING_PAGE = 20
-LOOK_AGAIN_S = 2
-"""In a cluster, an event is lost with its node."""
+POLL_EVERY_S = 2
+"""How often `agent.wait` polls in a cluster, where a node that dies may never send the event of a run's end."""
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 
 
@@ -70,7 +70,7 @@ async def send(call: Call, params: Send) -> Json:
 
 @method("agent", WRITE)
 async def agent(call: Call, params: AgentTurn) -> Json:
-    """Answers twice: at the acknowledgement, and at the end."""
+    """Responds twice: when the message is acknowledged, and when its run ends."""
     run, accepted_at = await admit(call, params, params.timeout), call.host.now()
     where = {"runId": run.id, "sessionKey": run.session.key, "agentId": run.agent}
     call.respond_early(where | {"status": "accepted", "acceptedAt": accepted_at})
@@ -94,19 +94,19 @@ class Wait(Params, frozen=True):
 @method("agent.wait", READ)
 async def wait(call: Call, params: Wait) -> Json:
     agents = call.agents(params.agent_id)
-    stores = (False, True) if call.caller.may(ADMIN) else (False,)
+    incognito_flags = (False, True) if call.caller.may(ADMIN) else (False,)
     ends: list[actors.Outcome] = []
     ended = trio.Event()
 
     def note(agent: str, outcome: actors.Outcome) -> None:
-        if outcome.ended and agent in agents and actors.is_incognito(outcome.key) in stores:
+        if outcome.ended and agent in agents and actors.is_incognito(outcome.key) in incognito_flags:
             ends.append(outcome)
             ended.set()
 
-    async def look() -> bool:
-        """Returns whether it was found, or is known not to be there."""
+    async def poll() -> bool:
+        """Ask the agents for the run. Returns False if it was not found and some agent could not answer."""
         all_answered = True
-        for incognito, name in product(stores, agents):
+        for incognito, name in product(incognito_flags, agents):
             try:
                 note(name, await call.host.run(name, params.run_id, incognito=incognito).status())
                 return True
@@ -119,14 +119,15 @@ async def wait(call: Call, params: Wait) -> Json:
     with call.gateway.broadcast.awaiting(
         params.run_id, lambda event: note(event.address.agent, event.outcome)
     ):
-        looked = await look()
+        conclusive = await poll()
         with trio.move_on_after(params.timeout_ms / 1000):
             while not ends:
-                with trio.move_on_after(math.inf if looked and not call.gateway.node else LOOK_AGAIN_S):
+                must_poll = not conclusive or call.gateway.node
+                with trio.move_on_after(POLL_EVERY_S if must_poll else math.inf):
                     await ended.wait()
                     break
-                looked = await look()
-    if not ends and not looked:
+                conclusive = await poll()
+    if not ends and not conclusive:
         raise actors.Unavailable("An agent that may have the run is restarting or moving. Ask again.")
     if not ends:
         return {"runId": params.run_id, "status": "timeout"}
@@ -134,8 +135,8 @@ async def wait(call: Call, params: Wait) -> Json:
     text = "\n\n".join(shapes.said(outcome))
     said = {"disposition": "visible", "text": text} if text else None
     answer = {"runId": params.run_id, "status": "ok" if outcome.status == "answered" else "error"}
-    more = {"outcome": outcome.status, "endedAt": outcome.ended_at, "error": outcome.error or None}
-    return shapes.present(answer | more | {"terminalReply": said})
+    ending = {"outcome": outcome.status, "endedAt": outcome.ended_at, "error": outcome.error or None}
+    return shapes.present(answer | ending | {"terminalReply": said})
 
 
 class Abort(Params, frozen=True):
@@ -220,15 +221,15 @@ async def history(call: Call, params: History) -> Json:
     )
     row, spec = page.row, call.host.spec(session.address.agent)
     session_id = params.session_id or (row.session_id if row else "")
-    reached = params.offset + len(page.entries)
+    next_offset = params.offset + len(page.entries)
     answer: Json = {
         "sessionKey": session.address.key,
         "sessionId": session_id or None,
         "messages": [shapes.message(entry, session_id) for entry in page.entries],
         "pendingInputs": _pending(page, params),
         "totalMessages": page.total,
-        "hasMore": reached < page.total,
-        "nextOffset": reached if reached < page.total else None,
+        "hasMore": next_offset < page.total,
+        "nextOffset": next_offset if next_offset < page.total else None,
         "defaults": shapes.model(spec.backend),
         "sessionInfo": shapes.session(spec, row) if row else None,
         "inFlightRun": {"runId": row.turn.id, "text": page.streamed} if row and row.turn else None,
@@ -251,14 +252,16 @@ async def history(call: Call, params: History) -> Json:
 
 
 def _pending(page: actors.History, params: History) -> Json:
-    """The newest page, as with the transcript. An input's position is one more than its order."""
-    before = [given for given in page.pending if given.order + 1 < (params.pending_before or 1 << 62)]
+    """A page of waiting inputs, counted from the newest as in the transcript. An input has the cursor `order` + 1."""
+    before = [input for input in page.pending if input.order + 1 < (params.pending_before or 1 << 62)]
     shown: list[actors.Input] = []
-    room = 4 << 20
-    while before and len(shown) < min(params.limit, PENDING_PAGE) and room > 0:
-        shown.insert(0, given := before.pop())
-        room -= len(given.text) + sum(len(image.data) for image in given.images)
-    items = [shapes.pending_input(given, held=bool(page.row and page.row.exhausted)) for given in shown]
-    return {"items": items, "total": len(page.pending)} | (
-        {"nextBefore": shown[0].order + 1} if before else {}
-    )
+    bytes_left = 4 << 20
+    while before and len(shown) < min(params.limit, PENDING_PAGE) and bytes_left > 0:
+        input = before.pop()
+        shown.insert(0, input)
+        bytes_left -= len(input.text) + sum(len(image.data) for image in input.images)
+    items = [shapes.pending_input(input, held=bool(page.row and page.row.exhausted)) for input in shown]
+    answer: Json = {"items": items, "total": len(page.pending)}
+    if before:
+        answer["nextBefore"] = shown[0].order + 1
+    return answer

@@ -18,7 +18,7 @@ class Action(Params, frozen=True):
 
 
 class Cleanup(Params, frozen=True):
-    """`only` takes the `actions` of a dry run, and nothing else is then done."""
+    """`only` takes the `actions` that a dry run returned, and limits the cleanup to those."""
 
     only: list[Action] | None = None
     agent: str | None = None
@@ -36,12 +36,12 @@ async def cleanup(call: Call, params: Cleanup) -> Json:
     if params.only is not None and len(agents) > 1:
         raise actors.Refused("`only` holds the actions of one agent's preview. Name that agent.")
     only = None if params.only is None else [(one.action, one.name, one.session_id) for one in params.only]
-    told_at = trio.current_time()
+    reported_at = trio.current_time()
 
-    def tell(report: actors.Cleanup) -> None:
-        nonlocal told_at
-        if trio.current_time() - told_at >= PROGRESS_EVERY_S:
-            told_at = trio.current_time()
+    def report_progress(report: actors.Cleanup) -> None:
+        nonlocal reported_at
+        if trio.current_time() - reported_at >= PROGRESS_EVERY_S:
+            reported_at = trio.current_time()
             call.respond_early(
                 {"status": "progress", "agentId": agents[len(stores)], "steps": sum(report.done.values())}
             )
@@ -52,7 +52,7 @@ async def cleanup(call: Call, params: Cleanup) -> Json:
             dry_run=params.dry_run,
             enforce=params.enforce,
             fix_dm_scope=params.fix_dm_scope,
-            progress=tell if params.progress else None,
+            progress=report_progress if params.progress else None,
             only=only,
         )
         actions = [
@@ -90,13 +90,12 @@ def summary(report: actors.Cleanup, policy: actors.Retention) -> Json:
         "protected": report.protected,
         "wouldMutate": bool(report.done),
     }
-    deferral: Json = (
-        {"deferredReason": report.deferred, "checkpoint": {"outcome": report.checkpoint}}
-        if report.deferred
-        else {}
-    )
+    deferral: Json = {}
+    if report.deferred:
+        deferral = {"deferredReason": report.deferred, "checkpoint": {"outcome": report.checkpoint}}
     if (before := report.space_before) and (after := report.space_after):
-        deferral |= {"walBytesBefore": before.wal, "walBytesAfter": after.wal} if deferral else {}
+        if deferral:
+            deferral |= {"walBytesBefore": before.wal, "walBytesAfter": after.wal}
         if policy.max_disk_bytes:
             fields["diskBudget"] = {
                 "totalBytesBefore": before.total,
@@ -114,14 +113,18 @@ def summary(report: actors.Cleanup, policy: actors.Retention) -> Json:
 
 
 def storage(view: actors.StoreView, policy: actors.Retention, shut: bool | None) -> Json:
-    """Blocking. Where it is not known whether the gate is `shut`, the last pass says."""
+    """Measure a store's disk use. Blocking.
+
+    `shut` says whether an incomplete checkpoint is deferring cleanup. If it is None, the last cleanup's report decides.
+    """
     space, last = view.space(), view.last_cleanup()
-    shut = last is not None and last.deferred == "checkpoint-incomplete" if shut is None else shut
+    if shut is None:
+        shut = last is not None and last.deferred == "checkpoint-incomplete"
     return {
         "bytes": space.total,
         "maxBytes": policy.max_disk_bytes,
         "walBytes": space.wal,
         "archiveBytes": space.archives,
         "gate": "shut" if shut else "open",
-        "lastCleanup": last and summary(last, policy) | {"ts": last.at},
+        "lastCleanup": (summary(last, policy) | {"ts": last.at}) if last else None,
     }

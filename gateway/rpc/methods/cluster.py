@@ -16,7 +16,7 @@ class Follow(Params, frozen=True):
     on: bool
 
 
-# Not ADMIN, which would audit each a second time: the node that was asked has done so.
+# The scope is READ because ADMIN calls are audited, and the node that the client asked has audited this one already.
 @method("cluster.call", READ, PEER_METHODS)
 async def forwarded(call: Call, params: Forwarded) -> object:
     return await call.host.serve(params.agent_id, params.request)

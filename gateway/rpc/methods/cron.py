@@ -44,7 +44,11 @@ class Add(Params, frozen=True):
 
 
 def _job(agent: str, job: actors.Job) -> Json:
-    kind = "cron" if job.cron else "every" if job.every_ms else "at"
+    kind = "at"
+    if job.cron:
+        kind = "cron"
+    elif job.every_ms:
+        kind = "every"
     at = None if job.at is None else datetime.fromtimestamp(job.at / 1000, UTC)
     return {
         "id": job.id,
@@ -72,7 +76,7 @@ async def add(call: Call, params: Add) -> Json:
         session = call.session(params.session_key, params.agent_id)
         if (row := await session.row()) is None or row.expires_at:
             raise actors.Refused("There is no such stored session. See: trioclaw sessions")
-        # The route is taken now, so that a later sender cannot draw the replies to them.
+        # The route is fixed now, so that someone who writes to the session later cannot divert the job's replies.
         agent, notify, route = session.address.agent, row.key, route or row.route
     if when.at is not None and when.at.tzinfo is None:
         raise actors.Refused("schedule.at needs its offset, as in 2030-01-31T09:00:00Z.")
@@ -107,7 +111,7 @@ class OneJob(Params, frozen=True):
 
 
 async def _find(call: Call, params: OneJob) -> tuple[str, str]:
-    """By its id, or by a name that only one job has."""
+    """Find a job by its id, or by a name that only one job has. Returns its agent and its id."""
     found = [
         (agent, job.id)
         for agent in call.agents(params.agent_id)
@@ -134,14 +138,14 @@ async def runs(call: Call, params: OneJob) -> Json:
     entries = [
         {
             "jobId": job_id,
-            "runAtMs": one.slot,
-            "status": {"answered": "ok", "failed": "error"}.get(one.status, one.status),
-            "runId": one.run_id,
-            "sessionKey": one.key or None,
-            "ts": one.ended_at or one.slot,
-            "error": one.error or None,
+            "runAtMs": job_run.slot,
+            "status": {"answered": "ok", "failed": "error"}.get(job_run.status, job_run.status),
+            "runId": job_run.run_id,
+            "sessionKey": job_run.key or None,
+            "ts": job_run.ended_at or job_run.slot,
+            "error": job_run.error or None,
         }
-        for one in await call.host.schedule(agent).runs(job_id, params.limit)
+        for job_run in await call.host.schedule(agent).runs(job_id, params.limit)
     ]
     return {"entries": [shapes.present(entry) for entry in entries]}
 

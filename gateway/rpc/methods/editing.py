@@ -45,7 +45,7 @@ async def create(call: Call, params: Create) -> Json:
     agent = params.agent_id or (None if params.key else call.gateway.default_agent)
     if params.incognito:
         call.require(ADMIN)
-        # A key that a client proposes is not used: it could be that of a thread that has ended.
+        # A key that the client proposes only selects the agent, since it could belong to a thread that has ended.
         proposed = call.session(params.key, agent).address if params.key else None
         if proposed and not actors.is_incognito(proposed.key):
             raise actors.Refused("An incognito thread gets a new key of its own. Leave the key out.")

@@ -42,8 +42,8 @@ async def list_sessions(call: Call, params: List) -> Json:
         call.require(ADMIN)
     parent = None
     if key := params.spawned_by:
-        own = None if key.startswith("agent:") else params.agent_id or call.gateway.default_agent
-        parent = host.routing.resolve(key, own)
+        agent = params.agent_id or call.gateway.default_agent
+        parent = host.routing.resolve(key, None if key.startswith("agent:") else agent)
     wanted = actors.SessionFilter(
         incognito=params.incognito,
         archived=None if params.archived == "all" else params.archived,
@@ -56,15 +56,15 @@ async def list_sessions(call: Call, params: List) -> Json:
     )
     agents = call.agents(params.agent_id)
     page = await host.sessions(wanted, agents=agents, limit=params.limit, offset=params.offset)
-    reached = params.offset + len(page.rows)
+    next_offset = params.offset + len(page.rows)
     return {
         "ts": host.now(),
         "path": str(host.store_path(agents[0])) if len(agents) == 1 else "(multiple)",
         "count": len(page.rows),
         "totalCount": page.total,
         "limitApplied": params.limit,
-        "nextOffset": reached if reached < page.total else None,
-        "hasMore": reached < page.total,
+        "nextOffset": next_offset if next_offset < page.total else None,
+        "hasMore": next_offset < page.total,
         "defaults": shapes.model(host.spec(params.agent_id or call.gateway.default_agent).backend),
         "sessions": [shapes.session(host.spec(agent), row) for agent, row in page.rows],
     }
@@ -78,13 +78,13 @@ async def describe(call: Call, params: OneSession) -> Json:
         return {"session": None}
     earlier = [
         {
-            "sessionId": one.session_id,
-            "startedAt": one.started_at,
-            "endedAt": one.ended_at,
-            "title": one.title,
+            "sessionId": generation.session_id,
+            "startedAt": generation.started_at,
+            "endedAt": generation.ended_at,
+            "title": generation.title,
         }
-        for one in await session.generations()
-        if one.ended_at is not None
+        for generation in await session.generations()
+        if generation.ended_at is not None
     ]
     return {
         "session": shapes.session(call.host.spec(session.address.agent), row),
@@ -106,7 +106,8 @@ async def resolve(call: Call, params: Resolve) -> Json:
         raise RpcError("Give one of key, label and shortId.")
     if params.key:
         session = call.session(params.key, params.agent_id)
-        found = [(session.address.agent, row)] if (row := await session.row()) else []
+        row = await session.row()
+        found = [(session.address.agent, row)] if row else []
     else:
         suffix = (params.short_id or "").replace("-", "").lower()
         wanted = actors.SessionFilter(archived=None, label=params.label or None, key_suffix=suffix)
@@ -139,7 +140,9 @@ async def preview(call: Call, params: Preview) -> Json:
             for entry in page.entries
             if entry.role in ("user", "assistant") and entry.text
         ]
-        status = "ok" if items else "empty" if page.row else "missing"
+        status = "empty" if page.row else "missing"
+        if items:
+            status = "ok"
         previews.append({"key": key, "agentId": session.address.agent, "status": status, "items": items})
     return {"ts": call.host.now(), "previews": previews}
 
@@ -162,8 +165,8 @@ async def _hits(call: Call, params: Search) -> list[tuple[str, actors.Hit]]:
         keys[address.agent].append(address.key)
     hits = [
         hit
-        for name, own in keys.items()
-        for hit in await call.host.search(params.query, agents=[name], keys=own, limit=params.limit)
+        for name, agent_keys in keys.items()
+        for hit in await call.host.search(params.query, agents=[name], keys=agent_keys, limit=params.limit)
     ]
     return sorted(hits, key=lambda item: (-item[1].score, -item[1].at))[: params.limit]
 

@@ -26,23 +26,23 @@ async def runtime(call: Call, params: Params) -> Json:
             "states": agent.states,
             "sessions": [
                 {
-                    "key": one.key,
-                    "state": one.state,
-                    "reason": one.reason,
-                    "stateText": one.words,
-                    "running": one.running,
-                    "waiting": one.waiting,
-                    "exhausted": one.exhausted,
-                    "turn": one.turn
+                    "key": session.key,
+                    "state": session.state,
+                    "reason": session.reason,
+                    "stateText": session.words,
+                    "running": session.running,
+                    "waiting": session.waiting,
+                    "exhausted": session.exhausted,
+                    "turn": session.turn
                     and {
-                        "startedAt": one.turn.started_at,
-                        "waitingForModel": one.turn.waiting,
-                        "crashes": one.turn.crashes,
+                        "startedAt": session.turn.started_at,
+                        "waitingForModel": session.turn.waiting,
+                        "crashes": session.turn.crashes,
                         "attempts": state.attempts,
-                        "attemptsLeft": state.attempts - one.turn.failed_starts,
+                        "attemptsLeft": state.attempts - session.turn.failed_starts,
                     },
                 }
-                for one in agent.busiest
+                for session in agent.busiest
             ],
         }
         for agent in sorted(state.agents, key=lambda agent: not agent.busiest)
@@ -60,8 +60,8 @@ async def runtime(call: Call, params: Params) -> Json:
 @method("storage.status", ADMIN)
 async def stores(call: Call, params: Params) -> Json:
     host = call.host
-    sound = set(call.agents(None))
-    listed = [agent for agent in host.inspect().agents if agent.id in sound][:STORES_LISTED]
+    readable = set(call.agents(None))
+    listed = [agent for agent in host.inspect().agents if agent.id in readable][:STORES_LISTED]
     deferred = {agent.id: agent.cleanup_deferred for agent in listed}
 
     def view(agent: str) -> actors.StoreView:

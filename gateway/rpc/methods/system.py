@@ -12,17 +12,17 @@ from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Params, method
 
 AGENTS_DETAILED = 16
-"""A health check must not open a thousand stores."""
+"""How many agents a health check reports on, so that it never opens a thousand stores."""
 
 
 async def _stores(call: Call) -> list[Json]:
-    """The default agent's first."""
+    """A summary of each agent's store, starting with the default agent's."""
     host, stores = call.host, []
     for agent in list(dict.fromkeys([call.gateway.default_agent, *host.agents]))[:AGENTS_DETAILED]:
         store: Json = {"agentId": agent, "path": str(host.store_path(agent))}
         try:
             page = await host.sessions(agents=[agent], limit=5)
-        except actors.Unavailable as error:  # That is just when a health check is wanted.
+        except actors.Unavailable as error:  # A health check must still answer when a store is down.
             stores.append(store | {"count": 0, "recent": [], "error": str(error)})
             continue
         recent = [
@@ -61,30 +61,30 @@ async def health(call: Call, params: Params) -> Json:
         "defaultAgentId": default,
         "agents": [
             {
-                "agentId": one["agentId"],
-                "isDefault": one["agentId"] == default,
-                "heartbeat": _heartbeat(call, one["agentId"]),
-                "sessions": one,
+                "agentId": store["agentId"],
+                "isDefault": store["agentId"] == default,
+                "heartbeat": _heartbeat(call, store["agentId"]),
+                "sessions": store,
             }
-            for one in stores
+            for store in stores
         ],
         "sessions": stores[0],
     }
 
 
 def model_failures(host: actors.Host) -> list[Json]:
-    """The latest first."""
+    """The models' recorded failures, latest first."""
     return [
         {
-            "provider": one.provider,
-            "model": one.model,
-            "status": one.status or None,
-            "code": one.code,
-            "count": one.count,
-            "ts": one.at,
-            "current": one.current,
+            "provider": failure.provider,
+            "model": failure.model,
+            "status": failure.status or None,
+            "code": failure.code,
+            "count": failure.count,
+            "ts": failure.at,
+            "current": failure.current,
         }
-        for one in sorted(host.inspect().model_failures, key=lambda one: -one.at)
+        for failure in sorted(host.inspect().model_failures, key=lambda failure: -failure.at)
     ]
 
 
@@ -104,19 +104,19 @@ async def status(call: Call, params: Params) -> Json:
     return {
         "runtimeVersion": VERSION,
         "pid": os.getpid(),
-        # The counts include incognito sessions.
+        # Only admins get these counts, because they include incognito sessions.
         "sessionStates": _session_states(host) if call.caller.may(ADMIN) else {},
         "heartbeat": {
             "defaultAgentId": default,
-            "agents": [_heartbeat(call, one["agentId"]) for one in stores],
+            "agents": [_heartbeat(call, store["agentId"]) for store in stores],
         },
         "modelFailures": model_failures(host),
         "damagedAgents": dict(host.damaged),
         "channelSummary": [],
         "queuedSystemEvents": [],
         "sessions": {
-            "paths": [one["path"] for one in stores],
-            "count": sum(one["count"] for one in stores),
+            "paths": [store["path"] for store in stores],
+            "count": sum(store["count"] for store in stores),
             "defaults": shapes.model(host.spec(default).backend),
             "recent": stores[0]["recent"],
             "byAgent": stores,
@@ -144,9 +144,9 @@ async def presence(call: Call, params: Params) -> list[Json]:
 
 @method("agents.list", READ)
 async def agents(call: Call, params: Params) -> Json:
-    written = call.gateway.settings.agents
+    configured = call.gateway.settings.agents
     rows = [
-        shapes.present({"id": name, "name": written[name].name, "model": {"primary": spec.backend.name}})
+        shapes.present({"id": name, "name": configured[name].name, "model": {"primary": spec.backend.name}})
         for name, spec in call.host.agents.items()
     ]
     return {
@@ -168,7 +168,8 @@ async def models(call: Call, params: ForAgent) -> Json:
     for name, backend in {backend.name: backend for backend in spec.backends()}.items():
         provider, _, model = name.partition("/")
         row = {"id": model, "name": model, "provider": provider, "contextWindow": backend.context_window}
-        rows.append(row | {"available": True, "input": ["text", "image"][: 1 + backend.takes_images]})
+        inputs = ["text", "image"] if backend.takes_images else ["text"]
+        rows.append(row | {"available": True, "input": inputs})
     return {"models": rows}
 
 
@@ -190,5 +191,5 @@ async def commands(call: Call, params: Params) -> Json:
 
 @method("question.list", READ)
 async def questions(call: Call, params: Params) -> Json:
-    """No tool here asks a question. OpenClaw's terminal client shows a warning if it cannot learn that."""
+    """Always empty, since no tool here asks questions. Without this method, OpenClaw's terminal client warns."""
     return {"questions": []}
