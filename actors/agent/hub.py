@@ -60,7 +60,7 @@ class Hub:
         self._expected: dict[tuple[Address, str], Ended] = {}
 
     def expect(self, ends: Iterable[Ended]) -> None:
-        """These are about to be committed. If their actor dies before it publishes them, they are not lost."""
+        """Note ends that are about to be committed, so that none is lost if its actor dies before publishing it."""
         for end in ends:
             self._expected[end.address, end.outcome.run_id] = end
 
@@ -81,7 +81,11 @@ class Hub:
             self._listeners = tuple(other for other in self._listeners if other is not listener)
 
     def watch(self, agent: str, run_id: str, incognito: bool) -> Watch:
-        return self._watches.setdefault((agent, run_id, incognito), Watch())
+        """A watch that has seen an end is not shared: once its run has expired, the id may name a new one."""
+        watch = self._watches.get((agent, run_id, incognito))
+        if watch is None or watch.outcome is not None:
+            watch = self._watches[agent, run_id, incognito] = Watch()
+        return watch
 
     def tell_watches(self, event: Event) -> None:
         if isinstance(event, RunEvent):

@@ -36,7 +36,7 @@ from actors.core.session.effects import (
     WakeAfter,
     slot_for,
 )
-from actors.core.session.machine import Decision, Exhausted, Facts, Idle, Retrying, Running, Session
+from actors.core.session.machine import Decision, Facts, Idle, Running, Session
 from actors.model.addresses import Address
 from actors.model.change import Change
 from actors.model.commands import Admit, Command, Delete
@@ -72,7 +72,7 @@ class SessionActor:
         self._pending: list[Command[None]] = []
         """The runtime's commands. Nobody could be told that one failed, so each stays here until it is committed."""
         self._reply: Reply[Any] | None = None
-        """Of the command being handled."""
+        """Where the answer to the command being handled goes."""
         self._may_leave = self._dismissed = False
 
     async def run(self, leave: Callable[[], None]) -> None:
@@ -92,7 +92,7 @@ class SessionActor:
 
     def dismiss(self) -> bool:
         """Leave now if there is nothing to do. The caller must take it out of the directory in the same step."""
-        if self._may_leave and not self.mailbox and not isinstance(self.session.state, Retrying):
+        if self._may_leave and not self.mailbox and not self.session.timers:
             self._dismissed = True
             self.mailbox.post((Wake(), None))
         return self._dismissed
@@ -108,7 +108,7 @@ class SessionActor:
     async def _serve_next(self) -> bool:
         """Returns False once the actor is to leave."""
         await self._apply_pending()
-        self._may_leave = not self._pending and isinstance(self.session.state, Idle | Retrying | Exhausted)
+        self._may_leave = not (self._pending or self.session.state.needs_actor)
         if self._may_leave or self._pending:
             deadline = trio.current_time() + (STORE_RETRY_S if self._pending else LEAVE_AFTER_S)
         else:
@@ -160,7 +160,7 @@ class SessionActor:
             answer = found[input.run_id]
         finally:
             if isinstance(self.session.state, Idle):
-                self._release_slot()  # It was taken ahead of the step, which has not used it.
+                self._release_slot()  # The slot was taken ahead of the step, which has not used it.
         if not isinstance(answer, Known):
             return answer, False
         if answer.digest != input.digest:
@@ -282,7 +282,7 @@ class SessionActor:
                 assert_never(effect)
 
     def _take_slot(self, kind: SlotKind) -> bool:
-        """Returns whether it is ready now. If not, `SlotGranted` is posted once it is."""
+        """Returns whether the slot is ready now. If not, `SlotGranted` is posted once it is."""
         services, agent = self._services, self.address.agent
         if self._lease is None or kind != self._slot_kind:
             self._release_slot()

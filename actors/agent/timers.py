@@ -58,9 +58,15 @@ class Timers:
 
     async def run(self, surveyed: list[Timer] | None = None) -> None:
         """`surveyed` are the stored timers, if they have just been read."""
-        self._armed, self._heap = {}, []
-        for timer in await self._load() if surveyed is None else surveyed:
-            self._arm(timer)
+        stored = await self._load() if surveyed is None else surveyed
+        earlier, self._armed, self._heap = self._armed, {}, []
+        for timer in stored:
+            known = earlier.get((timer.key, timer.name))
+            if known is not None and known.timer == timer:
+                # After a restart of this actor alone, a duration is still measured from when it was set.
+                self._arm(timer, 0 if known.fired else known.at - trio.current_time())
+            else:
+                self._arm(timer, self._left_by_date_s(timer))
         while True:
             message = await self.mailbox.receive(self._heap[0][0] if self._heap else math.inf)
             while message is not None:
@@ -74,7 +80,8 @@ class Timers:
                 for timer in message.timers_cleared:
                     self._disarm(timer)
                 for timer in message.timers_set:
-                    self._arm(timer)
+                    length_ms = timer.length_ms
+                    self._arm(timer, self._left_by_date_s(timer) if length_ms is None else length_ms / 1000)
             case Postpone(timer, until):
                 armed = self._armed.get((timer.key, timer.name))
                 if armed is not None and armed.timer == timer and armed.fired:
@@ -84,13 +91,15 @@ class Timers:
                     if (armed := self._armed.get((key, name))) is not None and armed.fired:
                         self._schedule(armed, -math.inf)
 
-    def _arm(self, timer: Timer) -> None:
+    def _left_by_date_s(self, timer: Timer) -> float:
+        """A duration is never longer than it was set to be, even if the date was set back since."""
+        longest_ms = CHECK_DATE_EVERY_S * 1000 if timer.length_ms is None else timer.length_ms
+        return min(timer.due_at - self._clock(), longest_ms) / 1000
+
+    def _arm(self, timer: Timer, after_s: float) -> None:
         self._disarm(timer)
         armed = self._armed[timer.key, timer.name] = _Armed(timer)
-        # A duration is never longer than it was set to be, even if the date was set back since.
-        longest_ms = CHECK_DATE_EVERY_S * 1000 if timer.length_ms is None else timer.length_ms
-        left_ms = min(timer.due_at - self._clock(), longest_ms)
-        self._schedule(armed, trio.current_time() + max(left_ms, 0) / 1000)
+        self._schedule(armed, trio.current_time() + max(after_s, 0))
 
     def _disarm(self, timer: Timer) -> None:
         if (armed := self._armed.pop((timer.key, timer.name), None)) is not None:
@@ -111,7 +120,7 @@ class Timers:
             if at != armed.at:
                 continue
             if armed.timer.length_ms is None and self._clock() < armed.timer.due_at:
-                self._arm(armed.timer)
+                self._arm(armed.timer, self._left_by_date_s(armed.timer))
             else:
                 armed.at, armed.fired = math.inf, True
                 self._fire(armed.timer)

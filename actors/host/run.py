@@ -28,31 +28,31 @@ class Run:
         self.repeat = False
         """Whether `Host.send` found the input already there."""
         self.seen: Outcome | None = None
-        """Its status when it was acknowledged, or last looked up."""
+        """The run's status when it was acknowledged, or last looked up."""
         self._first_owner, self._agents = agent, agents
         self._incognito, self._hub = incognito, agent.shared.hub
         self._watch = self._hub.watch(agent.id, run_id, incognito)
 
     @property
     def _owner(self) -> Agent:
-        """The agent may have been removed and added again."""
+        """Look the agent up each time, because it may have been removed and added again."""
         return self._agents.get(self.agent, self._first_owner)
 
     @property
     def session(self) -> Address:
-        """Known once the run is acknowledged, or has been looked up."""
+        """The run's session, which is known once the run is acknowledged or has been looked up."""
         if self.seen is None:
             raise RuntimeError("The run has not been looked up yet. Await its status() first.")
         return Address(self.agent, self.seen.key)
 
     async def status(self) -> Outcome:
-        """How far it has come. Raises `NotFound` for an id that the agent does not have."""
+        """How far the run has come. Raises `NotFound` for an id that the agent does not have."""
         find = FindRun(safe_text(self.id), self._incognito)
         self.seen = self._watch.outcome or await placement.ask(self._owner, find)
         return self.seen
 
     async def result(self) -> Outcome:
-        """Wait for its end. Raises `Unavailable` if the host closes first; the run then goes on at the next start."""
+        """Wait for the run's end. Raises `Unavailable` if the host closes first; it then goes on at the next start."""
         with self._following():
             await self._catch_up()
             while self._watch.outcome is None:
@@ -60,7 +60,7 @@ class Run:
         return self._watch.outcome
 
     async def events(self) -> AsyncIterator[RunEvent]:
-        """What happens to it, up to `Ended`. A slow reader gets deltas merged, and the last 1,000 events."""
+        """The run's events, up to `Ended`. A slow reader gets deltas merged, and the last 1,000 events."""
         with self._following():
             await self._catch_up()
             position, shown = 0, ""
@@ -83,9 +83,9 @@ class Run:
         return nullcontext() if cluster is None else cluster.following(self.id)
 
     async def _catch_up(self) -> None:
-        """The watch was set before the look-up, so an end is in one or the other."""
+        """Look the run up. The watch was set first, so either the look-up or the watch sees the run's end."""
         if self.seen is not None and self._owner.elsewhere is not None and not self.seen.ended:
-            await self._look_again()  # It was not followed until now.
+            await self._look_again()  # Events from the run's node were not relayed until now.
         while self.seen is None:
             try:
                 await self.status()

@@ -150,6 +150,13 @@ async def test_a_clock_that_jumps_changes_ages_but_not_the_pace_of_passes(
     assert sorted(set(scans)) == [1800, 3600, 5400, 7200] and fates(rig.state) == {"notes": fate}
 
 
+async def test_an_id_that_is_used_again_after_its_run_has_expired_gets_its_own_answer(autojump_clock, rig):
+    async with rig.open() as host:
+        await (first := await say(host, "one", id="k")).result()
+        await trio.sleep(3 * DAY)
+        assert (await ask(host, "two", id="k")).text == "re: two" and (await first.result()).text == "re: one"
+
+
 def between_plan_and_apply(monkeypatch, act):
     times, apply = [], PlanExecutor._apply
 

@@ -23,7 +23,7 @@ These hold after every step:
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from msgspec.structs import replace
 
@@ -67,6 +67,9 @@ from actors.model.value import Value
 
 
 class State(Value, frozen=True):
+    needs_actor: ClassVar[bool] = True
+    """False where the rows and timers are enough to go on from, so that the actor may leave."""
+
     @property
     def name(self) -> str:
         return type(self).__name__.lower()
@@ -74,6 +77,8 @@ class State(Value, frozen=True):
 
 class Idle(State, frozen=True):
     """There is no input."""
+
+    needs_actor = False
 
 
 class Queued(State, frozen=True):
@@ -98,11 +103,14 @@ class Stopping(State, frozen=True):
 class Retrying(State, frozen=True):
     """The open turn waits for its next attempt after a crash, or for a model that is unavailable."""
 
+    needs_actor = False
     reason: Literal["crash", "outage"]
 
 
 class Exhausted(State, frozen=True):
     """Recovery has failed for good. New input is held."""
+
+    needs_actor = False
 
 
 def describe(state: State) -> str:
