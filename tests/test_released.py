@@ -1,10 +1,13 @@
 """A program that was written against a release keeps working."""
 
 import json
+from typing import get_args
 
 import pytest
 
 import actors
+from actors.model.agent_commands import AgentCommand
+from actors.model.commands import SessionCommand
 from tests.support.process import ROOT
 from tests.support.surface import broken, surface
 
@@ -38,3 +41,12 @@ def test_a_changed_signature_is_found(monkeypatch, changed, finding):
 def test_a_missing_method_is_found(monkeypatch):
     monkeypatch.delattr(actors.Host, "drain")
     assert list(broken(RELEASED, surface())) == ["Host.drain is gone"]
+
+
+def test_a_released_node_and_this_one_name_their_commands_alike():
+    released = json.loads((ROOT / "tests/fixtures/links-1.json").read_text())
+    present = {
+        kind.__struct_config__.tag: set(kind.__struct_encode_fields__)
+        for kind in get_args(SessionCommand | AgentCommand)
+    }
+    assert [tag for tag, fields in released.items() if not present[tag] >= set(fields)] == []

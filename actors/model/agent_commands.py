@@ -69,7 +69,7 @@ class CleanUp(Command[Cleanup], frozen=True, tag="AgentHandle.cleanup"):
     only: list[tuple[str, str, str]] | None = None
 
 
-class AddJob(Command[Job], frozen=True, tag="Schedule._add"):
+class AddJob(Command[Job], frozen=True, tag="Schedule.add"):
     job: Job
 
 
