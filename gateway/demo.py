@@ -1,4 +1,4 @@
-"""The model of a gateway that has none."""
+"""The built-in demo model, which answers when no real model is configured."""
 
 from pathlib import Path
 
@@ -23,6 +23,6 @@ class DemoBackend(actors.Backend):
             f"`OPENAI_BASE_URL` for a local server. Or set `agents.defaults.model` in `{self._config_file}`."
         )
         for index, word in enumerate(text.split(" ")):
-            stream.text(" " * bool(index) + word)
+            stream.text(f" {word}" if index else word)
             await trio.sleep(PACE_S)
         return actors.Completion(text)

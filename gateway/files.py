@@ -24,12 +24,12 @@ def has_room(folder: Path) -> bool:
     except OSError:
         return False
     free_blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
-    # Some file systems give no size.
+    # Some file systems report a size of zero. They are assumed to have room.
     return not disk.f_blocks or free_blocks * disk.f_frsize >= ROOM_MIN_BYTES
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """Only the owner can read it, and a crash leaves the old file or the new, whole."""
+    """Write a file that only its owner can read. A crash leaves the old file or the new one, whole."""
     draft = path.with_name(path.name + ".part")
     try:
         with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
@@ -45,7 +45,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def read_private(path: Path) -> bytes:
-    """Empty if there is no such file."""
+    """Return the file's content, or no bytes if the file does not exist."""
     try:
         return path.read_bytes()
     except FileNotFoundError:
@@ -58,14 +58,14 @@ def read_private(path: Path) -> bytes:
 def scratch_folder(parent: Path, prefix: str) -> Iterator[Path]:
     """A private folder for the length of the block. Those that killed processes left in `parent` are removed first.
 
-    Each is locked while it is in use, and the system frees the lock however its process ends.
+    Each folder is locked while it is in use, and the system frees the lock however its process ends.
     """
-    for left in parent.glob(f"{prefix}{'?' * 8}"):
-        with suppress(OSError), _locked(left, fcntl.LOCK_EX | fcntl.LOCK_NB):
-            # One that was made just now is about to be locked by its maker.
-            is_new = not any(left.iterdir()) and time.time() - left.stat().st_mtime < 0.1
+    for leftover in parent.glob(f"{prefix}{'?' * 8}"):
+        with suppress(OSError), _locked(leftover, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            # A folder that was created just now is not abandoned: its creator is about to lock it.
+            is_new = not any(leftover.iterdir()) and time.time() - leftover.stat().st_mtime < 0.1
             if not is_new:
-                shutil.rmtree(left)
+                shutil.rmtree(leftover)
     with tempfile.TemporaryDirectory(prefix=prefix, dir=parent) as name, _locked(Path(name), fcntl.LOCK_SH):
         yield Path(name)
 
@@ -90,11 +90,12 @@ class StateFiles:
         return await trio.to_thread.run_sync(read_private, self._state_dir / name)
 
     async def change(self, name: str, change: Callable[[bytes], bytes]) -> bytes:
-        """Replace the value with `change` of it, which runs on a thread. Returns the new one."""
+        """Replace the value with `change(value)`, which runs on a thread, and return the new value."""
 
         def save(path: Path) -> bytes:
             path.parent.mkdir(0o700, exist_ok=True)
-            write_private(path, value := change(read_private(path)))
+            value = change(read_private(path))
+            write_private(path, value)
             return value
 
         async with self._changing:

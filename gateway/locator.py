@@ -15,7 +15,7 @@ class Location(msgspec.Struct, frozen=True):
     url: str
     token: str
     link: str = ""
-    """Opens the web app, and logs in."""
+    """A URL that opens the web app and logs in. Empty if the web app is off."""
 
 
 def announce(state_dir: Path, location: Location) -> None:

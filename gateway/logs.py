@@ -36,5 +36,5 @@ def start_logging(settings: schema.Logging) -> None:
     handler.setFormatter(_Formatter(settings.console_style == "json"))
     log.addHandler(handler)
     log.setLevel(_LEVELS[settings.level])
-    # The libraries' own records quote headers and bodies.
+    # Discard the libraries' own records, which would put headers and bodies in the log.
     logging.getLogger().addHandler(logging.NullHandler())

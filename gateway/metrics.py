@@ -47,7 +47,8 @@ class Metrics(Collector):
         if isinstance(event, events.Ended):
             self._runs.labels(event.address.agent, event.outcome.status).inc()
         elif isinstance(event, events.TurnStarted):
-            (self._recoveries if event.recovered else self._turns).labels(event.address.agent).inc()
+            counter = self._recoveries if event.recovered else self._turns
+            counter.labels(event.address.agent).inc()
             self._turns_now += 1
         elif isinstance(event, events.Committed):
             self._commits.observe(event.seconds)
@@ -55,8 +56,10 @@ class Metrics(Collector):
 
     async def run(self) -> None:
         while True:
-            await trio.sleep_until(due := trio.current_time() + 1)
-            self._lag.observe(lag := trio.current_time() - due)
+            due = trio.current_time() + 1
+            await trio.sleep_until(due)
+            lag = trio.current_time() - due
+            self._lag.observe(lag)
             sample = {
                 "turns": self._turns_now / (1 + lag),
                 "commitMs": self._slowest_commit_s * 1000,
@@ -74,8 +77,10 @@ class Metrics(Collector):
             "Model calls that failed.",
             labels=["provider", "model", "status", "code"],
         )
-        for one in state.model_failures:
-            failures.add_metric([one.provider, one.model, str(one.status), one.code], one.count)
+        for failure in state.model_failures:
+            failures.add_metric(
+                [failure.provider, failure.model, str(failure.status), failure.code], failure.count
+            )
         yield failures
         sessions = GaugeMetricFamily(
             "trioclaw_sessions", "Sessions in each state of the session machine.", labels=["agent", "state"]

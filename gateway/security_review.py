@@ -79,9 +79,14 @@ def _channels(settings: Settings) -> Iterator[Finding]:
 
 
 def _shares_a_main_session(routing: actors.Routing, account: Account) -> bool:
-    """Each sender is routed, since a binding may have a scope of its own. Linked ids are one person."""
+    """Whether the direct messages of several people would go to one agent's main session.
+
+    Each sender is routed, since a binding may have a scope of its own. Linked ids count as one person.
+    """
     channel, account_id = account.channel_and_account
-    senders = [*account.dm_senders, *["anyone else"] * ("*" in account.dm_senders)]
+    senders = list(account.dm_senders)
+    if "*" in senders:
+        senders.append("anyone else")
     people = defaultdict[str, set[str]](set)
     for team in {None, *(binding.team for binding in routing.bindings)}:
         for sender in senders:
@@ -97,7 +102,9 @@ def _shares_a_main_session(routing: actors.Routing, account: Account) -> bool:
 def _auth(settings: Settings) -> Iterator[Finding]:
     token, exposed = tokens.configured_token(settings), not is_loopback(settings.bind_host)
     if token and tokens.is_weak(token):
-        detail = "It can be guessed." + " The gateway will not listen beyond loopback with it." * exposed
+        detail = "It can be guessed."
+        if exposed:
+            detail += " The gateway will not listen beyond loopback with it."
         cure = "Remove gateway.auth.token to have a strong one generated."
         yield Finding(
             "gateway.token_weak", "critical" if exposed else "warn", "The shared token is weak", detail, cure
@@ -136,19 +143,29 @@ def _auth(settings: Settings) -> Iterator[Finding]:
 
 
 def _tools(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Finding]:
-    groups = any(
-        one.keys.group_policy == "open" or one.keys.groups for one in accounts(settings.config.channels)
+    has_groups = any(
+        account.keys.group_policy == "open" or account.keys.groups
+        for account in accounts(settings.config.channels)
     )
-    for spec in specs if groups and not settings.routing.isolates_dms else ():
-        if spec.visibility in (None, "agent", "all") and any(
-            one in actors.SESSION_TOOLS for one in spec.tools
-        ):
+    if settings.routing.isolates_dms:
+        yield from _tools_across_dms(settings, specs)
+    elif has_groups:
+        yield from _tools_in_groups(specs)
+
+
+def _tools_in_groups(specs: list[actors.AgentSpec]) -> Iterator[Finding]:
+    for spec in specs:
+        has_session_tools = any(tool in actors.SESSION_TOOLS for tool in spec.tools)
+        if spec.visibility in (None, "agent", "all") and has_session_tools:
             detail = f"A member of a group can have {spec.id} read its main session, and every other."
             cure = 'Set tools.sessions.visibility to "tree".'
             yield Finding(
                 "tools.sessions.visibility_wide", "warn", "Groups see private sessions", detail, cure
             )
-    for spec in specs if settings.routing.isolates_dms else ():
+
+
+def _tools_across_dms(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Finding]:
+    for spec in specs:
         names = {one.schema.name for one in spec.tools if isinstance(one, actors.Tool)}
         if spec.visibility in ("agent", "all") and any(name.startswith("sessions_") for name in names):
             detail = f"Direct messages are isolated, but the tools of {spec.id} can read everyone's sessions."
@@ -181,7 +198,7 @@ def _modes(state_dir: Path) -> Iterator[Finding]:
 
 
 def loose_files(state_dir: Path) -> Iterator[tuple[str, Path, int]]:
-    """What each is, where it is, and its mode."""
+    """Yield the kind, path and mode of each state file or folder that other users have access to."""
     files = [state_dir / name for name in (tokens.GENERATED_FILE, tokens.NAMED_FILE, locator.FILE)]
     files += [actors.StoreView(state_dir, agent).path for agent in actors.StoreView.agents_in(state_dir)]
     named = [("state_dir", state_dir), ("config", state_dir / "openclaw.json")]

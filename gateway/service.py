@@ -1,4 +1,4 @@
-"""The gateway's life: start, serve, and drain on a signal."""
+"""The gateway's lifecycle: start, serve, and drain on a signal."""
 
 import gc
 import os
@@ -29,9 +29,10 @@ from gateway.tasks import background
 DRAIN_WITHIN_S = 8
 """Less than the ten seconds after which a container is killed, which would count as a crash."""
 SWITCH_INTERVAL_S = 0.001
-"""The Writer's thread must win the GIL back from a busy loop at every SQLite step."""
+"""Shorter than Python's default, since the writer thread must win the GIL back from a busy loop at each SQLite step."""
 GC_THRESHOLDS = (7000, 10, 10)
-"""Most of a turn's objects then die unexamined, and a full collection, which walks every live session, is rare."""
+"""Raised so that most of a turn's objects are freed before the collector examines them, and so that a full
+collection, which walks every live session, is rare."""
 
 
 async def run_gateway(
@@ -51,24 +52,25 @@ async def run_gateway(
     async with AsyncExitStack() as stack:
         adapters = make_adapters(settings)
         specs = agent_specs(settings, [*await _open_mcp_tools(settings, stack), *more_tools])
-        _tell_findings(settings)
+        _log_findings(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
-        to_the_end = await stack.enter_async_context(background())
+        exit_nursery = await stack.enter_async_context(background())
         node = None
         if settings.config.cluster is not None:
             from gateway.cluster.node import Node
 
             node = Node(settings)
-        gc.freeze()  # Or each full collection would stop the loop to walk all that has been imported.
+        # Without this, each full collection would stop the loop to walk everything that has been imported.
+        gc.freeze()
         gc.set_threshold(*GC_THRESHOLDS)
         running = await stack.enter_async_context(open_gateway(settings, specs, adapters, node=node))
         shared = token or tokens.generated_token(settings.state_dir)
         location = await stack.enter_async_context(listening(running, port, shared))
         url = location.url
         if node is not None and settings.config.cluster is not None:
-            member = await stack.enter_async_context(background())
+            node_nursery = await stack.enter_async_context(background())
             address = settings.config.cluster.advertise or url
-            await member.start(
+            await node_nursery.start(
                 node.run, running.host, running.tokens, running.channels, running.broadcast, address
             )
         model = running.host.spec(running.default_agent).backend.name
@@ -82,7 +84,7 @@ async def run_gateway(
         if not token:
             log.info("Clients log in with the token in %s", settings.state_dir / tokens.GENERATED_FILE)
         log.info("To talk to it, run: trioclaw chat")
-        # The link holds the token, and whatever is not a terminal may be a log.
+        # The link holds the token, so it is printed only to a terminal. Any other output may end up in a log.
         if location.link and sys.stdout.isatty():
             print(f"\nOpen {location.link}\n", flush=True)
         elif location.link:
@@ -92,7 +94,7 @@ async def run_gateway(
             )
         await anext(signals)
         log.info("Stopping. Turns have %d s to end; the rest go on at the next start.", DRAIN_WITHIN_S)
-        to_the_end.start_soon(_exit_at_next, signals)
+        exit_nursery.start_soon(_exit_at_next_signal, signals)
         await running.host.drain(DRAIN_WITHIN_S)
 
 
@@ -131,12 +133,12 @@ async def listening(running: Gateway, port: int | None, token: str) -> AsyncIter
             await running.broadcast.shut_down()
 
 
-async def _exit_at_next(signals: AsyncIterator[int]) -> None:
+async def _exit_at_next_signal(signals: AsyncIterator[int]) -> None:
     os._exit(128 + await anext(signals))
 
 
 async def _open_mcp_tools(settings: Settings, stack: AsyncExitStack) -> list[actors.Tool]:
-    """A server that is away must not keep acknowledged messages from being answered."""
+    """Skip any server that is unreachable: it must not keep acknowledged messages from being answered."""
     found = []
     for server, wanted in mcp_servers(settings):
         try:
@@ -144,14 +146,14 @@ async def _open_mcp_tools(settings: Settings, stack: AsyncExitStack) -> list[act
         except actors.StateError as error:
             log.warning("%s Starting without its tools.", error)
             continue
-        for one in offered:
-            name = one.schema.name[len(server.name) + 2 :]
+        for tool in offered:
+            name = tool.schema.name[len(server.name) + 2 :]
             if tools.matches(name, wanted.include or ["*"]) and not tools.matches(name, wanted.exclude):
-                found.append(one)
+                found.append(tool)
     return found
 
 
-def _tell_findings(settings: Settings) -> None:
+def _log_findings(settings: Settings) -> None:
     for warning in settings.findings.warnings:
         log.warning("%s", warning)
     if ignored := settings.findings.ignored:

@@ -34,7 +34,7 @@ class Gateway:
         for adapter in adapters:
             adapter.files = self.files
         self.started_at = host.now()
-        self.tokens = Tokens(self.files, self._close_holders)
+        self.tokens = Tokens(self.files, self._close_connections_of)
         self.guard = Guard(settings.config.gateway)
         self.broadcast = Broadcast(host)
         self.peers = Peers()
@@ -44,20 +44,23 @@ class Gateway:
 
     @property
     def default_agent(self) -> str:
-        """For clients, which need one even where routing has none."""
+        """The agent that clients use by default. They need one even if routing names none, so the first stands in."""
         return self.host.routing.default_agent or next(iter(self.host.agents))
 
     @property
     def ready(self) -> bool:
         return self.host.ready and (self.node is None or self.node.ready)
 
-    def _close_holders(self, token: str) -> None:
+    def _close_connections_of(self, token: str) -> None:
         for subscriber in self.broadcast.subscribers:
             if subscriber.caller.token == token:
                 subscriber.socket.close(1008, "token revoked")
 
     def log_in(self, token: str, address: str, *, quietly: bool = False) -> Caller | None:
-        """Raises `LockedOut`. `quietly` records only a failure, for a client that logs in with every request."""
+        """Return who holds the token, or None if it is wrong. Raises `LockedOut` after too many failures.
+
+        With `quietly`, only a failure is audited. That suits a client that logs in with every request.
+        """
         caller = self.guard.attempt(address, lambda: self.tokens.find(token))
         if caller is None:
             self.audit.record("login-refused", address=address)
@@ -90,7 +93,10 @@ async def open_gateway(
     paused: bool = False,
     node: "Node | None" = None,
 ) -> AsyncIterator[Gateway]:
-    """Own the state folder. A `paused` gateway runs no turn: it is for a command that finds none running."""
+    """Lock the state folder and run a gateway on it.
+
+    A `paused` gateway runs no turn. A command opens one when it finds no gateway running.
+    """
     async with (
         actors.open_host(
             settings.state_dir,

@@ -11,13 +11,14 @@ from gateway.files import scratch_folder
 
 
 def view_of(settings: Settings, agent: str) -> actors.StoreView:
-    """In a cluster, this is a copy from PostgreSQL that lasts as long as the view."""
+    """Open the store for reading. In a cluster, the view reads a copy from PostgreSQL that is removed with the view."""
     if settings.config.cluster is None:
         return actors.StoreView(settings.state_dir, agent)
     from gateway.cluster import history
     from gateway.cluster.database import Database
 
-    (database := Database(settings)).prepare()
+    database = Database(settings)
+    database.prepare()
     with ExitStack() as stack:
         scratch = stack.enter_context(scratch_folder(Path(tempfile.gettempdir()), "trioclaw-view-"))
         copy = history.export(database, agent, scratch, files=False)

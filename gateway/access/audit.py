@@ -21,25 +21,24 @@ from gateway.files import write_private
 from gateway.logs import log
 
 FILE_MAX_BYTES = 16 << 20
-"""There are two files: the one being written, and the one before it."""
+"""The log is rotated at this size. Two files are kept: the one being written, and the one before it."""
 BUFFER_MAX_RECORDS = 100_000
 FLUSH_AFTER_S = 1
 
 
 class Trail:
-    """The files, for writing and for reading."""
+    """Writes and reads the audit log's files."""
 
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "audit"
-        self._key_file, self._current, self._older = (
-            self._folder / n for n in ("key", "audit.jsonl", "audit.1.jsonl")
-        )
+        self._key_file = self._folder / "key"
+        self._current, self._older = self._folder / "audit.jsonl", self._folder / "audit.1.jsonl"
         self._key = secrets.token_bytes(32)
         with suppress(OSError):
             self._key = self._key_file.read_bytes()
 
     def reference(self, agent: str, name: str) -> str:
-        # Not hmac.digest, which lets go of the GIL.
+        # hmac.digest is avoided because it releases the GIL, which the event loop would have to win back.
         return hmac.new(self._key, f"{agent}\0{name}".encode(errors="replace"), "sha256").hexdigest()[:24]
 
     def append(self, data: bytes) -> None:
@@ -65,7 +64,8 @@ class Audit:
         self._lines: list[bytes] = []
         self._dropped = 0
         self._wanted = trio.Event()
-        self._thread = trio.CapacityLimiter(1)  # Its own: blocking tools may use up the default one.
+        # The log has its own limiter, since blocking tools may use up the default one.
+        self._thread = trio.CapacityLimiter(1)
 
     def record(
         self, event: str, session: actors.Address | None = None, run_id: str = "", **facts: object
@@ -78,7 +78,8 @@ class Audit:
             return
         if session is not None:
             facts |= {"agent": session.agent, "session": self._trail.reference(session.agent, session.key)}
-            facts |= {"run": self._trail.reference(session.agent, run_id)} if run_id else {}
+            if run_id:
+                facts["run"] = self._trail.reference(session.agent, run_id)
         self._lines.append(msgspec.json.encode({"ts": self._host.now(), "event": event, **facts}) + b"\n")
         self._wanted.set()
 
@@ -88,7 +89,7 @@ class Audit:
         elif isinstance(event, events.ToolStarted):
             offered = self._host.spec(event.address.agent).tools
             known = any(
-                isinstance(one, actors.Tool) and one.schema.name == event.call.name for one in offered
+                isinstance(tool, actors.Tool) and tool.schema.name == event.call.name for tool in offered
             )
             self.record("tool", event.address, event.run_ids[0], tool=event.call.name if known else "(other)")
         elif isinstance(event, events.Changed) and event.reason in ("create", "reset", "delete", "recover"):

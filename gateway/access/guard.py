@@ -1,4 +1,4 @@
-"""The checks at the door: where a request comes from, and how often that place has failed to log in."""
+"""The checks before a login: where a request comes from, and how often that address has failed to log in."""
 
 import ipaddress
 from collections.abc import Callable, Mapping
@@ -28,15 +28,12 @@ class Guard:
         self._origins = [origin.strip().rstrip("/").lower() for origin in config.control_ui.allowed_origins]
         self._proxies = [ipaddress.ip_network(proxy, strict=False) for proxy in config.trusted_proxies]
         self._failures: dict[str, tuple[int, float]] = {}
-        """By address: how many, and until when they count."""
+        """For each address, the number of failed logins and the time at which that count expires."""
 
     def allows_origin(self, headers: Mapping[str, str]) -> bool:
-        """Only browsers send an `Origin`, and a page cannot forge it."""
-        if (
-            (origin := headers.get("origin")) is None
-            or "*" in self._origins
-            or origin.lower() in self._origins
-        ):
+        """Whether the calling page, if any, may connect. Only browsers send `Origin`, and a page cannot forge it."""
+        origin = headers.get("origin")
+        if origin is None or "*" in self._origins or origin.lower() in self._origins:
             return True
         with suppress(ValueError):
             page = urlsplit(origin.lower())
@@ -45,10 +42,10 @@ class Guard:
         return False
 
     def client_address(self, peer: str, headers: Mapping[str, str]) -> str:
-        """The last address in the chain that is not one of our proxies. Anyone can write the ones before it.
+        """The last address in `X-Forwarded-For` that is not one of our proxies. Anyone can forge the ones before it.
 
-        What only reaches us by way of loopback, through a proxy that is not named or from a site's page, is counted
-        apart from this machine's own programs, and is not exempt as they are.
+        A request may reach loopback through an untrusted proxy, or from a remote site's page. It is marked as relayed,
+        so that it is counted apart from this machine's own programs and does not share their exemption from lockout.
         """
         address = ipaddress.ip_address(peer)
         with suppress(ValueError):
@@ -58,24 +55,23 @@ class Guard:
                 address = ipaddress.ip_address(hop.strip())
         if address.is_loopback and _is_relayed(headers, trusted=any(address in one for one in self._proxies)):
             return f"{address} (relayed)"
-        if address.version == 6 and not address.is_loopback:  # One subscriber has a whole /64.
+        if address.version == 6 and not address.is_loopback:  # One IPv6 client controls a whole /64.
             return str(
                 getattr(address, "ipv4_mapped", None) or ipaddress.ip_network((address, 64), strict=False)
             )
         return str(address)
 
     def attempt(self, address: str, check: Callable[[], T | None]) -> T | None:
-        """Count it if `check` finds nothing. Raises `LockedOut`.
+        """Run `check`, and count a failed login if it returns None. Raises `LockedOut` after too many failures.
 
-        On loopback the right token passes even then: one program's mistake must not lock out the operator.
+        On loopback the right token passes during a lockout: one program's mistake must not lock out the operator.
         """
         now, limit = trio.current_time(), self._limit
         count, until = self._failures.get(address, (0, 0))
         count = count if until > now else 0
         locked = count >= limit.max_attempts
-        if (not locked or (limit.exempt_loopback and is_loopback(address))) and (
-            found := check()
-        ) is not None:
+        may_try = not locked or (limit.exempt_loopback and is_loopback(address))
+        if may_try and (found := check()) is not None:
             return found
         if locked:
             raise LockedOut(until - now)

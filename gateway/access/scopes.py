@@ -10,7 +10,7 @@ READ, WRITE, ADMIN = SCOPES = ("operator.read", "operator.write", "operator.admi
 
 
 class Caller(msgspec.Struct, frozen=True):
-    """`token` is the name of the token that they logged in with."""
+    """A client that has logged in. `token` is the name of the token that it used."""
 
     token: str
     scopes: tuple[str, ...]
@@ -19,7 +19,7 @@ class Caller(msgspec.Struct, frozen=True):
         return any(held in self.scopes for held in SCOPES[SCOPES.index(scope) :])
 
     def narrowed(self, asked: Iterable[str]) -> "Caller":
-        """With the scopes that were asked for. One above the token's ceiling gives way to the ceiling."""
+        """This caller with only the scopes asked for. A scope that the token lacks is lowered to its highest one."""
         known = [scope for scope in asked if scope in SCOPES]
         granted = (scope if self.may(scope) else max(self.scopes, key=SCOPES.index) for scope in known)
         return Caller(self.token, tuple(dict.fromkeys(granted)))

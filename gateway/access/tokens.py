@@ -45,7 +45,7 @@ def configured_token(settings: Settings) -> str | None:
 
 
 def generated_token(state_dir: Path) -> str:
-    """Made at the first call. The caller holds the state folder's lock."""
+    """The generated shared token, which the first call creates. The caller holds the state folder's lock."""
     path = state_dir / GENERATED_FILE
     if not (token := read_private(path).decode(errors="replace").strip()):
         token = secrets.token_urlsafe(32)
@@ -58,13 +58,13 @@ def is_weak(token: str) -> bool:
 
 
 class Tokens:
-    """`revoked` hears the name of each named token that goes."""
+    """The tokens that can log in. `revoked` is called with the name of each named token that is removed."""
 
     def __init__(self, files: StateFiles, revoked: Callable[[str], None]) -> None:
         self._files, self._revoked = files, revoked
         self.named: list[Named] = []
         self.local = secrets.token_urlsafe(32)
-        """For this process only. Commands find it in the state folder."""
+        """The token for local commands, which read it from the state folder. It lasts only as long as this process."""
         self._fixed = {_hash(self.local): LOCAL}
 
     def load(self, data: bytes) -> None:
@@ -98,7 +98,8 @@ class Tokens:
 
     async def revoke(self, name: str) -> None:
         def remove(named: list[Named]) -> list[Named]:
-            if len(kept := [one for one in named if one.name != name]) == len(named):
+            kept = [token for token in named if token.name != name]
+            if len(kept) == len(named):
                 raise actors.NotFound("There is no token of that name. See: trioclaw token list")
             return kept
 

@@ -42,9 +42,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = importlib.import_module(
-            f"gateway.cli.{cmd_name}{'_' * keyword.iskeyword(cmd_name)}"
-        ).command
+        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        command: click.Command = importlib.import_module(f"gateway.cli.{module}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -70,7 +69,8 @@ class _Commands(click.Group):
                 )
             else:
                 click.echo(plain(message), err=True)
-            if isinstance(error, OSError):  # Or Python would try the output again as it exits, and complain.
+            if isinstance(error, OSError):
+                # Otherwise Python would flush the failed output again as it exits, and print a second error.
                 sys.stdout = open(os.devnull, "w")  # noqa: SIM115
             sys.exit(BAD_CONFIG if isinstance(error, ConfigError) else 1)
 

@@ -44,10 +44,10 @@ def create(file: Path | None, as_json: bool) -> None:
     say(f"Wrote and verified {target}: {len(manifest.files)} files, {size(target.stat().st_size)}.")
     for name in manifest.left_out:
         say(f"Left out, since it is a link or no plain file: {name}")
-    _name_damaged(manifest)
+    _report_damaged(manifest)
 
 
-def _name_damaged(manifest: backup.Manifest) -> None:
+def _report_damaged(manifest: backup.Manifest) -> None:
     for agent, problem in manifest.damaged.items():
         say(f"The store of the agent {agent} is damaged, and is in the backup as it was. {problem}")
 
@@ -66,8 +66,6 @@ def restore(file: Path, force: bool, as_json: bool) -> None:
             {"ok": True, "files": len(manifest.files), "replaced": str(aside) if aside.exists() else None}
         )
     else:
-        say(
-            f"Restored {len(manifest.files)} files to {state_dir}."
-            + f" What it held is in {aside}." * aside.exists()
-        )
-        _name_damaged(manifest)
+        moved = f" What it held is in {aside}." if aside.exists() else ""
+        say(f"Restored {len(manifest.files)} files to {state_dir}.{moved}")
+        _report_damaged(manifest)

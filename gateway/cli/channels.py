@@ -1,5 +1,7 @@
 """`trioclaw channels`."""
 
+from itertools import chain
+
 import click
 
 import actors
@@ -20,33 +22,19 @@ def status(as_json: bool) -> None:
     """Show whether each account is connected, when it last heard a message, and what last went wrong."""
     settings = load_settings()
     configured = make_adapters(settings)
-    found, waiting = (
-        reach.call(settings, "channels.status"),
-        reach.call(settings, "deliveries.list")["deliveries"],
-    )
+    found = reach.call(settings, "channels.status")
+    waiting = reach.call(settings, "deliveries.list")["deliveries"]
     if as_json:
         print_json(found)
         return
     rows, now = [], actors.system_clock()
-    for one in (one for accounts in found["channelAccounts"].values() for one in accounts):
-        states = [
-            d["state"]
-            for d in waiting
-            if (d["channel"], d["accountId"]) == (one["channel"], one["accountId"])
-        ]
-        heard = actors.ago(one["lastInboundAt"], now) if "lastInboundAt" in one else "not yet"
-        state = "connected" if one["connected"] else "connecting"
-        rows.append(
-            (
-                one["channel"],
-                one["accountId"],
-                state,
-                heard,
-                states.count("pending"),
-                states.count("dead"),
-                one.get("lastError") or "",
-            )
-        )
+    for account in chain.from_iterable(found["channelAccounts"].values()):
+        channel, account_id = account["channel"], account["accountId"]
+        states = [d["state"] for d in waiting if (d["channel"], d["accountId"]) == (channel, account_id)]
+        heard = actors.ago(account["lastInboundAt"], now) if "lastInboundAt" in account else "not yet"
+        state = "connected" if account["connected"] else "connecting"
+        pending, dead = states.count("pending"), states.count("dead")
+        rows.append((channel, account_id, state, heard, pending, dead, account.get("lastError") or ""))
     if rows:
         table(("Channel", "Account", "State", "Last message", "Pending", "Dead", "Problem"), rows, cut=False)
     elif configured:

@@ -35,8 +35,8 @@ def command(session: str, agent: str | None, message: str | None, url: str | Non
     """
     if url and not token:
         raise click.UsageError("--url needs --token.")
-    given = locator.Location(url, token) if url and token else None
-    chat = _Chat(session, agent, given, attached=message is None and sys.stdin.isatty())
+    remote = locator.Location(url, token) if url and token else None
+    chat = _Chat(session, agent, remote, attached=message is None and sys.stdin.isatty())
     with suppress(KeyboardInterrupt):
         trio.run(chat.run, message)
     sys.exit(chat.failed)
@@ -51,7 +51,10 @@ class _Screen:
         click.secho(plain(text), dim=True, err=True)
 
     def reply(self, text: str) -> None:
-        """`text` is all of the reply so far. What is printed cannot be taken back, so a new start is a new line."""
+        """Print what is new in `text`, the whole reply so far.
+
+        Printed text cannot be taken back, so a reply that starts over begins on a new line.
+        """
         if text and text == self._streamed.rstrip():
             return
         if not text.startswith(self._streamed):
@@ -66,13 +69,16 @@ class _Screen:
 
 
 class _Chat:
-    """When not `attached`, as in a pipe, it prints only the whole replies to its own messages, one at a time."""
+    """A chat with one session.
 
-    def __init__(self, key: str, agent: str | None, given: locator.Location | None, attached: bool) -> None:
+    When not `attached` to a terminal, as in a pipe, it prints only whole replies to its own messages, one at a time.
+    """
+
+    def __init__(self, key: str, agent: str | None, remote: locator.Location | None, attached: bool) -> None:
         self.failed = False
-        self._key, self._agent, self._given, self._attached = key, agent, given, attached
+        self._key, self._agent, self._remote, self._attached = key, agent, remote, attached
         self._screen = _Screen()
-        self._open: dict[str, str] = {}
+        self._pending: dict[str, str] = {}
         """Our messages that have not ended, by idempotency key."""
         self._changed = trio.Event()
         self._connected = False
@@ -90,36 +96,37 @@ class _Chat:
                     await self._say(text)
 
     async def _say(self, text: str) -> None:
-        self._open[str(uuid.uuid4())] = text.encode(errors="replace").decode()
-        self._touch()
-        while self._open and not self._attached:
+        self._pending[str(uuid.uuid4())] = text.encode(errors="replace").decode()
+        self._notify_change()
+        while self._pending and not self._attached:
             await self._changed.wait()
 
-    def _touch(self) -> None:
+    def _notify_change(self) -> None:
         self._changed.set()
         self._changed = trio.Event()
 
     async def _stay_connected(self) -> None:
         while True:
             try:
-                if (location := self._given or locator.find(find_state_dir())) is None:
+                if (location := self._remote or locator.find(find_state_dir())) is None:
                     raise Disconnected(
                         "No gateway runs on this state folder. Start one with: trioclaw gateway"
                     )
                 async with connect(location.url, location.token) as client:
-                    await self._attend(client)
+                    await self._follow_session(client)
             except (Disconnected, RpcError) as error:
-                # A restarted gateway has a new local token, which may not be in its file yet. A given one stays wrong.
-                passing = (
+                # A refused local token is retried: a restarted gateway may not have written its new one yet.
+                # A token from --token would stay wrong.
+                transient = (
                     isinstance(error, RpcError)
                     and error.fields.get("retryable")
                     and error.code == "UNAVAILABLE"
                 )
-                if not passing and (not self._connected or (isinstance(error, RpcError) and self._given)):
+                if not transient and (not self._connected or (isinstance(error, RpcError) and self._remote)):
                     raise
             await trio.sleep(RETRY_S)
 
-    async def _attend(self, client: Client) -> None:
+    async def _follow_session(self, client: Client) -> None:
         await client.call("sessions.messages.subscribe", key=self._key, agentId=self._agent)
         page = await client.call(
             "chat.history", sessionKey=self._key, agentId=self._agent, limit=HISTORY_SHOWN
@@ -129,18 +136,18 @@ class _Chat:
         self._connected = True
         try:
             async with background() as nursery:
-                nursery.start_soon(self._send_open, client)
+                nursery.start_soon(self._send_pending, client)
                 async for frame in client.events:
                     self._show(frame["event"], frame["payload"])
         finally:
             if client.socket.closed:
                 self._screen.note("[Connection lost. Reconnecting; nothing needs to be sent again.]")
 
-    async def _send_open(self, client: Client) -> None:
+    async def _send_pending(self, client: Client) -> None:
         """After a reconnection everything is sent again: the idempotency keys make that harmless."""
         sent: set[str] = set()
         while True:
-            if (run_id := next((one for one in self._open if one not in sent), None)) is None:
+            if (run_id := next((one for one in self._pending if one not in sent), None)) is None:
                 await self._changed.wait()
                 continue
             try:
@@ -148,7 +155,7 @@ class _Chat:
                     "chat.send",
                     sessionKey=self._key,
                     agentId=self._agent,
-                    message=self._open[run_id],
+                    message=self._pending[run_id],
                     idempotencyKey=run_id,
                 )
             except RpcError as error:
@@ -160,7 +167,7 @@ class _Chat:
             sent.add(run_id)
             if answer["status"] not in ("started", "in_flight"):
                 end = await client.call("agent.wait", runId=run_id, agentId=self._agent)
-                if run_id in self._open:
+                if run_id in self._pending:
                     self._end(run_id, end.get("terminalReply", {}).get("text", ""), end.get("error", ""))
 
     def _show_history(self, page: Json) -> None:
@@ -180,13 +187,14 @@ class _Chat:
         if (
             event == "chat"
             and payload["state"] != "delta"
-            and (self._attached or payload["runId"] in self._open)
+            and (self._attached or payload["runId"] in self._pending)
         ):
-            # Messages that shared a turn each end with the same reply.
-            reply, self._shown_reply = self._shown_reply, (message.get("timestamp"), text_of(message))
+            # Messages that shared a turn each end with the same reply, which is printed only once.
+            previous = self._shown_reply
+            self._shown_reply = (message.get("timestamp"), text_of(message))
             problem = payload.get("errorMessage", "Stopped." if payload["state"] == "aborted" else "")
-            self._end(payload["runId"], "" if reply == self._shown_reply else text_of(message), problem)
-        elif not self._attached and payload.get("runId") not in self._open:
+            self._end(payload["runId"], "" if previous == self._shown_reply else text_of(message), problem)
+        elif not self._attached and payload.get("runId") not in self._pending:
             pass
         elif event == "agent" and payload["data"].get("phase") == "waiting_for_model":
             self._screen.note(f"[{payload['data']['message']}]")
@@ -205,7 +213,7 @@ class _Chat:
         elif (
             event == "session.message"
             and message["role"] == "user"
-            and message["__openclaw"].get("runId") not in self._open
+            and message["__openclaw"].get("runId") not in self._pending
         ):
             self._screen.note(f"> {text_of(message)}")
 
@@ -225,5 +233,5 @@ class _Chat:
         if problem:
             self._screen.note(f"[{problem}]")
             self.failed = not self._attached
-        self._open.pop(run_id, None)
-        self._touch()
+        self._pending.pop(run_id, None)
+        self._notify_change()

@@ -58,7 +58,8 @@ def _show(store: Json, cap: int) -> None:
     actions, dry_run = store["actions"], store["dryRun"]
     if dry_run and actions:
         rows = [
-            (one["action"], one["reason"], f"{one['name']} {one.get('sessionId', '')}") for one in actions
+            (action["action"], action["reason"], f"{action['name']} {action.get('sessionId', '')}")
+            for action in actions
         ]
         table(("Fate", "Reason", "Session or file"), rows, cut=False)
     counts = {
@@ -73,7 +74,8 @@ def _show(store: Json, cap: int) -> None:
         say("Protected: " + ", ".join(f"{count:,} {name}" for name, count in store["protected"].items()))
     if disk := store["diskBudget"]:
         after, most = disk["totalBytesAfter"], disk["maxBytes"]
-        say(f"Disk: {size(disk['totalBytesBefore'])} -> {'about ' * dry_run}{size(after)}, of {size(most)}")
+        about = "about " if dry_run else ""
+        say(f"Disk: {size(disk['totalBytesBefore'])} -> {about}{size(after)}, of {size(most)}")
         if after > most and "deferredReason" not in store and store["mode"] == "enforce":
             say(
                 "Nothing more may be deleted. Raise session.maintenance.maxDiskBytes, or export and delete sessions."

@@ -26,7 +26,8 @@ def _open() -> tuple["Database", Json]:
     from gateway.cluster.database import Database
     from gateway.cluster.status import status
 
-    (database := Database(settings)).prepare()
+    database = Database(settings)
+    database.prepare()
     with database.connection() as db:
         return database, status(db)
 
@@ -47,13 +48,13 @@ def status(as_json: bool) -> None:
         say("Warning: the nodes' configs name different agents or channels. Make them alike.")
     agents = [
         (
-            one["id"],
-            one["owner"] or "none",
-            one["epoch"],
-            size(one["logBytes"]),
-            size(one["snapshotBytes"] or 0),
+            agent["id"],
+            agent["owner"] or "none",
+            agent["epoch"],
+            size(agent["logBytes"]),
+            size(agent["snapshotBytes"] or 0),
         )
-        for one in found["agents"]
+        for agent in found["agents"]
     ]
     channels = [(one["id"], one["owner"]) for one in found["channels"]]
     for head, rows in (
@@ -72,15 +73,18 @@ def status(as_json: bool) -> None:
 @json_option
 def export(agent: str, folder: Path, remove: bool, as_json: bool) -> None:
     """Write AGENT's store and archive files into the state folder FOLDER, for a gateway that runs alone."""
-    (database, found), agent, folder = _open(), actors.slug(agent), folder.absolute()
+    database, found = _open()
+    agent, folder = actors.slug(agent), folder.absolute()
     from gateway.cluster import history
 
     if agent not in [one["id"] for one in found["agents"]]:
         raise actors.NotFound(f'The cluster has no agent "{agent}". See: trioclaw cluster status')
-    with actors.open_loader(folder):  # For its lock.
-        if (path := actors.StoreView(folder, agent).path).parents[1].exists():
+    with actors.open_loader(folder):  # Opened only to lock the folder.
+        path = actors.StoreView(folder, agent).path
+        if path.parents[1].exists():
             raise actors.Refused(f"{path.parents[1]} exists. Move it away, or name another folder.")
-        (history.take_out if remove else history.export)(database, agent, folder)
+        write_out = history.take_out if remove else history.export
+        write_out(database, agent, folder)
     if as_json:
         print_json({"ok": True, "path": str(path), "removed": remove})
     else:

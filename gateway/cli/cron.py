@@ -20,7 +20,7 @@ def command() -> None:
 
 
 def _duration_ms(text: str) -> int | None:
-    """A bare number could be any unit, so it is not taken."""
+    """Parse a duration, or return None. A bare number is not accepted, since it could mean any unit."""
     try:
         return duration_ms(msgspec.convert(text, Duration), "s") if text.strip()[-1:].isalpha() else None
     except msgspec.ValidationError:
@@ -32,9 +32,9 @@ def _moment(text: str, zone: str | None) -> datetime:
         if (ahead_ms := _duration_ms(text.removeprefix("+"))) is not None:
             return datetime.now(UTC) + timedelta(milliseconds=ahead_ms)
         moment = datetime.fromisoformat(text.strip())
-        return (
-            moment.replace(tzinfo=ZoneInfo(zone)) if zone and moment.tzinfo is None else moment
-        ).astimezone(UTC)
+        if zone and moment.tzinfo is None:
+            moment = moment.replace(tzinfo=ZoneInfo(zone))
+        return moment.astimezone(UTC)
     except (ValueError, OverflowError, ZoneInfoNotFoundError):
         raise actors.Refused(
             'Give --at as "20m" from now, or as "2030-01-31 09:00" with an IANA name for --tz.'
@@ -103,11 +103,9 @@ def add(
 
 
 def _when(moment: int | None) -> str:
-    return (
-        "done"
-        if moment is None
-        else datetime.fromtimestamp(moment / 1000).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
-    )
+    if moment is None:
+        return "done"
+    return datetime.fromtimestamp(moment / 1000).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def _line(job: Json) -> list[str]:

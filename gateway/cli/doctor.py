@@ -38,7 +38,7 @@ def command(fix: bool, no_model: bool, session_sqlite: str | None, as_json: bool
             check for check in checks if check.name in ("store", "rows", "search index", "legacy files")
         ]
     else:
-        with suppress(ConfigError):  # It is among the checks already.
+        with suppress(ConfigError):  # check_files has already reported a bad config.
             settings = load_settings(state_dir)
             checks += doctor.check_serving(settings, trio.run(probe, settings)["url"], ask_model=not no_model)
     ok = all(check.ok for check in checks)
@@ -61,10 +61,12 @@ def command(fix: bool, no_model: bool, session_sqlite: str | None, as_json: bool
 
 def _repair(state_dir: Path, checks: list[doctor.Check], notes: list[Note]) -> Path:
     with actors.open_loader(state_dir) as loader:
-        backup.create(state_dir, saved := stamped(state_dir, "doctor", ".tar.gz"), must_be_sound=False)
+        saved = stamped(state_dir, "doctor", ".tar.gz")
+        backup.create(state_dir, saved, must_be_sound=False)
         for check in checks:
             try:
-                notes += (check.repair(loader) if check.repair else None) or ()
+                if check.repair:
+                    notes += check.repair(loader) or ()
             except OSError as error:
                 notes.append(Note("problem", str(error.filename), f"It cannot be changed: {error.strerror}."))
     return saved

@@ -25,7 +25,8 @@ def command(folder: Path, dry_run: bool, as_json: bool) -> None:
 
     OpenClaw may be running; our own gateway must be stopped. Whatever cannot be read is listed.
     """
-    state_dir, source = find_state_dir(), folder / ".openclaw" if (folder / ".openclaw").is_dir() else folder
+    state_dir = find_state_dir()
+    source = folder / ".openclaw" if (folder / ".openclaw").is_dir() else folder
     if not any((source / name).exists() for name in ("agents", "sessions", CONFIG)):
         raise actors.Refused(f"{source} holds no OpenClaw state. Name its .openclaw folder.")
     if state_dir.resolve().is_relative_to(source):
@@ -46,16 +47,15 @@ def command(folder: Path, dry_run: bool, as_json: bool) -> None:
         loader.commit()
         settle(source, state_dir, scratch, done, dry_run=dry_run)
     problems = [note for note in done.notes if note.kind == "problem"]
-    unread = problems and not any(
-        count for fates in done.fates.values() for fate, count in fates.items() if fate != "failed"
-    )
+    any_read = any(fates[fate] for fates in done.fates.values() for fate in fates if fate != "failed")
+    failed = bool(problems) and not any_read
     if as_json:
         agents = [
             {"agentId": agent} | {fate: fates[fate] for fate in FATES} for agent, fates in done.fates.items()
         ]
         print_json(
             {
-                "ok": not unread,
+                "ok": not failed,
                 "dryRun": dry_run,
                 "agents": agents,
                 "problems": len(problems),
@@ -69,7 +69,6 @@ def command(folder: Path, dry_run: bool, as_json: bool) -> None:
         )
         for note in sorted(done.notes, key=lambda note: note.kind):
             say(f"{note.kind.title()}: {note.where}: {note.message}")
-        say(
-            f"{'Nothing was written' if dry_run else f'Imported into {state_dir}'}. Problems: {len(problems)}."
-        )
-    sys.exit(bool(unread))
+        outcome = "Nothing was written" if dry_run else f"Imported into {state_dir}"
+        say(f"{outcome}. Problems: {len(problems)}.")
+    sys.exit(failed)

@@ -13,21 +13,23 @@ import msgspec
 _CONTROLS = {code: "\ufffd" for code in (*range(32), *range(127, 160)) if chr(code) not in "\n\t"} | {13: ""}
 
 
-_LATER_CONTROLS = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
+_DEL_AND_C1 = re.compile(rb"\x7f|\xc2[\x80-\x9f]")
 
 
-def _remember(context: click.Context, _: click.Parameter, as_json: bool) -> bool:
+def _remember_json_flag(context: click.Context, _: click.Parameter, as_json: bool) -> bool:
     context.meta["json"] = context.meta.get("json") or as_json
     return bool(context.meta["json"])
 
 
-json_option = click.option("--json", "as_json", is_flag=True, callback=_remember, help="Print JSON.")
+json_option = click.option(
+    "--json", "as_json", is_flag=True, callback=_remember_json_flag, help="Print JSON."
+)
 
 
 def encode_json(value: object, indent: int = -1) -> bytes:
-    """JSON escapes the first 32 control characters, but a terminal obeys the later ones too."""
+    """Encode as JSON, also escaping DEL and the C1 controls: JSON leaves those alone, but a terminal obeys them."""
     text = msgspec.json.format(msgspec.json.encode(value), indent=indent)
-    return _LATER_CONTROLS.sub(lambda match: b"\\u%04x" % match[0][-1], text)
+    return _DEL_AND_C1.sub(lambda match: b"\\u%04x" % match[0][-1], text)
 
 
 def print_json(value: object) -> None:
@@ -43,7 +45,7 @@ def say(text: str = "") -> None:
 
 
 def table(head: Sequence[str], rows: Sequence[Sequence[object]], *, cut: bool = True) -> None:
-    """With `cut`, on a terminal, the last column is cut to fit."""
+    """Print aligned columns. With `cut`, the last column is shortened to fit a terminal."""
     lines = [[" ".join(plain(str(cell)).split()) for cell in row] for row in (head, *rows)]
     widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
     room = max(20, shutil.get_terminal_size().columns - sum(widths[:-1]) - 2 * len(widths))
@@ -55,7 +57,10 @@ def table(head: Sequence[str], rows: Sequence[Sequence[object]], *, cut: bool = 
 
 
 def _width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(c) in "WF") - bool(unicodedata.combining(c)) for c in text)
+    """The number of terminal cells that the text fills."""
+    wide = sum(1 for char in text if unicodedata.east_asian_width(char) in "WF")
+    combining = sum(1 for char in text if unicodedata.combining(char))
+    return len(text) + wide - combining
 
 
 def size(count: float) -> str:

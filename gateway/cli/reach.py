@@ -31,13 +31,13 @@ def chosen_agents(settings: Settings, agent: str | None, all_agents: bool) -> li
     if agent is not None and actors.slug(agent) not in settings.agents:
         hint = did_you_mean(agent, settings.agents) or f" Choose one of: {', '.join(settings.agents)}."
         raise actors.NotFound(f'There is no agent "{agent}".{hint}')
-    one = settings.routing.default_agent if agent is None else actors.slug(agent)
-    return list(settings.agents) if all_agents or one is None else [one]
+    chosen = settings.routing.default_agent if agent is None else actors.slug(agent)
+    return list(settings.agents) if all_agents or chosen is None else [chosen]
 
 
 async def running_gateway(settings: Settings, stack: AsyncExitStack) -> Client | None:
     if location := locator.find(settings.state_dir):
-        with suppress(Disconnected, frames.RpcError):  # After a crash, its port may be anyone's.
+        with suppress(Disconnected, frames.RpcError):  # After a crash, another program may have the port.
             return await stack.enter_async_context(connect(location.url, location.token))
     return None
 
@@ -45,7 +45,7 @@ async def running_gateway(settings: Settings, stack: AsyncExitStack) -> Client |
 def call(
     settings: Settings, method: str, on_progress: Callable[[Any], None] = lambda _: None, /, **params: Any
 ) -> Any:
-    """Call the running gateway, or with none run the same method here, under the state folder's lock."""
+    """Call a method of the running gateway. If none is running, run the method here, under the state folder's lock."""
 
     async def run() -> Any:
         async with AsyncExitStack() as stack:

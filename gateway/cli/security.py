@@ -24,8 +24,7 @@ def audit(as_json: bool) -> None:
             {"ts": actors.system_clock(), "summary": summary, "findings": findings, "secretDiagnostics": []}
         )
         return
-    for one in findings:
-        say(
-            f"{one.severity.upper()}: {one.title} ({one.check_id})\n  {one.detail}\n  Fix: {one.remediation}\n"
-        )
+    for finding in findings:
+        say(f"{finding.severity.upper()}: {finding.title} ({finding.check_id})")
+        say(f"  {finding.detail}\n  Fix: {finding.remediation}\n")
     say(", ".join(f"{count} {severity}" for severity, count in summary.items()))

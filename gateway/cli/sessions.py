@@ -74,7 +74,7 @@ def command(
         }
         print_json(where | counts | {"activeMinutes": active, "sessions": rows})
     elif not rows:
-        say(f"No {'archived ' * archived}sessions.")
+        say("No archived sessions." if archived else "No sessions.")
     else:
         print_rows(rows)
         if len(rows) < total:
@@ -87,7 +87,7 @@ command.add_command(cleanup.command)
 def list_rows(
     settings: Settings, views: Mapping[str, actors.StoreView], wanted: actors.SessionFilter, limit: int | None
 ) -> tuple[list[Json], dict[str, int], dict[str, str]]:
-    """The newest rows of all these stores; and by agent, how many each has or why it cannot be read."""
+    """Return the newest rows of all these stores, each agent's row count, and each unreadable store's error."""
     specs, now = {spec.id: spec for spec in agent_specs(settings)}, actors.system_clock()
     rows, totals, errors = [], {}, {}
     for agent, view in views.items():
@@ -118,7 +118,7 @@ def print_rows(rows: list[Json]) -> None:
             _state(row),
             f"{100 * row['totalTokens'] // row['contextTokens']}%",
             row["model"],
-            "[pinned] " * row["pinned"] + row.get("derivedTitle", ""),
+            ("[pinned] " if row["pinned"] else "") + row.get("derivedTitle", ""),
         )
         for row in rows
     ]
@@ -138,9 +138,10 @@ class _Transcript:
         self.lengths[row.session_id] = row.last_seq
         self.session_id = row.session_id
         if session_id is not None:
-            if len(fitting := [one for one in self.lengths if one.startswith(session_id)]) != 1:
+            matching = [known for known in self.lengths if known.startswith(session_id)]
+            if len(matching) != 1:
                 raise actors.NotFound(f"Name one of this session's ids: {', '.join(self.lengths)}")
-            self.session_id = fitting[0]
+            self.session_id = matching[0]
 
     def messages(self, session_id: str, limit: int | None = None) -> Iterator[Json]:
         last = self.lengths[session_id]
@@ -176,9 +177,8 @@ def show(key: str, agent: str | None, session_id: str | None, limit: int | None,
         print_json({"session": found.session, "sessionIds": list(found.lengths), "messages": list(messages)})
         return
     print_rows([found.session | {"ageMs": actors.system_clock() - found.session["updatedAt"]}])
-    if others := [
-        f"{one} ({length} entries)" for one, length in found.lengths.items() if one != found.session_id
-    ]:
+    others = [f"{id_} ({length} entries)" for id_, length in found.lengths.items() if id_ != found.session_id]
+    if others:
         say(f"Other generations, for --session-id: {', '.join(others)}")
     say()
     for message in messages:
@@ -213,7 +213,7 @@ def export(key: str, agent: str | None, session_id: str | None, form: str, outpu
             with file:
                 file.writelines(lines)
         except BaseException:
-            output.unlink()  # A part would pass for the whole.
+            output.unlink()  # A partial file could be mistaken for the whole transcript.
             raise
     except OSError as error:
         cure = (
@@ -224,14 +224,14 @@ def export(key: str, agent: str | None, session_id: str | None, form: str, outpu
 
 def _exported(found: _Transcript, session_ids: list[str], form: str) -> Iterator[bytes]:
     name = _named(found.session["agentId"], found.session["key"])
-    for one in session_ids:
+    for session_id in session_ids:
         if form == "jsonl":
-            yield encode_json({"type": "session", "id": one, "session": found.session}) + b"\n"
-            for message in found.messages(one):
+            yield encode_json({"type": "session", "id": session_id, "session": found.session}) + b"\n"
+            for message in found.messages(session_id):
                 yield encode_json({"type": "message", "message": message}) + b"\n"
         else:
-            yield plain(f"# {name}, {one}\n\n").encode()
-            for message in found.messages(one):
+            yield plain(f"# {name}, {session_id}\n\n").encode()
+            for message in found.messages(session_id):
                 yield plain(f"{_as_text(message)}\n").encode()
 
 
@@ -250,13 +250,13 @@ def search(words: tuple[str, ...], agent: str | None, limit: int, as_json: bool)
     elif hits := found["results"]:
         rows = [
             (
-                _named(h["agentId"], h["sessionKey"]),
-                h["sessionId"][:8],
-                actors.ago(h["timestamp"], now),
-                h["role"],
-                h["snippet"],
+                _named(hit["agentId"], hit["sessionKey"]),
+                hit["sessionId"][:8],
+                actors.ago(hit["timestamp"], now),
+                hit["role"],
+                hit["snippet"],
             )
-            for h in hits
+            for hit in hits
         ]
         table(("Key", "Generation", "When", "Who", "Text"), rows)
     else:
@@ -295,8 +295,5 @@ def delete(key: str, agent: str | None, as_json: bool) -> None:
     if as_json:
         print_json(done)
     else:
-        say(
-            "\n".join(
-                [f"Deleted {_named(address.agent, address.key)}. Its transcripts are in:", *done["archived"]]
-            )
-        )
+        heading = f"Deleted {_named(address.agent, address.key)}. Its transcripts are in:"
+        say("\n".join([heading, *done["archived"]]))

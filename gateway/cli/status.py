@@ -43,12 +43,18 @@ def command(as_json: bool) -> None:
                 store |= storage(view, settings.policy.retention, None if gateway["reachable"] else False)
         except actors.StateError as error:
             errors[name] = str(error)
-        stores.append(store | ({"error": errors[name]} if name in errors else {}))
+        if name in errors:
+            store["error"] = errors[name]
+        stores.append(store)
     if as_json:
-        sessions = {"paths": [one["path"] for one in stores], "count": sum(counts.values()), "recent": recent}
+        sessions = {
+            "paths": [store["path"] for store in stores],
+            "count": sum(counts.values()),
+            "recent": recent,
+        }
         rows = [
-            {"id": one["agentId"], "sessionsPath": one["path"], "sessionsCount": one["count"]}
-            for one in stores
+            {"id": store["agentId"], "sessionsPath": store["path"], "sessionsCount": store["count"]}
+            for store in stores
         ]
         agents = {
             "defaultId": settings.routing.default_agent,
@@ -92,22 +98,22 @@ def _condition(gateway: Json) -> str:
     return "not running"
 
 
-def _failure(one: Json) -> list[object]:
+def _failure(failure: Json) -> list[object]:
     return [
-        f"{one['provider']}/{one['model']}",
-        one["status"] or "-",
-        one["code"],
-        one["count"],
-        actors.ago(one["ts"], actors.system_clock()),
-        "still failing" if one["current"] else "passed",
+        f"{failure['provider']}/{failure['model']}",
+        failure["status"] or "-",
+        failure["code"],
+        failure["count"],
+        actors.ago(failure["ts"], actors.system_clock()),
+        "still failing" if failure["current"] else "passed",
     ]
 
 
 def _line(store: Json, cap: int) -> list[object]:
     budget = f" of {size(store['maxBytes'])}" if store["maxBytes"] else ""
-    passed = "never"
+    last_pass = "never"
     if last := store["lastCleanup"]:
-        passed = (
+        last_pass = (
             f"{actors.ago(last['ts'], actors.system_clock())}, {last.get('deferredReason') or last['mode']}"
         )
     return [
@@ -117,7 +123,7 @@ def _line(store: Json, cap: int) -> list[object]:
         size(store["bytes"]) + budget,
         size(store["walBytes"]),
         store["gate"],
-        passed,
+        last_pass,
         store["path"],
     ]
 
@@ -138,5 +144,7 @@ async def probe(settings: Settings) -> Json:
                     "damagedAgents": status.get("damagedAgents", {}),
                     "sessionStates": status.get("sessionStates", {}),
                 }
-    away: Json = {"url": None, "reachable": False, "connectLatencyMs": None}
-    return away | ({"notAnswering": True} if locator.is_held(settings.state_dir) else {})
+    unreachable: Json = {"url": None, "reachable": False, "connectLatencyMs": None}
+    if locator.is_held(settings.state_dir):
+        unreachable["notAnswering"] = True
+    return unreachable

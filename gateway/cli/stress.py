@@ -20,7 +20,7 @@ POSSIBLE = [fault for fault in FAULTS if fault != "disk" or sys.platform == "lin
 
 
 def _faults(values: tuple[str, ...], cluster: bool) -> list[str]:
-    possible = [*POSSIBLE, *CLUSTER_FAULTS * cluster]
+    possible = [*POSSIBLE, *CLUSTER_FAULTS] if cluster else list(POSSIBLE)
     names = [name.strip().lower().removeprefix("sig") for value in values for name in value.split(",")]
     if not set(names) <= {*possible, "all"}:
         raise click.BadParameter(f"Choose from {', '.join(possible)}, or all.", param_hint="--faults")
@@ -66,15 +66,19 @@ def command(
 
     It runs in a scratch folder, with its own model on loopback, and never touches your state.
     """
-    chosen, seed = _faults(faults, cluster is not None), secrets.randbelow(10**6) if seed is None else seed
+    chosen = _faults(faults, cluster is not None)
+    if seed is None:
+        seed = secrets.randbelow(10**6)
     postgres = click.get_current_context().with_resource(closing(Postgres())) if cluster else None
     folder = Path(tempfile.mkdtemp(prefix="trioclaw-stress-"))
     stress = Stress(folder, sessions, seed, cluster or 1, postgres)
 
     def show_progress(done: int) -> None:
-        if (terminal := sys.stderr.isatty()) or done % max(1, kills // 10) == 0:
-            line = f"{done} of {kills}; {stress.auditor.count:,} acknowledged"
-            click.echo("\r" * terminal + line, err=True, nl=not terminal or done == kills)
+        line = f"{done} of {kills}; {stress.auditor.count:,} acknowledged"
+        if sys.stderr.isatty():
+            click.echo(f"\r{line}", err=True, nl=done == kills)
+        elif done % max(1, kills // 10) == 0:
+            click.echo(line, err=True)
 
     try:
         result = trio.run(stress.run, kills, chosen, show_progress)
@@ -86,10 +90,8 @@ def command(
     if as_json:
         print_json(result)
     else:
-        for name, value in (
-            *report.summary(result),
-            *((one.kind, one.detail) for one in result.violations[:50]),
-        ):
+        violations = [(violation.kind, violation.detail) for violation in result.violations[:50]]
+        for name, value in (*report.summary(result), *violations):
             say(f"{name:13} {value}")
     if not result.ok:
         click.echo(f"The state and the logs are kept in {folder}", err=True)

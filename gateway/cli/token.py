@@ -40,7 +40,7 @@ def list_tokens(as_json: bool) -> None:
     if as_json:
         print_json(found)
     elif rows := [
-        (one["name"], one["scopes"][-1], actors.ago(one["createdAt"], now)) for one in found["tokens"]
+        (token["name"], token["scopes"][-1], actors.ago(token["createdAt"], now)) for token in found["tokens"]
     ]:
         table(("Name", "Ceiling", "Created"), rows)
     else:

@@ -53,12 +53,16 @@ def workspace_of(settings: Settings, agent_id: str) -> Path:
     if own:
         return settings.path(own)
     base = settings.path(shared) if shared else settings.state_dir / "workspace"
-    # Beside the default agent's, not inside it, where that agent's file tools would reach.
+    # Other workspaces lie beside the default agent's. Inside it, that agent's file tools could reach them.
     return base if agent_id == settings.routing.default_agent else base.parent / f"{base.name}-{agent_id}"
 
 
-def _first(*values: Any) -> Any:
+def _first_set(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
+
+
+def _model_choice(written: str | schema.ModelChoice | None) -> schema.ModelChoice:
+    return written if isinstance(written, schema.ModelChoice) else schema.ModelChoice(written)
 
 
 def _spec(
@@ -66,18 +70,15 @@ def _spec(
 ) -> actors.AgentSpec:
     config, agent = settings.config, settings.agents[agent_id]
     defaults = config.agents.defaults
-    own, shared = (
-        choice if isinstance(choice, schema.ModelChoice) else schema.ModelChoice(choice)
-        for choice in (agent.model, defaults.model)
-    )
+    own, shared = _model_choice(agent.model), _model_choice(defaults.model)
     path = f"agents.entries.{agent_id}.model" if own.primary else "agents.defaults.model"
     backend = catalog.backend(own.primary or shared.primary or catalog.default_name(), path, required=True)
-    names = _first(own.fallbacks, None if own.primary else shared.fallbacks, [])
+    names = _first_set(own.fallbacks, None if own.primary else shared.fallbacks, [])
     fallbacks = [catalog.backend(name, f"{path}.fallbacks", required=False) for name in names]
     visibility, others = config.tools.sessions.visibility, config.tools.agent_to_agent
     reaches = others.enabled and tools.matches(agent_id, others.allow or ["*"])
     memories = (agent.memory.search, config.memory.search)
-    searches = _first(*(memory.enabled for memory in memories), True)
+    searches = _first_set(*(memory.enabled for memory in memories), True)
     return actors.AgentSpec(
         agent_id,
         backend or DemoBackend(settings.findings.file),
@@ -90,29 +91,30 @@ def _spec(
         limits=_limits(agent, defaults),
         compaction=_compaction(defaults, catalog),
         visibility="tree" if tools.is_sandboxed(settings, agent) and visibility != "self" else visibility,
-        recall=searches and _first(*(memory.remember_across_conversations for memory in memories)),
+        recall=searches and _first_set(*(memory.remember_across_conversations for memory in memories)),
         reach=[name.lower() for name in others.allow or ["*"]] if reaches else [],
         spawn_agents=[
-            name.lower() for name in _first(agent.subagents.allow_agents, defaults.subagents.allow_agents, [])
+            name.lower()
+            for name in _first_set(agent.subagents.allow_agents, defaults.subagents.allow_agents, [])
         ],
     )
 
 
 def _limits(agent: schema.Agent, defaults: schema.AgentDefaults) -> actors.Limits:
-    own, shared, usual = agent.limits, defaults.limits, actors.Limits()
+    own, shared, built_in = agent.limits, defaults.limits, actors.Limits()
     return actors.Limits(
         turn_s=defaults.timeout_seconds or math.inf,
         outage_wait_s=defaults.outage_wait_seconds,
-        tool_s=own.tool_timeout_seconds or shared.tool_timeout_seconds or usual.tool_s,
-        tool_rounds=own.tool_rounds or shared.tool_rounds or usual.tool_rounds,
+        tool_s=own.tool_timeout_seconds or shared.tool_timeout_seconds or built_in.tool_s,
+        tool_rounds=own.tool_rounds or shared.tool_rounds or built_in.tool_rounds,
         session_tokens_per_day=own.session_tokens_per_day or shared.session_tokens_per_day,
         agent_tokens_per_day=own.agent_tokens_per_day or shared.agent_tokens_per_day,
         subagent_turns=agent.subagents.max_concurrent
         or defaults.subagents.max_concurrent
-        or usual.subagent_turns,
+        or built_in.subagent_turns,
         subagent_depth=agent.subagents.max_spawn_depth
         or defaults.subagents.max_spawn_depth
-        or usual.subagent_depth,
+        or built_in.subagent_depth,
     )
 
 
@@ -133,13 +135,13 @@ def _compaction(defaults: schema.AgentDefaults, catalog: Catalog) -> actors.Comp
 
 
 def _heartbeat(settings: Settings, agent_id: str) -> actors.Heartbeat:
-    """One that nobody asked for runs only for the default agent, and only while it has a checklist."""
+    """A heartbeat with no configured interval runs only for the default agent, and only while it has a checklist."""
     own, shared = settings.agents[agent_id].heartbeat, settings.config.agents.defaults.heartbeat
     beat, findings = overlaid(shared, own), settings.findings
     path = (
         "agents.defaults.heartbeat" if own == schema.Heartbeat() else f"agents.entries.{agent_id}.heartbeat"
     )
-    every = _first(beat.every, "30m" if agent_id == settings.routing.default_agent else 0)
+    every = _first_set(beat.every, "30m" if agent_id == settings.routing.default_agent else 0)
     target: actors.Route | Literal["last"] | None = "last" if beat.target == "last" else None
     if beat.target not in (None, "none", "last"):
         if beat.to is None:

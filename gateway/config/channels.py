@@ -84,14 +84,16 @@ class Account(msgspec.Struct, frozen=True):
     def senders(self, written: Senders | None) -> list[str]:
         """Ids as the service gives them, without a prefix such as `telegram:`."""
         prefixes = (self.service, "user", "tg" if self.service == "telegram" else "user")
-        parts = (str(one).strip().partition(":") for one in written or ())
-        return [
-            rest if rest and head.lower() in prefixes else head + colon + rest for head, colon, rest in parts
-        ]
+        ids = []
+        for sender in written or ():
+            text = str(sender).strip()
+            prefix, _, rest = text.partition(":")
+            ids.append(rest if rest and prefix.lower() in prefixes else text)
+        return ids
 
     @property
     def channel_and_account(self) -> tuple[str, str]:
-        """Each bridge is another service, with other users. As a channel of its own it has its own sessions."""
+        """Each bridge account counts as a channel, with its own sessions: it is another service, with other users."""
         if self.service == "bridge" and self.id != "default":
             return f"bridge-{self.id}", "default"
         return self.service, self.id
@@ -102,7 +104,7 @@ class Account(msgspec.Struct, frozen=True):
 
     @property
     def dm_senders(self) -> list[str]:
-        """Who may write directly. There is no pairing here, so that policy admits only those who are listed."""
+        """Who may send direct messages. trioclaw has no pairing, so the "pairing" policy admits only listed senders."""
         dm = self.keys.dm or Dm()
         policy = dm.policy or self.keys.dm_policy
         if not dm.enabled or policy == "disabled":
@@ -111,7 +113,7 @@ class Account(msgspec.Struct, frozen=True):
 
 
 def accounts(channels: Channels) -> Iterator[Account]:
-    """Those that are enabled."""
+    """Yield every enabled account of every enabled service."""
     for name in ("telegram", "slack", "matrix", "bridge"):
         service: Service | None = getattr(channels, name)
         if service is None or service.enabled is False:
@@ -123,5 +125,6 @@ def accounts(channels: Channels) -> Iterator[Account]:
         if not ids or ("default" not in ids and (shared.bot_token or shared.access_token or shared.secret)):
             yield Account(name, "default", f"channels.{name}", shared)
         for account, written in ids.items():
-            if (keys := overlaid(shared, service.accounts[written])).enabled is not False:
+            keys = overlaid(shared, service.accounts[written])
+            if keys.enabled is not False:
                 yield Account(name, account, f"channels.{name}.accounts.{written}", keys)

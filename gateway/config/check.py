@@ -12,7 +12,7 @@ from gateway.config.problems import Findings, child, did_you_mean
 from gateway.config.schema import Config
 from gateway.config.section import Section, Strict
 
-# Ignoring a misspelling of one of these would quietly undo what it restricts.
+# A misspelling of one of these sections is an error: ignoring it would silently drop the restrictions in it.
 _MUST_NOT_BE_MISSED = ("session", "bindings", "tools")
 _BAD = object()
 _UNSAFE = "[\0\ud800-\udfff]"
@@ -95,10 +95,8 @@ def _fits(value: Any, kind: kinds.Type) -> bool:
         case kinds.IntType() | kinds.FloatType():
             if type(value) not in ((int,) if isinstance(kind, kinds.IntType) else (int, float)):
                 return False
-            least, most = (
-                (-math.inf if kind.ge is None else kind.ge),
-                (math.inf if kind.le is None else kind.le),
-            )
+            least = -math.inf if kind.ge is None else kind.ge
+            most = math.inf if kind.le is None else kind.le
             return bool(least <= value <= most and (kind.gt is None or value > kind.gt))
     return False
 
@@ -108,9 +106,8 @@ def _wanted(kind: kinds.Type) -> str:
         case kinds.Metadata(extra_json_schema={"description": str(description)}):
             return description
         case kinds.LiteralType():
-            return "one of " * (len(kind.values) > 1) + ", ".join(
-                msgspec.json.encode(v).decode() for v in kind.values
-            )
+            choices = ", ".join(msgspec.json.encode(choice).decode() for choice in kind.values)
+            return f"one of {choices}" if len(kind.values) > 1 else choices
         case kinds.IntType() | kinds.FloatType():
             name = "a whole number" if isinstance(kind, kinds.IntType) else "a number"
             if kind.le is not None and kind.le < 1e9:
@@ -127,9 +124,8 @@ def _wanted(kind: kinds.Type) -> str:
 
 def _hint(value: Any, options: tuple[kinds.Type, ...]) -> str:
     if isinstance(value, str):
-        choices = [
-            v for o in options if isinstance(o, kinds.LiteralType) for v in o.values if isinstance(v, str)
-        ]
+        literals = [option for option in options if isinstance(option, kinds.LiteralType)]
+        choices = [choice for literal in literals for choice in literal.values if isinstance(choice, str)]
         if re.search(_UNSAFE, value):
             return " It holds a NUL or half a surrogate pair."
         if "${" in value:

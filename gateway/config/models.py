@@ -76,14 +76,14 @@ class Catalog:
 
     def backend(self, name: str, path: str, *, required: bool) -> actors.Backend | None:
         name = self._aliases.get(name, name).strip()
-        name = next(
-            (full for full in self._listed() if "/" not in name and full.partition("/")[2] == name), name
-        )
+        if "/" not in name:
+            name = next((full for full in self._listed() if full.partition("/")[2] == name), name)
         try:
             if name not in self._made:
                 self._made[name] = self._make(name)
         except ValueError as error:
-            (self._findings.error if required else self._findings.warn)(path, f"Cannot use {name}: {error}")
+            report = self._findings.error if required else self._findings.warn
+            report(path, f"Cannot use {name}: {error}")
         return self._made.get(name)
 
     def _listed(self) -> list[str]:
@@ -154,10 +154,9 @@ class Catalog:
         base = _CLI_BACKENDS.get(provider, schema.CliBackend())
         if not (program := own.command or base.command):
             raise ValueError(f"set agents.defaults.cliBackends.{provider}.command.")
-        args, resume, ephemeral = (
-            (getattr(base, field) if getattr(own, field) is None else getattr(own, field)) or []
-            for field in ("args", "resume_args", "ephemeral_args")
-        )
+        args = (base.args if own.args is None else own.args) or []
+        resume = (base.resume_args if own.resume_args is None else own.resume_args) or []
+        ephemeral = (base.ephemeral_args if own.ephemeral_args is None else own.ephemeral_args) or []
         flag = own.model_arg or base.model_arg
         chosen = [flag, model] if flag and model != "default" else []
         return actors.CliBackend(
@@ -170,12 +169,14 @@ class Catalog:
 
 
 def _request_params(options: schema.ModelOptions | None, api: str) -> dict[str, Any]:
-    """Of OpenClaw's per-model `params`, those that mean something in a request."""
-    given = options.params if options else {}
+    """Pick those of OpenClaw's per-model `params` that belong in a request to the model."""
+    written = options.params if options else {}
     params = {
-        wire: given[key] for key, wire in (("temperature", "temperature"), ("topP", "top_p")) if key in given
+        wire: written[key]
+        for key, wire in (("temperature", "temperature"), ("topP", "top_p"))
+        if key in written
     }
-    if api == "anthropic-messages" and (thinking := given.get("thinking", "off")) != "off":
+    if api == "anthropic-messages" and (thinking := written.get("thinking", "off")) != "off":
         params["thinking"] = thinking if isinstance(thinking, dict) else {"type": "adaptive"}
-    extra = given.get("extra_body", given.get("extraBody"))
+    extra = written.get("extra_body", written.get("extraBody"))
     return params | extra if isinstance(extra, dict) else params

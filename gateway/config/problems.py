@@ -1,4 +1,4 @@
-"""What is wrong with a config, or worth a warning. Everything is collected, so that it is all told at once."""
+"""What is wrong with a config, or worth a warning. Everything is collected, so that it is reported at once."""
 
 import difflib
 from collections.abc import Iterable

@@ -40,6 +40,6 @@ S = TypeVar("S", bound=Section)
 
 
 def overlaid(below: S, above: Section) -> S:
-    """`below`, with each field that `above` sets. For sections whose fields are all None by default."""
-    given = {name: value for name, value in msgspec.structs.asdict(above).items() if value is not None}
-    return msgspec.structs.replace(below, **given)
+    """Copy `below` with each field that `above` sets. Use it only for sections whose fields all default to None."""
+    overrides = {name: value for name, value in msgspec.structs.asdict(above).items() if value is not None}
+    return msgspec.structs.replace(below, **overrides)

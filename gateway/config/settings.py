@@ -34,7 +34,7 @@ class Settings:
     policy: actors.SessionPolicy
 
     def secret(self, value: Secret | None) -> str | None:
-        """None if it names a variable that is not set: the name itself must never serve as the secret."""
+        """Resolve a secret. Return None if it names an unset variable, whose name must never serve as the secret."""
         if isinstance(value, SecretRef):
             secret = self.environ.get(value.id) if value.source == "env" else None
         else:
@@ -110,7 +110,9 @@ def _default_agent(
         findings.error("agents", f"{' and '.join(marked)} are each marked default. Keep one mark.")
     if (system := section.defaults.system_agent.agent_id) and (section.ownership == "explicit" or not marked):
         return known_agent(system, "agents.defaults.systemAgent.agentId", agents, findings)
-    return next(iter(marked or agents)) if marked or len(agents) == 1 else None
+    if marked:
+        return marked[0]
+    return next(iter(agents)) if len(agents) == 1 else None
 
 
 def _routing(config: schema.Config, agents: Mapping[str, schema.Agent], findings: Findings) -> actors.Routing:
@@ -224,8 +226,10 @@ def _check_gateway(settings: Settings) -> None:
     if not settings.bind_host:
         findings.error("gateway.customBindHost", 'Missing. bind: "custom" needs the address to listen on.')
     if gateway.tls.enabled:
-        tell = findings.warn if is_loopback(settings.bind_host) else findings.error
-        tell("gateway.tls", "trioclaw does not speak TLS itself. Bind to loopback, behind a proxy that does.")
+        report = findings.warn if is_loopback(settings.bind_host) else findings.error
+        report(
+            "gateway.tls", "trioclaw does not speak TLS itself. Bind to loopback, behind a proxy that does."
+        )
     for service in ("telegram", "slack", "matrix", "bridge"):
         ids: dict[str, str] = {}
         for account in getattr(getattr(settings.config.channels, service), "accounts", ()):

@@ -17,7 +17,7 @@ _ONLY_COMMENTS = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*+", re.DOTALL)
 
 
 def read_config(file: Path, environ: Mapping[str, str], findings: Findings) -> tuple[Any, dict[str, str]]:
-    """The data, and the environment with the config's own `env` beneath it."""
+    """Return the config's data and its variables: the config's own `env`, overridden by the environment."""
     data = merged_config(file) if file.exists() or file.is_symlink() else {}
     if data == {} and file.exists():
         findings.warn(file.name, "It sets nothing, so the defaults apply. Was it saved completely?")
@@ -30,13 +30,14 @@ def read_config(file: Path, environ: Mapping[str, str], findings: Findings) -> t
 
 
 def merged_config(file: Path) -> Any:
-    """With its includes, and with variables left as they are written."""
+    """Read the config with its includes merged in, and with variables left as they are written."""
     return _Includes().read(file, ())
 
 
 def files_of(file: Path) -> list[tuple[Path, tuple[str, ...]]]:
-    """The config and each file that it includes, with the keys that lead to where that one stands."""
-    (includes := _Includes()).read(file, ())
+    """List the config file and each file that it includes, each with the key path at which it is included."""
+    includes = _Includes()
+    includes.read(file, ())
     return includes.files
 
 
@@ -57,9 +58,8 @@ def parse(file: Path) -> Any:
         raise fail(f"Cannot read it: {error.strerror}. Check the path and its permissions.") from None
     except UnicodeError:
         raise fail("The file is not UTF-8 text. Save it as UTF-8.") from None
-    except (
-        pyjson5.Json5DecoderException
-    ) as error:  # Its other fields hold the config so far, secrets included.
+    except pyjson5.Json5DecoderException as error:
+        # Only the error's message is used. Its other fields hold the config parsed so far, secrets included.
         near = re.search(r" near (\d+)", error.message or "")
         before = text[: int(near[1])] if near else text
         line, column = before.count("\n") + 1, len(before.rpartition("\n")[2])

@@ -1,7 +1,8 @@
 """Which tools an agent gets.
 
 OpenClaw can also limit tools by provider, by sender, for subagents and inside a sandbox. trioclaw does not
-tell those apart, so it holds the whole agent to each such limit, and says so: narrower, never wider.
+tell those apart, so it applies each such limit to the whole agent, and warns of that. An agent may get fewer
+tools than it would in OpenClaw, but never more.
 """
 
 from collections.abc import Iterable, Sequence
@@ -45,7 +46,8 @@ def allowed_tools(settings: Settings, agent_id: str, offered: Iterable[actors.To
             "byProvider": [*part.by_provider.values()],
             "toolsBySender": [*part.tools_by_sender.values()],
         }
-        narrower["subagents"] = [part.subagents.tools] * (part.subagents.tools != schema.ToolList())
+        if part.subagents.tools != schema.ToolList():
+            narrower["subagents"] = [part.subagents.tools]
         for key, found in narrower.items():
             if found:
                 settings.findings.warn(

@@ -38,7 +38,8 @@ def duration_text(ms: int) -> str:
     text = ""
     for unit, size in reversed(_MS.items()):
         count, ms = divmod(ms, size)
-        text += f"{count}{unit}" * bool(count)
+        if count:
+            text += f"{count}{unit}"
     return text
 
 
@@ -46,4 +47,5 @@ def size_bytes(value: str | float) -> int:
     if not isinstance(value, str):
         return round(value)
     number, unit = re.findall(rf"({_NUMBER})\s*([kmgt]?)", value.lower())[0]
-    return round(float(number) * (1 << 10 * " kmgt".index(unit or " ")))
+    power = " kmgt".index(unit or " ")
+    return round(float(number) * (1 << (10 * power)))

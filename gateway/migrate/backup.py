@@ -1,8 +1,8 @@
 """Backups: a state folder as one `.tar.gz`, with a manifest of hashes as its last member.
 
-The order of copying is what makes one usable under load. Channels' read positions go before the stores, so a
-restored gateway hears a message again and knows it, and never skips one. Archive files go after them, so a session
-that the copy has deleted has its file.
+The order of copying keeps a backup consistent while the gateway runs. Channels' read positions are copied before the
+stores, so a restored gateway may receive a message again, which it recognises, but never skips one. Archive files are
+copied after the stores, so every session that a copied store has deleted has its archive file in the backup.
 """
 
 import hashlib
@@ -35,13 +35,13 @@ class Manifest(msgspec.Struct):
     format: int = 1
     files: dict[str, str] = {}
     left_out: list[str] = []
-    """Links and other things that are no plain file."""
+    """The paths that were not backed up, because they are links or otherwise not plain files."""
     damaged: dict[str, str] = {}
-    """By agent: what is wrong with a store, whose files are then in the backup as they were."""
+    """What is wrong with each agent's damaged store. Such a store's files are in the backup as they were."""
 
 
 def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Manifest:
-    """Works while the gateway runs. The file gets its name only after it has been read back."""
+    """Write a backup, even while the gateway runs. The file is named `target` only after it has been verified."""
     if not state_dir.is_dir() or target.exists():
         raise actors.Refused(
             f"{target} exists. Name a new file." if target.exists() else f"There is no {state_dir} yet."
@@ -56,7 +56,7 @@ def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Mani
             "cluster export"
         )
     manifest = Manifest()
-    with _explaining(target), scratch_folder(_made(target.parent), _SCRATCH) as scratch:
+    with _as_state_errors(target), scratch_folder(_ensure_folder(target.parent), _SCRATCH) as scratch:
         draft = scratch / "draft"
         with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as tar:
@@ -64,7 +64,8 @@ def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Mani
                     with suppress(FileNotFoundError):  # Maintenance may remove an archive file at any time.
                         manifest.files[name] = _add(tar, name, path, scratch)
                 data = msgspec.json.encode(manifest)
-                (info := tarfile.TarInfo(MANIFEST)).size = len(data)
+                info = tarfile.TarInfo(MANIFEST)
+                info.size = len(data)
                 tar.addfile(info, io.BytesIO(data))
             file.flush()
             os.fsync(file.fileno())
@@ -75,8 +76,8 @@ def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Mani
 
 
 def restore(archive: Path, state_dir: Path, *, aside: Path | None) -> Manifest:
-    """Nothing is touched until all of it has been verified. What the folder holds is moved to `aside`."""
-    with _explaining(archive), actors.open_loader(state_dir):
+    """Verify the whole archive, and only then move the folder's contents to `aside` and put the backup in place."""
+    with _as_state_errors(archive), actors.open_loader(state_dir):
         present = [path for path in state_dir.iterdir() if path.name not in _NOT_STATE]
         if present and aside is None:
             raise actors.Refused(
@@ -85,11 +86,12 @@ def restore(archive: Path, state_dir: Path, *, aside: Path | None) -> Manifest:
         unpacked = state_dir / _RESTORING
         shutil.rmtree(unpacked, ignore_errors=True)
         try:
-            manifest = _unpack(archive, _made(unpacked))
+            manifest = _unpack(archive, _ensure_folder(unpacked))
             for agent in set(actors.StoreView.agents_in(unpacked)).difference(manifest.damaged):
                 actors.StoreView(unpacked, agent).busy_keys()  # Refuses a store from a newer release.
-            for path in present if aside else ():
-                path.rename(_made(aside or state_dir) / path.name)
+            if aside:
+                for path in present:
+                    path.rename(_ensure_folder(aside) / path.name)
             for path in list(unpacked.iterdir()):
                 path.rename(state_dir / path.name)
             os.sync()
@@ -106,7 +108,10 @@ def _sources(
     )
     agents = actors.StoreView.agents_in(state_dir)
     for agent in agents:
-        view, copy = actors.StoreView(state_dir, agent), actors.StoreView(_made(scratch / "stores"), agent)
+        view, copy = (
+            actors.StoreView(state_dir, agent),
+            actors.StoreView(_ensure_folder(scratch / "stores"), agent),
+        )
         name = view.path.relative_to(state_dir).as_posix()
         if damage := _copy_store(view, copy):
             manifest.damaged[agent] = damage
@@ -123,7 +128,7 @@ def _sources(
 def _copy_store(view: actors.StoreView, copy: actors.StoreView) -> str:
     """Returns what is wrong with the store, if anything. A copy that fails for another reason raises."""
     try:
-        view.copy_to(_made(copy.path.parent) / STORE)
+        view.copy_to(_ensure_folder(copy.path.parent) / STORE)
         if copy.damage() == "tables":
             return f"{view.path} has damaged tables. Run: trioclaw doctor"
     except actors.StateError:
@@ -155,7 +160,7 @@ def _files(
 
 
 def _add(tar: tarfile.TarFile, name: str, path: Path, scratch: Path) -> str:
-    """From a copy, since a file that is in use may change between being hashed and being packed."""
+    """Pack a file and return its hash. A copy is packed, since a file in use may change after it is hashed."""
     if not path.is_relative_to(scratch):
         path = Path(shutil.copy2(path, scratch / "file"))
     with path.open("rb") as file:
@@ -181,10 +186,8 @@ def _unpack(archive: Path, into: Path | None) -> Manifest:
             if member.name == MANIFEST:
                 manifest = msgspec.json.decode(source.read(), type=Manifest)
                 continue
-            digest, path = (
-                hashlib.sha256(),
-                _made((into / name).parent) / name.name if into else Path(os.devnull),
-            )
+            digest = hashlib.sha256()
+            path = _ensure_folder((into / name).parent) / name.name if into else Path(os.devnull)
             with open(path, "wb", opener=partial(os.open, mode=0o600 | member.mode & 0o100)) as file:
                 while data := source.read(1 << 20):
                     digest.update(data)
@@ -195,15 +198,15 @@ def _unpack(archive: Path, into: Path | None) -> Manifest:
     return manifest
 
 
-def _made(folder: Path) -> Path:
+def _ensure_folder(folder: Path) -> Path:
     if not folder.is_dir():
-        _made(folder.parent)
+        _ensure_folder(folder.parent)
         folder.mkdir(0o700)
     return folder
 
 
 @contextmanager
-def _explaining(archive: Path) -> Iterator[None]:
+def _as_state_errors(archive: Path) -> Iterator[None]:
     try:
         yield
     except (tarfile.TarError, zlib.error, EOFError, msgspec.DecodeError) as error:

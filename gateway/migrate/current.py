@@ -42,22 +42,25 @@ def read_current(path: Path, scratch: Path, notes: Notes) -> Iterator[list[Found
 
 
 def _snapshot(path: Path, copy: Path) -> None:
-    """The WAL is copied second. Unless it started over, it holds whatever a checkpoint wrote meanwhile."""
+    """Copy a database that may be in use.
+
+    The WAL is copied second: unless it restarted, it holds whatever a checkpoint wrote during the first copy.
+    """
     wal, wal_copy = (one.with_name(one.name + "-wal") for one in (path, copy))
 
-    def generation() -> object:
+    def wal_version() -> object:
         with suppress(FileNotFoundError), wal.open("rb") as file:
             if header := file.read(WAL_HEADER_BYTES):
                 return header
         return path.stat().st_mtime_ns, path.stat().st_size
 
     for _ in range(COPY_TRIES):
-        before = generation()
+        before = wal_version()
         wal_copy.unlink(missing_ok=True)
         shutil.copyfile(path, copy)
         with suppress(FileNotFoundError):
             shutil.copyfile(wal, wal_copy)
-        if generation() == before:
+        if wal_version() == before:
             return
     raise Unreadable(
         "It is written to faster than it can be copied. Try again when OpenClaw is quiet, or stop it."
@@ -84,7 +87,7 @@ def _sessions(db: apsw.Connection, path: Path, notes: Notes) -> list[Found]:
         windows.setdefault(key, []).append((transcript, at))
     by_id = {transcript.session_id: transcript for found in windows.values() for transcript, _ in found}
     found = []
-    # The two large fields are of no use here, and ten thousand rows of them would not fit the memory.
+    # Drop two large fields that the import does not use. Ten thousand rows of them would not fit in memory.
     without = "json_remove(entry_json, '$.skillsSnapshot', '$.systemPromptReport')"
     slim = f"iif(json_valid(entry_json), {without}, entry_json)"
     for key, live_id, row in db.execute(

@@ -38,7 +38,7 @@ def fix_command(state_dir: Path) -> str:
 
 
 def refuse_legacy(settings: Settings) -> None:
-    """Starting beside them would give everyone an empty history."""
+    """Refuse to start while sessions in OpenClaw's old format await import, or everyone would get an empty history."""
     if waiting := legacy.awaiting_import(settings.state_dir, "main"):
         raise actors.StateError(
             f"Not ready: {waiting[0][1] / legacy.INDEX} holds sessions in OpenClaw's old format. "
@@ -73,7 +73,9 @@ def check_files(state_dir: Path) -> Iterator[Check]:
         partial(_make_private, [path for _, path, _ in loose]) if loose else None,
     )
     for agent in actors.StoreView.agents_in(state_dir):
-        yield (check := _check_store(view := actors.StoreView(state_dir, agent), agent))
+        view = actors.StoreView(state_dir, agent)
+        check = _check_store(view, agent)
+        yield check
         if (check.ok or check.repair) and (bad := _bad_rows(view)):
             yield Check("rows", False, bad, partial(actors.Loader.mend, agent=agent))
     for agent, folder in legacy.awaiting_import(state_dir, default_agent):
@@ -122,7 +124,7 @@ def _import(agent: str, folder: Path, loader: actors.Loader) -> list[Note]:
 
 
 def _check_cluster(settings: Settings) -> Iterator[Check]:
-    """Each agent is restored as a new owner would restore it."""
+    """Restore each agent from PostgreSQL, as a node that takes it over would, and check the copy."""
     try:
         for agent in settings.agents:
             if (view := view_of(settings, agent)).damage() == "tables":
@@ -186,7 +188,7 @@ def _check_port(host: str, port: int) -> Check:
     return Check("port", True, f"{host}:{port} is free.")
 
 
-class _Unheard:
+class _NullStream:
     """A `Stream` that nobody reads."""
 
     def alive(self) -> None: ...
@@ -200,7 +202,7 @@ async def _check_model(backend: actors.Backend) -> Check:
     request = actors.Request("", [actors.Entry("user", "Reply with OK.")], max_tokens=16, ephemeral=True)
     try:
         with trio.move_on_after(MODEL_WITHIN_S):
-            await backend.complete(request, _Unheard())
+            await backend.complete(request, _NullStream())
             return Check("model", True, f"{backend.name} answers.")
     except actors.ModelError as error:
         return Check("model", False, str(error))

@@ -40,7 +40,7 @@ class Found(msgspec.Struct, frozen=True):
 
 
 class Unreadable(Exception):
-    """One session, or one store, cannot be read. The others can."""
+    """One session or one store cannot be read. The import goes on with the others."""
 
 
 def unlinked(transcript: Transcript, at: int) -> Found:

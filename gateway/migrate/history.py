@@ -17,8 +17,8 @@ import actors
 from gateway.migrate import messages
 from gateway.migrate.found import Notes, Transcript
 
-SPOKEN = ("message", "compaction", "branch_summary", "custom_message")
-SILENT = (
+MESSAGE_TYPES = ("message", "compaction", "branch_summary", "custom_message")
+METADATA_TYPES = (
     "session",
     "reset",
     "leaf",
@@ -45,7 +45,10 @@ _LINK, _BODY = msgspec.json.Decoder(_Link), msgspec.json.Decoder(messages.Body)
 
 
 class History:
-    """One session's. `seen` lets a rewind's abandoned messages be left out when an earlier transcript has them."""
+    """Converts one session's transcripts.
+
+    `_seen` holds the entry ids of earlier transcripts, so that messages abandoned by a rewind are not imported twice.
+    """
 
     def __init__(self, key: str, fallback_at: int, notes: Notes) -> None:
         self._key, self._at, self._notes = key, fallback_at, notes
@@ -56,9 +59,9 @@ class History:
             links = self._links(transcript)
             live = _live_branch(links)
             abandoned = [
-                n
-                for n, link in links.items()
-                if n not in live and link.type in SPOKEN and link.id not in self._seen
+                number
+                for number, link in links.items()
+                if number not in live and link.type in MESSAGE_TYPES and link.id not in self._seen
             ]
             if abandoned:
                 self._notes.notice(
@@ -70,7 +73,7 @@ class History:
             self._seen.update(link.id for link in links.values() if link.id)
 
     def _links(self, transcript: Transcript) -> dict[int, _Link]:
-        """By line number."""
+        """Read each entry's place in the tree, keyed by line number."""
         links, bad = {}, []
         for number, line in enumerate(transcript.lines(), 1):
             try:
@@ -88,13 +91,14 @@ class History:
                     transcript.name, f"Line {number} is not UTF-8, and some of its characters are lost."
                 )
         if bad:
-            lines = ", ".join(map(str, bad[:5])) + f" and {len(bad) - 5} more" * (len(bad) > 5)
+            lines = ", ".join(map(str, bad[:5]))
+            if len(bad) > 5:
+                lines += f" and {len(bad) - 5} more"
             self._notes.problem(
                 transcript.name, f"Line {lines}: cut short, or not an entry in UTF-8 JSON. Left out."
             )
-        for kind, count in Counter(
-            link.type for link in links.values() if link.type not in SPOKEN + SILENT
-        ).items():
+        unknown = [link.type for link in links.values() if link.type not in MESSAGE_TYPES + METADATA_TYPES]
+        for kind, count in Counter(unknown).items():
             self._notes.problem(
                 transcript.name,
                 f"{count} entries of the unknown type {actors.one_line(kind, 40)} are left out.",
@@ -113,24 +117,25 @@ class History:
             [*(_derived(transcript.session_id, str(number)) for number in resets), transcript.session_id]
         )
         kept_from = {links[number].first_kept_entry_id for number in resets} - {None}
-        line = _Line(next(names), self._key, self._time(header, transcript))
-        yield line.generation
+        builder = _GenerationBuilder(next(names), self._key, self._time(header, transcript))
+        yield builder.generation
         for number, text in enumerate(transcript.lines(), 1):
             if number not in wanted:
                 continue
             link = links[number]
             at = self._time(link, transcript)
-            line.reach(link.id, carrying=link.id in kept_from)
+            builder.reach(link.id, carrying=link.id in kept_from)
             if link.type == "reset":
-                yield replace(line.generation, ended_at=at)
-                carried, line = line.since(link.first_kept_entry_id), _Line(next(names), self._key, at)
-                yield line.generation
+                yield replace(builder.generation, ended_at=at)
+                carried = builder.since(link.first_kept_entry_id)
+                builder = _GenerationBuilder(next(names), self._key, at)
+                yield builder.generation
                 for entry_id, entry in carried:
-                    line.reach(entry_id, carrying=entry_id in kept_from)
-                    yield line.add(entry, entry_id)
-            elif link.type in SPOKEN and (made := self._entry(transcript, number, link, text, header)):
-                yield line.add(replace(made, at=at), link.id, link.first_kept_entry_id)
-        yield replace(line.generation, ended_at=self._at)
+                    builder.reach(entry_id, carrying=entry_id in kept_from)
+                    yield builder.add(entry, entry_id)
+            elif link.type in MESSAGE_TYPES and (made := self._entry(transcript, number, link, text, header)):
+                yield builder.add(replace(made, at=at), link.id, link.first_kept_entry_id)
+        yield replace(builder.generation, ended_at=self._at)
 
     def _entry(
         self, transcript: Transcript, number: int, link: _Link, text: bytes, header: _Link
@@ -143,7 +148,7 @@ class History:
             return None
 
     def _time(self, link: _Link, transcript: Transcript) -> int:
-        """One that is missing or unreadable is that of the entry before."""
+        """The entry's time in Unix milliseconds. If it is missing or unreadable, the previous entry's time is used."""
         if isinstance(link.timestamp, str):
             with suppress(ValueError):
                 moment = datetime.fromisoformat(link.timestamp)
@@ -158,8 +163,8 @@ class History:
         return self._at
 
 
-class _Line:
-    """A generation in the making."""
+class _GenerationBuilder:
+    """Numbers the entries of one generation, and remembers those that a reset may carry into the next."""
 
     def __init__(self, session_id: str, key: str, at: int) -> None:
         self.generation = actors.Generation(session_id, key, at)
@@ -189,7 +194,10 @@ class _Line:
 
 
 def _live_branch(links: dict[int, _Link]) -> set[int]:
-    """The lines from the root to the last entry. Where a link is broken, the line before stands in: better too much."""
+    """The line numbers on the path from the root to the last entry.
+
+    Where a parent is missing, the line before stands in for it: importing too much is better than losing messages.
+    """
     parents: dict[int, int | None] = {}
     lines: dict[str | None, int] = {}
     tip = None
@@ -202,7 +210,8 @@ def _live_branch(links: dict[int, _Link]) -> set[int]:
             parents[number] = lines.get(link.parent_id, tip)
         if link.id is not None:
             lines[link.id] = number
-        tip = tip if link.append_mode == "side" and link.type != "leaf" else number
+        if link.append_mode != "side" or link.type == "leaf":
+            tip = number
     live = set()
     while tip is not None:
         live.add(tip)

@@ -27,7 +27,7 @@ class Import:
     ) -> None:
         self.notes = Notes()
         self.fates: dict[str, Counter[str]] = {}
-        """For each agent, how many sessions met each fate."""
+        """For each agent, the number of sessions with each outcome, such as "added" or "failed"."""
         self.dm_scopes = Counter[str]()
         self._loader, self._progress = loader, progress
         self._keys: set[tuple[str, str]] = set()
@@ -37,7 +37,7 @@ class Import:
             path.parents[1].name: path for path in sorted(source.glob("agents/*/agent/openclaw-agent.sqlite"))
         }
         for agent, path in databases.items():
-            with self._surviving(path), read_current(path, scratch, self.notes) as found:
+            with self._noting_failure(path), read_current(path, scratch, self.notes) as found:
                 self._load_all(agent, found)
         for agent, folder in legacy.folders_in(source, "main"):
             if agent in databases:
@@ -48,8 +48,8 @@ class Import:
                 self.legacy_folder(agent, folder)
 
     def legacy_folder(self, agent: str, folder: Path) -> bool:
-        """Whether its index could be read."""
-        with self._surviving(folder / legacy.INDEX):
+        """Import a folder in OpenClaw's old format, and return whether its index could be read."""
+        with self._noting_failure(folder / legacy.INDEX):
             self._load_all(agent, legacy.read_legacy(folder, self.notes))
             return True
         return False
@@ -61,7 +61,7 @@ class Import:
         with self._progress(agent, found) as each:
             for session in each:
                 fate = "failed"
-                with self._surviving(session.key):
+                with self._noting_failure(session.key):
                     fate = self._load(agent, session)
                 fates[fate] += 1
 
@@ -87,7 +87,7 @@ class Import:
         return fate
 
     @contextmanager
-    def _surviving(self, where: object) -> Iterator[None]:
+    def _noting_failure(self, where: object) -> Iterator[None]:
         try:
             yield
         except Unreadable as error:
@@ -100,7 +100,11 @@ class Import:
 
 @contextmanager
 def scratch_folder(state_dir: Path, *, dry_run: bool) -> Iterator[Path]:
-    """In the state folder, which has room for a store, under one name, so that a killed import's is found again."""
+    """A temporary folder for copies of OpenClaw's stores.
+
+    Except in a dry run, it is in the state folder, which has room for a store. Its name there is fixed, so that the
+    next import removes what a killed one left.
+    """
     scratch = Path(tempfile.mkdtemp(prefix="trioclaw-")) if dry_run else state_dir / SCRATCH
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(0o700)

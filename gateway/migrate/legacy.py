@@ -28,7 +28,9 @@ def folders_in(root: Path, default_agent: str) -> list[tuple[str, Path]]:
     found = [
         (index.parents[1].name, index.parent) for index in sorted(root.glob(f"agents/*/sessions/{INDEX}"))
     ]
-    return found + [(default_agent, root / "sessions")] * (root / "sessions" / INDEX).exists()
+    if (root / "sessions" / INDEX).exists():
+        found.append((default_agent, root / "sessions"))
+    return found
 
 
 def digest_of(folder: Path) -> str:
@@ -37,7 +39,10 @@ def digest_of(folder: Path) -> str:
 
 
 def awaiting_import(state_dir: Path, default_agent: str) -> list[tuple[str, Path]]:
-    """The doctor leaves the files as they are, and notes beside them which index it has imported."""
+    """The folders whose index has not been imported.
+
+    The doctor leaves imported files in place, and records the hash of the imported index beside them.
+    """
     try:
         return [
             (agent, folder)
@@ -58,14 +63,14 @@ def read_legacy(folder: Path, notes: Notes) -> list[Found]:
             f"It is not a JSON object of sessions in UTF-8 ({error}). Mend it, or restore its backup."
         ) from None
     names = {path.name for path in folder.iterdir()}
-    found, whole = [], True
+    found, all_rows_read = [], True
     linked: set[str] = set()
     for key, row in rows.items():
         try:
             files = actors.decode_json(bytes(row), _FILES)
         except msgspec.DecodeError as error:
             notes.problem(key, f"Its row in {folder / INDEX} cannot be read ({error}). It is not imported.")
-            whole = False
+            all_rows_read = False
             continue
         # The path is from the machine that wrote it, so only its last part is of use.
         wanted = (PureWindowsPath(files.session_file or "").name, f"{files.session_id}.jsonl")
@@ -75,7 +80,7 @@ def read_legacy(folder: Path, notes: Notes) -> list[Found]:
         if transcript is None:
             notes.problem(key, f"Its transcript is missing from {folder}. It is imported empty.")
         found.append(Found(key, bytes(row), [transcript] if transcript else []))
-    return found + (_unlinked(folder, names - linked, notes) if whole else [])
+    return found + (_unlinked(folder, names - linked, notes) if all_rows_read else [])
 
 
 _FILES = msgspec.json.Decoder(_Files)

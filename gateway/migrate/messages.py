@@ -9,7 +9,7 @@ import msgspec
 
 import actors
 
-# What older releases put before a user's words, and never showed.
+# Matches the metadata that older OpenClaw releases put before a user's words, and never displayed.
 _PREAMBLE = re.compile(
     r"(?:[^\n]{0,80}\(untrusted[^\n]{0,40}\):\n```json\n(?P<facts>.*?)\n```\n+)*"
     r"(?:\[\w{3} \d{4}-\d\d-\d\d \d\d:\d\d[^\]\n]{0,20}\] )?",
@@ -54,13 +54,17 @@ class Body(msgspec.Struct):
 
 
 def converted(kind: str, body: Body, *, old: bool, in_group: bool) -> actors.Entry:
-    """Raises `ValueError` for a message whose role is unknown. Thinking is left out: its signature is spent."""
+    """Convert one entry. Raises `ValueError` for a message whose role is unknown.
+
+    The model's thinking is left out, since its signature cannot be used again.
+    """
     if kind == "compaction":
         return actors.Entry("summary", actors.safe_text(body.summary))
     if kind != "message":
         return actors.Entry("system", _text(body.summary or body.content))
     message = body.message or Message("none")
-    parts, text = message.content if isinstance(message.content, list) else [], _text(message.content)
+    parts = message.content if isinstance(message.content, list) else []
+    text = _text(message.content)
     if message.role == "user":
         images = tuple(
             actors.Image(part.mime_type, part.data) for part in parts if part.type == "image" and part.data
@@ -71,7 +75,8 @@ def converted(kind: str, body: Body, *, old: bool, in_group: bool) -> actors.Ent
             "user", text[preamble.end() :] if preamble else text, sender=sender, images=images
         )
     if message.role == "toolResult":
-        text += "\n[An image was left out]" * any(part.type == "image" for part in parts)
+        if any(part.type == "image" for part in parts):
+            text += "\n[An image was left out]"
         call_id, name = _call_id(message.tool_call_id), actors.safe_text(message.tool_name)
         return actors.Entry("tool", text, call_id=call_id, tool=name, error=message.is_error)
     if message.role != "assistant":
@@ -113,7 +118,7 @@ def _sender(facts: str) -> str:
     return ""
 
 
-def _call_id(given: str) -> str:
-    """One provider's ids can be too long, or too odd, for the next."""
-    usable = re.fullmatch(r"[A-Za-z0-9_-]{1,40}", given)
-    return given if usable else "call_" + hashlib.sha256(given.encode()).hexdigest()[:24]
+def _call_id(original: str) -> str:
+    """Replace a tool call's id with a hash if another provider could reject it for its length or its characters."""
+    usable = re.fullmatch(r"[A-Za-z0-9_-]{1,40}", original)
+    return original if usable else "call_" + hashlib.sha256(original.encode()).hexdigest()[:24]

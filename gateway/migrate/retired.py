@@ -21,7 +21,7 @@ _IDLE = ("session", "idleMinutes")
 
 
 class _Member(msgspec.Struct):
-    """Offsets of a `key: value`, and of a comma that must go if it does."""
+    """The offsets of a `key: value` in the text, and of the comma that must be removed along with it."""
 
     start: int
     key_end: int
@@ -53,20 +53,19 @@ def _edit_one(text: str, mount: Place, data: Any) -> str | None:
         return _without(text, member)
     if (member := members.get(_IDLE)) is None:
         return None
-    reset, setting = (
-        _at(data, ("session", "reset")),
-        f'"idleMinutes": {text[member.value_start : member.end]}',
-    )
+    reset = _at(data, ("session", "reset"))
+    setting = f'"idleMinutes": {text[member.value_start : member.end]}'
     if isinstance(reset, dict) and "idleMinutes" in reset:
         return _without(text, member)
     if ("session", "reset") not in members:  # Without a mode, the new block would also reset daily.
-        mode = '"mode": "idle", ' * (reset is None)
+        mode = '"mode": "idle", ' if reset is None else ""
         return f'{text[: member.start]}"reset": {{{mode}{setting}}}{text[member.end :]}'
     text = _without(text, member)
     opening = _members(text, mount)["session", "reset"].value_start + 1
-    return (
-        f"{text[:opening]}{setting}{', ' * bool(reset)}{text[opening:]}" if isinstance(reset, dict) else text
-    )
+    if not isinstance(reset, dict):
+        return text
+    separator = ", " if reset else ""
+    return f"{text[:opening]}{setting}{separator}{text[opening:]}"
 
 
 def _at(data: Any, place: Place) -> Any:
@@ -82,7 +81,7 @@ def _without(text: str, member: _Member) -> str:
 
 
 def _members(text: str, mount: Place) -> dict[Place, _Member]:
-    """Of text that is valid JSON5. Whatever is inside a list gets a place that no rule names."""
+    """Locate every key of valid JSON5 text. A key inside a list gets "[]" in its place, so no rule matches it."""
     tokens = [token for token in _TOKEN.finditer(text) if not token[0].startswith(("//", "/*"))]
     members: dict[Place, _Member] = {}
 
@@ -106,7 +105,9 @@ def _members(text: str, mount: Place) -> dict[Place, _Member]:
                 members[inner] = _Member(
                     key.start(), key.end(), tokens[index + 2].start(), tokens[last].end(), comma
                 )
-            index = last + 1 + (tokens[last + 1][0] == ",")
+            index = last + 1
+            if tokens[index][0] == ",":
+                index += 1
         return index
 
     if tokens:

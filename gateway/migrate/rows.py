@@ -96,7 +96,10 @@ def converted(agent: str, found: Found, notes: Notes) -> actors.SessionRow:
 
 
 def own_key(agent: str, written: str, spellings: str = "") -> str:
-    """The key that our router gives the same conversation. OpenClaw lower-cased ids that the row still spells out."""
+    """The key that our router gives the same conversation.
+
+    OpenClaw lower-cased the ids in its keys. Their case is restored from `spellings`, the row's fields that hold them.
+    """
     if written == "global":
         return written
     routing = actors.Routing(default_agent=agent, dm_scope="per-channel-peer")
@@ -108,8 +111,9 @@ def own_key(agent: str, written: str, spellings: str = "") -> str:
     head, channel, kind, peer, thread = chat.groups()
     kind = "direct" if kind == "dm" else kind
     if channel:
-        spelled = (_spelled(name, spellings) if name else None for name in (peer, thread))
-        origin = actors.Origin(channel, actors.Peer(kind, next(spelled) or peer), thread_id=next(spelled))
+        peer = _spelled(peer, spellings)
+        thread = _spelled(thread, spellings) if thread else None
+        origin = actors.Origin(channel, actors.Peer(kind, peer), thread_id=thread)
         routed = routing.route(origin).key.split(f":{kind}:", 1)[1]
         if routed.lower() == key[chat.start(4) :].lower():
             return f"{head}{kind}:{routed}"

@@ -58,7 +58,7 @@ def _bring_config(source: Path, target: Path, done: Import) -> Path:
 
 
 def _config_for(done: Import) -> bytes:
-    """With no config to copy, one is made under which the imported sessions are the ones in use."""
+    """Make a config for an import that has none to copy, such that messages are routed to the imported sessions."""
     names = sorted(done.fates, key=lambda name: name != "main") or ["main"]
     config = {
         "agents": {"entries": {name: {"default": True} if name == names[0] else {} for name in names}},
