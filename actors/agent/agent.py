@@ -34,10 +34,10 @@ class Agent:
         self.id, self.rules, self.shared = rules.spec.id, rules, shared
         self.path = store_path(state_dir if shared.cluster is None else state_dir / StoreCopy.FOLDER, self.id)
         self.elsewhere: Cluster | None = shared.cluster
-        """The cluster to send its commands to, unless it runs in this process."""
+        """The cluster that this agent's commands are sent to. None while the agent runs in this process."""
         self.replica: Replica | None = None
         self.incarnation: Incarnation | None = None
-        """None unless it has started here and not yet ended."""
+        """The agent's running children. None unless the agent has started here and not yet ended."""
         self._tools = {made.schema.name: made for made in map(as_tool, rules.spec.tools)}
         if len(self._tools) < len(rules.spec.tools):
             raise ValueError(
@@ -46,7 +46,7 @@ class Agent:
         self._scope, self._stopped = trio.CancelScope(), trio.Event()
         self._restarted: trio.Event | None = None
         self._down_for = ""
-        """The damage that keeps it from starting."""
+        """The error of the damaged store that keeps the agent from starting. Empty if there is none."""
         self._was_refusing = False
         """Whether the last incarnation ended with a write that failed."""
 
@@ -57,7 +57,7 @@ class Agent:
 
     @property
     def down(self) -> bool:
-        """Whether it cannot start until its store is restored."""
+        """Whether the agent cannot start until its store is restored."""
         return bool(self._down_for)
 
     @property
@@ -69,7 +69,7 @@ class Agent:
     ) -> None:
         """Raises `StateError` if the store cannot be used at the first start; after that it never gives up.
 
-        With `bear_damage`, a damaged store leaves it `down` instead, until that is restored.
+        With `bear_damage`, a damaged store leaves the agent `down` instead, until the store is restored.
         """
         self._scope, self._stopped = trio.CancelScope(), trio.Event()
         self.shared.slots.add_owner(self.id)
@@ -79,7 +79,7 @@ class Agent:
         finally:
             self.shared.slots.remove_owner(self.id)
             if self.shared.cluster is not None:
-                # Its next node may end the same runs, and tell of that itself.
+                # The agent's next node may end the same runs, and would then publish those ends itself.
                 self.shared.hub.forget(self.shared.hub.expected(self.id))
             self._stopped.set()
             self._end_restart()
@@ -89,21 +89,21 @@ class Agent:
         await self._stopped.wait()
 
     async def wait_for_restart(self) -> bool:
-        """If it is restarting here, wait until it runs, is down or has stopped. Returns whether it was restarting."""
+        """If the agent is restarting here, wait until it runs, is down or has stopped. Returns whether it was."""
         if self._restarted is None:
             return False
         await self._restarted.wait()
         return True
 
     async def living(self) -> Incarnation:
-        """Raises `Unavailable` unless it runs. If it does run, this passes no checkpoint."""
+        """Return the running incarnation without passing a checkpoint. Raises `Unavailable` if there is none."""
         if self.incarnation is None or self.incarnation.sessions.closed:
             await trio.lowlevel.checkpoint_if_cancelled()  # The same cancellation may be what stopped it.
             raise self._away()
         return self.incarnation
 
     async def use(self, work: Callable[[Incarnation], Awaitable[T]]) -> T:
-        """For callers outside the Agent's nursery, who must not wait for ever on a child that has stopped."""
+        """Run `work` for an outside caller. It is cancelled if the agent stops, so that it cannot wait for ever."""
         current = await self.living()
         with trio.CancelScope() as scope:
             current.callers.add(scope)
@@ -156,7 +156,7 @@ class Agent:
                     started()
                     await trio.sleep_forever()
                 finally:
-                    # The nursery closes with its last task, a pass before this task hears of it.
+                    # The nursery closes with its last task, one scheduler pass before this task learns of that.
                     current.sessions.closed = True
         finally:
             if self.incarnation is not None:

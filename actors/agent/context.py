@@ -9,7 +9,7 @@ from actors.store.store import Store
 
 
 class ContextCache:
-    """It is read once, when a turn first needs it, and kept equal to the store from then on."""
+    """The context is read once, when a turn first needs it, and kept equal to the store from then on."""
 
     __slots__ = ("_entries",)
 
@@ -17,7 +17,7 @@ class ContextCache:
         self._entries: list[Entry] | None = None
 
     async def get(self, store: Store, row: SessionRow) -> list[Entry]:
-        """The list itself, which `follow` goes on changing. Cancel the call if `row` stops being current."""
+        """Return the cached list itself, which `follow` keeps changing. Cancel the call if `row` goes out of date."""
         if self._entries is None:
             found = await store.context(row)
             await trio.lowlevel.checkpoint_if_cancelled()

@@ -48,7 +48,7 @@ log = logging.getLogger("trioclaw")
 
 
 class Courier:
-    """It works on nothing before `all_started` is set, and begins no send once `is_paused` says so."""
+    """The Courier works on nothing before `all_started` is set, and begins no send once `is_paused` says so."""
 
     def __init__(
         self,
@@ -69,7 +69,9 @@ class Courier:
         """The lanes being worked, and whether each has had a row added since it was last read."""
         self._reads = Batcher[str, OutboxRow | None](self._read_many, 64)
         self._saves = Batcher[tuple[str, OutboxRow | None], None](self._save_many, 256)
-        self._room = defaultdict[tuple[str, str], trio.Semaphore](partial(trio.Semaphore, SENDS_AT_ONCE))
+        self._send_limits = defaultdict[tuple[str, str], trio.Semaphore](
+            partial(trio.Semaphore, SENDS_AT_ONCE)
+        )
 
     async def run(self, surveyed: list[str] | None = None) -> None:
         """`surveyed` are the lanes that have rows, if they have just been read."""
@@ -90,14 +92,14 @@ class Courier:
 
     async def _work(self, lane: str) -> None:
         try:
-            await self._empty(lane)
+            await self._drain_lane(lane)
         finally:
             self.busy_lanes.decrement()
             del self._lanes[lane]
 
     @contextmanager
     def _waiting(self) -> Iterator[None]:
-        """Around a lane's pause, which a host that is closing does not wait for."""
+        """Count the lane as not busy during the block, so that a closing host does not wait out the lane's pause."""
         self.busy_lanes.decrement()
         try:
             yield
@@ -108,7 +110,7 @@ class Courier:
         with self._waiting():
             await trio.sleep(seconds)
 
-    async def _empty(self, lane: str) -> None:
+    async def _drain_lane(self, lane: str) -> None:
         while self._lanes[lane] and not self._is_paused():
             self._lanes[lane] = False
             try:
@@ -136,7 +138,7 @@ class Courier:
                     await self._directory.send(inbound)
                 case Cancel(child):
                     await self._directory.ask(child.address, Stop(child.run_id))
-        except Refused as refusal:  # It is final: the session is gone, or was stopped and no longer wants it.
+        except Refused as refusal:  # A refusal is final: the session is gone, or no longer wants the message.
             if isinstance(row.effect, Send) and row.effect.inbound.kind == "system":
                 now = self._clock()
                 await self._store.write(partial(jobs.fail_run, run_id=row.id, now=now, error=str(refusal)))
@@ -155,7 +157,7 @@ class Courier:
                     row, replace(reply, error="It was sent twice with no answer, and may have arrived.")
                 )
                 return
-            async with self._room[name]:
+            async with self._send_limits[name]:
                 reply, error = await self._send_part(row, reply, channel)
             if error is None:
                 failures = 0
@@ -196,7 +198,7 @@ class Courier:
         )
 
     async def _save(self, row: OutboxRow, reply: Deliver | None) -> None:
-        """None removes the row. A full disk is waited out: giving up here would send the part again."""
+        """Store `reply` in the row, or with None remove the row. A full disk is waited out, or the part is resent."""
         while True:
             with suppress(Unavailable):
                 return await self._saves.ask((row.id, None if reply is None else replace(row, effect=reply)))

@@ -160,7 +160,7 @@ async def _history(current: Incarnation, key: str, wanted: GetHistory) -> Histor
             return History()
         session_id, total = row.session_id, row.last_seq
         if wanted.session_id is not None and wanted.session_id != row.session_id:
-            if (earlier := generations.one(db, key, wanted.session_id)) is None:
+            if (earlier := generations.by_id(db, key, wanted.session_id)) is None:
                 raise NotFound(f"{key} has had no such session id. List its generations.")
             session_id, total = earlier.session_id, earlier.last_seq
         last = max(0, total - wanted.offset)
@@ -179,7 +179,7 @@ async def _history(current: Incarnation, key: str, wanted: GetHistory) -> Histor
 
 
 async def _list_sessions(command: ListSessions, current: Incarnation) -> tuple[list[SessionRow], int]:
-    """A store that is known to have nothing newer gives no rows, and is not opened: there may be a thousand."""
+    """A store known to have nothing newer gives no rows and is not opened: a host may have a thousand stores."""
     wanted = command.wanted
     store = current.incognito.store if wanted.incognito else current.store
     listed = store.listed

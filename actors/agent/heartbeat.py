@@ -66,7 +66,7 @@ def is_active(beat: Heartbeat, moment: int) -> bool:
 
 
 def _checklist(workspace: Path | None) -> str:
-    """Empty if it holds only headings, comments and empty bullets."""
+    """Read the workspace's checklist. One with only headings, comments and empty bullets counts as empty."""
     with suppress(OSError):
         if workspace is not None:
             with (workspace / CHECKLIST).open(encoding="utf-8-sig", errors="replace") as file:

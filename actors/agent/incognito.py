@@ -52,7 +52,7 @@ class Incognito:
 
     @property
     def store(self) -> Store:
-        """It is opened on first use."""
+        """The in-memory store, which is opened on first use."""
         if self._store is None:
             self._store = self._open_store()
             self._store.writer.subscribe(self._commits, "changes")
@@ -68,7 +68,7 @@ class Incognito:
         return bool(self._keepers)
 
     def abandon(self) -> None:
-        """The agent has stopped, and its memory goes with it. Clients outlive it, so they are told."""
+        """The agent has stopped, so its in-memory sessions are gone. Tell the clients that their runs have ended."""
         while (commit := self._commits.take()) is not None:
             self._note_runs(commit)
         for end in self._hub.expected(self._agent):
@@ -127,7 +127,7 @@ class Incognito:
             await self.store.write(partial(inputs.forget_ended, key=key))
 
     async def _wait_for_end(self, ended: trio.Event, expires_at: int) -> None:
-        """Either clock may end it: Trio's stands still while the machine sleeps, and the date can go back."""
+        """Watch both clocks for the expiry: Trio's stands still while the machine sleeps, and the date can go back."""
         with trio.move_on_after(max(0, expires_at - self._clock()) / 1000):
             while not ended.is_set() and self._clock() < expires_at:
                 with trio.move_on_after(CHECK_DATE_EVERY_S):

@@ -10,7 +10,7 @@ from actors.model.value import Value
 
 LOG_AGAIN_S = 60
 KINDS_MAX = 200
-"""Of failures that are counted apart. A provider chooses the codes, so they need a bound."""
+"""The most kinds of failure that are counted apart. A provider chooses the codes, so they need a bound."""
 
 log = logging.getLogger("trioclaw")
 

@@ -1,6 +1,6 @@
 """The turns that wait for one provider find out together whether it is back.
 
-While it is down they stand in a queue, and only the first may try, at intervals that grow. One that fails goes to
+While it is down, the turns queue, and only the first may try, at intervals that grow. One that fails goes to
 the back, so a message that the provider always fails on holds up no other. Any answer lets them all go.
 
 A session in the queue needs no actor: it is woken by firing its `retry` timer again.
@@ -36,7 +36,7 @@ class ProbeQueue:
 
     def __init__(self) -> None:
         self.failed_at = -math.inf
-        """When a try last failed, unless one has been answered since."""
+        """When a try last failed. Minus infinity if the model has answered since."""
         self._up = False
         self._tries = 0
         self._tried_at = self._next_at = -math.inf
@@ -47,7 +47,7 @@ class ProbeQueue:
         return trio.current_time() - self.failed_at < 2 * OUTAGE_BACKOFF_S[-1]
 
     def claim(self, wake: Waker, *, last_try: bool) -> float | None:
-        """None if the caller may try now. Otherwise when to ask again, unless `wake` is called first."""
+        """Return None if the caller may try now, or else the time to ask again. `wake` may be called sooner."""
         if not self._up:
             now = trio.current_time()
             self._waiting.setdefault(wake)
@@ -116,6 +116,6 @@ class Probing:
             place.queue.leave(place.wake)
 
     def leave_all(self) -> None:
-        """A place that nobody will come for would hold up the other agents' sessions behind it."""
+        """Give up all of this agent's places: an abandoned one would hold up the other agents' sessions behind it."""
         for key in list(self._places):
             self.leave(key)

@@ -37,7 +37,7 @@ NO_SUCH_JOB = "There is no such job. List them to see their ids."
 
 
 class Scheduler:
-    """It is woken by the agent's `jobs` timer. `tell_timers` posts to the agent's Timers."""
+    """The Scheduler is woken by the agent's `jobs` timer. `tell_timers` posts to the agent's Timers."""
 
     def __init__(
         self,

@@ -77,8 +77,8 @@ class AnthropicBackend(HttpBackend):
             body["system"] = [{"type": "text", "text": request.system, **cached}]
         if request.tools:
             body["tools"] = [
-                {"name": one.name, "description": one.description, "input_schema": one.parameters}
-                for one in request.tools
+                {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+                for tool in request.tools
             ]
         return body
 
@@ -107,7 +107,7 @@ def _blocks(entry: Entry) -> list[dict[str, Any]]:
 
 
 def token_count(reported: object) -> int:
-    """A count that makes no sense must not cost the reply."""
+    """A count that is not a number is taken as 0, so that bad usage data cannot fail a good reply."""
     return int(reported) if isinstance(reported, int | float) else 0
 
 
@@ -161,12 +161,12 @@ class _Reply:
         ]
         calls = tuple(
             ToolCall(
-                b["id"],
-                b["name"],
-                b.get("partial_json") or msgspec.json.encode(b.get("input") or {}).decode(),
+                block["id"],
+                block["name"],
+                block.get("partial_json") or msgspec.json.encode(block.get("input") or {}).decode(),
             )
-            for b in blocks
-            if b["type"] == "tool_use"
+            for block in blocks
+            if block["type"] == "tool_use"
         )
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         stop = _CUT_SHORT.get(self._stop, "stop")

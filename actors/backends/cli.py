@@ -81,14 +81,14 @@ class CliBackend(Backend):
         return Completion(output.text, usage=output.usage)
 
     async def _run(self, command: list[str], prompt: str, output: "_Output") -> None:
-        complaints = bytearray()
+        stderr_tail = bytearray()
         try:
             async with _process(command, self._env, self._cwd) as process, trio.open_nursery() as nursery:
                 assert process.stdin and process.stdout and process.stderr
                 nursery.start_soon(_feed, process.stdin, prompt.encode())
-                nursery.start_soon(_keep_tail, process.stderr, complaints)
+                nursery.start_soon(_keep_tail, process.stderr, stderr_tail)
                 await output.read(process.stdout)
-                with trio.move_on_after(5):  # Time to save its session.
+                with trio.move_on_after(5):  # Give the program time to save its session.
                     await process.wait()
                 await trio.lowlevel.checkpoint()
                 nursery.cancel_scope.cancel()
@@ -103,7 +103,7 @@ class CliBackend(Backend):
         except* ModelError as group:
             raise group.exceptions[0] from None
         if not output.ended:
-            output.error = output.error or complaints.decode(errors="replace") or "it ended without a result"
+            output.error = output.error or stderr_tail.decode(errors="replace") or "it ended without a result"
 
 
 @asynccontextmanager
@@ -162,7 +162,7 @@ def _prompt(system: str, messages: Sequence[Entry]) -> str:
 
 
 class _Output:
-    """A line that only announces the session is no start: the program prints it before it has a model."""
+    """Parses the program's lines. The session's announcement is not a start: it comes before any model is reached."""
 
     def __init__(self, stream: Stream, resumable: bool) -> None:
         self._stream, self._resumable = stream, resumable
@@ -244,8 +244,9 @@ class _Output:
 
     def _say(self, text: str) -> None:
         if not self._streaming:
-            self._stream.text("\n\n" * bool(self.text) + text)
-        self.begun, self.text = True, f"{self.text}\n\n{text}" if self.text else text
+            self._stream.text(f"\n\n{text}" if self.text else text)
+        self.begun = True
+        self.text = f"{self.text}\n\n{text}" if self.text else text
 
     async def _call(self, call: str, name: str, arguments: object) -> None:
         if call not in self._tools:

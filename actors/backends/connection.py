@@ -80,7 +80,7 @@ class Connection:
 
 
 class _Receiver(trio.abc.ReceiveStream):
-    """It waits, then reads. Trio would try a read first, which between two chunks of a reply always fails."""
+    """Waits for data, then reads. Trio would try a read first, which between two chunks of a reply always fails."""
 
     def __init__(self, tcp: trio.SocketStream) -> None:
         self._tcp = tcp

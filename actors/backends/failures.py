@@ -73,7 +73,7 @@ def http_error(name: str, status: int, body: bytes, retry_after_s: float | None 
 
 
 def program_error(name: str, complaint: str) -> ModelError:
-    """For a CLI backend, which has only words to go by."""
+    """Classify a CLI backend's failure. There is no status, so only the words of its complaint decide."""
     cause = _cause(200, complaint[:BODY_READ_BYTES])
     kind, reason = _MEANINGS[cause]
     return ModelError(

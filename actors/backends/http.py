@@ -57,7 +57,8 @@ class Response(Value, frozen=True):
     def retry_after_s(self) -> float | None:
         value = self.headers.get(b"retry-after", b"").decode("latin-1")
         with suppress(ValueError):
-            return max(0.0, seconds) if math.isfinite(seconds := float(value)) else None
+            seconds = float(value)
+            return max(0.0, seconds) if math.isfinite(seconds) else None
         with suppress(ValueError):
             return max(0.0, email.utils.parsedate_to_datetime(value).timestamp() - time.time())
         return None
@@ -86,7 +87,7 @@ class HttpClient:
         self._connector = Connector(parts, proxy, ssl_context)
         self._path, self._query = parts.path.rstrip("/"), parts.query
         all_headers = {"host": parts.netloc, "user-agent": "trioclaw"} | {
-            k.lower(): v for k, v in (headers or {}).items()
+            name.lower(): value for name, value in (headers or {}).items()
         }
         if not all(text.isascii() and text.isprintable() for pair in all_headers.items() for text in pair):
             raise ValueError("The key and the headers must be plain ASCII on one line")
@@ -107,7 +108,10 @@ class HttpClient:
         events: Events | None = None,
     ) -> Response:
         """`body` is JSON. With `events`, an event stream is fed to it as it arrives. The caller sets the deadline."""
-        target = self._path + path + (("&" if "?" in path else "?") + self._query if self._query else "")
+        target = self._path + path
+        if self._query:
+            separator = "&" if "?" in path else "?"
+            target += separator + self._query
         fields = [
             *self._headers,
             (b"content-type", b"application/json"),
@@ -165,7 +169,7 @@ class HttpClient:
             trio.lowlevel.spawn_system_task(self._expire_idle, self._expiring)
 
     async def _expire_idle(self, scope: trio.CancelScope) -> None:
-        """If this were left to the next request, idle connections could hold the descriptors that it needs."""
+        """Close idle connections in the background, or they could hold the descriptors that the next request needs."""
         try:
             with scope:
                 while self._idle:
@@ -180,7 +184,7 @@ class HttpClient:
 async def _exchange(
     connection: Connection, request: h11.Request, body: bytes, events: Events | None
 ) -> Response:
-    """It always reads to the end of the body, since stopping at a stream's last event would cost the connection."""
+    """Always read to the end of the body, since stopping at a stream's last event would cost the connection."""
     head = await connection.send(request, body)
     headers = dict(head.headers)
     is_json = headers.get(b"content-type", b"").startswith(b"application/json")

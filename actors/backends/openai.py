@@ -132,7 +132,9 @@ def _valid(arguments: str) -> str:
 
 
 def _parts(content: Any) -> list[Any]:
-    return content if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
 
 
 def _joined(earlier: Any, later: Any) -> Any:
@@ -259,7 +261,10 @@ class _Reply:
                 )
 
     def _call_of(self, piece: _CallPiece) -> _Call:
-        """Servers leave out the index, or the id, or give every call index 0, or every piece a new id."""
+        """Find the call that a streamed piece belongs to, or begin a new one.
+
+        Servers leave out the index, or the id, or give every call index 0, or every piece a new id.
+        """
         named = bool(piece.function and piece.function.name)
         for call in reversed(self._calls):
             if piece.index in (None, call.index):
@@ -275,7 +280,7 @@ class _Reply:
     def completion(self) -> Completion:
         # Gemini wants each call's signature back, and DeepSeek the reasoning that led to a call.
         signed: dict[str, Any] = {
-            str(i): {"extra_content": c.extra} for i, c in enumerate(self._calls) if c.extra
+            str(index): {"extra_content": call.extra} for index, call in enumerate(self._calls) if call.extra
         }
         if self._calls and self._reasoning:
             signed["message"] = {"reasoning_content": "".join(self._reasoning)}

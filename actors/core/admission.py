@@ -1,4 +1,4 @@
-"""From an `Inbound` to the `Input` of one session: checked, routed and made safe. Pure."""
+"""From an `Inbound` to the `Input` of one session: checked, routed and made safe."""
 
 import hashlib
 from collections.abc import Collection
@@ -23,23 +23,22 @@ IMAGES_MAX_BYTES = 16 << 20
 
 
 def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
-    """The agent's own host sets the time, and sends it on to a subagent that its thread is attached to."""
+    """The agent's own host later sets the input's time, and redirects it if its thread is attached to a subagent."""
     inbound = _checked_fields(inbound)
     _check_content(inbound)
-    ids.checked(inbound.id, "idempotency key")
+    ids.valid_id(inbound.id, "idempotency key")
     run_id, route, person, label = inbound.id, inbound.route, "", inbound.sender_name
     if (origin := inbound.origin) is not None:
         if inbound.agent is not None:
             routing = replace(routing, default_agent=inbound.agent)
         routed = routing.route(origin)
         if route is None and (route := reply_route(origin)) is not None:
-            check_names(route := checked(route, Route, "Inbound.origin"), "Inbound.origin")
+            route = checked(route, Route, "Inbound.origin")
+            check_names(route, "Inbound.origin")
         address, run_id = Address(routed.agent, routed.key), _run_id(origin, route, run_id)
         if origin.peer is not None and ids.peer_kind(origin.peer.kind) == "direct":
-            person, label = (
-                routed.linked_as or f"{ids.channel_name(origin.channel)}:{ids.trimmed(origin.peer.id)}",
-                "",
-            )
+            person = routed.linked_as or f"{ids.channel_name(origin.channel)}:{ids.trimmed(origin.peer.id)}"
+            label = ""
         elif inbound.sender:
             label = f"{label} ({inbound.sender})" if label else inbound.sender
     if inbound.session is not None or origin is None:
@@ -49,7 +48,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
     digest = hashlib.blake2b(f"{address.key}\0{text}".encode(), digest_size=12)
     for image in inbound.images:
         digest.update(image.data)
-    # A name cannot close its own label, and so pass for another sender's message.
+    # Brackets are replaced so that a name cannot close its own label and fake another sender's message.
     label = one_line(safe_text(label), 160).replace("[", "(").replace("]", ")") if label else ""
     return address, Input(
         run_id,
@@ -129,6 +128,7 @@ def _run_id(origin: Origin, route: Route | None, message_id: str) -> str:
 def _own_key(routing: Routing, key: str, agent: str) -> str:
     if key.startswith("agent:") and routing.resolve(key).agent != agent:
         raise Refused(f"`notify` names another agent's session. Name one of the agent {agent}.")
-    if is_incognito(key := routing.resolve(key, agent).key):
+    key = routing.resolve(key, agent).key
+    if is_incognito(key):
         raise Refused("An incognito thread cannot be told of a stored run. Name another session.")
     return key

@@ -1,4 +1,4 @@
-"""Which channel threads are attached to subagents. Pure. The truth is in the subagents' rows."""
+"""Which channel threads are attached to subagents. This is a cache of what the subagents' rows say."""
 
 from actors.core.delivery import channel_id
 from actors.model.addresses import Route
@@ -13,11 +13,12 @@ class BoundThreads:
         self._threads: dict[str, tuple[str, ...]] = {}
 
     def note(self, key: str, row: SessionRow | None) -> None:
-        """The newest subagent that is bound to a thread has it."""
+        """Record a session's new row. If several subagents are bound to one thread, the newest gets the thread."""
         if (before := self._threads.pop(key, None)) is not None:
             del self._rows[before]
         if row is not None and row.bound is not None and row.archived_at is None:
-            other = self._rows.get(thread := _thread(row.bound))
+            thread = _thread(row.bound)
+            other = self._rows.get(thread)
             if other is None or other.created_at <= row.created_at:
                 self._threads.pop(other.key if other else "", None)
                 self._rows[thread], self._threads[key] = row, thread

@@ -1,4 +1,4 @@
-"""When a job is due, and what becomes of the slots that have passed. Pure."""
+"""When a job is due, and what becomes of the slots that have passed."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -62,7 +62,7 @@ def first_slot(job: Job) -> int:
 
 
 def due(job: Job, now: int) -> Due:
-    """For a job whose `next_at` has come. Of a long absence, only the first slots and the last one are recorded."""
+    """Plan a job whose `next_at` has come. After a long downtime, only the first slots and the last are recorded."""
     assert job.next_at is not None
 
     def up_to_now(after: int) -> list[int]:

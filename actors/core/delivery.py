@@ -1,4 +1,4 @@
-"""What an input's end sends to its chat. Pure."""
+"""What an input's end sends to its chat."""
 
 from actors.core.routing import ids
 from actors.model.inputs import Input, Outcome

@@ -19,7 +19,7 @@ class Rules(Value, frozen=True):
     channel_limits: Mapping[tuple[str, str], int] = {}
     """The size of a part, for each channel and account that replies are delivered to."""
     other_channels_limit: int | None = None
-    """The same for any other channel. With None, its replies are for whoever waits on the run."""
+    """The size of a part for any other channel. With None, replies there go only to whoever waits on the run."""
 
     @property
     def main_key(self) -> str:

@@ -24,7 +24,7 @@ class AsyncioBridge:
 
     @asynccontextmanager
     async def open(self, opening: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
-        """Give it `open_host(...)`. However the block ends, the host has closed when it is left."""
+        """Pass `open_host(...)` as `opening`. However the block ends, the host has closed when it is left."""
         self._loop = asyncio.get_running_loop()
         opened, closed, leave = Future[T](), Future[None](), Future[None]()
         for future in (opened, closed):
@@ -89,7 +89,7 @@ class AsyncioBridge:
             raise
 
     async def call_plain(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call a method that is not async, on the host's thread: no method of a host is safe from another."""
+        """Call a method that is not async, on the host's thread: no method of a host is thread-safe."""
 
         async def work() -> T:
             return function(*args, **kwargs)
@@ -103,7 +103,7 @@ class AsyncioBridge:
                 yield await self.call(items.__anext__)
 
     async def in_asyncio(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """The other way: await an asyncio coroutine from a tool or a backend."""
+        """Await an asyncio coroutine from the Trio side, such as from a tool or a backend."""
         future, done = asyncio.run_coroutine_threadsafe(coroutine, self._loop), trio.Event()
         future.add_done_callback(partial(_soon, trio.lowlevel.current_trio_token(), done.set))
         try:

@@ -1,4 +1,4 @@
-"""The Host: the root of the tree of tasks, and the door for everything outside it."""
+"""The Host: the root of the tree of tasks, and the entry point for everything outside it."""
 
 import logging
 import os
@@ -129,7 +129,7 @@ async def open_host(
         except BaseExceptionGroup as group:
             if len(group.exceptions) > 1:
                 raise
-            (own,) = group.exceptions  # The caller's own, not a group of one.
+            (own,) = group.exceptions  # Raise the caller's own exception, not a group of one.
             raise own from own.__cause__
         finally:
             with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
@@ -161,18 +161,18 @@ class Host:
 
     @property
     def agents_here(self) -> list[str]:
-        """The ids of those that run in this process: all, unless it is in a cluster."""
+        """The ids of the agents that run in this process: all of them, unless the host is in a cluster."""
         return [name for name, agent in self._agents.items() if agent.elsewhere is None]
 
     @property
     def draining(self) -> bool:
-        """Whether it has stopped taking input for good."""
+        """Whether the host has stopped taking input for good."""
         return self._shared.draining
 
     @property
     def ready(self) -> bool:
         """Whether every agent that is here takes input, apart from those that a damaged store keeps down."""
-        here = self._some(self.agents_here)
+        here = self._select_agents(self.agents_here)
         serving = [agent for agent in here if not agent.down]
         return not self.draining and all(agent.ready for agent in serving) and bool(serving or not here)
 
@@ -312,7 +312,7 @@ class Host:
 
     def inspect(self) -> inspection.HostState:
         """Slots, queues and live sessions as they stand now. Reads no store."""
-        return inspection.host_state(self._shared, self._some(self.agents_here))
+        return inspection.host_state(self._shared, self._select_agents(self.agents_here))
 
     async def sessions(
         self,
@@ -323,7 +323,9 @@ class Host:
         offset: int = 0,
     ) -> catalog.SessionPage:
         """A page of the sessions of these agents, or of all."""
-        return await catalog.list_sessions(self._some(agents), wanted or SessionFilter(), limit, offset)
+        return await catalog.list_sessions(
+            self._select_agents(agents), wanted or SessionFilter(), limit, offset
+        )
 
     async def search(
         self,
@@ -334,7 +336,7 @@ class Host:
         limit: int = 20,
     ) -> list[tuple[str, Hit]]:
         """User and assistant messages that hold every word of `query`, with their agents' ids, the best first."""
-        return await catalog.search_sessions(self._some(agents), query, keys, limit)
+        return await catalog.search_sessions(self._select_agents(agents), query, keys, limit)
 
     async def cleanup(
         self,
@@ -399,14 +401,14 @@ class Host:
     def _agent(self, name: str) -> Agent:
         return self._directory.get(name)
 
-    def _some(self, names: Sequence[str] | None) -> list[Agent]:
+    def _select_agents(self, names: Sequence[str] | None) -> list[Agent]:
         if names is None:
             return [agent for agent in self._agents.values() if not agent.damage]
         return [self._agent(name) for name in names]
 
 
 async def _pause(agents: list[Agent], sends_within_s: float = SENDS_END_WITHIN_S) -> None:
-    """Pause their turns, and let their sends end: one that is cut off may be repeated."""
+    """Pause the agents' turns, and let their sends finish, because a send that is cut off may be repeated."""
     replies = []
     for current in filter(None, [agent.incarnation for agent in agents]):
         current.paused = True

@@ -43,7 +43,7 @@ class AgentState(Value, frozen=True):
     running_turns: int
     has_incognito: bool
     waiting_for_model: int
-    """Turns that an outage has put aside."""
+    """How many turns are put aside until their model is available again."""
     states: dict[str, int]
     """How many sessions are in each state. An idle or exhausted one counts only while it has an actor."""
 
@@ -75,20 +75,22 @@ def _agent_state(agent: Agent) -> AgentState:
     }
     live = {key: (row, actor.session.state) for key, actor in actors.items() if (row := actor.session.row)}
     sessions = [_session_state(row, state) for row, state in (found | live).values()]
-    busy = [one for one in sessions if one.state != "idle"]
-    named = [one for one in busy if not is_incognito(one.key)]
+    busy = [session for session in sessions if session.state != "idle"]
+    named = [session for session in busy if not is_incognito(session.key)]
     return AgentState(
         id=agent.id,
         ready=agent.ready,
         live_sessions=len(actors),
-        waiting_inputs=sum(one.waiting for one in busy),
+        waiting_inputs=sum(session.waiting for session in busy),
         wal_pages=current.store.writer.wal_pages,
         cleanup_deferred=current.maintenance.deferred,
-        busiest=heapq.nlargest(SESSIONS_LISTED, named, key=lambda one: (bool(one.exhausted), one.waiting)),
-        running_turns=sum(one.running for one in busy),
+        busiest=heapq.nlargest(
+            SESSIONS_LISTED, named, key=lambda session: (bool(session.exhausted), session.waiting)
+        ),
+        running_turns=sum(session.running for session in busy),
         has_incognito=current.incognito.in_use,
-        waiting_for_model=sum(one.turn is not None and one.turn.waiting for one in busy),
-        states=dict.fromkeys(STATES, 0) | Counter(one.state for one in sessions),
+        waiting_for_model=sum(session.turn is not None and session.turn.waiting for session in busy),
+        states=dict.fromkeys(STATES, 0) | Counter(session.state for session in sessions),
     )
 
 

@@ -35,8 +35,8 @@ class _View:
             self.agents += [agent for agent in others if _fits(agent, spec.reach)]
         self._spawnable = [self.me.agent, *(agent for agent in others if _fits(agent, spec.spawn_agents))]
 
-    async def few(self) -> list[tuple[str, SessionRow]] | None:
-        """All that is visible, if that is less than whole agents."""
+    async def visible_rows(self) -> list[tuple[str, SessionRow]] | None:
+        """List the visible sessions. Returns None if whole agents are visible."""
         if self.visibility in ("agent", "all"):
             return None
         own = await self.host.session(self.me.key, self.me.agent).row()
@@ -111,7 +111,9 @@ def _delegated(outcome: Outcome) -> dict[str, Any]:
 async def sessions_list(context: ToolContext, limit: int = 20) -> list[dict[str, Any]]:
     """List the sessions that you can see, the latest first."""
     view = _View(context)
-    rows = await view.few() or (await view.host.sessions(agents=view.agents, limit=_clamped(limit))).rows
+    rows = await view.visible_rows()
+    if not rows:
+        rows = (await view.host.sessions(agents=view.agents, limit=_clamped(limit))).rows
     return [_shown(agent, row) for agent, row in rows[: _clamped(limit)]]
 
 
@@ -133,12 +135,12 @@ async def sessions_history(
 async def sessions_search(context: ToolContext, query: str, limit: int = 10) -> list[dict[str, Any]]:
     """Search past messages, in the sessions that you can see, for all of the given words."""
     view = _View(context)
-    if (few := await view.few()) is None:
+    if (visible := await view.visible_rows()) is None:
         hits = await view.host.search(query, agents=view.agents, limit=_clamped(limit))
     else:
         hits = []
-        for agent in dict(few):
-            keys = [row.key for owner, row in few if owner == agent]
+        for agent in dict(visible):
+            keys = [row.key for owner, row in visible if owner == agent]
             hits += await view.host.search(query, agents=[agent], keys=keys, limit=_clamped(limit))
     return [
         {"sessionKey": hit.key, "agentId": agent, "role": hit.role, "at": hit.at, "snippet": hit.snippet}

@@ -45,7 +45,7 @@ class Completion(Value, frozen=True):
 
 
 class Stream(Protocol):
-    """What a backend reports while it works. Each call holds off the deadline for silence, but for blank text."""
+    """What a backend reports while it works. Each call resets the silence deadline, unless its text is blank."""
 
     def alive(self) -> None:
         """Work is being done that gives no text, such as reasoning. A connection's keep-alive is not work."""
@@ -101,7 +101,7 @@ class Backend(ABC):
     silence_s: float = 300
     """A call that reports nothing for this long is given up."""
     self_contained: bool = False
-    """It keeps its own history and runs its own tools, so ours are neither compacted nor offered."""
+    """The backend keeps its own history and runs its own tools, so ours are neither compacted nor offered."""
 
     @abstractmethod
     async def complete(self, request: Request, stream: Stream) -> Completion:

@@ -34,7 +34,7 @@ class Change(Value, frozen=True):
     deleted: bool = False
     at: int = 0
     count_change: int = 0
-    """What it does to the number of unarchived sessions."""
+    """What the change adds to the number of unarchived sessions."""
     reason: str = ""
 
 

@@ -35,9 +35,9 @@ class Channel(ABC):
     idempotent: bool = False
     """The service ignores a second send with one key. Otherwise a send of unknown outcome is repeated only once."""
     max_chars: int = 4000
-    """In UTF-16 code units, which is how most services count."""
+    """The longest part of a reply, in UTF-16 code units, which is how most services count."""
     gap_s: float = 0
-    """Between two sends to one chat."""
+    """The pause between two sends to one chat."""
 
     @abstractmethod
     async def send(self, route: Route, text: str, key: str) -> None:

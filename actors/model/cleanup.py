@@ -44,7 +44,7 @@ class Cleanup(msgspec.Struct, omit_defaults=True):
     space_after: Space | None = None
     deferred: str = ""
     checkpoint: str = ""
-    """The last one's outcome: `truncated`, `complete`, `blocked` or `failed`."""
+    """The outcome of the pass's last checkpoint: `truncated`, `complete`, `blocked` or `failed`."""
 
     def add(self, steps: Sequence[Step], *, listed: bool) -> None:
         for step in steps:

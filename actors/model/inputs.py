@@ -11,8 +11,9 @@ QueueMode = Literal["steer", "followup", "collect", "interrupt"]
 RunStatus = Literal["queued", "running", "answered", "failed", "cancelled", "dropped"]
 
 InputKind = Literal["user", "agent", "system", "heartbeat", "report", "compact", "event"]
-"""A person; another session's tool; a schedule or webhook; a heartbeat; a delegated run's result; `/compact`; or a
-system event, which is answered at once and waits for the session's next turn.
+"""Where an input comes from, in the order above: a person; another session's tool; a schedule or webhook; a
+heartbeat; a delegated run's result; `/compact`; or a system event, which is answered at once and waits
+for the session's next turn.
 """
 
 
@@ -38,7 +39,7 @@ class Delegation(Value, frozen=True):
     label: str | None = None
     model: str | None = None
     expires_at: int | None = None
-    """Set when that subagent is an incognito thread's."""
+    """When the new subagent expires. Set only if it belongs to an incognito thread."""
     bound: bool = False
     """The subagent answers in the thread of `route`, which is attached to it, and reports to nobody."""
 
@@ -135,7 +136,7 @@ class Input(Value, frozen=True):
     kind: InputKind = "user"
     mode: QueueMode | None = None
     during: str = ""
-    """The turn that was open when it arrived."""
+    """The id of the turn that was open when this input arrived."""
     route: Route | None = None
     sender: str = ""
     """The label that the model sees on a group message."""
@@ -148,7 +149,7 @@ class Input(Value, frozen=True):
     new_thread: str = ""
     notify: str = ""
     unreadable: bool = False
-    """Its row was damaged, so it can only fail."""
+    """Whether the input's row was damaged, in which case it can only fail."""
 
 
 class Outcome(Value, frozen=True):

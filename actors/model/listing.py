@@ -16,7 +16,7 @@ class History(Value, frozen=True):
     entries: list[Entry] = []
     total: int = 0
     pending: list[Input] = []
-    """Acknowledged, and not yet in the transcript."""
+    """The inputs that are acknowledged, and not yet in the transcript."""
     streamed: str = ""
     """The open turn's provisional text."""
 
@@ -34,9 +34,9 @@ class SessionFilter(Value, frozen=True, kw_only=True):
     search: str = ""
     key_suffix: str = ""
     descendants_of: tuple[Address, ...] = ()
-    """A session's lineage and then its own address."""
+    """List only the descendants of one session, given as its lineage followed by its own address."""
     parent_agent: str | None = None
-    """With `parent_key`, since every agent may have a session called `global`."""
+    """The agent of `parent_key`. The key is not enough, since every agent may have a session called `global`."""
 
 
 class Hit(Value, frozen=True):

@@ -4,7 +4,7 @@ from actors.model.text import one_line, safe_text
 
 ERROR_MAX_CHARS = 1000
 SECRET_MIN_CHARS = 8
-"""A shorter one is a placeholder, and may be a common word."""
+"""A shorter secret is not hidden: it is a placeholder, and may be a common word."""
 
 _secrets: list[str] = []
 
@@ -13,7 +13,8 @@ def keep_secret(secret: str | None) -> None:
     """From now on, `without_secrets` hides this. It applies to the errors of models, tools and channels."""
     secret = (secret or "").strip()
     if len(secret) >= SECRET_MIN_CHARS and secret not in _secrets:
-        _secrets[:] = sorted([*_secrets, secret], key=len, reverse=True)  # One may hold another.
+        # The longest are hidden first, because one secret may contain another.
+        _secrets[:] = sorted([*_secrets, secret], key=len, reverse=True)
 
 
 def without_secrets(text: str) -> str:

@@ -29,7 +29,7 @@ class Retention(Value, frozen=True, kw_only=True):
 
     @property
     def count_allowed(self) -> int:
-        """Writes may pass a large cap by this much, so that a pass removes many rows and not one."""
+        """The count that triggers a pass. A large cap gets a margin, so that a pass removes many rows and not one."""
         return self.max_entries + (max(25, self.max_entries // 10) if self.max_entries >= 50 else 0)
 
 
@@ -47,10 +47,10 @@ class Step(Value, frozen=True):
 
     @property
     def for_good(self) -> bool:
-        """Whether nothing is left of what it takes."""
+        """Whether the step destroys its target, leaving no archive of it."""
         return self.action in ("evict", "remove-file")
 
     @property
     def target(self) -> tuple[str, str, str]:
-        """What it does, and to what. This is the same in a preview and in the pass that follows."""
+        """What the step does, and to what. This is the same in a preview and in the pass that follows."""
         return self.action, self.name, self.session_id

@@ -22,9 +22,9 @@ class Outage(Value, frozen=True):
     reason: str
     withdraws: tuple[str, ...] = ()
     crashes: int = 0
-    """Tries in a row during which the process died."""
+    """How many tries in a row there were during which the process died."""
     overdue: bool = False
-    """Its time has run out, so the next try that fails ends it."""
+    """The wait's time has run out, so the next try that fails ends the wait."""
     over: bool = False
     """The wait is used up, and the turn gets no other."""
 
@@ -43,14 +43,14 @@ class OpenTurn(Value, frozen=True):
     open_calls: tuple[OpenCall, ...] = ()
     rounds: int = 0
     deadline: int | None = None
-    """When the sender's own timeout ends it."""
+    """When the sender's own timeout ends the turn."""
     outage: Outage | None = None
     told: tuple[Route | None, ...] = ()
     """The chats that know of an outage. None stands for the transcript."""
 
     @property
     def waiting(self) -> bool:
-        """Whether it is within its wait for a model."""
+        """Whether the turn is still waiting for an unavailable model."""
         return self.outage is not None and not self.outage.over
 
     @property
@@ -124,7 +124,7 @@ class SessionRow(Value, frozen=True):
     compactions: int = 0
     flushed: bool = False
     expires_at: int | None = None
-    """Set on an incognito session."""
+    """When the session ends. Only an incognito session has this set."""
 
 
 class Notice(Value, frozen=True):

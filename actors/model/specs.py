@@ -26,7 +26,7 @@ class Limits(Value, frozen=True, kw_only=True):
     session_tokens_per_day: int | None = None
     agent_tokens_per_day: int | None = None
     subagent_turns: int = 8
-    """Turns of this agent's subagents that run at once."""
+    """How many turns of this agent's subagents may run at once."""
     subagent_depth: int = 5
 
 
@@ -102,7 +102,7 @@ class AgentSpec(Value, frozen=True):
         return (self.find_model(model) if model else None) or self.backend
 
     def backends_for(self, row: SessionRow) -> list[Backend]:
-        """In the order to try them. A model that the session chose or locked is not replaced behind its back."""
+        """The session's backends, in the order to try them. A model that it chose or locked gets no fallbacks."""
         chain = [self.backend_for(row.model), *(() if row.model or row.model_locked else self.fallbacks)]
         return list({id(backend): backend for backend in chain}.values())  # A backend need not be hashable.
 

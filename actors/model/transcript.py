@@ -53,7 +53,7 @@ class Entry(Value, frozen=True):
     model: str = ""
     usage: Usage | None = None
     stop: str = ""
-    """How it came to be. `silent` is a reply in which the model chose to say nothing, and `heard` marks the system
+    """How the entry arose. `silent` is a reply in which the model chose to say nothing, and `heard` marks the system
     events that waited for a turn, which are no message of that turn's."""
     signed: tuple[dict[str, Any], ...] = ()
     """Blocks that only `model` can read and wants back unchanged, such as signed thinking."""

@@ -48,7 +48,7 @@ def check_names(value: object, name: str) -> None:
 
 
 def seconds_or_none(value: object) -> float | None:
-    """A wait that a service asked for, unless it is no such number."""
+    """The wait that a service asked for, in seconds. None if the value is negative or not a number."""
     return float(min(value, 1e9)) if isinstance(value, int | float) and value >= 0 else None
 
 
@@ -86,7 +86,8 @@ def _plain(value: object) -> object:
 def _unencodable_field(value: object) -> str:
     for field in value.__struct_fields__ if isinstance(value, msgspec.Struct) else ():
         try:
-            msgspec.json.encode(inner := getattr(value, field))
+            inner = getattr(value, field)
+            msgspec.json.encode(inner)
         except _UNENCODABLE:
             return f".{field}{_unencodable_field(inner)}"
     return ""

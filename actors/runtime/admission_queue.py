@@ -55,7 +55,7 @@ class AdmissionQueue:
 
     @contextmanager
     def urgent(self) -> Iterator[None]:
-        """Around a stop or a health check: the passes that it needs carry less other work."""
+        """Wrap a stop or a health check in this, so that the loop's passes carry less other work meanwhile."""
         self._urgent += 1
         try:
             yield

@@ -18,7 +18,7 @@ _SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 
 
 def is_reserved(descriptor: int) -> bool:
-    """Whether it is among the last few, which are kept for the stores and for clients.
+    """Whether the descriptor is among the last few, which are kept for the stores and for clients.
 
     The system gives out the lowest free number, so all below a new descriptor are in use.
     """
@@ -39,7 +39,8 @@ def is_shortage(error: BaseException) -> bool:
     """Whether a shortage lies behind `error`, however it was wrapped."""
     ahead, seen = [error], set()
     while ahead:
-        if id(cause := ahead.pop()) in seen:
+        cause = ahead.pop()
+        if id(cause) in seen:
             continue
         seen.add(id(cause))
         if isinstance(cause, OSError) and cause.errno in _SHORTAGES:

@@ -4,7 +4,7 @@ import trio
 
 
 class Gauge:
-    """Changing it costs nothing extra while nobody waits."""
+    """Changing the count costs nothing extra while nobody waits."""
 
     __slots__ = ("_waiters", "value")
 
@@ -22,7 +22,7 @@ class Gauge:
                 reached.set()
 
     async def wait_until_at_most(self, limit: int) -> None:
-        """Returns at once, with no checkpoint, if it is that low already."""
+        """Returns at once, with no checkpoint, if the count is that low already."""
         while self.value > limit:
             waiter = (limit, trio.Event())
             self._waiters.append(waiter)

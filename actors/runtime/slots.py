@@ -2,9 +2,9 @@
 
 A `SlotPool` admits a fixed number of holders. Those that wait stand in lanes, and the lanes take turns, so
 neither a busy agent nor a heap of recovered work can starve the rest. A `SlotLease` is one turn's claim on
-several gates, taken in one order everywhere so that no two seats wait for each other.
+several pools, taken in one order everywhere so that no two leases wait for each other.
 
-Taking turns is no help while the holders never leave, as when a model hangs. So a gate keeps a share of its slots
+Taking turns is no help while the holders never leave, as when a model hangs. So a pool keeps a share of its slots
 for each of its `owners`, the agents, and no other may take those.
 """
 
@@ -86,38 +86,38 @@ class SlotPool:
 
 
 class SlotLease:
-    __slots__ = ("_on_ready", "_passed", "_pools", "lane", "owner")
+    __slots__ = ("_on_ready", "_pools", "_pools_held", "lane", "owner")
 
     def __init__(self, pools: Sequence[SlotPool], owner: str, lane: Hashable) -> None:
         self.owner, self.lane = owner, lane
         self._pools = pools
-        self._passed = 0
+        self._pools_held = 0
         self._on_ready: Callable[[], None] | None = None
 
     @property
     def ready(self) -> bool:
-        return self._passed == len(self._pools)
+        return self._pools_held == len(self._pools)
 
     def claim(self, on_ready: Callable[[], None]) -> bool:
-        """Whether the seat is ready now. If not, `on_ready` is called once it is."""
+        """Whether the lease is ready now. If not, `on_ready` is called once it is."""
         if self._on_ready is None:
-            while not self.ready and self._pools[self._passed].enter(self):
-                self._passed += 1
+            while not self.ready and self._pools[self._pools_held].enter(self):
+                self._pools_held += 1
         self._on_ready = None if self.ready else on_ready
         return self.ready
 
     def admitted(self) -> None:
         on_ready, self._on_ready = self._on_ready, None
         assert on_ready is not None
-        self._passed += 1
+        self._pools_held += 1
         if self.claim(on_ready):
             on_ready()
 
     def release(self) -> None:
-        """Give up what is held and stop waiting. The seat can be claimed again."""
+        """Give up what is held and stop waiting. The lease can be claimed again."""
         if self._on_ready is not None:
             self._on_ready = None
-            self._pools[self._passed].stop_waiting(self)
-        while self._passed:
-            self._passed -= 1
-            self._pools[self._passed].leave(self.owner)
+            self._pools[self._pools_held].stop_waiting(self)
+        while self._pools_held:
+            self._pools_held -= 1
+            self._pools[self._pools_held].leave(self.owner)

@@ -16,7 +16,8 @@ from actors.runtime.admission_queue import AdmissionQueue
 from actors.runtime.fair_queue import FairQueue
 
 GAP_S = 0.02
-"""So that a slow disk, on which an acknowledgement is always awaited, does not hold every turn to the end."""
+"""A held turn is released this often. Otherwise a slow disk, on which an acknowledgement is always awaited, would
+hold every turn for the whole of `HOLD_MAX_S`."""
 HOLD_MAX_S = 0.25
 
 
@@ -25,7 +26,7 @@ class StartThrottle:
         self._admission_queue = admission_queue
         self._lanes = FairQueue[trio.Event]()
         self._due: deque[float] = deque()
-        """When each hold ends. The lanes decide whose it is."""
+        """When each hold ends. The lanes decide which turn is released at each of these times."""
         self._awaited = 0
         self._started_at = -math.inf
         self._changed = trio.Event()
@@ -44,9 +45,10 @@ class StartThrottle:
         if self._awaited or self._lanes:
             if not self._lanes:
                 self._changed.set()
-            self._lanes.add(lane, go := trio.Event())
+            released = trio.Event()
+            self._lanes.add(lane, released)
             self._due.append(trio.current_time() + HOLD_MAX_S)
-            await go.wait()
+            await released.wait()
 
     async def run(self) -> None:
         while True:

@@ -16,7 +16,7 @@ _FREE = "FROM sessions WHERE NOT archived AND hold = '' AND kind = ?"
 _SIZE = (
     "SELECT sum(octet_length(entries.body)) FROM entries WHERE entries.session_id = generations.session_id"
 )
-# Archived for any other reason, a session is exempt. So are its generations.
+# A session that was archived for any reason but the cap is never evicted, and neither are its generations.
 _EVICTABLE = f"""
 hold IN ('', 'conversation') AND (NOT archived OR archive_reason = '{CAP_REASON}')
 AND (kind IN ('probe', 'synthetic') OR active_at < ?1)
@@ -32,7 +32,7 @@ UPDATE generations SET key = NULL, ended_at = NULL, body = '{}' WHERE session_id
 
 
 def oldest(db: apsw.Connection, limit: Cutoffs, excess: int, most: int) -> list[Aged]:
-    """Of each kind: up to `most` that are past a limit, and the `excess` oldest, but always the oldest one."""
+    """For each kind of session, find up to `most` that are past a limit, and the `excess` oldest (at least one)."""
     found: dict[str, Aged] = {}
     for kind in get_args(Kind):
         unpreserved = 1 << 62 if is_disposable(kind) else limit.unpreserved
@@ -78,7 +78,7 @@ def old_generations(db: apsw.Connection, limit: Cutoffs, most: int) -> list[Step
     WHERE ended_at IS NOT NULL AND {_EVICTABLE} ORDER BY ended_at LIMIT ?2
     """
     found = rows.read(db, tuple[str, str, int], select, limit.unpreserved, most)
-    return [Step("evict", "old-generation", *one) for one in found]
+    return [Step("evict", "old-generation", *columns) for columns in found]
 
 
 def cap_archived(db: apsw.Connection, limit: Cutoffs, most: int, also: Sequence[str] = ()) -> list[Step]:

@@ -30,12 +30,14 @@ async def write_archives(store: Store, keys: list[str], now: int) -> list[Path]:
     if store.path is None:
         return []
     heads = await store.read("archive", partial(generations.archive_heads, keys=keys))
-    archives = [_Archive(archive_files.path_for(store.path, one, now), one, head) for one, head in heads]
+    archives = [
+        _Archive(archive_files.path_for(store.path, session_id, now), session_id, head)
+        for session_id, head in heads
+    ]
     try:
         while unfinished := [archive for archive in archives if not archive.finished]:
-            await store.reading.run(
-                partial(_write_pages, await store.read("archive", partial(_read_pages, unfinished)))
-            )
+            filled = await store.read("archive", partial(_read_pages, unfinished))
+            await store.reading.run(partial(_write_pages, filled))
     except (OSError, EOFError, zstd.ZstdError) as error:
         raise Unavailable(
             f"The session is kept, because its archive file cannot be written: {error}. Free disk space."
@@ -89,7 +91,8 @@ def _read_pages(archives: list[_Archive], db: apsw.Connection) -> list[_Archive]
             db, archive.session_id, archive.last_seq, room
         )
         archive.page += lines
-        if (room := room - len(lines)) <= 0:
+        room -= len(lines)
+        if room <= 0:
             return archives[:count]
     return archives
 

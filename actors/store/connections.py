@@ -46,7 +46,7 @@ class ConnectionLimit:
         self._lock = threading.Lock()
 
     def used(self, connection: LazyConnection) -> LazyConnection | None:
-        """Returns the one that has to make room, if any."""
+        """Note a use. If too many connections are open, return the least recently used, for the caller to close."""
         with self._lock:
             self._by_last_use[connection] = None
             self._by_last_use.move_to_end(connection)

@@ -24,7 +24,7 @@ def packed(session_id: str, entry: Entry) -> bytes:
 
 
 def contexts(db: apsw.Connection, wanted: list[tuple[str, int, int]]) -> list[list[Entry]]:
-    """For each (session id, boundary, last seq): what a request may hold. Only an import exceeds the cap."""
+    """For each (session id, boundary, last seq): what a request may hold. Only an import can exceed the entry cap."""
     spans = [(session, max(start, last - CONTEXT_MAX_ENTRIES + 1)) for session, start, last in wanted]
     select = """
     SELECT (SELECT concat('[', group_concat(body, ','), ']') FROM (

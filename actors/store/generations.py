@@ -12,12 +12,12 @@ SELECT value->>'session_id', value->>'key', value->>'ended_at', value FROM json_
 
 
 def of_key(db: apsw.Connection, key: str, limit: int = -1) -> list[Generation]:
-    """The newest first."""
+    """The generations of a session key, the newest first."""
     select = "SELECT body FROM generations WHERE key = ? ORDER BY ended_at DESC NULLS FIRST LIMIT ?"
     return rows.read(db, Generation, select, key, limit)
 
 
-def one(db: apsw.Connection, key: str, session_id: str) -> Generation | None:
+def by_id(db: apsw.Connection, key: str, session_id: str) -> Generation | None:
     select = "SELECT body FROM generations WHERE session_id = ? AND key = ?"
     return rows.first(rows.read(db, Generation, select, session_id, key))
 
@@ -33,7 +33,7 @@ def archive_heads(db: apsw.Connection, keys: list[str]) -> list[tuple[str, str]]
 
 
 def reaches(db: apsw.Connection, key: str, session_id: str, seq: int) -> bool:
-    """Whether the session has this generation, and that has the entry `seq`, unless that is 0."""
+    """Whether the session has this generation, and the generation has the entry `seq` (unless `seq` is 0)."""
     select = """
     SELECT 1 FROM generations JOIN sessions USING (key) WHERE key = ?1 AND session_id = ?2
         AND (?3 = 0 OR EXISTS (SELECT 1 FROM entries WHERE session_id = ?2 AND seq = ?3))

@@ -42,7 +42,7 @@ def open_by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, list[Input]]
 
 
 def busy_keys(db: apsw.Connection) -> list[str]:
-    """The sessions with unfinished work. Reads nothing about any other."""
+    """The sessions with unfinished work. No idle session's rows are read."""
     return rows.read(
         db, str, "SELECT json_quote(key) AS body FROM inputs WHERE ended_at IS NULL GROUP BY key"
     )

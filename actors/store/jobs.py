@@ -51,7 +51,7 @@ def save(db: apsw.Connection, job: Job) -> None:
 
 
 def fail_run(db: apsw.Connection, run_id: str, now: int, error: str) -> None:
-    """For a run whose message was refused. The id of any other message matches nothing."""
+    """Mark a job's run as failed because its message was refused. An id that is no job's run changes nothing."""
     rows.write(db, RUN_ENDED, [rows.encode((run_id, "failed", now, error))])
 
 

@@ -125,7 +125,8 @@ class Loader:
         size, preview = 0, ""
         for item in history:
             if isinstance(item, Entry):
-                waiting.append(packed := entries.packed(current.session_id, item))
+                packed = entries.packed(current.session_id, item)
+                waiting.append(packed)
                 size, self._uncommitted = size + len(packed), self._uncommitted + len(packed)
                 preview = item.text if item.role in ("user", "assistant") and item.text else preview
                 if size > 1 << 20:
@@ -142,12 +143,12 @@ class Loader:
                 current = found[item.session_id] = replace(item, key=row.key, session_id=own_id)
         rows.write(db, entries.INSERT, waiting)
         ended = [
-            replace(one, ended_at=one.ended_at or row.updated_at)
-            for one in found.values()
-            if one is not current or not live
+            replace(generation, ended_at=generation.ended_at or row.updated_at)
+            for generation in found.values()
+            if generation is not current or not live
         ]
         kept = [*ended, replace(current, ended_at=None)] if live else ended
-        rows.write(db, generations.UPSERT, [bytes(rows.readable(one)) for one in kept])
+        rows.write(db, generations.UPSERT, [bytes(rows.readable(generation)) for generation in kept])
         started_at = row.started_at or current.started_at
         return replace(
             row,

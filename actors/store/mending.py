@@ -19,7 +19,7 @@ _STEP = re.compile(r"\.(\w+)|\[(\d+)\]")
 def mended(body: bytes, shape: type[T]) -> T | None:
     """A field of the wrong type is converted if its meaning is plain, and otherwise gets its default.
 
-    None if it is no JSON, or lacks something that has no default.
+    Returns None if the row is not JSON, or lacks something that has no default.
     """
     with suppress(ValueError, RecursionError):
         value = safe_json(json.loads(body.decode(errors="replace")))
@@ -33,7 +33,7 @@ def mended(body: bytes, shape: type[T]) -> T | None:
 
 
 def fault(body: bytes, shape: type[Any]) -> str | None:
-    """Where it is wrong, without its value, which may be someone's words. None if it is sound."""
+    """Say where a row is wrong, without quoting the value, which may be someone's words. None if it is sound."""
     try:
         msgspec.json.decode(body, type=shape)
     except msgspec.ValidationError as error:

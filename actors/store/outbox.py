@@ -39,7 +39,7 @@ def save(db: apsw.Connection, changes: list[tuple[str, OutboxRow | None]]) -> No
 
 
 def replies(db: apsw.Connection, limit: int) -> list[OutboxRow]:
-    """The dead letters first."""
+    """The replies that are still in the outbox, the dead letters first."""
     select = "SELECT body FROM outbox WHERE id GLOB 'reply-*' ORDER BY lane IS NOT NULL, position LIMIT ?"
     return rows.read(db, OutboxRow, select, limit)
 

@@ -24,7 +24,7 @@ class _Reader:
     def __init__(self, number: int, connection: LazyConnection) -> None:
         self.number, self.connection = number, connection
         self.operation = ""
-        """The last one, once it is over."""
+        """The name of the read under way, or of the last read while the connection is idle."""
         self.reading = False
         self.thread = 0
 
@@ -67,11 +67,16 @@ class Readers:
             yield
 
     def tracked(self) -> list[dict[str, object]]:
-        """Our own connections. Another process's cannot be seen, so none of these need be the one that blocks."""
+        """Describe our open connections. What blocks a checkpoint may instead be another process's, which is unseen."""
         return [
-            {"connection": r.number, "thread": r.thread, "operation": r.operation, "inTransaction": r.reading}
-            for r in self._all
-            if r.connection.db is not None
+            {
+                "connection": reader.number,
+                "thread": reader.thread,
+                "operation": reader.operation,
+                "inTransaction": reader.reading,
+            }
+            for reader in self._all
+            if reader.connection.db is not None
         ]
 
     async def close(self) -> None:

@@ -18,7 +18,7 @@ T = TypeVar("T")
 Transact = Callable[[Callable[[apsw.Connection], Any]], Awaitable[Any]]
 
 REST_S = 600
-"""After a search of the whole store that did not help."""
+"""How long to go without searching for bad rows, after a search of the whole store that did not help."""
 LOGGED_MAX = 10
 
 log = logging.getLogger("trioclaw")
@@ -38,7 +38,7 @@ class Repair:
             sources = iter(set_aside.SOURCES if trio.current_time() >= self._rest_until else ())
             while True:
                 try:
-                    return await attempt()  # Whoever searched before may have found it.
+                    return await attempt()  # An earlier search may have set the bad row aside.
                 except Unreadable:
                     for source in sources:
                         if await self._search(source):

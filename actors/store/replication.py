@@ -44,10 +44,11 @@ def logged(db: apsw.Connection, work: Callable[[apsw.Connection], T], replica: R
         for table in TABLES:
             session.attach(table)
         result = work(db)
-        changes = session.patchset()  # It leaves out the old values, and so what was deleted.
+        changes = session.patchset()  # A patchset omits old values, so deleted text stays out of the log.
     if changes:
         # A file that has lost its place offers an entry that no log takes.
-        seq = position[0] + 1 if (position := _position(db)) else -1
+        position = _position(db)
+        seq = position[0] + 1 if position else -1
         _move_to(db, (seq, replica.append(seq, changes)))
     return result
 
@@ -69,16 +70,17 @@ class StoreCopy(StoreView):
     FOLDER = "cache"
 
     def position(self) -> Position | None:
-        """The last entry that it holds. None if it is missing, unreadable or of no log."""
+        """The last log entry that the copy holds. None if the copy is missing, unreadable or belongs to no log."""
         with suppress(StateError):
             return self._read(_position)
         return None
 
     def start_over(self, snapshot: Iterable[bytes], position: Position) -> None:
-        """Replace it with these parts of a file that `copy_to` wrote."""
+        """Replace the copy with these parts of a file that `copy_to` wrote."""
         for suffix in ("", "-wal", "-shm"):
             Path(f"{self.path}{suffix}").unlink(missing_ok=True)
-        schema.create(draft := self.path.with_name("restoring"))
+        draft = self.path.with_name("restoring")
+        schema.create(draft)
         with draft.open("wb") as file:
             file.writelines(snapshot)
         with closing(apsw.Connection(str(draft))) as db:
@@ -86,7 +88,7 @@ class StoreCopy(StoreView):
         draft.rename(self.path)
 
     def apply(self, log: Iterable[tuple[Position, bytes]]) -> None:
-        """In the format that the log was written in. Raises `StateError` if an entry does not fit."""
+        """Apply log entries. The copy must be in the log's format. Raises `StateError` if an entry does not fit."""
         schema.stored_version(self.path)
         position = None
         try:
@@ -103,8 +105,9 @@ class StoreCopy(StoreView):
             raise StateError(f"Cannot apply the log to {self.path}: {error}. Check the disk.") from None
 
     def migrate(self) -> bool:
-        """Create it if need be. Returns whether its format changed, which only a new snapshot can carry."""
-        if older := schema.stored_version(self.path) < len(schema.MIGRATIONS):
+        """Create or migrate the copy. Returns whether its format changed, which only a new snapshot can carry."""
+        older = schema.stored_version(self.path) < len(schema.MIGRATIONS)
+        if older:
             if self.position() is not None:  # It stops being a copy of the log, also if this is cut short.
                 with closing(apsw.Connection(str(self.path))) as db:
                     db.execute("DELETE FROM facts WHERE name = 'position'")
@@ -112,7 +115,7 @@ class StoreCopy(StoreView):
         return older
 
     def archives(self) -> list[Path]:
-        """Its whole archive files."""
+        """The copy's archive files, without those that are still being written."""
         found = (self.archive_path(file.name) for file in archive_files.listed(self.path))
         return [path for path in found if path.suffix != archive_files.UNFINISHED]
 

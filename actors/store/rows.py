@@ -30,7 +30,8 @@ def readable(value: msgspec.Struct) -> msgspec.Raw:
     Values are checked where they enter. This is for one that got past.
     """
     try:
-        _single_decoder(type(value)).decode(encoded := encode(value))
+        encoded = encode(value)
+        _single_decoder(type(value)).decode(encoded)
     except (msgspec.DecodeError, TypeError, ValueError, OverflowError, RecursionError) as error:
         where = str(error).partition(" - at `$")[2].rstrip("`")
         raise Refused(
@@ -60,9 +61,9 @@ def read(db: apsw.Connection, shape: type[T], select: str, *values: Any) -> list
         if "JSON" not in str(error):
             raise
     except msgspec.ValidationError:
-        # A look from outside cannot set anything aside, so it makes do with mended copies.
+        # A read-only connection cannot set a row aside, so it returns mended copies instead.
         if db.readonly("main"):
-            copies = [mending.mended(bytes(one), shape) for one in _decoder(msgspec.Raw).decode(joined)]
+            copies = [mending.mended(bytes(raw), shape) for raw in _decoder(msgspec.Raw).decode(joined)]
             if all(copy is not None for copy in copies):
                 return [copy for copy in copies if copy is not None]
     except (msgspec.DecodeError, UnicodeError, RecursionError):

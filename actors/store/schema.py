@@ -18,7 +18,7 @@ BUSY_TIMEOUT_MS = 2000
 WAL_KEPT_BYTES = 8 << 20
 MEMORY_MAX_BYTES = 512 << 20
 SMALLEST_BYTES = 512
-"""A database has its first page before it has a WAL."""
+"""A database gets its first page before its WAL, so a smaller file beside a WAL has been emptied."""
 
 SEARCH_INDEX = """
 CREATE VIRTUAL TABLE search USING fts5(
@@ -214,7 +214,7 @@ def _refuse_emptied(path: Path) -> None:
 
 
 def file_bytes(path: Path) -> int:
-    """0 if there is no such file."""
+    """The file's size, or 0 if there is no such file."""
     with suppress(FileNotFoundError):
         return path.stat().st_size
     return 0

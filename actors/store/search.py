@@ -30,9 +30,9 @@ SLICE_BYTES = 1 << 20
 INDEXED_MAX_CHARS = 100_000
 QUERY_MAX_TERMS = 32
 TERM_MAX_CHARS = 100
-"""Matching a phrase costs its length times the entry's."""
+"""A search term is cut to this length, because matching a phrase costs its length times the entry's."""
 RANKED_CHARS = 500_000
-"""Shared among a search's candidates. Each is ranked by that much of its start."""
+"""A search's candidates share this many characters equally. Each is ranked by its share, taken from its start."""
 CANDIDATES = 200
 SNIPPET_CHARS = 200
 
@@ -81,6 +81,10 @@ def _scope(key: str) -> str:
     return "k" + hashlib.blake2b(key.encode(), digest_size=8).hexdigest()
 
 
+def _scope_column(key: str) -> str:
+    return f"{_scope(key)} private" if key_facts(key).private else _scope(key)
+
+
 def _phrase(term: str) -> str:
     """A quoted string is all that a user's words ever become, so they are never FTS syntax."""
     return '"' + _tokens(term[:TERM_MAX_CHARS]).replace('"', '""') + '"'
@@ -93,7 +97,7 @@ def is_behind(db: apsw.Connection) -> bool:
 
 
 def index_slice(db: apsw.Connection) -> bool:
-    """Returns whether there may be more."""
+    """Index some of the entries that are not indexed yet. Returns whether there may be more."""
     select = """
     SELECT json_array(id, key, iif(json_valid(entries.body), iif(entries.body->>'role' IN ('user', 'assistant'),
         substr(entries.body->>'text', 1, ?), NULL), NULL)) AS body
@@ -109,7 +113,7 @@ def index_slice(db: apsw.Connection) -> bool:
     if not fresh:
         return False
     documents = [
-        rows.encode((number, _tokens(text), _scope(key) + " private" * key_facts(key).private))
+        rows.encode((number, _tokens(text), _scope_column(key)))
         for number, key, text in fresh
         if key and text
     ]
@@ -135,7 +139,7 @@ def purge_slice(db: apsw.Connection) -> bool:
 
 
 def forget_deleted(db: apsw.Connection) -> None:
-    """After entries were deleted behind the index's back. It runs its own transactions."""
+    """Drop from the index the entries that were deleted without updating it. This runs its own transactions."""
     gone = "SELECT id FROM search_docsize WHERE id NOT IN (SELECT id FROM entries)"
     try:
         with _noticing_damage(db):
@@ -243,7 +247,7 @@ def find(db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int
         match += f" AND scope:({' OR '.join(map(_scope, keys))})"
     found = newest(db, [match], max(limit, CANDIDATES))[0]
     hits = [hit(item, terms, RANKED_CHARS // len(found)) for item in found]
-    return sorted(hits, key=lambda one: (-one.score, -one.at))[:limit]
+    return sorted(hits, key=lambda ranked: (-ranked.score, -ranked.at))[:limit]
 
 
 def hit(found: Found, terms: Sequence[str], within_chars: int = INDEXED_MAX_CHARS) -> Hit:
@@ -256,5 +260,9 @@ def hit(found: Found, terms: Sequence[str], within_chars: int = INDEXED_MAX_CHAR
     # Folding changes the length of some text; the same share of the way in is near enough.
     start = max(0, place * len(head) // max(len(plain), 1) - SNIPPET_CHARS // 4)
     end = start + SNIPPET_CHARS
-    snippet = "…" * (start > 0) + " ".join(entry.text[start:end].split()) + "…" * (end < len(entry.text))
+    snippet = " ".join(entry.text[start:end].split())
+    if start > 0:
+        snippet = "…" + snippet
+    if end < len(entry.text):
+        snippet += "…"
     return Hit(found.key, found.session_id, entry.seq, entry.role, entry.at, snippet, round(score, 3))

@@ -102,7 +102,7 @@ SOURCES = (
     Source("generations", Generation, "session_id", "key", "key IS NOT NULL", _generation),
     Source("entries", Entry, "id", _KEY_OF_ENTRY, stand_in=_entry),
 )
-"""The quickest to look through first."""
+"""Where a bad row may be, with the tables that are quickest to search first."""
 
 Id = str | int
 
@@ -131,7 +131,7 @@ def find_all(db: apsw.Connection) -> Iterator[tuple[Source, dict[Id, str]]]:
 
 
 def put_aside(db: apsw.Connection, source: Source, ids: list[Id], now: int) -> list[BadRow]:
-    """Those that are still bad."""
+    """Set aside the rows among `ids` that are still unreadable, and return them."""
     done, chosen = [], f"{source.id} = ? AND {source.where}"
     for row_id in ids:
         found = db.execute(
@@ -144,7 +144,9 @@ def put_aside(db: apsw.Connection, source: Source, ids: list[Id], now: int) -> l
             "INSERT OR REPLACE INTO set_aside VALUES (?, ?, ?, ?, ?, ?)",
             [source.table, str(row_id), key, now, fault, body],
         )
-        value = mending.mended(body, source.shape) or (source.stand_in and source.stand_in(db, row_id))
+        value = mending.mended(body, source.shape)
+        if value is None and source.stand_in is not None:
+            value = source.stand_in(db, row_id)
         if value is None:
             db.execute(f"DELETE FROM {source.table} WHERE {chosen}", [row_id])
         else:

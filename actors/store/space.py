@@ -16,13 +16,13 @@ def wal_bytes(path: Path) -> int:
 
 
 def measure(path: Path, files: list[archive_files.ArchiveFile] | None = None) -> Space:
-    """By `stat` alone: closing a live database as a plain file would drop this process's locks on it."""
+    """Measure by `stat` alone: closing a live database as a plain file would drop this process's locks on it."""
     files = archive_files.listed(path) if files is None else files
     return Space(file_bytes(path), wal_bytes(path), sum(file.size for file in files))
 
 
 def free_bytes(db: apsw.Connection) -> tuple[int, int]:
-    """Those of the free pages, and of all pages."""
+    """Return the bytes in the database's free pages, and the bytes in all of its pages."""
     size = db.pragma("page_size")
     return db.pragma("freelist_count") * size, db.pragma("page_count") * size
 

@@ -58,7 +58,7 @@ class Store:
         self.exists = False
         """Whether there is a database yet."""
         self.last_write = 0
-        """The Writer's order at the last batch of changes."""
+        """The Writer's sequence at the last batch of changes."""
         self.reading = reading
         self.writer = Writer(path, writing, limit, replica, self._note)
         self.readers = None if path is None else Readers(path, reading, limit)
@@ -75,11 +75,11 @@ class Store:
         self._unindexed = 0
         self._indexed_to = -1
         self._last_writer = ("", 0)
-        """The last session to be written, and the Writer's order when another was."""
+        """The key of the last session written, and the Writer's sequence at the last write to any other session."""
         self._index_wanted = trio.Event()
         self._held: dict[str, trio.Event] = {}
         self.listed: dict[SessionFilter, tuple[int, int]] = {}
-        """Since the last write: for a few filters, the time of the newest session that fits, and how many do."""
+        """For a few filters, the time of the newest session that fits and how many fit. Each write clears this."""
 
     async def run(self) -> None:
         try:
@@ -194,7 +194,7 @@ class Store:
         return await self._contexts.ask((row.session_id, row.context_from, row.last_seq))
 
     async def notices(self, key: str) -> list[Notice]:
-        """Costs no read for a session that has none."""
+        """The system events that wait for the session. This costs no read for a session that has none."""
         if key not in self._noticed:
             return []
         self._noticed.discard(key)
@@ -218,9 +218,9 @@ class Store:
         self._indexed_to = max(self._indexed_to, sequence)
 
     async def search(self, work: Callable[[apsw.Connection], T], *, but: str | None = None) -> T:
-        """Run `work` on an index that is up to date, if need be `but` for the entries of that one session.
+        """Run `work` on an index that is up to date, except perhaps for the entries of the session `but`.
 
-        So recall costs a lone conversation no third transaction.
+        That exception spares a lone conversation a third transaction, for indexing, each time that it uses recall.
         """
 
         async def attempt() -> T:
@@ -278,7 +278,7 @@ class Store:
         return await self.read(operation, lambda db: work(db, questions))
 
     async def _index_in_background(self) -> None:
-        """Outside the transactions that add the entries, so that a damaged index can never fail one."""
+        """Index entries outside the transactions that add them, so that a damaged index can never fail a commit."""
         while self.path is not None:
             await self._index_wanted.wait()
             self._index_wanted = trio.Event()

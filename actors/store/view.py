@@ -43,11 +43,11 @@ class StoreView:
         self._read(copy)
 
     def damage(self) -> Literal["tables", "index"] | None:
-        """Reads all of it. The search index can be rebuilt; the tables cannot."""
+        """Read the whole store, and say what is damaged. The search index can be rebuilt; the tables cannot."""
         return self._read(search.damage)
 
     def bad_rows(self) -> list[BadRow]:
-        """Reads all of it. The rows that were set aside, and those that will be when they are next read."""
+        """Read the whole store, and list the rows that were set aside or will be when they are next read."""
 
         def find(db: apsw.Connection) -> list[BadRow]:
             found = set_aside.listed(db) if db.pragma("user_version") >= 2 else []
@@ -58,7 +58,7 @@ class StoreView:
         return self._read(find)
 
     def sessions(self, wanted: SessionFilter, limit: int | None = None) -> tuple[list[SessionRow], int]:
-        """The last written first, and how many fit the filter in all."""
+        """The sessions that fit the filter, the last written first, and how many fit in all."""
         return self._read(
             partial(sessions.page, wanted=wanted, limit=-1 if limit is None else limit, offset=0)
         )

@@ -96,7 +96,7 @@ class Writer:
         self._test_at = 0.0
 
     def subscribe(self, mailbox: Mailbox[Any], topic: Topic) -> None:
-        """Its owner must never wait for long between two receives, since nothing else bounds the mailbox."""
+        """The mailbox's owner must never wait for long between two receives, since nothing else bounds the mailbox."""
         self._subscribers[topic].append(mailbox)
 
     def announce(self, message: Committed | Checkpointed) -> None:
@@ -164,7 +164,7 @@ class Writer:
         await self._executor.run(self._connection.close)
 
     async def _test_write(self) -> None:
-        """Its outcome does not matter, so not even an I/O error restarts the Agent."""
+        """Find out whether writes work again. No data is at stake, so not even an I/O error restarts the Agent."""
         try:
             await self._transact(_write_and_remove, transaction=False)
             self._takes_writes()
@@ -238,7 +238,7 @@ class Writer:
             cure = (
                 "Stop the program that is writing to it"
                 if isinstance(error, apsw.BusyError)
-                else ("Free disk space and check its permissions")
+                else "Free disk space and check its permissions"
             )
             if not self.refusing:
                 self.refusing, self._test_at = True, trio.current_time() + TEST_WRITE_EVERY_S

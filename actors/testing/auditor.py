@@ -54,7 +54,7 @@ class Auditor:
         return len(self._acknowledged)
 
     def acknowledged(self, agent: str, run_id: str, route: Route | None = None) -> None:
-        """Call it in the order in which each session was sent them. With a `route`, the reply must arrive there."""
+        """Note an input. Call this in each session's order of sending. With a `route`, the reply must arrive there."""
         self._acknowledged.setdefault((agent, run_id), route)
 
     def ended(self, agent: str, run_id: str, status: str) -> None:
@@ -88,7 +88,7 @@ class Auditor:
         """Blocking. How many of the acknowledged inputs have each status in the stores."""
         agents = {agent for agent, _ in self._acknowledged}
         return Counter(
-            one.status for agent in agents for one in self._outcomes(Path(state_dir), agent).values()
+            outcome.status for agent in agents for outcome in self._outcomes(Path(state_dir), agent).values()
         )
 
     def _outcomes(self, state_dir: Path, agent: str) -> dict[str, Outcome]:
@@ -186,7 +186,8 @@ class Auditor:
         for reply, replies in owed.items():
             least = 0 if reply in self._in_doubt and reply in dead else len(replies)
             most = 2 * len(replies) if reply in self._in_doubt else len(replies)
-            if not least <= (count := self._arrivals[reply]) <= most:
+            count = self._arrivals[reply]
+            if not least <= count <= most:
                 channel, to, _ = reply
                 yield Violation(
                     "delivery", f"{len(replies)} replies were owed to {channel} {to}, and {count} arrived"
@@ -220,7 +221,8 @@ def _check_transcripts(view: StoreView, key: str, outcomes: dict[str, Outcome]) 
     if (row := view.row(key)) is None:
         return
     place = {run_id: number for number, run_id in enumerate(outcomes)}
-    lengths = {one.session_id: one.last_seq for one in view.generations(key)} | {row.session_id: row.last_seq}
+    lengths = {generation.session_id: generation.last_seq for generation in view.generations(key)}
+    lengths[row.session_id] = row.last_seq
     asked, answered = (defaultdict[str, set[tuple[int, int]]](set) for _ in range(2))
     for session_id, length in lengths.items():
         order: list[int] = []

@@ -52,7 +52,9 @@ def refuse_unknown(arguments: dict[str, Any], schema: dict[str, Any], *, foreign
             return
         kind = "object" if isinstance(value, dict) else "array"
         choices = [
-            one for one in rule.get("anyOf", ()) if isinstance(one, dict) and one.get("type", kind) == kind
+            choice
+            for choice in rule.get("anyOf", ())
+            if isinstance(choice, dict) and choice.get("type", kind) == kind
         ]
         if len(choices) == 1:
             check(value, choices[0], path)

@@ -1,6 +1,6 @@
 """The Maintenance actor: it decides when an agent's store gets a pass.
 
-Starting and reading cause none. The first write does; later ones only if they take the count past its margin or
+Starts and reads cause no pass. The first write does; later ones only if they take the count past its margin or
 bring the next ageing boundary closer. Apart from those, an existing store is looked at every half hour.
 """
 
@@ -38,17 +38,17 @@ REQUESTS_MAX = 8
 log = logging.getLogger("trioclaw")
 
 
-class _Asked(Value, frozen=True):
+class _PassRequest(Value, frozen=True):
     options: PassOptions
     reply: Reply[Cleanup]
 
 
-class _Look(Value, frozen=True):
+class _DueSooner(Value, frozen=True):
     """The next pass is due sooner than it was."""
 
 
 class Maintenance:
-    """It has two tasks, because a pass may take minutes and the Writer's messages must not pile up meanwhile."""
+    """The actor has two tasks, because a pass may take minutes and the Writer's messages must not pile up meanwhile."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class Maintenance:
         self._from_writer = Mailbox[Committed | Checkpointed]("Maintenance")
         store.writer.subscribe(self._from_writer, "changes")
         store.writer.subscribe(self._from_writer, "checkpoints")
-        self._mailbox = Mailbox[_Asked | Checkpointed | _Look]("Maintenance")
+        self._mailbox = Mailbox[_PassRequest | Checkpointed | _DueSooner]("Maintenance")
         self._budget = BudgetChecks()
         self._count: int | None = None
         """How many unarchived sessions there are. None until a pass has counted, and after one that was cut short."""
@@ -79,7 +79,7 @@ class Maintenance:
         return self._executor.gate.deferred
 
     async def listen(self) -> None:
-        """Hear the Writer, and wake `run` when that calls for a pass."""
+        """Receive the Writer's messages, and wake `run` when one of them calls for a pass."""
         while (message := await self._from_writer.receive()) is not None:
             if isinstance(message, Committed):
                 self._note_commit(message.changes)
@@ -87,7 +87,7 @@ class Maintenance:
                 self._mailbox.post(message)
 
     def _note_commit(self, batch: Sequence[Change]) -> None:
-        """It runs after every commit, so it only compares numbers."""
+        """Work out when the next pass is due. This runs after every commit, so it only compares numbers."""
         now, due_before = trio.current_time(), self._due_at()
         self._budget.ask(now, forced=any(change.reason in ("delete", "reset") for change in batch))
         if self._count is None:
@@ -106,11 +106,11 @@ class Maintenance:
                     due_at = now + (retention.ages_out_at(self._policy, aged) - row.updated_at) / 1000
                 self._retention_at = min(self._retention_at, due_at)
         if self._due_at() < due_before and not self._mailbox:
-            self._mailbox.post(_Look())
+            self._mailbox.post(_DueSooner())
 
     async def ask(self, options: PassOptions) -> Cleanup:
         reply = Reply[Cleanup]()
-        self._mailbox.post(_Asked(options, reply), REQUESTS_MAX)
+        self._mailbox.post(_PassRequest(options, reply), REQUESTS_MAX)
         return await reply.wait()
 
     async def run(self) -> None:
@@ -121,7 +121,7 @@ class Maintenance:
             except Exception as error:  # noqa: BLE001 - this is the pass's supervisor
                 report_failure(f"Maintenance of {self._store.path}", error)
                 self._passed_at = trio.current_time() + PAUSE_AFTER_FAILURE_S
-                if isinstance(message, _Asked):
+                if isinstance(message, _PassRequest):
                     known = isinstance(error, TrioclawError)
                     message.reply.fail(
                         error if known else Unavailable("The cleanup failed. See the gateway's log.")
@@ -134,9 +134,9 @@ class Maintenance:
             self._passed_at + PASS_GAP_S, min(self._retention_at, self._budget.due_at, self._recheck_at)
         )
 
-    async def _handle(self, message: _Asked | Checkpointed | _Look | None) -> None:
+    async def _handle(self, message: _PassRequest | Checkpointed | _DueSooner | None) -> None:
         now, enforce = trio.current_time(), self._policy.enforce
-        if isinstance(message, _Asked):
+        if isinstance(message, _PassRequest):
             message.reply.set(await self._pass(message.options))
         elif isinstance(message, Checkpointed) and self.deferred:
             self._executor.gate.observe(message.sequence, complete=message.complete)
@@ -174,13 +174,13 @@ class Maintenance:
             self._count = report.after
             ageing_in_s = (sweep.next_ageing_at - self._clock()) / 1000
             self._retention_at = min(self._retention_at, self._passed_at + ageing_in_s)
-        self._tell(report, options)
+        self._log_report(report, options)
         if report.done or options.disk or report.deferred:
             with suppress(Unavailable):
                 await self._store.write(partial(ageing.record_pass, report=report))
         return report
 
-    def _tell(self, report: Cleanup, options: PassOptions) -> None:
+    def _log_report(self, report: Cleanup, options: PassOptions) -> None:
         path, policy, before, after = self._store.path, self._policy, report.space_before, report.space_after
         removed = sum(report.done.values())
         if (
@@ -222,10 +222,10 @@ class Maintenance:
                 f"Protected: {held or 'none'}.",
             )
 
-    def _warn_once(self, topic: str, pressed: bool, message: str) -> None:
-        if pressed and topic not in self._warned:
+    def _warn_once(self, topic: str, exceeded: bool, message: str) -> None:
+        if exceeded and topic not in self._warned:
             log.warning("%s", message)
-        if pressed:
+        if exceeded:
             self._warned.add(topic)
         else:
             self._warned.discard(topic)

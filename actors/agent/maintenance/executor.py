@@ -19,7 +19,7 @@ from actors.store.store import Store
 T = TypeVar("T")
 
 QUIET_S = (1, 2)
-"""Before a stale plan is made again. One more stale plan than this pauses the retries."""
+"""The quiet periods to wait for before a stale plan is made again. A further stale plan pauses the retries."""
 QUIET_WAITS_MAX = 10
 REST_MAX_S = 0.25
 DEFERRAL = "session history disk budget deferred until a completed WAL checkpoint is observed"
@@ -45,7 +45,7 @@ class PlanExecutor:
         self.gate.shut(self.store.writer.sequence)
 
     async def pass_gate(self, *, truncate: bool = False) -> None:
-        """Raises `Deferred`."""
+        """Run a checkpoint if the gate is shut or `truncate` is set. Raises `Deferred` if the gate stays shut."""
         if self.gate.open and not truncate:
             return
         was_deferred = self.gate.deferred
@@ -64,7 +64,7 @@ class PlanExecutor:
             raise Deferred("checkpoint-incomplete")
 
     async def delete(self, work: Callable[[apsw.Connection], T]) -> T:
-        """One slice of deleting or vacuuming. The next needs a new checkpoint."""
+        """Run one slice of deleting or vacuuming, and shut the gate so that the next needs a new checkpoint."""
         await self.pass_gate()
         began, before = trio.current_time(), self.store.last_write
         result = await self.store.with_sound_index(partial(self.store.write, work))
@@ -103,13 +103,13 @@ class PlanExecutor:
         raise Deferred("stale-plan")
 
     async def _apply(self, steps: list[Step], revision: Revision) -> list[Step] | None:
-        """None if the plan is stale."""
+        """Return the steps that were applied, or None if the plan is stale."""
         await self.pass_gate()
         store, now, planned = self.store, self.clock(), [step.name for step in steps]
         steps = [step for step in steps if self._dismiss(step.name)]
         doomed = [step.name for step in steps if step.action == "delete"]
         files = await archives.write_archives(store, doomed, now) if doomed else []
-        steps = [step for step in steps if self._dismiss(step.name)]  # One may have woken meanwhile.
+        steps = [step for step in steps if self._dismiss(step.name)]  # A session may have woken meanwhile.
 
         with store.holding(list({step.name for step in steps})):
             if await store.write_at(revision, planned, partial(ageing.apply, steps=steps, now=now)) is None:
@@ -120,7 +120,7 @@ class PlanExecutor:
         return steps
 
     async def _rest(self, began: float, write_before: int) -> None:
-        """While there is traffic, leave it at least half of the time."""
+        """If sessions wrote during the last slice, sleep so that they have the store at least half of the time."""
         if self.store.last_write != write_before:
             await trio.sleep(min(trio.current_time() - began, REST_MAX_S))
 

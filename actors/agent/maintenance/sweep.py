@@ -36,14 +36,14 @@ class Sweep:
     def __init__(self, executor: PlanExecutor, rules: Rules, options: PassOptions) -> None:
         self._executor, self._store, self._rules, self._options = executor, executor.store, rules, options
         self._policy, self._now = rules.policy.retention, executor.clock()
-        self._limit = retention.cutoffs(self._policy, self._now)
-        self._most = 1 << 62 if options.dry_run else SLICE_STEPS
+        self._cutoffs = retention.cutoffs(self._policy, self._now)
+        self._max_steps = 1 << 62 if options.dry_run else SLICE_STEPS
         self._files: list[ArchiveFile] = []
         self._begun = False
         self._retired: dict[str, Step] = {}
-        """By key: what this pass has archived or deleted, if it was asked for."""
+        """The steps by which this pass has archived or deleted sessions, by key. Kept only in a requested pass."""
         self._previewed = options.only
-        """If set, nothing else may go for good."""
+        """The targets that a preview named. If this is set, nothing else may be removed for good."""
         self._older_files: set[str] = set()
         """The archive files that were there before this pass."""
         self.report = Cleanup(self._now, options.enforce, options.dry_run)
@@ -64,7 +64,7 @@ class Sweep:
             report.after = await self._store.read("count", sessions.count)
         if options.housekeeping and report.after > self._policy.max_entries:
             report.protected = await self._store.read(
-                "protections", partial(ageing.protections, limit=self._limit)
+                "protections", partial(ageing.protections, limit=self._cutoffs)
             )
         if options.housekeeping and not (options.dry_run or report.deferred):
             await self._forget_records()
@@ -114,7 +114,7 @@ class Sweep:
             return True
         if step.action == "remove-file" and step.name not in self._older_files:
             # This pass wrote the file, so a preview could name only the sessions that such files hold.
-            deleted = [one.name for one in self._retired.values() if one.action == "delete"]
+            deleted = [retired.name for retired in self._retired.values() if retired.action == "delete"]
             return bool(deleted) and all(("evict", key, "") in named for key in deleted)
         return False
 
@@ -153,21 +153,24 @@ class Sweep:
 
         def read(db: apsw.Connection) -> tuple[list[Aged], int]:
             count = report.after if self._options.dry_run else sessions.count(db)
-            excess = (count - policy.max_entries) * capping + len(skipped)
-            return ageing.oldest(db, self._limit, excess, self._most + len(skipped)), count
+            over_cap = count - policy.max_entries if capping else 0
+            excess = over_cap + len(skipped)
+            return ageing.oldest(db, self._cutoffs, excess, self._max_steps + len(skipped)), count
 
         async def plan() -> list[Step]:
             rows, count = await self._store.read("retention plan", read)
             rows = [row for row in rows if row.key not in skipped and row.key not in gone]
             self.next_ageing_at = min((retention.ages_out_at(policy, row) for row in rows), default=math.inf)
-            return retention.plan_retention(policy, rows, count, self._now, capping=capping)[: self._most]
+            steps = retention.plan_retention(policy, rows, count, self._now, capping=capping)
+            return steps[: self._max_steps]
 
         while True:
             planned, applied = await self._carry_out(plan)
             skipped |= {step.name for step in planned} - {step.name for step in applied}
             report.after -= len(applied)
             if not self._options.dry_run and any(step.action == "delete" for step in applied):
-                await self._executor.reclaim(vacuum=False)  # Left to the end, it would keep the cap waiting.
+                # Purge after each slice: one long purge at the end would delay the next check of the cap.
+                await self._executor.reclaim(vacuum=False)
             # Under traffic there is always a new excess. It can wait until it is past the margin again.
             capping = capping and (len(planned) == SLICE_STEPS or applied != planned)
             if self._options.dry_run or not planned:
@@ -190,13 +193,13 @@ class Sweep:
 
         async def plan() -> list[Step]:
             rows[:] = await self._store.read(
-                "dm plan", partial(ageing.peer_keyed, after=after, most=self._most)
+                "dm plan", partial(ageing.peer_keyed, after=after, most=self._max_steps)
             )
             return [Step("delete", "dm-scope", row.key) for row in rows if is_retired(row)]
 
         while routing.dm_scope == "main":
             self.report.after -= len((await self._carry_out(plan))[1])
-            if len(rows) < self._most:
+            if len(rows) < self._max_steps:
                 return
             after = rows[-1].key
 
@@ -245,20 +248,21 @@ class Sweep:
                 await self._remeasure()
 
     async def _plan_eviction(self, candidates: Callable[..., list[Step]], skipped: set[Step]) -> list[Step]:
-        read = partial(candidates, limit=self._limit, most=self._most + len(skipped))
+        read = partial(candidates, limit=self._cutoffs, most=self._max_steps + len(skipped))
         found = [step for step in await self._store.read("disk plan", read) if step not in skipped]
-        # A size leaves out the indexes, so more is freed than it says. Half, then measure: never too much.
+        # A step's size leaves out the indexes, so evicting frees more than it says. Planning for half of the
+        # excess and then measuring again avoids evicting too much.
         return budget.enough(self._allowed(found), self._excess() / 2)
 
     async def _estimate_eviction(self) -> None:
-        """It errs towards naming too much: sizes leave out the indexes, and new archive files count in full."""
+        """The estimate errs towards too much: sizes leave out the indexes, and new archive files count in full."""
         assert self.report.space_after is not None
         free, size = await self._store.read("free pages", space.free_bytes)
         self.report.space_after = replace(self.report.space_after, wal=0, database=size - free)
         await self._remove_files(self._oldest_files(self._excess()))
 
         deleted = [key for key, step in self._retired.items() if step.action == "delete"]
-        if deleted and self._excess() > 0:  # The archive files that they are about to get are next.
+        if deleted and self._excess() > 0:  # Their new archive files would be removed next.
             freed = await self._store.read("disk plan", partial(ageing.transcript_bytes, keys=deleted))
             self._pretend([Step("evict", "disk-budget", key) for key in deleted], freed)
 
@@ -269,8 +273,8 @@ class Sweep:
         ]
         out_of_reach = self._retired.keys() - capped
         for candidates in (
-            partial(ageing.old_generations, limit=self._limit, most=self._most),
-            partial(ageing.cap_archived, limit=self._limit, most=self._most, also=capped),
+            partial(ageing.old_generations, limit=self._cutoffs, most=self._max_steps),
+            partial(ageing.cap_archived, limit=self._cutoffs, most=self._max_steps, also=capped),
         ):
             found = await self._store.read("disk plan", candidates)
             steps = budget.enough((step for step in found if step.name not in out_of_reach), self._excess())
@@ -296,7 +300,7 @@ class Sweep:
             raise Deferred("measurement-failed") from None
 
     async def _forget_records(self) -> None:
-        """Also without `enforce`: these are no history, and they would grow for ever."""
+        """Drop old bookkeeping records, even without `enforce`: they are not history, and would grow for ever."""
         try:
             for kept_ms, has_before, forget in (
                 (RUNS_KEPT_MS, inputs.has_ended_before, inputs.forget_slice),

@@ -26,7 +26,7 @@ Letter = tuple[Command[Any], Reply[Any] | None]
 
 
 class Attempt:
-    """The Turn reads its fields, which the Session keeps current, and writes only by asking the Session."""
+    """The Turn reads these fields, which the Session keeps current, and writes only by asking the Session."""
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class Attempt:
 
     @property
     def in_outage(self) -> bool:
-        """Whether this is a try within a wait for the model."""
+        """Whether this attempt is one of the tries that a turn makes while its model is unavailable."""
         return self.row.turn is not None and self.row.turn.waiting
 
     def take_context(self, context: list[Entry]) -> None:

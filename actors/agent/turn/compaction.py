@@ -19,9 +19,9 @@ from actors.model.turn_commands import AnnounceCompaction, MarkFlushed, MoveBoun
 from actors.model.value import Value
 
 KEPT_SHARE = 0.25
-"""Of the window, for the recent entries that stay as they are."""
+"""The share of the context window for the recent entries, which are kept and not summarised."""
 PASS_SHARE = 0.5
-"""Of the window, for the transcript in one request to the summariser."""
+"""The share of the context window that the transcript may fill in one request to the summariser."""
 PASSES_MAX = 8
 SUMMARY_MAX_TOKENS = 4096
 SMALLER_WINDOWS = 3
@@ -47,7 +47,7 @@ class Compacted(Value, frozen=True):
     tokens_before: int = 0
     tokens_after: int = 0
     outage: ModelError | None = None
-    """Set if the problem is one that will pass."""
+    """The model's error, if compaction failed for a transient reason."""
 
 
 def split(entries: Sequence[Entry], keep_tokens: int) -> int:
@@ -92,7 +92,7 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     older = entries[:cut]
     if all(entry.role == "summary" for entry in older):
         return Compacted("there is no earlier history to summarise")
-    if not attempt.in_outage:  # Or each try would add two lines to the transcript.
+    if not attempt.in_outage:  # During an outage, each try would add two notices to the transcript.
         await attempt.ask(AnnounceCompaction("start", "Compacting the conversation…"))
     if policy.backend is not None:
         backend, window = policy.backend, policy.backend.context_window
@@ -108,7 +108,8 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
         elif size(summary) >= replaced:
             problem = "the summary was no shorter than the history"
     except ModelError as error:
-        problem, outage = error.reason.rstrip("."), error if error.kind == "transient" else None
+        problem = error.reason.rstrip(".")
+        outage = error if error.kind == "transient" else None
     if problem:
         if not (outage and attempt.in_outage):
             text = f"Compaction failed: {problem}. Nothing was lost."
@@ -129,7 +130,8 @@ async def _summarise(
         try:
             for piece in passes(older, window):
                 earlier = f"summary of what came before: {summary}\n" if summary else ""
-                if not (summary := await _ask(attempt, backend, window, task, earlier + piece)):
+                summary = await _ask(attempt, backend, window, task, earlier + piece)
+                if not summary:
                     break
         except ModelError as error:
             if error.kind != "overflow" or not tries_left:
@@ -141,7 +143,7 @@ async def _summarise(
 
 
 async def _flush_memory(attempt: Attempt, backend: Backend, window: int, older: list[Entry]) -> None:
-    """At most once for each compaction, however often that is tried. Its failure holds nothing up."""
+    """Save lasting facts to the workspace, once for a compaction and all its retries. A failure is only logged."""
     services, row = attempt.services, attempt.row
     wanted = services.rules.flushes_memory and services.rules.spec.workspace is not None
     if not wanted or row.flushed or not is_private(row) or row.expires_at is not None:

@@ -13,7 +13,7 @@ GAP_S = 0.15
 # reply costs its duration and not its length squared.
 CHARS_PER_S = 20_000
 FIRST_WORD_WITHIN_CHARS = 100
-"""While so little has come and all of it is held back, each chunk is looked at as it arrives."""
+"""While the output is shorter than this and none is published yet, each chunk is flushed as it arrives."""
 
 
 class Deltas:
@@ -43,8 +43,8 @@ class Deltas:
             self._fresh.clear()
             self._publish(self.text)
             gap_s = max(GAP_S, len(self._output) / CHARS_PER_S)
-            prompt = not self._published and len(self._output) < FIRST_WORD_WITHIN_CHARS
-            self._next_at = 0 if prompt else trio.current_time() + gap_s
+            awaits_first_word = not self._published and len(self._output) < FIRST_WORD_WITHIN_CHARS
+            self._next_at = 0 if awaits_first_word else trio.current_time() + gap_s
 
     def finish(self, text: str) -> None:
         """The model's call is over, and `text` is what it came to."""
@@ -57,11 +57,12 @@ class Deltas:
             return
         goes_on = text.startswith(self._published)
         added = text[len(self._published) :] if goes_on else text
-        replace, self._replace, self._published = self._replace or not goes_on, False, text
+        replace = self._replace or not goes_on
+        self._replace, self._published = False, text
         self._hub.publish(Delta(self._address, self.run_ids, text, added, replace))
 
     def start_over(self) -> None:
-        """The text so far is recorded, or void."""
+        """Begin a new text, because the text so far has been recorded or thrown away."""
         self._replace = self._replace or bool(self._published)
         self._output, self._published, self._next_at = "", "", 0.0
         self._fresh.clear()

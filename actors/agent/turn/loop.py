@@ -64,9 +64,9 @@ class _Turn:
         self._tools = self._services.tools
         if denied := attempt.lead.authority.deny_tools:
             self._tools = {
-                n: t
-                for n, t in self._tools.items()
-                if not any(fnmatch(n.lower(), glob.lower()) for glob in denied)
+                name: tool
+                for name, tool in self._tools.items()
+                if not any(fnmatch(name.lower(), glob.lower()) for glob in denied)
             }
         self._compact_ahead = self._spec.compaction.ahead
 
@@ -145,10 +145,10 @@ class _Turn:
                 return reply
         acted = any(isinstance(error, FailedAfterActing) for error in errors)
         transient = [] if acted else [error for error in errors if error.kind == "transient"]
-        rejected = errors[0].kind in ("rejected", "overflow")  # What only a fallback refused is kept.
+        rejected = errors[0].kind in ("rejected", "overflow")  # A fallback's refusal withdraws nothing.
         if transient:
             attempt.probes.failed()
-        else:  # Whoever waits for this model has nothing more to wait for.
+        else:  # The failure is no outage, so the turns that wait for this model may go on.
             attempt.probes.answered()
         return Failure(
             " ".join(dict.fromkeys(error.reason for error in errors)),
@@ -231,13 +231,13 @@ class _Turn:
         messages = build_messages(
             entries, backend, row.last_seq + 1 if repair.unsigned else row.unsigned_before
         )
-        tools = () if backend.self_contained else tuple(one.schema for one in self._tools.values())
+        tools = () if backend.self_contained else tuple(tool.schema for tool in self._tools.values())
         own = row.backend_session
         resume = own[1] if own and own[0] == backend.name else None
         return Request(system, messages, tools, resume=resume, ephemeral=row.expires_at is not None)
 
     def _nearly_full(self, request: Request, window: int) -> bool:
-        """The last request's real size, and an estimate of what came after it."""
+        """Judge by the last request's real size, plus an estimate of the messages that came after it."""
         tokens = self._attempt.row.context_tokens
         if tokens:
             for message in reversed(request.messages):
@@ -275,7 +275,7 @@ class _Repair:
     unsigned: bool = False
     left_out: tuple[int, ...] = ()
     outage: ModelError | None = None
-    """What kept the history from being compacted, if that will pass."""
+    """The transient error that kept the history from being compacted, if there was one."""
 
 
 def _size(request: Request) -> int:

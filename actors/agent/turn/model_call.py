@@ -84,7 +84,7 @@ async def _call_once(attempt: Attempt, backend: Backend, request: Request, shown
 class _Stream:
     def __init__(self, attempt: Attempt, backend: Backend, shown: bool) -> None:
         self._attempt, self._backend, self._shown = attempt, backend, shown
-        # Only its end says whether a heartbeat speaks.
+        # A heartbeat is not streamed: only its whole reply shows whether it has anything to say.
         self._streams = shown and attempt.lead.kind != "heartbeat"
         self._heard_at = trio.current_time()
         self._chars = 0

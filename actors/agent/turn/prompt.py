@@ -21,7 +21,7 @@ from actors.runtime.threads import Executor
 SHARED_FILES = ("AGENTS.md", "SOUL.md")
 FILE_MAX_CHARS = 20_000
 NOTES_MAX_CHARS = 20_000
-"""For all of `memory/*.md` together, taken in reverse order of name: the newest days first."""
+"""The limit for all of `memory/*.md` together. They are read in reverse order of name, so the newest days first."""
 READ_MAX_BYTES = 1 << 20
 RECENT_S = 0.5
 
@@ -51,7 +51,7 @@ class Workspace:
     async def sizes(self, private: bool, tools: Iterable[Tool]) -> list[tuple[str, int]]:
         sizes = [("instructions", len(self._spec.instructions))] if self._spec.instructions else []
         sizes += [(name, len(text)) for name, text in await self._files(private)]
-        return sizes + [(f"tool {one.schema.name}", len(msgspec.json.encode(one.schema))) for one in tools]
+        return sizes + [(f"tool {tool.schema.name}", len(msgspec.json.encode(tool.schema))) for tool in tools]
 
     async def remember(self, notes: str, now: int) -> None:
         """Add to the day's file in `memory/`."""
@@ -87,7 +87,8 @@ class Workspace:
         parts = []
         for name in names:
             with suppress(FileNotFoundError, IsADirectoryError):
-                stat = os.stat(path := f"{self._root}/{name}")
+                path = f"{self._root}/{name}"
+                stat = os.stat(path)
                 version = (stat.st_mtime_ns, stat.st_size, stat.st_ino)
                 if name not in self._cache or self._cache[name][0] != version:
                     with open(path, encoding="utf-8-sig", errors="replace") as file:

@@ -25,7 +25,7 @@ TERMS_MAX = 6
 MATCHES_PER_TERM = 16
 EXCERPTS_MAX = 4
 QUOTED_WITHIN_CHARS = 20_000
-"""An excerpt is looked for in this much of an entry's start. That work is done on the loop."""
+"""An excerpt is looked for in this much of an entry's start. The limit keeps that work short on the loop."""
 COMMON_SHARE = 0.1
 COMMON_FOR_S = 600
 COMMON_KEPT = 10_000
@@ -76,12 +76,16 @@ class Recall:
         found, private = await self._store.search(partial(_fetch, matches), but=alone) if pairs else ([], {})
         by_pair, answers = dict(zip(pairs, found, strict=True)), []
         for input, terms in questions:
-            answers.append(hits := self._best({t: by_pair.get((input.key, t), []) for t in terms}, private))
+            hits = self._best({term: by_pair.get((input.key, term), []) for term in terms}, private)
+            answers.append(hits)
             self._warn_of_strangers(input, [private[hit.key] for hit in hits])
         return answers
 
     def _warn_of_strangers(self, input: Input, sources: list[SessionRow]) -> None:
-        """Each thread has a session of its own even under `dmScope: main`, so no other warning comes."""
+        """Warn once if recall quotes one person to another.
+
+        Each thread has a session of its own even under `dmScope: main`, so the shared-session warning misses this.
+        """
         for row in sources:
             if input.person and set(row.senders) - {input.person} and not self._warned:
                 self._warned = True

@@ -40,7 +40,7 @@ PARALLEL_MAX = 8
 RESULT_MAX_CHARS = 100_000
 NESTING_MAX = 4
 HOPS_MAX = 16
-"""Messages in one chain of sessions writing to each other, reports included."""
+"""The most messages in one chain of sessions that write to each other, reports included."""
 
 SKIPPED = "Skipped: a new message arrived before this call started."
 UNKNOWN = (
@@ -90,9 +90,9 @@ class ToolStep:
         found = self.tools.get(call.name)
         if replay and not (found and found.safe_to_repeat):
             done = [
-                e
-                for e in self.attempt.context
-                if e.seq > step and e.role == "tool" and e.parent_call == call.id
+                entry
+                for entry in self.attempt.context
+                if entry.seq > step and entry.role == "tool" and entry.parent_call == call.id
             ]
             text = UNKNOWN + "".join(f"\nIt had called {e.tool}, which returned: {e.text}" for e in done)
             return await self._record(call, parent, text, error=True, stop="unknown")
@@ -100,10 +100,8 @@ class ToolStep:
             text = f"There is no tool called {call.name}. Use one of: {', '.join(self.tools) or 'none'}."
             return await self._record(call, parent, text, error=True)
         limit_s = found.timeout_s or self.attempt.services.rules.spec.limits.tool_s
-        text, failed = (
-            f"The tool did not finish in {limit_s:g} s and was stopped. It may have taken effect.",
-            True,
-        )
+        text = f"The tool did not finish in {limit_s:g} s and was stopped. It may have taken effect."
+        failed = True
         await stop_if_overdue()
         try:
             with trio.move_on_after(limit_s):
@@ -157,7 +155,7 @@ class _Context:
         self._directory = step.attempt.services.directory
 
     def _number(self, *what: object) -> str:
-        """The same for the same request in a repeat, in whatever order concurrent requests are made."""
+        """Give a request an id that is the same when the call is repeated, whatever the order of its requests."""
         name = hashlib.blake2b(msgspec.json.encode(what, order="sorted"), digest_size=6).hexdigest()
         self._started[name] = self._started.get(name, 0) + 1
         return f"{name}.{self._started[name]}"
@@ -211,7 +209,7 @@ class _Context:
             raise Refused("An incognito thread's subagent must be on the same node. Leave the agent out.")
         if thread:
             route = self._thread_for(to)
-            birth = Delegation(self.session, 1, route, lineage, label, model, bound=True)
+            subagent = Delegation(self.session, 1, route, lineage, label, model, bound=True)
             inbound = Inbound.to(
                 to.key,
                 task,
@@ -219,11 +217,11 @@ class _Context:
                 kind="agent",
                 route=route,
                 authority=self._attempt.lead.authority,
-                delegation=birth,
+                delegation=subagent,
             )
             return await self._send_and_wait(to, inbound, 0)
-        birth = Delegation(self.session, 0, None, lineage, label, model, expires_at)
-        return await self._delegate(to, task, run_id, wait_s, birth)
+        subagent = Delegation(self.session, 0, None, lineage, label, model, expires_at)
+        return await self._delegate(to, task, run_id, wait_s, subagent)
 
     def _thread_for(self, to: Address) -> Route:
         lead = self._attempt.lead
@@ -236,9 +234,9 @@ class _Context:
         return msgspec.structs.replace(lead.route, thread=thread)
 
     async def _delegate(
-        self, to: Address, text: str, run_id: str, wait_s: float, birth: Delegation | None = None
+        self, to: Address, text: str, run_id: str, wait_s: float, subagent: Delegation | None = None
     ) -> Outcome:
-        """`birth` describes the subagent, if this message creates one."""
+        """`subagent` describes the subagent, if this message creates one."""
         attempt, lead, child = self._attempt, self._attempt.lead, Child(to, run_id)
         hops = 1 + (lead.delegation.hops if lead.delegation else 0)
         if hops > HOPS_MAX:
@@ -251,12 +249,11 @@ class _Context:
             agent=to.agent,
             kind="agent",
             authority=lead.authority,
-            sender_name="" if birth else sender_name,
-            delegation=replace(birth or Delegation(self.session, 0), hops=hops, route=lead.route),
+            sender_name="" if subagent else sender_name,
+            delegation=replace(subagent or Delegation(self.session, 0), hops=hops, route=lead.route),
         )
-        admission.prepare(
-            inbound, self._directory.routing
-        )  # What would be refused must not reach the outbox.
+        # Check the message now, so that one that would be refused never reaches the outbox.
+        admission.prepare(inbound, self._directory.routing)
         with attempt.services.wait_graph.waiting(self.session, to) if wait_s else nullcontext():
             await attempt.ask(ExpectChild(child, inbound))
             try:

@@ -1,4 +1,4 @@
-"""The disk budget's decisions: when to check, and how much to take. Pure. Times are seconds of Trio's clock."""
+"""The disk budget's decisions: when to check, and how much to take. Times are seconds of Trio's clock."""
 
 import math
 from collections.abc import Iterable
@@ -27,7 +27,7 @@ class BudgetChecks:
         self._checked_at, self.due_at = now, math.inf
 
     def checked(self, now: float, *, stuck: bool) -> None:
-        """`stuck`: the store is still over, and nothing more may be deleted."""
+        """`stuck` means that the store is still over its budget, and nothing more may be deleted."""
         self._resting_until = now + BACK_OFF_S if stuck else -math.inf
         self.due_at = math.inf if stuck else self.due_at
 

@@ -1,4 +1,4 @@
-"""The retention plan: which sessions to archive and which to delete. Pure."""
+"""The retention plan: which sessions to archive and which to delete."""
 
 from collections.abc import Iterable
 from typing import Literal

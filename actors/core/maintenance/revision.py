@@ -1,4 +1,4 @@
-"""Whether a plan still stands. Pure.
+"""Whether a plan still stands.
 
 A revision opens before the plan is read, and notes every write from then on. It has moved, for that plan, only
 if a write touched one of the plan's sessions or lowered the count. Other traffic cannot starve maintenance.
@@ -23,6 +23,6 @@ class Revision:
                 self._lowered_at = now
 
     def moved_at(self, keys: Iterable[str]) -> float | None:
-        """When it last moved for a plan of these sessions, if it has."""
+        """When the revision last moved for a plan of these sessions, if it has."""
         latest = max(self._lowered_at, *(self._touched.get(key, -math.inf) for key in keys), -math.inf)
         return None if latest == -math.inf else latest

@@ -33,7 +33,7 @@ def trimmed(value: str | int | None) -> str:
     return "" if value is None else str(value).strip(_SPACE)
 
 
-def checked(value: str | int | None, what: str) -> str:
+def valid_id(value: str | int | None, what: str) -> str:
     """The id without outer spaces. It is refused, not mended, since mending could make two ids one."""
     text = trimmed(value)
     if not text:
@@ -52,7 +52,7 @@ def slug(name: str) -> str:
 
 
 def channel_name(channel: str) -> str:
-    return checked(channel, "channel name").lower()
+    return valid_id(channel, "channel name").lower()
 
 
 def peer_kind(kind: str) -> str:
@@ -66,7 +66,7 @@ def account_name(account: str | None) -> str:
     written = trimmed(account).lower()
     if written in ("", "*"):
         return "default"
-    name = slug(checked(written, "account id"))
+    name = slug(valid_id(written, "account id"))
     if name in ("", "__proto__", "constructor", "prototype") or (name == "default" and written != name):
         return MARK + quote(written, safe="")
     return MARK + name if name in (*PEER_KINDS, "dm") else name

@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from actors.core.routing.ids import checked, slug, trimmed
+from actors.core.routing.ids import slug, trimmed, valid_id
 from actors.model.addresses import Address
 from actors.model.errors import NotFound, Refused
 from actors.model.text import safe_text
@@ -30,12 +30,12 @@ class KeyFacts(Value, frozen=True):
 
     @property
     def synthetic(self) -> bool:
-        """Made by a program for one job, not by a person."""
+        """Whether the session was made by a program for one job, and not by a person."""
         return self.kind in ("subagent", "probe", "automation")
 
     @property
     def private(self) -> bool:
-        """Between the agent and one person, as far as the key can tell."""
+        """Whether the session is between the agent and one person, as far as the key can tell."""
         return self.kind in ("main", "direct", "dashboard", "custom")
 
 
@@ -44,7 +44,7 @@ def main_key(agent: str, scope: str) -> str:
 
 
 def name_of(address: Address) -> str:
-    """For a message or a log. Every other key names its agent by itself."""
+    """The session's name for a message or a log. Only `global` needs its agent added: other keys contain it."""
     return f"{GLOBAL} of the agent {address.agent}" if address.key == GLOBAL else address.key
 
 
@@ -66,11 +66,11 @@ def key_facts(key: str) -> KeyFacts:
     if rest == "main" or key == GLOBAL or rest.startswith("main:thread:"):
         return KeyFacts("main", thread=thread)
     if rest.startswith(("openai:", "openai-user:")):
-        # An application's users, who are strangers to each other.
+        # These sessions belong to an application's users, who are strangers to each other.
         return KeyFacts("api")
     if rest.startswith(("cron:", "hook:")) and rest.split(":")[1] not in ("direct", "dm", "group", "channel"):
         return KeyFacts("automation")
-    # Before the synthetic kinds: a real chat may be called `heartbeat`, or be on a channel called `node`.
+    # Test this before the synthetic kinds: a real chat may be called `heartbeat`, or be on a channel called `node`.
     if chat := _CONVERSATION.fullmatch(rest):
         if chat[2] in ("direct", "dm"):
             return KeyFacts("direct", chat[1] or "", "direct", thread)
@@ -89,7 +89,7 @@ def resolve_key(key: str, agent: str | None, default_agent: str | None, scope: s
     rest = trimmed(key)
     if not rest or len(rest) > KEY_MAX_CHARS or safe_text(rest) != rest:
         raise Refused(f"A session key is 1 to {KEY_MAX_CHARS} characters of valid text. Check the key.")
-    owner = slug(checked(agent, "agent id")) if agent else default_agent
+    owner = slug(valid_id(agent, "agent id")) if agent else default_agent
     if full := _FULL.fullmatch(rest):
         if agent and owner != slug(full[1]):
             raise Refused(

@@ -1,4 +1,4 @@
-"""From a message's origin to its agent and session key. Pure."""
+"""From a message's origin to its agent and session key."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -165,11 +165,11 @@ def _read(origin: Origin) -> _Source:
     channel = ids.channel_name(origin.channel)
     kind = peer = parent_kind = parent = thread = ""
     if origin.peer is not None:
-        kind, peer = ids.peer_kind(origin.peer.kind), ids.checked(origin.peer.id, "peer id")
+        kind, peer = ids.peer_kind(origin.peer.kind), ids.valid_id(origin.peer.id, "peer id")
     if origin.parent_peer is not None:
         parent_kind, parent = ids.peer_kind(origin.parent_peer.kind), ids.trimmed(origin.parent_peer.id)
     if ids.trimmed(origin.thread_id):
-        thread = ids.checked(origin.thread_id, "thread id")
+        thread = ids.valid_id(origin.thread_id, "thread id")
     if channel == "telegram" and thread and kind == "direct":
         thread = f"{peer}:{thread}"
     elif channel == "telegram" and thread and kind:  # A forum topic is a peer of its own, under its chat.
@@ -203,11 +203,13 @@ def _tier(binding: Binding, source: _Source) -> int | None:
         return None
     if guild:
         return TIERS.index("guild+roles" if binding.roles else "guild")
-    return TIERS.index("team" if team else "channel" if any_account else "account")
+    if team:
+        return TIERS.index("team")
+    return TIERS.index("channel" if any_account else "account")
 
 
-def _same_kind(one: str, other: str) -> bool:
-    return one == other or {one, other} == {"group", "channel"}
+def _same_kind(kind: str, other: str) -> bool:
+    return kind == other or {kind, other} == {"group", "channel"}
 
 
 def _linked_id(entry: str, channel: str) -> str | None:

@@ -1,4 +1,4 @@
-"""Chat commands. Pure.
+"""Chat commands.
 
 A command is an input like any other, with an idempotency key and one end, but it skips the queue and
 neither it nor its reply enters the transcript.
@@ -187,7 +187,7 @@ def _resume(draft: Draft, input: Input, argument: str, findings: Findings) -> st
         generation for generation in findings.generations if generation.ended_at and generation.last_seq
     ]
     wanted = argument.lower() or "1"
-    chosen = [g for number, g in enumerate(earlier, 1) if wanted == str(number)]
+    chosen = [generation for number, generation in enumerate(earlier, 1) if wanted == str(number)]
     chosen = chosen or [g for g in earlier if len(wanted) >= 4 and g.session_id.startswith(wanted)]
     if len(chosen) != 1:
         raise Refused(

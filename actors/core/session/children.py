@@ -1,4 +1,4 @@
-"""Runs that a session delegates to others. Pure.
+"""Runs that a session delegates to others.
 
 A delegated run's result reaches its parent once: as a tool's result if the tool waits for it, otherwise as a
 report in the parent's queue. The parent's row lists the runs that it still expects, and a report that is
@@ -15,7 +15,7 @@ CHILDREN_MAX = 20
 
 
 def expect(draft: Draft, child: Child, inbound: Inbound) -> None:
-    """Harmless to repeat, as a tool does after a crash."""
+    """Record a delegated run and send its message. Repeating this, as a tool does after a crash, is harmless."""
     children = draft.row.children
     if child in children or any(input.run_id == report_id(child.run_id) for input in draft.inputs):
         return

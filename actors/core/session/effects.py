@@ -63,7 +63,7 @@ class Probe(Value, frozen=True):
 
 
 class StopProbing(Value, frozen=True):
-    """Leave that queue."""
+    """Leave the queue of turns that wait for the same model."""
 
 
 SessionEffect = TakeSlot | ReleaseSlot | StartAttempt | CancelAttempt | WakeAfter | Probe | StopProbing

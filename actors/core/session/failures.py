@@ -48,7 +48,7 @@ def plan_retry(draft: Draft) -> bool:
             return False
         draft.set_timer("retry", delay_s)
     elif turn.waiting and draft.before is not None and draft.row.model != draft.before.model:
-        draft.set_timer("retry", 0)  # The new model may well be there.
+        draft.set_timer("retry", 0)  # The session has switched models, and the new one may be available.
     timeout_s = draft.running[0].timeout_s
     if timeout_s and "deadline" not in draft.timers:
         draft.set_timer("deadline", recovery.time_left_s(turn, timeout_s, draft.now))
@@ -123,7 +123,7 @@ def fail_unreadable(draft: Draft) -> None:
 
 
 def tell_of_outage(draft: Draft) -> None:
-    """Tell each chat once whose message waits in or behind the turn."""
+    """Announce the outage, once, to each chat that has a message in the turn or queued behind it."""
     for input in draft.inputs:
         if input.kind == "user" and input.route is not None and input.route not in draft.turn.told:
             draft.set_turn(told=(*draft.turn.told, input.route))

@@ -8,7 +8,7 @@ from actors.model.transcript import Usage
 
 
 class RowFields(TypedDict, total=False):
-    """Of a `SessionRow`."""
+    """The settable fields of a `SessionRow`."""
 
     session_id: str
     started_at: int
@@ -50,7 +50,7 @@ class RowFields(TypedDict, total=False):
 
 
 class TurnFields(TypedDict, total=False):
-    """Of an `OpenTurn`."""
+    """The settable fields of an `OpenTurn`."""
 
     run_ids: tuple[str, ...]
     live: bool
@@ -66,7 +66,7 @@ class TurnFields(TypedDict, total=False):
 
 
 class OutcomeFields(TypedDict, total=False):
-    """Of an `Outcome`."""
+    """The settable fields of an `Outcome`."""
 
     text: str
     error: str

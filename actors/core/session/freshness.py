@@ -1,4 +1,4 @@
-"""Whether a session is due for an automatic reset. Pure."""
+"""Whether a session is due for an automatic reset."""
 
 from datetime import datetime, time, timedelta
 from typing import Literal
@@ -15,7 +15,9 @@ DEFAULT_HOUR = 4
 
 def rule_for_input(policy: SessionPolicy, input: Input) -> ResetRule:
     facts = key_facts(input.key)
-    session_type = "thread" if facts.thread else "group" if facts.kind == "group" else "direct"
+    session_type = "group" if facts.kind == "group" else "direct"
+    if facts.thread:
+        session_type = "thread"
     return rule_for(policy, session_type, input.route.channel if input.route else facts.channel or "webchat")
 
 

@@ -1,4 +1,4 @@
-"""A session's creation, generations and settings. Pure."""
+"""A session's creation, generations and settings."""
 
 from msgspec import UNSET
 
@@ -63,7 +63,7 @@ def start_again(draft: Draft) -> None:
     turns.stop(draft, "The session was reset.")
     if draft.row.expires_at is None:
         _replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
-    else:  # An earlier generation would keep what the reset is meant to be rid of.
+    else:  # An incognito session is removed: an earlier generation would keep what the reset should erase.
         remove(draft)
 
 

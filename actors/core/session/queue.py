@@ -1,4 +1,4 @@
-"""The queue policy: what becomes of a new input, and which inputs go into a turn. Pure."""
+"""The queue policy: what becomes of a new input, and which inputs go into a turn."""
 
 from itertools import takewhile
 
@@ -49,7 +49,12 @@ def admit(draft: Draft, input: Input) -> None:
         for other in _droppable(draft):
             draft.end(other, "cancelled", error="A newer message interrupted this one.")
         turns.abort(draft, "A newer message interrupted this one.")
-    during = draft.run_ids[0] if draft.run_ids else draft.inputs[-1].during if draft.inputs else ""
+    if draft.run_ids:
+        during = draft.run_ids[0]
+    elif draft.inputs:
+        during = draft.inputs[-1].during
+    else:
+        during = ""
     input = draft.accept(replace(input, mode=mode, during=during))
     _note_source(draft, input)
     queued = _droppable(draft)
@@ -106,7 +111,7 @@ def next_batch(waiting: list[Input]) -> list[Input]:
     """The inputs of the next turn."""
     first = waiting[0]
     if first.kind == "report":
-        # Apart, each would get a reply of its own. Reports have no order among people's messages.
+        # Reports share a turn, or each would get a reply of its own. They may overtake people's messages.
         reports = [input for input in waiting if input.kind == "report"]
         return [
             input for input in reports if (input.route, input.authority) == (first.route, first.authority)
@@ -134,6 +139,5 @@ def steering(lead: Input, turn_id: str, waiting: list[Input]) -> list[Input]:
 
 
 def _mergeable(waiting: list[Input], lead: Input, mode: QueueMode) -> list[Input]:
-    return list(
-        takewhile(lambda g: (g.mode, g.route, g.authority) == (mode, lead.route, lead.authority), waiting)
-    )
+    wanted = (mode, lead.route, lead.authority)
+    return list(takewhile(lambda input: (input.mode, input.route, input.authority) == wanted, waiting))

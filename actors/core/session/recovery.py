@@ -28,7 +28,7 @@ def after_crash(turn: OpenTurn) -> OpenTurn:
         return replace(turn, live=False, outage=outage)
     if not turn.open_calls:
         return replace(turn, live=False, crashes=turn.crashes + 1)
-    # It died inside a tool, before the backend was asked again, so this was no failed start.
+    # The process died inside a tool, before the backend was asked again, so this was no failed start.
     tool_crashes = turn.tool_crashes + 1 if is_quarantined(turn) else turn.tool_crashes
     return replace(turn, live=False, crashes=turn.crashes + 1, tool_crashes=tool_crashes, failed_starts=0)
 

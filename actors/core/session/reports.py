@@ -1,4 +1,4 @@
-"""The replies of the chat commands that only look. Pure."""
+"""The replies of the chat commands that only look."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ GENERATIONS_LISTED = 20
 
 
 def ago(moment: int, now: int) -> str:
-    """How long before `now` it was, in words."""
+    """How long before `now` the `moment` was, in words."""
     for unit, size in (("d", DAY_MS), ("h", HOUR_MS), ("min", MINUTE_MS)):
         if now - moment >= size:
             return f"{(now - moment) // size} {unit} ago"
@@ -107,9 +107,9 @@ def generations(draft: Draft, found: Sequence[Generation]) -> str:
     if not earlier:
         return "There are no earlier conversations here."
     lines = [
-        f"{number}. {g.title or 'Untitled'} ({g.session_id[:8]}, {g.last_seq} entries, "
-        f"ended {ago(g.ended_at or 0, draft.now)})"
-        for number, g in enumerate(earlier[:GENERATIONS_LISTED], 1)
+        f"{number}. {generation.title or 'Untitled'} ({generation.session_id[:8]}, "
+        f"{generation.last_seq} entries, ended {ago(generation.ended_at or 0, draft.now)})"
+        for number, generation in enumerate(earlier[:GENERATIONS_LISTED], 1)
     ]
     return "\n".join(
         ["Earlier conversations, the latest first:", *lines, "Return to one with /resume <number>."]

@@ -1,4 +1,4 @@
-"""What beginning, advancing and ending a turn does to a session. Pure."""
+"""What beginning, advancing and ending a turn does to a session."""
 
 from collections.abc import Sequence
 from typing import Literal, Unpack
@@ -182,7 +182,9 @@ def abort(draft: Draft, why: str) -> None:
     if draft.row.turn is None:
         return
     _close_calls(draft)
-    seq = draft.append(Entry("assistant", draft.streamed, stop="aborted")).seq if draft.streamed else 0
+    seq = 0
+    if draft.streamed:
+        seq = draft.append(Entry("assistant", draft.streamed, stop="aborted")).seq
     _close(draft, "cancelled", error=why, text=draft.streamed, seq=seq)
 
 

@@ -1,6 +1,6 @@
 """From what a backend gives to what is stored: checked, made safe, and told apart from an ending that is no answer.
 
-Pure. A value of the wrong type raises `Refused`, which names the field.
+A value of the wrong type raises `Refused`, which names the field.
 """
 
 import re
@@ -36,7 +36,7 @@ def check_length(chars: int) -> None:
 def checked_completion(completion: Completion) -> Completion:
     if not isinstance(completion, Completion):
         raise Refused(f"It returned a {type(completion).__name__}, and not a Completion.")
-    if not is_shallow(completion.signed):  # The reply is worth more than what only its model can read.
+    if not is_shallow(completion.signed):  # Drop blocks nested too deep to store, and keep the reply.
         completion = replace(completion, signed=())
     completion = checked(completion, Completion, "Completion")
     check_length(len(completion.text))
@@ -56,7 +56,7 @@ def checked_session(backend: str, session: str) -> tuple[str, str]:
 
 
 def checked_activity(entry: Entry) -> Entry:
-    """Only a tool's call or result. The fields that steer later requests are not a backend's to set."""
+    """Accept only a tool's call or result, and drop the fields that steer later requests: no backend may set those."""
     entry = checked(entry, Entry, "Entry")
     if entry.role not in ("assistant", "tool"):
         raise Refused('Entry.role is wrong: Stream.activity takes "assistant" or "tool".')
@@ -118,12 +118,12 @@ def as_reply(completion: Completion, model: str, context: Sequence[Entry], *, he
 
 
 def _bounded(usage: Usage) -> Usage:
-    """Counts are added up in 64 bits."""
+    """Clamp the counts, so that their 64-bit totals cannot overflow."""
     return Usage(*(min(max(count, 0), TOKENS_MAX) for count in (usage.input, usage.output, usage.cached)))
 
 
 def _with_own_id(call: ToolCall, taken: set[str]) -> ToolCall:
-    """Some servers give no id, or the same one each time, or one that another provider would refuse."""
+    """Replace an unusable id. Some servers give none, the same one each time, or one that another provider refuses."""
     usable = re.fullmatch(r"[A-Za-z0-9_-]{1,40}", call.id) and call.id not in taken
     call_id = call.id if usable else f"call_{secrets.token_hex(12)}"
     taken.add(call_id)

@@ -1,4 +1,4 @@
-"""Context pruning: old tool results are trimmed in the request, never in the store. Pure.
+"""Context pruning: old tool results are trimmed in the request, never in the store.
 
 Trimming changes the request's prefix, which costs a prompt-cache miss. So the boundary moves only at a pause
 long enough for the cache to have expired anyway. Pauses are read from the transcript, so the boundary is the

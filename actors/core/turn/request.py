@@ -1,4 +1,4 @@
-"""From a transcript to the messages of a request. Pure, and the transcript is not changed.
+"""From a transcript to the messages of a request. The transcript is not changed.
 
 Whatever a crash, a stop or an import left behind, the result is valid for a server that checks: it opens
 with a user message, each call is well formed and followed by exactly one result, and no message is empty.
@@ -48,8 +48,8 @@ def visible(context: Sequence[Entry], model: str = "", refused: Collection[int] 
 def omission_steps(entries: Sequence[Entry], model: str, run_ids: Collection[str]) -> list[tuple[int, ...]]:
     """What to leave out of a request that `model` has rejected, in the order to try it.
 
-    It took all that came before its own last reply, so the cause is newer: first what a model wrote, then also what
-    tools returned and earlier messages that failed. If neither helps, it is the messages of `run_ids`.
+    It accepted all before its own last reply, so the cause is newer. First try what a model wrote, then also what
+    tools returned and earlier messages that failed. If neither helps, the cause is the messages of `run_ids`.
     """
     replies = [entry for entry in entries if entry.role == "assistant"]
     accepted = max((entry.seq for entry in replies if entry.model == model), default=0)
@@ -66,7 +66,7 @@ def omission_steps(entries: Sequence[Entry], model: str, run_ids: Collection[str
 
 
 def unaccepted(entries: Sequence[Entry], run_ids: Collection[str]) -> tuple[str, ...]:
-    """Those of `run_ids` whose messages no reply has followed."""
+    """Return the runs among `run_ids` whose messages no reply has followed."""
     answered = max((entry.seq for entry in entries if entry.role == "assistant"), default=0)
     return tuple(entry.run_id for entry in entries if entry.seq > answered and _is_message_of(entry, run_ids))
 
@@ -149,7 +149,7 @@ def _as_user(entry: Entry, backend: Backend) -> Entry:
     if entry.sender:
         entry = replace(entry, text=f"[{entry.sender}] {entry.text}")
     if entry.images and not (
-        backend.takes_images and all(one.media_type in IMAGE_TYPES for one in entry.images)
+        backend.takes_images and all(image.media_type in IMAGE_TYPES for image in entry.images)
     ):
         entry = replace(
             entry, text=f"{entry.text}\n[An image was attached, which this model cannot see]", images=()

@@ -1,4 +1,4 @@
-"""What a person sees of a model's output. Pure, and linear in the text.
+"""What a person sees of a model's output. The work is linear in the text.
 
 Deltas, the transcript, final events, HTTP and channels all get their text from here. A model's reasoning and its
 control tokens are left out wherever they stand, except inside Markdown code.
@@ -62,7 +62,7 @@ class Shown(Value, frozen=True):
 
 
 def shown(output: str, *, heartbeat: bool = False) -> Shown:
-    """Of an output that is complete. After a heartbeat, models like to add a few words to their token."""
+    """What to show of a complete output. A heartbeat's silence token counts even with a few words added to it."""
     text, silences = _without_tokens(output, complete=True)
     bare = text.strip(_EMPHASIS)
     if bare.upper() in SILENCE or (silences and not bare):
@@ -78,13 +78,14 @@ def shown(output: str, *, heartbeat: bool = False) -> Shown:
 
 
 def after_reasoning(output: str) -> str:
-    """For an output that only a model will read, such as a summary. It may well mention a token."""
-    first = _TOKENS.match(output := output.lstrip())
+    """Strip only the leading reasoning. This is for output that only a model reads, which may mention tokens."""
+    output = output.lstrip()
+    first = _TOKENS.match(output)
     return output[_end_of(_REASONING_END, output, first.end()) :] if first and first["reasoning"] else output
 
 
 def shown_so_far(output: str) -> str:
-    """Of an output that is still arriving. What may yet turn out to be a token is held back."""
+    """What to show of an output that is still arriving. What may yet turn out to be a token is held back."""
     if begun := _BEGUN_TOKEN.search(output, max(0, len(output) - _BEGUN_TOKEN_MAX_CHARS)):
         output = output[: begun.start()]
     text, _ = _without_tokens(output, complete=False)
