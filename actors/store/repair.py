@@ -35,7 +35,9 @@ class Repair:
     async def then_retry(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Call it when `attempt` has raised `Unreadable`. The error does not say which row it was."""
         async with self._searching:
-            sources = iter(set_aside.SOURCES if trio.current_time() >= self._rest_until else ())
+            if trio.current_time() < self._rest_until:
+                return await attempt()
+            sources = iter(set_aside.SOURCES)
             while True:
                 try:
                     return await attempt()  # An earlier search may have set the bad row aside.

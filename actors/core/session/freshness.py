@@ -22,7 +22,7 @@ def rule_for_input(policy: SessionPolicy, input: Input) -> ResetRule:
 
 
 def rule_for(policy: SessionPolicy, session_type: str, channel: str) -> ResetRule:
-    """A channel's rule stands alone; a type's overrides the base field by field. The result has a mode."""
+    """A channel's rule inherits only the time zone; a type's overrides the base field by field. It has a mode."""
     base = policy.reset or ResetRule()
     if (rule := policy.reset_by_channel.get(channel.strip().lower())) is not None:
         base = ResetRule(timezone=base.timezone)
