@@ -32,6 +32,8 @@ class Request(Value, frozen=True):
     """The id that this backend last gave to `Stream.resumable` in this conversation."""
     ephemeral: bool = False
     """The backend must keep no trace of this call."""
+    output: dict[str, Any] | None = None
+    """A JSON Schema that the final answer must fit. `system` says so too, and the host checks the answer."""
 
 
 class Completion(Value, frozen=True):

@@ -72,6 +72,15 @@ class Tool(Value, frozen=True):
     run: Callable[[dict[str, Any], Any], Awaitable[object]]
     safe_to_repeat: bool = False
     timeout_s: float | None = None
+    needs_approval: bool | Callable[[dict[str, Any], Any], Awaitable[bool]] = False
+    """A function is called like `run`, before the call is committed. If it raises, the call fails and is not run."""
+    function: Callable[..., Any] | None = None
+
+    def __call__(self, *arguments: Any, **named: Any) -> Any:
+        """Call the function that it was made of, as a unit test does."""
+        if self.function is None:
+            raise TypeError(f"The tool {self.schema.name} was not made of a function. Call its run().")
+        return self.function(*arguments, **named)
 
 
 ToolLike = Tool | Callable[..., Any]
