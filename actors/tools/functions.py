@@ -3,9 +3,9 @@
 import inspect
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 import msgspec
 import trio
@@ -14,13 +14,38 @@ from actors.model.backend import ToolSchema
 from actors.model.text import one_line
 from actors.model.tool import CallContext, Tool, ToolError, ToolLike
 
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+R = TypeVar("R")
+
+ApprovalRule = Callable[..., object]
+
+if TYPE_CHECKING:
+
+    class TypedTool(Tool, Generic[P, R_co], frozen=True):
+        """A `Tool`, to a type checker that is to know how its function is called."""
+
+        def __call__(self, *arguments: P.args, **named: P.kwargs) -> R_co: ...
+
 
 @overload
-def tool(function: Callable[..., Any], /) -> Tool: ...
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    safe_to_repeat: bool = False,
+    timeout_s: float | None = None,
+    needs_approval: bool | ApprovalRule = False,
+) -> "TypedTool[P, R]": ...
 @overload
 def tool(
-    *, name: str | None = None, safe_to_repeat: bool = False, timeout_s: float | None = None
-) -> Callable[[Callable[..., Any]], Tool]: ...
+    *,
+    name: str | None = None,
+    safe_to_repeat: bool = False,
+    timeout_s: float | None = None,
+    needs_approval: bool | ApprovalRule = False,
+) -> "Callable[[Callable[P, R]], TypedTool[P, R]]": ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
@@ -28,13 +53,23 @@ def tool(
     name: str | None = None,
     safe_to_repeat: bool = False,
     timeout_s: float | None = None,
+    needs_approval: bool | ApprovalRule = False,
 ) -> Tool | Callable[[Callable[..., Any]], Tool]:
     """Make a tool of an async or blocking function. Its docstring and annotations are shown to the model.
 
     A blocking one runs in a thread, which is abandoned if the call is stopped. Only a tool that is
     `safe_to_repeat` runs again when a crash has left its outcome unknown.
+
+    `needs_approval` may be a function that decides for each call. It takes any of the tool's parameters by
+    name, as in `lambda amount: amount > 100`, or one dict of all the arguments. It may be async, and must not block.
     """
-    make = partial(_from_function, name=name, safe_to_repeat=safe_to_repeat, timeout_s=timeout_s)
+    make = partial(
+        _from_function,
+        name=name,
+        safe_to_repeat=safe_to_repeat,
+        timeout_s=timeout_s,
+        needs_approval=needs_approval,
+    )
     return make if function is None else make(function)
 
 
@@ -87,7 +122,11 @@ def as_tool(candidate: ToolLike) -> Tool:
 
 
 def _from_function(
-    function: Callable[..., Any], name: str | None, safe_to_repeat: bool, timeout_s: float | None
+    function: Callable[..., Any],
+    name: str | None,
+    safe_to_repeat: bool,
+    timeout_s: float | None,
+    needs_approval: bool | ApprovalRule,
 ) -> Tool:
     name = name or function.__name__
     if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
@@ -95,7 +134,7 @@ def _from_function(
             f"Models refuse the tool name {name!r}. Pass name= with 1 to 64 letters, digits, _ or -."
         )
     hints = typing.get_type_hints(function, include_extras=True)
-    contexts = [key for key, hint in hints.items() if CallContext in getattr(hint, "__mro__", ())]
+    contexts = [key for key, hint in hints.items() if _is_context(hint)]
     fields: list[Any] = []
     for key, parameter in inspect.signature(function).parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -110,15 +149,74 @@ def _from_function(
     if definitions:
         parameters["$defs"] = definitions
 
-    async def run(arguments: dict[str, Any], context: CallContext) -> object:
+    def convert(arguments: dict[str, Any]) -> dict[str, Any]:
         refuse_unknown(arguments, parameters)
         try:
-            values = msgspec.structs.asdict(msgspec.convert(arguments, shape, strict=False))
+            return msgspec.structs.asdict(msgspec.convert(arguments, shape, strict=False))
         except msgspec.ValidationError as error:
             raise ToolError(f"Bad arguments: {error}") from None
-        bound = partial(function, **values, **dict.fromkeys(contexts, context))
+
+    async def run(arguments: dict[str, Any], context: CallContext) -> object:
+        bound = partial(function, **convert(arguments), **dict.fromkeys(contexts, context))
         if inspect.iscoroutinefunction(function):
             return await bound()
         return await trio.to_thread.run_sync(bound, abandon_on_cancel=True)
 
-    return Tool(ToolSchema(name, inspect.getdoc(function) or "", parameters), run, safe_to_repeat, timeout_s)
+    schema = ToolSchema(name, inspect.getdoc(function) or "", parameters)
+    if needs_approval is False:
+        return Tool(schema, run, safe_to_repeat, timeout_s, function=function)
+    rule = (lambda: True) if needs_approval is True else needs_approval
+    asks = _approval(rule, name, [field[0] for field in fields], contexts, convert)
+    return Tool(schema, run, safe_to_repeat, timeout_s, asks, function)
+
+
+def _is_context(hint: object) -> bool:
+    return CallContext in getattr(hint, "__mro__", ())
+
+
+def _approval(
+    rule: ApprovalRule,
+    name: str,
+    known: list[str],
+    contexts: list[str],
+    convert: Callable[[dict[str, Any]], dict[str, Any]],
+) -> Callable[[dict[str, Any], CallContext], Awaitable[bool]]:
+    """`rule`, as `Tool.needs_approval` is called."""
+    if not callable(rule):
+        raise ValueError(f"The tool {name} has needs_approval={rule!r}. Pass True, False or a function.")
+    taken = inspect.signature(rule).parameters
+    kinds = {parameter.kind for parameter in taken.values()}
+    wants_context = [
+        key for key in taken if key in contexts or (key not in known and _is_context(_hint(rule, taken[key])))
+    ]
+    named = [key for key in taken if key in known]
+    by_name = len(named) + len(wants_context) == len(taken)
+    if by_name:
+        fits = kinds <= {inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY}
+    else:
+        positional = {inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.POSITIONAL_ONLY}
+        fits = len(taken) == 1 and kinds <= positional
+    if not fits:
+        raise ValueError(
+            f"The needs_approval of the tool {name} takes ({', '.join(map(str, taken.values()))}). Let it take "
+            f"some of the tool's parameters by name ({', '.join(known + contexts)}), or one dict of the arguments."
+        )
+
+    async def needs_approval(arguments: dict[str, Any], context: CallContext) -> bool:
+        values = convert(arguments)  # First, so that nobody is asked about a call that could not run.
+        if by_name:
+            verdict = rule(**{key: values[key] for key in named}, **dict.fromkeys(wants_context, context))
+        else:
+            verdict = rule(values)
+        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+
+    return needs_approval
+
+
+def _hint(function: Callable[..., Any], parameter: inspect.Parameter) -> object:
+    if not isinstance(parameter.annotation, str):
+        return parameter.annotation
+    try:
+        return typing.get_type_hints(function).get(parameter.name)
+    except (NameError, TypeError):
+        return None
