@@ -8,6 +8,7 @@ import msgspec
 
 from actors.backends.http import HttpClient
 from actors.backends.provider import HttpBackend
+from actors.backends.structured import Refusals, anthropic_format, may_be_refusal
 from actors.model.backend import Completion, ModelError, Request, Stream
 from actors.model.text import arguments_object, decode_json
 from actors.model.transcript import Entry, ToolCall, Usage
@@ -44,11 +45,27 @@ class AnthropicBackend(HttpBackend):
         self.name, self.context_window = name or f"anthropic/{model}", context_window
         self.takes_images, self.silence_s = takes_images, silence_s
         self._model, self._max_tokens, self._params = model, max_tokens or 16_000, dict(params or {})
+        self._refusals = Refusals()
 
     async def complete(self, request: Request, stream: Stream) -> Completion:
+        body, schema = self._body(request), request.output
+        output_format = None if schema is None or schema in self._refusals else anthropic_format(schema)
+        if output_format is None:
+            return await self._ask(body, _Reply(stream, self._error))
+        config = {"format": output_format, **(body.get("output_config") or {})}
         reply = _Reply(stream, self._error)
         try:
-            await self._post("/v1/messages", self._body(request), reply.add)
+            return await self._ask(body | {"output_config": config}, reply)
+        except ModelError as error:
+            if reply.begun or not may_be_refusal(error):
+                raise
+        completion = await self._ask(body, _Reply(stream, self._error))
+        self._refusals.add(schema)
+        return completion
+
+    async def _ask(self, body: dict[str, Any], reply: "_Reply") -> Completion:
+        try:
+            await self._post("/v1/messages", body, reply.add)
             if not reply.complete:
                 raise self._cut_off()
             return reply.completion()
@@ -123,7 +140,7 @@ def usage_of(counts: Mapping[str, Any]) -> Usage:
 class _Reply:
     def __init__(self, stream: Stream, error: Callable[[int, bytes], ModelError]) -> None:
         self._stream, self._error = stream, error
-        self.complete = False
+        self.begun = self.complete = False
         self._blocks: dict[int, dict[str, Any]] = {}
         self._pieces: dict[int, dict[str, list[str]]] = {}
         self._usage: dict[str, Any] = {}
@@ -136,6 +153,7 @@ class _Reply:
                 raise self._error(200, data)
             case "message_start":
                 self._usage = event["message"].get("usage") or {}
+                self.begun = True
                 self._stream.started()
             case "content_block_start":
                 self._blocks[event["index"]], self._pieces[event["index"]] = event["content_block"], {}

@@ -1,6 +1,7 @@
 """OpenAI's streaming chat completions, as OpenAI and the servers that imitate it speak them."""
 
 import base64
+import re
 import ssl
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,6 +10,7 @@ import msgspec
 
 from actors.backends.http import HttpClient, HttpError
 from actors.backends.provider import HttpBackend
+from actors.backends.structured import Refusals, may_be_refusal, openai_format
 from actors.model.backend import Completion, ModelError, Request, Stream
 from actors.model.text import arguments_object, decode_json
 from actors.model.transcript import Entry, ToolCall, Usage
@@ -19,6 +21,8 @@ _CUT_SHORT = dict.fromkeys(("length", "max_tokens", "model_length"), "length") |
     ("content_filter", "safety", "recitation", "prohibited_content", "sensitive"), "content_filter"
 )
 _BROKEN_OFF = ("insufficient_system_resource", "network_error", "abort")
+# Other servers may force the reply to fit a response_format, so that the model can no longer call a tool.
+_FORMAT_WITH_TOOLS = re.compile(r"(.+\.)?(api\.openai\.com|openai\.azure\.com)(:443)?")
 CALLS_MAX = 1000
 
 
@@ -50,21 +54,38 @@ class OpenAIBackend(HttpBackend):
         self.takes_images, self.silence_s = takes_images, silence_s
         self._model, self._max_tokens, self._params = model, max_tokens, dict(params or {})
         self._quirks: set[str] = set()
+        self._refusals = Refusals()
 
     async def complete(self, request: Request, stream: Stream) -> Completion:
         self._model = self._model or await self._first_model()
+        refused = False
         while True:
-            reply, quirks = _Reply(stream, self._error), set(self._quirks)
+            reply, quirks, body = _Reply(stream, self._error), set(self._quirks), self._body(request)
+            if response_format := None if refused else self._response_format(request.output, body):
+                body["response_format"] = response_format
             try:
-                await self._post("/chat/completions", self._body(request), reply.add)
+                await self._post("/chat/completions", body, reply.add)
             except ModelError as error:
                 self._quirks.update(word for word in _QUIRKS if word in str(error))
-                if self._quirks == quirks or reply.begun:
+                if reply.begun:
                     raise
+                if self._quirks == quirks:
+                    if not (response_format and may_be_refusal(error)):
+                        raise
+                    refused = True
             else:
                 if not reply.finish or reply.finish in _BROKEN_OFF:
                     raise self._cut_off()
+                if refused:
+                    self._refusals.add(request.output)
                 return reply.completion()
+
+    def _response_format(self, schema: dict[str, Any] | None, body: dict[str, Any]) -> dict[str, Any] | None:
+        if schema is None or schema in self._refusals or "response_format" in body:
+            return None
+        if "tools" in body and not _FORMAT_WITH_TOOLS.fullmatch(self._client.host):
+            return None
+        return openai_format(schema)
 
     async def _first_model(self) -> str:
         try:

@@ -7,25 +7,29 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
-import msgspec
 import trio
 
 from actors.model.backend import ToolSchema
+from actors.model.converters import Arguments
+from actors.model.shapes import Mismatch, holds_nan
 from actors.model.text import one_line
 from actors.model.tool import CallContext, Tool, ToolError, ToolLike
 
 P = ParamSpec("P")
-R_co = TypeVar("R_co", covariant=True)
+F_co = TypeVar("F_co", covariant=True)
 R = TypeVar("R")
 
 ApprovalRule = Callable[..., object]
 
 if TYPE_CHECKING:
 
-    class TypedTool(Tool, Generic[P, R_co], frozen=True):
-        """A `Tool`, to a type checker that is to know how its function is called."""
+    class TypedTool(Tool, Generic[F_co], frozen=True):
+        """A `Tool`, to a type checker that is to know how its function is called.
 
-        def __call__(self, *arguments: P.args, **named: P.kwargs) -> R_co: ...
+        It is generic in the whole function, because mypy takes a list of tools with unlike ParamSpecs for objects.
+        """
+
+        def __call__(self: "TypedTool[Callable[P, R]]", *arguments: P.args, **named: P.kwargs) -> R: ...
 
 
 @overload
@@ -37,7 +41,7 @@ def tool(
     safe_to_repeat: bool = False,
     timeout_s: float | None = None,
     needs_approval: bool | ApprovalRule = False,
-) -> "TypedTool[P, R]": ...
+) -> "TypedTool[Callable[P, R]]": ...
 @overload
 def tool(
     *,
@@ -45,7 +49,7 @@ def tool(
     safe_to_repeat: bool = False,
     timeout_s: float | None = None,
     needs_approval: bool | ApprovalRule = False,
-) -> "Callable[[Callable[P, R]], TypedTool[P, R]]": ...
+) -> "Callable[[Callable[P, R]], TypedTool[Callable[P, R]]]": ...
 def tool(
     function: Callable[..., Any] | None = None,
     /,
@@ -140,20 +144,14 @@ def _from_function(
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise ValueError(f"The tool {name} takes {parameter}. A model can pass only named arguments.")
         if key not in contexts:
-            default = () if parameter.default is parameter.empty else (parameter.default,)
-            fields.append((key, hints.get(key, Any), *default))
-    shape = msgspec.defstruct("Arguments", fields, kw_only=True)
-    definitions = msgspec.json.schema(shape)["$defs"]
-    parameters = definitions.pop("Arguments")
-    del parameters["title"]
-    if definitions:
-        parameters["$defs"] = definitions
+            fields.append((key, hints.get(key, Any), parameter.default))
+    shape = Arguments(name, fields)
 
     def convert(arguments: dict[str, Any]) -> dict[str, Any]:
-        refuse_unknown(arguments, parameters)
+        refuse_unknown(arguments, shape.schema)
         try:
-            return msgspec.structs.asdict(msgspec.convert(arguments, shape, strict=False))
-        except msgspec.ValidationError as error:
+            return shape.convert(arguments)
+        except Mismatch as error:
             raise ToolError(f"Bad arguments: {error}") from None
 
     async def run(arguments: dict[str, Any], context: CallContext) -> object:
@@ -162,11 +160,11 @@ def _from_function(
             return await bound()
         return await trio.to_thread.run_sync(bound, abandon_on_cancel=True)
 
-    schema = ToolSchema(name, inspect.getdoc(function) or "", parameters)
+    schema = ToolSchema(name, inspect.getdoc(function) or "", shape.schema)
     if needs_approval is False:
         return Tool(schema, run, safe_to_repeat, timeout_s, function=function)
     rule = (lambda: True) if needs_approval is True else needs_approval
-    asks = _approval(rule, name, [field[0] for field in fields], contexts, convert)
+    asks = _approval(rule, name, shape.names, contexts, convert)
     return Tool(schema, run, safe_to_repeat, timeout_s, asks, function)
 
 
@@ -204,6 +202,8 @@ def _approval(
 
     async def needs_approval(arguments: dict[str, Any], context: CallContext) -> bool:
         values = convert(arguments)  # First, so that nobody is asked about a call that could not run.
+        if holds_nan(values):  # It would slip past a rule such as `amount > 100`.
+            raise ToolError("Bad arguments: NaN is not a number.")
         if by_name:
             verdict = rule(**{key: values[key] for key in named}, **dict.fromkeys(wants_context, context))
         else:
