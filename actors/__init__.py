@@ -27,6 +27,7 @@ from actors.model.cleanup import Cleanup, Space
 from actors.model.cluster import Cluster, Replica
 from actors.model.dates import system_clock
 from actors.model.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
+from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import Authority, Inbound, Input, Outcome
 from actors.model.jobs import Job, JobRun
 from actors.model.listing import History, Hit, SessionFilter
@@ -47,6 +48,7 @@ from actors.model.specs import (
 from actors.model.text import decode_json, one_line, safe_text
 from actors.model.tool import Tool, ToolError
 from actors.model.transcript import Entry, Generation, Image, ToolCall, Usage
+from actors.model.waits import Wait
 from actors.runtime.supervision import report_failure
 from actors.store.loader import Loader, open_loader
 from actors.store.replication import StoreCopy
@@ -84,6 +86,7 @@ __all__ = [
     "Heartbeat",
     "History",
     "Hit",
+    "Hooks",
     "Host",
     "HttpClient",
     "HttpError",
@@ -130,9 +133,11 @@ __all__ = [
     "ToolError",
     "ToolSchema",
     "TrioclawError",
+    "TurnContext",
     "Unavailable",
     "Usage",
     "Violation",
+    "Wait",
     "ago",
     "decode_json",
     "events",

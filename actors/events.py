@@ -5,8 +5,9 @@ from typing import Literal
 from actors.model.addresses import Address, Route
 from actors.model.inputs import Outcome
 from actors.model.session import SessionRow
-from actors.model.transcript import Entry, ToolCall
+from actors.model.transcript import Entry, ToolCall, Usage
 from actors.model.value import Value
+from actors.model.waits import Wait, WaitEnd
 
 
 class Event(Value, frozen=True):
@@ -64,6 +65,53 @@ class Waiting(RunEvent, frozen=True):
 
     text: str
     until: int
+
+
+class WaitOpened(RunEvent, frozen=True):
+    """A call has begun to wait, for an approval or for whatever else `wait` says."""
+
+    wait: Wait
+
+
+class WaitClosed(RunEvent, frozen=True):
+    """A wait is over. For an approval that was resolved, `approved` says which way."""
+
+    wait: Wait
+    how: WaitEnd
+    approved: bool | None = None
+
+
+class Parked(RunEvent, frozen=True):
+    """The turn does nothing more until one of `waits` is over."""
+
+    waits: tuple[Wait, ...]
+
+
+class Resumed(RunEvent, frozen=True):
+    """A parked turn goes on. `route` is where a person waits for its reply."""
+
+    route: Route | None = None
+
+
+class HandedOff(RunEvent, frozen=True):
+    """`agent` runs the rest of the turn, and the session's later ones."""
+
+    agent: str
+
+
+class ModelCalled(Event, frozen=True):
+    """A call to `model` for these runs has ended. It is not stored, and only `Host.listen` gives it.
+
+    `error` is the failure's code, and is empty if the model answered. `usage` is None unless the model reported it.
+    """
+
+    run_ids: tuple[str, ...]
+    agent: str
+    model: str
+    started_at: int
+    seconds: float
+    usage: Usage | None = None
+    error: str = ""
 
 
 class Ended(RunEvent, frozen=True):

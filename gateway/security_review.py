@@ -155,7 +155,7 @@ def _tools(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Findin
 
 def _tools_in_groups(specs: list[actors.AgentSpec]) -> Iterator[Finding]:
     for spec in specs:
-        has_session_tools = any(tool in actors.SESSION_TOOLS for tool in spec.tools)
+        has_session_tools = any(tool in actors.SESSION_TOOLS for tool in spec.fixed_tools)
         if spec.visibility in (None, "agent", "all") and has_session_tools:
             detail = f"A member of a group can have {spec.id} read its main session, and every other."
             cure = 'Set tools.sessions.visibility to "tree".'
@@ -166,7 +166,7 @@ def _tools_in_groups(specs: list[actors.AgentSpec]) -> Iterator[Finding]:
 
 def _tools_across_dms(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Finding]:
     for spec in specs:
-        names = {one.schema.name for one in spec.tools if isinstance(one, actors.Tool)}
+        names = {one.schema.name for one in spec.fixed_tools if isinstance(one, actors.Tool)}
         if spec.visibility in ("agent", "all") and any(name.startswith("sessions_") for name in names):
             detail = f"Direct messages are isolated, but the tools of {spec.id} can read everyone's sessions."
             cure = 'Set tools.sessions.visibility to "tree".'

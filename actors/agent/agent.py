@@ -13,6 +13,7 @@ import trio
 from actors.agent.incarnation import Incarnation
 from actors.agent.services import HostServices
 from actors.agent.session_table import restarting
+from actors.agent.turn.services import tools_by_name
 from actors.core.rules import Rules
 from actors.model.cluster import Cluster, Replica
 from actors.model.errors import StateError, StoreDamaged, TrioclawError, Unavailable
@@ -20,7 +21,6 @@ from actors.runtime.supervision import RestartPolicy, Restarts, leaves, report_f
 from actors.store.replication import StoreCopy
 from actors.store.schema import store_path
 from actors.store.store import Store
-from actors.tools.functions import as_tool
 
 T = TypeVar("T")
 
@@ -38,11 +38,7 @@ class Agent:
         self.replica: Replica | None = None
         self.incarnation: Incarnation | None = None
         """The agent's running children. None unless the agent has started here and not yet ended."""
-        self._tools = {made.schema.name: made for made in map(as_tool, rules.spec.tools)}
-        if len(self._tools) < len(rules.spec.tools):
-            raise ValueError(
-                f"Two tools of the agent {self.id} have one name. Rename one with tool(name=...)."
-            )
+        self._tools = tools_by_name(self.id, rules.spec.fixed_tools)
         self._scope, self._stopped = trio.CancelScope(), trio.Event()
         self._restarted: trio.Event | None = None
         self._down_for = ""

@@ -22,10 +22,10 @@ from actors.core.delivery import channel_id
 from actors.model.addresses import Route
 from actors.model.change import Committed
 from actors.model.channel import Channel, DeliveryError
-from actors.model.commands import Stop
+from actors.model.commands import Resolve, Stop
 from actors.model.dates import DAY_MS, WallClock
 from actors.model.errors import Refused, TrioclawError, Unavailable
-from actors.model.outbox import Cancel, Deliver, OutboxRow, Send
+from actors.model.outbox import Cancel, Decide, Deliver, OutboxRow, Send
 from actors.runtime.batcher import Batcher
 from actors.runtime.deadlines import stop_if_overdue
 from actors.runtime.descriptors import is_shortage
@@ -128,7 +128,7 @@ class Courier:
         if isinstance(row.effect, Deliver):
             await self._deliver(row, row.effect)
             return
-        target = row.effect.inbound.agent if isinstance(row.effect, Send) else row.effect.child.address.agent
+        target = _agent_of(row.effect)
         if target is not None and not self._directory.has(target):
             with self._waiting():  # The agent may come back, also in a later process.
                 await self._directory.wait_for(target)
@@ -138,6 +138,10 @@ class Courier:
                     await self._directory.send(inbound)
                 case Cancel(child):
                     await self._directory.ask(child.address, Stop(child.run_id))
+                case Decide(address, run_id, wait_id, approved):
+                    await self._directory.ask(
+                        address, Resolve(run_id, wait_id, "true" if approved else "false")
+                    )
         except Refused as refusal:  # A refusal is final: the session is gone, or no longer wants the message.
             if isinstance(row.effect, Send) and row.effect.inbound.kind == "system":
                 now = self._clock()
@@ -210,6 +214,12 @@ class Courier:
     async def _save_many(self, changes: list[tuple[str, OutboxRow | None]]) -> list[None]:
         await self._store.write(partial(outbox.save, changes=changes))
         return [None] * len(changes)
+
+
+def _agent_of(effect: Send | Cancel | Decide) -> str | None:
+    if isinstance(effect, Send):
+        return effect.inbound.agent
+    return effect.child.address.agent if isinstance(effect, Cancel) else effect.address.agent
 
 
 async def _send(channel: Channel, route: Route, text: str, key: str) -> DeliveryError | None:

@@ -13,6 +13,7 @@ from actors.agent.incarnation import Incarnation
 from actors.agent.session_table import CONTROL_ROOM
 from actors.core.delivery import as_delivery
 from actors.core.session import chat_commands
+from actors.core.session.draft import open_waits_of
 from actors.model.agent_commands import (
     AddJob,
     CleanUp,
@@ -25,6 +26,7 @@ from actors.model.agent_commands import (
     ListJobRuns,
     ListJobs,
     ListSessions,
+    ListWaits,
     RemoveJob,
     RetryDelivery,
     RunJob,
@@ -38,7 +40,7 @@ from actors.model.inputs import Outcome
 from actors.model.listing import PAGE_MAX_BYTES, History
 from actors.model.session import SessionRow
 from actors.runtime.mailbox import Reply
-from actors.store import entries, generations, inputs, jobs, outbox, search, sessions
+from actors.store import entries, generations, inputs, jobs, outbox, search, sessions, waits
 
 T = TypeVar("T")
 
@@ -120,12 +122,15 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
             return await store.read("generations", partial(generations.of_key, key=key))
         case FindRun(run_id, incognito):
             store = current.incognito.store if incognito else store
-            found = await store.read("find run", partial(inputs.find, run_ids=[run_id]))
-            if run_id not in found:
+            outcome = await store.read("find run", partial(_find_run, run_id))
+            if outcome is None:
                 raise NotFound(
                     f"The agent {agent.id} has no such run. Runs are kept for two days after they end."
                 )
-            return found[run_id].outcome
+            return outcome
+        case ListWaits(incognito=incognito):
+            store = current.incognito.store if incognito else store
+            return await store.read("waits", partial(waits.listed, key=key, wanted=command))
         case Search(query, keys, limit):
             return await store.search(partial(search.find, query=query, keys=keys, limit=limit))
         case ListDeliveries(limit):
@@ -152,6 +157,13 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
             await current.scheduler.remove(job_id)
             return None
     raise TypeError(f"An agent has no answer to {type(command).__name__}.")
+
+
+def _find_run(run_id: str, db: apsw.Connection) -> Outcome | None:
+    if (known := inputs.find(db, [run_id]).get(run_id)) is None:
+        return None
+    live = waits.live_by_keys(db, [known.outcome.key]).get(known.outcome.key, [])
+    return replace(known.outcome, waits=open_waits_of(run_id, live))
 
 
 async def _history(current: Incarnation, key: str, wanted: GetHistory) -> History:

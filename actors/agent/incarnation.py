@@ -11,28 +11,31 @@ from typing import TypeVar
 
 import apsw
 import trio
+from msgspec.structs import replace
 
 from actors import events
 from actors.agent.courier import Courier
 from actors.agent.heartbeat import beat_forever
 from actors.agent.incognito import Incognito
 from actors.agent.maintenance.actor import Maintenance
-from actors.agent.probing import Probing
+from actors.agent.probing import ProbeQueue, Probing
 from actors.agent.scheduler import Scheduler
 from actors.agent.services import HostServices, SessionServices
 from actors.agent.session_table import SessionTable, publish_lost_ends
-from actors.agent.timers import Timers
+from actors.agent.timers import DATED_PAGE, Timers
 from actors.agent.turn.prompt import Workspace
 from actors.agent.turn.recall import Recall
-from actors.agent.turn.services import TurnServices
+from actors.agent.turn.services import TurnServices, tools_by_name
 from actors.core.bound_threads import BoundThreads
 from actors.core.routing.keys import is_incognito
 from actors.core.rules import Rules
 from actors.model.addresses import Address
 from actors.model.change import Committed
 from actors.model.dates import DAY_MS
+from actors.model.errors import NotFound
 from actors.model.runtime_commands import TimerFired
 from actors.model.session import SessionRow
+from actors.model.specs import AgentSpec
 from actors.model.timers import AGENT_KEY, Timer
 from actors.model.tool import Tool
 from actors.model.value import Value
@@ -68,13 +71,15 @@ class Incarnation:
         self.threads = BoundThreads(rules.policy)
         self._id, self._rules, self._shared = spec.id, rules, shared
         self._commits = Mailbox[Committed]("The agent")
-        self._workspace, self._recall = Workspace(spec, shared.reading), Recall(store)
+        self._recall = Recall(store)
+        self._own_turn = self._turn_services(spec, tools)
+        self._handed_turns: dict[str, TurnServices] = {}
         self.timers = Timers(clock, self._read_timers, self._fire)
         self.courier = self._courier_for(store)
         self.scheduler = Scheduler(spec.id, rules.routing, store, clock, self.timers.mailbox.post)
         self.sessions = SessionTable(
-            self._session_services(tools),
-            nursery,
+            self._session_services(),
+            self._start_soon,
             SESSION_RESTARTS,
             tell_timers=self.timers.mailbox.post,
             admission_queue=shared.admission_queue,
@@ -109,7 +114,7 @@ class Incarnation:
             await store.close_files()
 
         self._spawn("Announcing commits", self._announce_commits)
-        self._spawn("Reading the workspace", self._workspace.run)
+        self._spawn("Reading the workspace", self._own_turn.workspace.run)
         self._spawn("Recall", self._recall.run)
         self._spawn("The courier", _first_with(found.lanes, self.courier.run))
         self._spawn("Maintenance's listener", self.maintenance.listen)
@@ -144,23 +149,32 @@ class Incarnation:
     def _spawn(
         self, name: str, run: Callable[[], Awaitable[None]], policy: RestartPolicy | None = HELPER_RESTARTS
     ) -> None:
-        self.nursery.start_soon(supervise, ChildSpec(f"{name} of the agent {self._id}", run, policy))
+        self._start_soon(partial(supervise, ChildSpec(f"{name} of the agent {self._id}", run, policy)))
+
+    def _start_soon(self, run: Callable[[], Awaitable[None]]) -> None:
+        """Trio would give the task a copy of the context of whichever caller happened to cause it."""
+        self._shared.context.run(self.nursery.start_soon, run)
 
     def _survey(self, db: apsw.Connection) -> "_Survey":
         idle_s = self._rules.policy.thread_idle_s
         bound_since = self._shared.clock() - round(idle_s * 1000) if idle_s else 0
-        stored = timers.listed(db)
+        stored = timers.listed(db, DATED_PAGE)
         retrying = [timer.key for timer in stored if timer.name == "retry"]
         dormant = sessions.by_keys(db, retrying) if retrying else {}
         return _Survey(outbox.lanes(db), stored, sessions.bound(db, bound_since), dormant)
 
-    def _session_services(self, tools: Mapping[str, Tool]) -> SessionServices:
-        shared, spec = self._shared, self._rules.spec
-        turn = TurnServices(
-            rules=self._rules,
+    def _turn_services(self, spec: AgentSpec, tools: Mapping[str, Tool]) -> TurnServices:
+        shared = self._shared
+        return TurnServices(
+            rules=replace(self._rules, spec=spec),
             clock=shared.clock,
             tools=tools,
-            workspace=self._workspace,
+            deps=shared.deps if spec.deps is None else spec.deps,
+            hooks=(*shared.hooks, *spec.hooks),
+            inline=shared.inline,
+            hub=shared.hub,
+            store_for=self.store_for,
+            workspace=Workspace(spec, shared.reading),
             recall=self._recall,
             models=shared.models,
             wait_graph=shared.wait_graph,
@@ -169,6 +183,28 @@ class Incarnation:
             turns_running=shared.turns_running,
             tokens_today=self._tokens_today,
         )
+
+    def _turn_of(self, agent: str | None) -> TurnServices:
+        if agent is None:
+            return self._own_turn
+        if not self._shared.directory.has(agent):
+            raise NotFound(f"This conversation was handed to the agent {agent}, which is gone. Send /new.")
+        spec, known = self._shared.directory.spec(agent), self._handed_turns.get(agent)
+        if known is None or known.rules.spec is not spec:
+            known = self._handed_turns[agent] = self._turn_services(
+                spec, tools_by_name(agent, spec.fixed_tools)
+            )
+            self._spawn(f"Reading the workspace of {agent} for a session", known.workspace.run)
+        return known
+
+    def _probes_for(self, row: SessionRow) -> ProbeQueue:
+        directory, spec = self._shared.directory, self._rules.spec
+        if row.handed_to is not None and directory.has(row.handed_to):
+            spec = directory.spec(row.handed_to)
+        return self._shared.probes[tuple(map(id, spec.backends_for(row)))]
+
+    def _session_services(self) -> SessionServices:
+        shared, spec = self._shared, self._rules.spec
         return SessionServices(
             rules=self._rules,
             clock=shared.clock,
@@ -178,10 +214,11 @@ class Incarnation:
             subagent_slots=SlotPool(spec.limits.subagent_turns),
             quarantine=shared.quarantine,
             start_throttle=shared.start_throttle,
-            probes_for=lambda row: shared.probes[tuple(map(id, spec.backends_for(row)))],
+            probes_for=self._probes_for,
             probing=Probing(self.timers.mailbox.post),
             is_draining=self._is_draining,
-            turn=turn,
+            turn=self._own_turn,
+            turn_of=self._turn_of,
         )
 
     def _courier_for(self, store: Store) -> Courier:
@@ -208,9 +245,10 @@ class Incarnation:
         )
 
     async def _read_timers(self) -> list[Timer]:
-        found = await self.store.read("timers", timers.listed)
+        read = partial(timers.listed, dated_limit=DATED_PAGE)
+        found = await self.store.read("timers", read)
         if self.incognito.opened:
-            found += await self.incognito.store.read("timers", timers.listed)
+            found += await self.incognito.store.read("timers", read)
         return found
 
     def _fire(self, timer: Timer) -> None:

@@ -1,8 +1,10 @@
 """What an Agent is handed by its Host, and a Session by its Agent."""
 
+import contextvars
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import trio
 
@@ -18,6 +20,7 @@ from actors.model.channel import Channel
 from actors.model.cluster import Cluster
 from actors.model.dates import WallClock
 from actors.model.errors import Unavailable
+from actors.model.hooks import Hooks
 from actors.model.session import SessionRow
 from actors.model.tool import StateOwner
 from actors.runtime.admission_queue import AdmissionQueue
@@ -45,6 +48,12 @@ class HostServices:
     admission_queue: AdmissionQueue
     start_throttle: StartThrottle
     cluster: Cluster | None
+    deps: Any
+    hooks: tuple[Hooks, ...]
+    inline: bool
+    """Whether nothing may run in a thread, because time is virtual."""
+    context: contextvars.Context = field(default_factory=contextvars.copy_context)
+    """That in which the host was opened. Each task starts in a copy, so that none sees a caller's variables."""
     connections: ConnectionLimit = field(default_factory=ConnectionLimit)
     hub: Hub = field(default_factory=Hub)
     quarantine: SlotPool = field(default_factory=lambda: SlotPool(1))
@@ -85,3 +94,5 @@ class SessionServices:
     probing: Probing
     is_draining: Callable[[], bool]
     turn: TurnServices
+    turn_of: Callable[[str | None], TurnServices]
+    """The same for the agent that a conversation was handed to. Raises `NotFound` if the host no longer has it."""

@@ -22,7 +22,7 @@ from actors.agent.services import SessionServices
 from actors.agent.turn.attempt import STORE_RETRY_S, Attempt, Letter
 from actors.agent.turn.loop import run_turn
 from actors.core.rules import is_private
-from actors.core.session import chat_commands, machine
+from actors.core.session import approvals, chat_commands, machine
 from actors.core.session.chat_commands import ChatCommand, Findings
 from actors.core.session.effects import (
     CancelAttempt,
@@ -36,20 +36,21 @@ from actors.core.session.effects import (
     WakeAfter,
     slot_for,
 )
-from actors.core.session.machine import Decision, Facts, Idle, Running, Session
+from actors.core.session.machine import Decision, Facts, Idle, Parked, Running, Session
 from actors.model.addresses import Address
+from actors.model.agent_commands import ListWaits
 from actors.model.change import Change
-from actors.model.commands import Admit, Command, Delete
+from actors.model.commands import Admit, Command, Delete, Resolve
 from actors.model.errors import Conflict, Refused, TrioclawError, Unavailable
+from actors.model.inputs import Input
 from actors.model.redaction import error_text
 from actors.model.runtime_commands import Remove, SlotGranted, Wake
 from actors.model.session import SessionRow
-from actors.model.transcript import Entry
-from actors.model.turn_commands import AttemptEnded, Failure, FromTurn
+from actors.model.turn_commands import AttemptEnded, AttemptResult, Failure, FromTurn
 from actors.runtime.deadlines import stop_if_overdue
 from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.slots import SlotLease
-from actors.store import archives, generations, inputs
+from actors.store import archives, generations, inputs, waits
 from actors.store.inputs import Known
 
 LEAVE_AFTER_S = 20
@@ -61,7 +62,7 @@ log = logging.getLogger("trioclaw")
 class SessionActor:
     def __init__(self, address: Address, services: SessionServices) -> None:
         self.address = address
-        self.session = Session(address, services.rules, None, [], {}, Idle())
+        self.session = Session(address, services.rules, None, [], {}, {}, Idle())
         self.attempt: Attempt | None = None
         self.mailbox = Mailbox[Letter](f"The session {address.key}")
         self._services, self._store = services, services.store_for(address.key)
@@ -110,7 +111,9 @@ class SessionActor:
         await self._apply_pending()
         self._may_leave = not (self._pending or self.session.state.needs_actor)
         if self._may_leave or self._pending:
-            deadline = trio.current_time() + (STORE_RETRY_S if self._pending else LEAVE_AFTER_S)
+            # A parked turn may wait for days, and there may be very many, so its actor does not linger.
+            linger_s = 0 if isinstance(self.session.state, Parked) else LEAVE_AFTER_S
+            deadline = trio.current_time() + (STORE_RETRY_S if self._pending else linger_s)
         else:
             deadline = self._wake_at
         letter = await self.mailbox.receive(deadline)
@@ -225,7 +228,7 @@ class SessionActor:
         if isinstance(command, Admit):
             chat_command = chat_commands.of_input(command.input, self._services.rules.policy)
             if chat_command is not None:
-                findings = await self._findings_for(chat_command)
+                findings = await self._findings_for(chat_command, command.input)
             needs_turn = chat_command.may_start_turn if chat_command else command.input.kind != "event"
             if isinstance(state, Idle) and needs_turn and not draining:
                 # With a slot in hand, the message and the start of its turn are one transaction.
@@ -234,8 +237,13 @@ class SessionActor:
         has_slot = may_start and self.attempt is None and self._lease is not None and self._lease.ready
         begins_turn = has_slot and (row is None or row.turn is None)
         is_streaming = isinstance(state, Running) and not isinstance(command, AttemptEnded)
+        retired_wait = None
+        if isinstance(command, Resolve):
+            find = partial(waits.retired, run_id=command.run_id, wait_id=command.wait_id)
+            retired_wait = await self._store.read("retired wait", find)
         now = trio.current_time()
         return Facts(
+            retired_wait=retired_wait,
             draining=draining,
             slot=self._slot_kind if has_slot else None,
             slot_wait_s=now - self._slot_wanted_at,
@@ -247,8 +255,15 @@ class SessionActor:
             findings=findings,
         )
 
-    async def _findings_for(self, command: ChatCommand) -> Findings:
+    async def _findings_for(self, command: ChatCommand, input: Input) -> Findings:
         turn = self._services.turn
+        if command.name == "approve" and input.authority.role == "owner":
+            wanted = ListWaits("approval", approvals.wanted_id(command.argument), approvals.LISTED)
+            found = await turn.directory.waits(wanted)
+            if self._store.path is None:  # Only an incognito thread itself may see its approvals.
+                own = await turn.directory.ask(self.address, wanted)
+                found = [(self.address.agent, wait) for wait in own] + found
+            return Findings(approvals=found)
         if command.name in ("sessions", "resume"):
             earlier = partial(generations.of_key, key=self.address.key, limit=GENERATIONS_MAX)
             return Findings(generations=await self._store.read("generations", earlier))
@@ -308,15 +323,14 @@ class SessionActor:
     def _start_attempt(self, number: int, recovering: bool) -> None:
         services, session = self._services, self.session
         assert session.row is not None and self._lease is not None
-        probes = services.probes_for(session.row)
         self.attempt = Attempt(
-            session, number, recovering, services.turn, self.mailbox, self._lease, probes, services.hub
+            session, number, recovering, services.turn_of, services.probes_for, self.mailbox, self._lease
         )
         services.turn.turns_running.increment()
         self._nursery.start_soon(self._run_attempt, self.attempt)
 
     async def _run_attempt(self, attempt: Attempt) -> None:
-        result: Entry | Failure | None = None
+        result: AttemptResult | None = None
         with attempt.scope:
             result = await self._load_context(attempt)
             if result is None:

@@ -1,7 +1,7 @@
 """An agent's live sessions: it finds or starts the actor for each command, and supervises each actor on its own."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -42,7 +42,7 @@ class SessionTable:
     def __init__(
         self,
         services: SessionServices,
-        nursery: trio.Nursery,
+        start_soon: Callable[[Callable[[], Awaitable[None]]], None],
         policy: RestartPolicy,
         *,
         tell_timers: Callable[[Postpone | FireAgain], None],
@@ -55,7 +55,7 @@ class SessionTable:
         self.dormant: dict[str, SessionRow] = {}
         """The sessions that are Retrying and have no actor. They are kept only to be shown and counted."""
         self.closed = False
-        self._agent, self._services, self._nursery = services.rules.spec.id, services, nursery
+        self._agent, self._services, self._start_soon = services.rules.spec.id, services, start_soon
         self._policy, self._tell_timers, self._admission_queue = policy, tell_timers, admission_queue
         self._max_waiting, self._live, self._all_started = max_waiting, live, all_started
         self._restarting: set[str] = set()
@@ -145,7 +145,7 @@ class SessionTable:
         actor = self.actors[key] = SessionActor(Address(self._agent, key), self._services)
         self.dormant.pop(key, None)
         self._live.increment()
-        self._nursery.start_soon(self._supervise, actor, restarts)
+        self._start_soon(partial(self._supervise, actor, restarts))
         return actor
 
     def _remove(self, actor: SessionActor) -> None:

@@ -2,13 +2,16 @@
 
 import hashlib
 from collections.abc import Collection
+from typing import Any
 from urllib.parse import quote
 
+import msgspec
 from msgspec.structs import replace
 
 from actors.core.routing import ids
 from actors.core.routing.keys import is_incognito
 from actors.core.routing.router import Routing, reply_route
+from actors.model import shapes
 from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.errors import Refused
 from actors.model.inputs import Inbound, Input
@@ -18,6 +21,7 @@ from actors.model.validation import check_names, checked
 
 TEXT_MAX_CHARS = 1 << 20
 SENDER_MAX_CHARS = 1000
+CONTEXT_MAX_BYTES = 64 << 10
 IMAGES_MAX = 1000
 IMAGES_MAX_BYTES = 16 << 20
 
@@ -48,6 +52,8 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
     digest = hashlib.blake2b(f"{address.key}\0{text}".encode(), digest_size=12)
     for image in inbound.images:
         digest.update(image.data)
+    if inbound.context:
+        digest.update(msgspec.json.encode(inbound.context, order="sorted"))
     # Brackets are replaced so that a name cannot close its own label and fake another sender's message.
     label = one_line(safe_text(label), 160).replace("[", "(").replace("]", ")") if label else ""
     return address, Input(
@@ -65,6 +71,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         timeout_s=inbound.timeout_s,
         delegation=inbound.delegation,
         new_thread=inbound.new_thread,
+        context=inbound.context or None,
         notify=inbound.notify and _own_key(routing, inbound.notify, address.agent),
     )
 
@@ -77,12 +84,30 @@ def _checked_fields(inbound: Inbound) -> Inbound:
         _check_origin(origin)
     _check_ids("Inbound", sender=inbound.sender, sender_name=inbound.sender_name)
     sender, name = (str(part or "")[:SENDER_MAX_CHARS] for part in (inbound.sender, inbound.sender_name))
-    fields = checked(replace(inbound, origin=None, sender=sender, sender_name=name), Inbound, "Inbound")
+    plain = replace(inbound, origin=None, context=None, sender=sender, sender_name=name)
+    fields = checked(plain, Inbound, "Inbound")
     for field in ("route", "authority", "delegation", "new_thread"):
         check_names(getattr(fields, field), f"Inbound.{field}")
     if fields.timeout_s is not None and not fields.timeout_s >= 0:
         raise Refused("Inbound.timeout_s is wrong: give a number of seconds that is not negative.")
-    return replace(fields, origin=origin, timeout_s=fields.timeout_s and min(fields.timeout_s, 1e12))
+    timeout_s = fields.timeout_s and min(fields.timeout_s, 1e12)
+    return replace(fields, origin=origin, context=_checked_context(inbound.context), timeout_s=timeout_s)
+
+
+def _checked_context(context: object) -> dict[str, Any] | None:
+    if context is None:
+        return None
+    try:
+        plain = shapes.to_json(context)
+    except shapes.Mismatch as error:
+        raise Refused(f"Inbound.context is wrong: {error} Give live objects to the host as deps.") from None
+    if not isinstance(plain, dict):
+        raise Refused("Inbound.context is wrong: give a dict of JSON values.")
+    if len(msgspec.json.encode(plain)) > CONTEXT_MAX_BYTES:
+        raise Refused(
+            f"Inbound.context has more than {CONTEXT_MAX_BYTES >> 10} KiB. Give ids, and look the rest up."
+        )
+    return plain
 
 
 def _check_origin(origin: Origin) -> None:
@@ -110,6 +135,8 @@ def _check_content(inbound: Inbound) -> None:
         raise Refused(f"The message has more than {TEXT_MAX_CHARS:,} characters. Send it in parts.")
     if not inbound.text.strip() and not inbound.images and inbound.kind != "compact":
         raise Refused("message or attachment required")
+    if inbound.kind == "call":
+        raise Refused('Inbound.kind is wrong: "call" is for a session\'s own use.')
     if len(inbound.images) > IMAGES_MAX:
         raise Refused(f"The message has more than {IMAGES_MAX} pictures. Send them in parts.")
     if any(image.media_type not in IMAGE_TYPES or not image.data for image in inbound.images):

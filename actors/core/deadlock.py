@@ -7,22 +7,30 @@ from actors.model.addresses import Address
 from actors.model.errors import Refused
 
 
+def would_never_end(target: Address) -> Refused:
+    return Refused(
+        f"{target.key} cannot answer before this turn ends, so waiting for it would never end. Send without waiting."
+    )
+
+
 class WaitGraph:
+    """It holds the waits of live tasks. Those of parked turns are in the stores."""
+
     def __init__(self) -> None:
         self._edges: dict[Address, list[Address]] = {}
+
+    def targets_of(self, waiter: Address) -> list[Address]:
+        return self._edges.get(waiter, [])
 
     @contextmanager
     def waiting(self, waiter: Address, target: Address) -> Iterator[None]:
         ahead, seen = [target], set()
         while ahead:
             if (address := ahead.pop()) == waiter:
-                raise Refused(
-                    f"{target.key} cannot answer before this turn ends, so waiting for it would never end. "
-                    "Send without waiting."
-                )
+                raise would_never_end(target)
             if address not in seen:
                 seen.add(address)
-                ahead += self._edges.get(address, ())
+                ahead += self.targets_of(address)
         targets = self._edges.setdefault(waiter, [])
         targets.append(target)
         try:

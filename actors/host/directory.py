@@ -1,8 +1,10 @@
 """A host's agents by id, and the way to any of their sessions. The agents' own parts reach each other through it."""
 
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import trio
+from msgspec.structs import replace
 
 from actors.agent.agent import Agent
 from actors.core import admission
@@ -12,9 +14,12 @@ from actors.core.routing.router import Routing
 from actors.host import placement
 from actors.host.run import Run
 from actors.model.addresses import Address
+from actors.model.agent_commands import ListWaits
 from actors.model.commands import Admit, Command
 from actors.model.errors import NotFound
 from actors.model.inputs import Inbound
+from actors.model.specs import AgentSpec
+from actors.model.waits import Wait
 
 T = TypeVar("T")
 
@@ -36,6 +41,22 @@ class AgentDirectory:
     def runs_here(self, agent: str) -> bool:
         return agent in self.agents and self.agents[agent].elsewhere is None
 
+    def spec(self, agent: str) -> AgentSpec:
+        return self.get(agent).rules.spec
+
+    def select(self, names: Sequence[str] | None) -> list[Agent]:
+        """These agents, or all whose stores can be read."""
+        if names is None:
+            return [agent for agent in self.agents.values() if not agent.damage]
+        return [self.get(name) for name in names]
+
+    async def waits(self, wanted: ListWaits, agents: Sequence[str] | None = None) -> list[tuple[str, Wait]]:
+        chosen, skipped = self.select(agents), 0
+        if len(chosen) > 1:  # Any of them may hold all of the waits up to this page's end.
+            wanted, skipped = replace(wanted, limit=wanted.limit + wanted.offset, offset=0), wanted.offset
+        found = [(agent.id, wait) for agent in chosen for wait in await placement.ask(agent, wanted)]
+        return sorted(found, key=lambda item: item[1].at)[skipped : wanted.limit]
+
     def announce_added(self) -> None:
         self._added.set()
         self._added = trio.Event()
@@ -48,8 +69,11 @@ class AgentDirectory:
         address = self.routing.resolve(key, agent)
         return Address(self.get(address.agent).id, address.key)
 
-    async def send(self, inbound: Inbound) -> Run:
+    async def send(self, inbound: Inbound, output: dict[str, Any] | None = None) -> Run:
+        """`output` is the JSON Schema that the answer must fit."""
         address, input = admission.prepare(inbound, self.routing)
+        if output is not None:
+            input = replace(input, output=output)
         agent = self.get(address.agent)
         agent.shared.refuse_if_draining()
         run = Run(agent, input.run_id, is_incognito(address.key), self.agents)

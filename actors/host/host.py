@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import trio
 from msgspec.structs import replace
@@ -26,13 +26,15 @@ from actors.host.directory import AgentDirectory
 from actors.host.run import Run
 from actors.host.schedule import Schedule
 from actors.host.session_handle import SessionHandle
+from actors.model import shapes
 from actors.model.addresses import Address, Route
-from actors.model.agent_commands import CleanUp, FindAttached, ListDeliveries, RetryDelivery
+from actors.model.agent_commands import CleanUp, FindAttached, ListDeliveries, ListWaits, RetryDelivery
 from actors.model.channel import Channel
 from actors.model.cleanup import Cleanup
 from actors.model.cluster import Cluster, Replica
 from actors.model.dates import DAY_MS, WallClock, system_clock
-from actors.model.errors import StateError, TrioclawError
+from actors.model.errors import Refused, StateError, TrioclawError
+from actors.model.hooks import Hooks
 from actors.model.inputs import Inbound
 from actors.model.listing import Hit, SessionFilter
 from actors.model.outbox import Delivery
@@ -40,6 +42,7 @@ from actors.model.runtime_commands import Pause
 from actors.model.specs import AgentSpec, SessionPolicy
 from actors.model.text import safe_text
 from actors.model.value import new_id
+from actors.model.waits import Wait, WaitKind
 from actors.runtime.admission_queue import AdmissionQueue
 from actors.runtime.gauge import Gauge
 from actors.runtime.lock import own_state_dir
@@ -73,6 +76,8 @@ async def open_host(
     clock: WallClock = system_clock,
     inline: bool = False,
     cluster: Cluster | None = None,
+    deps: Any = None,
+    hooks: Sequence[Hooks] = (),
 ) -> AsyncIterator["Host"]:
     """Own `state_dir`, resume its unfinished work, and run the agents until the block ends.
 
@@ -117,6 +122,9 @@ async def open_host(
             admission_queue,
             StartThrottle(admission_queue),
             cluster,
+            deps=deps,
+            hooks=tuple(hooks),
+            inline=inline,
             draining=paused,
             closing=paused,
         )
@@ -253,14 +261,14 @@ class Host:
         """In a cluster: pass another host's event to the `Run`s that wait here. Listeners do not get it."""
         self._shared.hub.tell_watches(event)
 
-    async def send(self, inbound: Inbound) -> Run:
+    async def send(self, inbound: Inbound, *, output: object = None) -> Run:
         """Admit a message. Once this returns, it is on disk and will reach exactly one end.
 
         Raises `Refused` for a bad message, `Conflict` if its id names another, and `Unavailable` if it cannot be
         stored now. After `Unavailable` or cancellation it may have been admitted: send it again, with its id.
         """
         self._shared.refuse_if_draining()
-        return await self._directory.send(inbound)
+        return await self._directory.send(inbound, None if output is None else shapes.schema_of(output))
 
     def run(self, agent: str, run_id: str, *, incognito: bool = False) -> Run:
         """A handle on a run that was admitted earlier, also by an earlier process. Incognito runs are kept apart."""
@@ -297,6 +305,27 @@ class Host:
         """Give the main session a heartbeat now, about `text`. Otherwise like `send`."""
         row = await self.session("main", agent).row()
         return await self.send(heartbeat_input(self.spec(agent), text, id, row.route if row else None))
+
+    async def waits(
+        self,
+        *,
+        agents: Sequence[str] | None = None,
+        kind: WaitKind | None = None,
+        id: str | None = None,
+        incognito: bool = False,
+        limit: int = 100,
+        offset: int = 0,
+    ) -> list[tuple[str, Wait]]:
+        """A page of the open waits, the oldest first, each with its agent's id. Incognito ones are listed apart."""
+        if not 1 <= limit <= catalog.PAGE_MAX_ROWS or not 0 <= offset < 1 << 31:
+            raise Refused(
+                f"A page holds 1 to {catalog.PAGE_MAX_ROWS} waits. Ask for the rest with an offset."
+            )
+        if kind not in (None, *get_args(WaitKind)):
+            raise Refused(f"A wait's kind is one of: {', '.join(get_args(WaitKind))}.")
+        return await self._directory.waits(
+            ListWaits(kind, id and safe_text(id), limit, offset, incognito), agents
+        )
 
     def schedule(self, agent: str) -> Schedule:
         """The agent's cron jobs."""
@@ -402,9 +431,7 @@ class Host:
         return self._directory.get(name)
 
     def _select_agents(self, names: Sequence[str] | None) -> list[Agent]:
-        if names is None:
-            return [agent for agent in self._agents.values() if not agent.damage]
-        return [self._agent(name) for name in names]
+        return self._directory.select(names)
 
 
 async def _pause(agents: list[Agent], sends_within_s: float = SENDS_END_WITHIN_S) -> None:

@@ -77,6 +77,10 @@ def _agent_state(agent: Agent) -> AgentState:
     sessions = [_session_state(row, state) for row, state in (found | live).values()]
     busy = [session for session in sessions if session.state != "idle"]
     named = [session for session in busy if not is_incognito(session.key)]
+    states = dict.fromkeys(STATES, 0) | Counter(session.state for session in sessions)
+    states["parked"] = current.store.parked + (
+        current.incognito.store.parked if current.incognito.opened else 0
+    )
     return AgentState(
         id=agent.id,
         ready=agent.ready,
@@ -90,7 +94,7 @@ def _agent_state(agent: Agent) -> AgentState:
         running_turns=sum(session.running for session in busy),
         has_incognito=current.incognito.in_use,
         waiting_for_model=sum(session.turn is not None and session.turn.waiting for session in busy),
-        states=dict.fromkeys(STATES, 0) | Counter(session.state for session in sessions),
+        states=states,
     )
 
 

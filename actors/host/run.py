@@ -2,19 +2,27 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import TypeVar
 
+import msgspec
 import trio
 from msgspec.structs import replace
 
 from actors.agent.agent import Agent
 from actors.events import Delta, Ended, RunEvent
 from actors.host import placement
+from actors.model import shapes
 from actors.model.addresses import Address
 from actors.model.agent_commands import FindRun
-from actors.model.errors import Unavailable
+from actors.model.commands import Resolve
+from actors.model.errors import Refused, Unavailable
 from actors.model.inputs import Outcome
 from actors.model.text import safe_text
+from actors.model.validation import check_names, checked
 
+T = TypeVar("T")
+
+VALUE_MAX_CHARS = 1 << 20
 RETRY_S = 0.25
 LOOK_AGAIN_S = 2
 """In a cluster, a waiter looks its run up this often, because a node can die between a commit and its event."""
@@ -48,8 +56,36 @@ class Run:
     async def status(self) -> Outcome:
         """How far the run has come. Raises `NotFound` for an id that the agent does not have."""
         find = FindRun(safe_text(self.id), self._incognito)
-        self.seen = self._watch.outcome or await placement.ask(self._owner, find)
+        ended = self._watch.outcome
+        self.seen = ended if ended is not None and not ended.waits else await placement.ask(self._owner, find)
         return self.seen
+
+    async def resolve(self, wait_id: str, value: object = None) -> None:
+        """End one of the run's waits: an approval with True or False, and a `wait_for` with any JSON value.
+
+        It returns once that is committed, and cancelling it does not undo it. Repeating it is harmless, and another
+        value raises `Conflict`. A `wait_for` may be resolved by its name before the tool has come to it.
+        """
+        check_names(checked(wait_id, str, "wait_id"), "wait_id")
+        text = msgspec.json.encode(shapes.to_json(value), order="sorted").decode()
+        if len(text) > VALUE_MAX_CHARS:
+            raise Refused(
+                f"The value has more than {VALUE_MAX_CHARS:,} characters as JSON. Give a smaller one."
+            )
+        key = (self.seen or await self.status()).key
+        await placement.ask(self._owner, Resolve(self.id, wait_id, text), key)
+
+    async def output(self, kind: type[T]) -> T:
+        """Wait for the run's end, and return its answer as a `kind`. Raises `Refused` if it has no such answer."""
+        outcome = await self.result()
+        if outcome.status != "answered":
+            raise Refused(f"The run has no output, since it ended as {outcome.status}. {outcome.error}")
+        try:
+            return shapes.from_json(msgspec.json.decode(outcome.text), kind)
+        except (msgspec.DecodeError, shapes.Mismatch):
+            raise Refused(
+                "The run's answer is not of that type. Give the same type to send, as output=."
+            ) from None
 
     async def result(self) -> Outcome:
         """Wait for the run's end. Raises `Unavailable` if the host closes first; it then goes on at the next start."""

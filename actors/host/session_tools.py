@@ -162,7 +162,7 @@ async def sessions_send(
         raise ToolError(
             f"There is no session {address.key}. Use sessions_list, or sessions_spawn for a new one."
         )
-    outcome = await context.send(address, message, wait_s=max(timeoutSeconds, 0))
+    outcome = await context.send(address, message, wait_s=max(timeoutSeconds, 0), park=True)
     return _delegated(outcome) | {"agentId": address.agent}
 
 
@@ -184,7 +184,9 @@ async def sessions_spawn(
         raise Refused("That agent may not be spawned from here (subagents.allowAgents). Leave agentId out.")
     # Less than the tool's own deadline, so that a slow subagent becomes a later report and not a failure.
     wait_s = context.host.spec(context.session.agent).limits.tool_s * 0.9 if wait else 0
-    outcome = await context.spawn(task, agent=agentId, label=label, model=model, wait_s=wait_s, thread=thread)
+    outcome = await context.spawn(
+        task, agent=agentId, label=label, model=model, wait_s=wait_s, thread=thread, park=True
+    )
     return _delegated(outcome) | ({"note": "It answers in the thread, and not to you."} if thread else {})
 
 

@@ -9,6 +9,7 @@ from actors.model.listing import PAGE_MAX_BYTES, History, Hit, SessionFilter
 from actors.model.outbox import Delivery
 from actors.model.session import SessionRow
 from actors.model.transcript import Generation
+from actors.model.waits import Wait, WaitKind
 
 
 class GetRow(Command[SessionRow | None], frozen=True, tag="SessionHandle.row"):
@@ -90,8 +91,19 @@ class RemoveJob(Command[None], frozen=True, tag="Schedule.remove"):
     job_id: str
 
 
+class ListWaits(Command[list[Wait]], frozen=True, tag="waits"):
+    """The open waits, the oldest first: those of the session that the command is about, or with none the agent's."""
+
+    kind: WaitKind | None = None
+    id: str | None = None
+    limit: int = 100
+    offset: int = 0
+    incognito: bool = False
+
+
 AgentCommand = (
     GetRow
+    | ListWaits
     | GetHistory
     | ListGenerations
     | FindAttached

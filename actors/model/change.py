@@ -5,6 +5,7 @@ from typing import Literal
 
 from actors.model.inputs import Input, Outcome
 from actors.model.outbox import OutboxRow
+from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, SessionRow
 from actors.model.timers import Timer
 from actors.model.transcript import Entry, Generation
@@ -30,6 +31,12 @@ class Change(Value, frozen=True):
     outbox: tuple[OutboxRow, ...] = ()
     timers_set: tuple[Timer, ...] = ()
     timers_cleared: tuple[Timer, ...] = ()
+    waits: tuple[StoredWait, ...] = ()
+    steps: tuple[StepRecord, ...] = ()
+    keep_steps_of: tuple[str, ...] | None = None
+    """If set, the session's steps are deleted, but for those of these calls."""
+    parked: bool = False
+    was_parked: bool = False
     tokens: int = 0
     deleted: bool = False
     at: int = 0

@@ -76,4 +76,12 @@ class Delete(Command[list[Path] | None], frozen=True, tag="SessionHandle.delete"
     """Stop, archive and remove the session. The answer lists the archive files, or is None if it did not exist."""
 
 
-SessionCommand = Admit | Create | Patch | Stop | Reset | Recover | Notify | Delete
+class Resolve(Command[None], frozen=True, tag="resolve"):
+    """End a wait of this run with `value`, which is JSON text with sorted keys."""
+
+    run_id: str
+    wait_id: str
+    value: str
+
+
+SessionCommand = Admit | Create | Patch | Stop | Reset | Recover | Notify | Delete | Resolve

@@ -1,19 +1,20 @@
 """A message in its three forms: on its way in, acknowledged, and ended."""
 
-from typing import Literal, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.transcript import Image, Usage
 from actors.model.value import Value, new_id
+from actors.model.waits import Wait
 
 QueueMode = Literal["steer", "followup", "collect", "interrupt"]
 
 RunStatus = Literal["queued", "running", "answered", "failed", "cancelled", "dropped"]
 
-InputKind = Literal["user", "agent", "system", "heartbeat", "report", "compact", "event"]
+InputKind = Literal["user", "agent", "system", "heartbeat", "report", "compact", "event", "call"]
 """Where an input comes from, in the order above: a person; another session's tool; a schedule or webhook; a
-heartbeat; a delegated run's result; `/compact`; or a system event, which is answered at once and waits
-for the session's next turn.
+heartbeat; a delegated run's result; `/compact`; a system event, which is answered at once and waits
+for the session's next turn; or the session itself, to go on with a detached call.
 """
 
 
@@ -58,6 +59,7 @@ class _Options(TypedDict, total=False):
     delegation: Delegation | None
     new_thread: str
     notify: str
+    context: dict[str, Any] | None
 
 
 class _ChatOptions(_Options, total=False):
@@ -93,6 +95,8 @@ class Inbound(Value, frozen=True, kw_only=True):
     """Where the channel has threads: the id of the one that would open under this message."""
     notify: str = ""
     """The key of a session of the same agent, which is told of the result at its next turn."""
+    context: dict[str, Any] | None = None
+    """JSON for tools and hooks, such as who the customer is. It is stored, and never shown to the model."""
 
     @classmethod
     def direct(
@@ -150,6 +154,11 @@ class Input(Value, frozen=True):
     notify: str = ""
     unreadable: bool = False
     """Whether the input's row was damaged, in which case it can only fail."""
+    context: dict[str, Any] | None = None
+    output: dict[str, Any] | None = None
+    """The JSON Schema that its answer must fit."""
+    call_id: str = ""
+    """For the kind `call`: the detached call to go on with."""
 
 
 class Outcome(Value, frozen=True):
@@ -175,6 +184,10 @@ class Outcome(Value, frozen=True):
     """Where in the transcript `earlier` begins."""
     cut_short: str = ""
     """`length` or `content_filter`, if that ended the reply. Its text then says so too."""
+    waits: tuple[Wait, ...] = ()
+    """What it waits for. A run that has ended may still have detached waits."""
+    total_usage: Usage | None = None
+    """The tokens of all of its turn's model calls. `usage` has only those of the last."""
 
     @property
     def ended(self) -> bool:

@@ -1,6 +1,6 @@
 """Effects that are committed first and carried out afterwards."""
 
-from actors.model.addresses import Route
+from actors.model.addresses import Address, Route
 from actors.model.inputs import Inbound
 from actors.model.session import Child
 from actors.model.value import Value
@@ -33,7 +33,16 @@ class Deliver(Value, frozen=True, tag="deliver"):
     error: str = ""
 
 
-Effect = Send | Cancel | Deliver
+class Decide(Value, frozen=True, tag="decide"):
+    """An outbox row: approve or deny a call of another session."""
+
+    address: Address
+    run_id: str
+    wait_id: str
+    approved: bool
+
+
+Effect = Send | Cancel | Deliver | Decide
 
 
 class OutboxRow(Value, frozen=True):

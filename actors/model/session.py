@@ -4,6 +4,7 @@ from typing import Literal
 
 from actors.model.addresses import Address, Route
 from actors.model.inputs import QueueMode
+from actors.model.transcript import Usage
 from actors.model.value import Value
 
 DropPolicy = Literal["summarize", "old", "new"]
@@ -47,6 +48,15 @@ class OpenTurn(Value, frozen=True):
     outage: Outage | None = None
     told: tuple[Route | None, ...] = ()
     """The chats that know of an outage. None stands for the transcript."""
+
+    parked: bool = False
+    """Whether its last attempt ended because its calls wait. The next attempt is then not charged to its budget."""
+    told_queued: tuple[Route, ...] = ()
+    """The chats that know that their messages wait behind this turn while it is parked."""
+    has_steps: bool = False
+    handoff: str | None = None
+    """The agent that gets the conversation once the open calls have their results."""
+    usage: Usage | None = None
 
     @property
     def waiting(self) -> bool:
@@ -125,6 +135,10 @@ class SessionRow(Value, frozen=True):
     flushed: bool = False
     expires_at: int | None = None
     """When the session ends. Only an incognito session has this set."""
+    live_waits: int = 0
+    """How many stored waits the session still needs, open or not."""
+    handed_to: str | None = None
+    """The agent whose instructions, tools and model run its turns since a handoff."""
 
 
 class Notice(Value, frozen=True):

@@ -1,11 +1,12 @@
 """What a host's author decides: the agents, and the policy that their sessions follow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from actors.model.addresses import Route
 from actors.model.backend import Backend
+from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import QueueMode
 from actors.model.retention import Retention
 from actors.model.session import DropPolicy, SessionRow
@@ -72,8 +73,10 @@ class AgentSpec(Value, frozen=True):
 
     id: str
     backend: Backend
-    instructions: str = ""
-    tools: Sequence[ToolLike] = ()
+    instructions: str | Callable[[TurnContext], str | Awaitable[str]] = ""
+    tools: (
+        Sequence[ToolLike] | Callable[[TurnContext], Sequence[ToolLike] | Awaitable[Sequence[ToolLike]]]
+    ) = ()
     fallbacks: Sequence[Backend] = ()
     models: Mapping[str, Backend] = {}
     workspace: Path | None = None
@@ -85,6 +88,15 @@ class AgentSpec(Value, frozen=True):
     reach: Sequence[str] = ("*",)
     spawn_agents: Sequence[str] = ()
     heartbeat: Heartbeat | None = None
+    deps: Any = None
+    """Live objects for its tools, such as a database pool. With None, they get the host's."""
+    hooks: Sequence[Hooks] = ()
+    """They run after the host's."""
+
+    @property
+    def fixed_tools(self) -> Sequence[ToolLike]:
+        """Its tools, or none if a function chooses them for each turn."""
+        return () if callable(self.tools) else self.tools
 
     def backends(self) -> list[Backend]:
         return [self.backend, *self.fallbacks, *self.models.values()]

@@ -4,8 +4,10 @@ from typing import Literal
 
 from actors.model.value import Value
 
-TimerName = Literal["retry", "deadline", "outage", "jobs"]
-"""These are a turn's next try, its sender's timeout, the end of its wait for a model, and the next cron slot."""
+TimerName = Literal["retry", "deadline", "outage", "wait", "jobs"]
+"""A turn's next try; its sender's timeout; the end of its wait for a model; the soonest deadline of a session's
+waits; the agent's next cron slot.
+"""
 
 AGENT_KEY = ""
 """The key of a timer that belongs to the agent, and to none of its sessions."""

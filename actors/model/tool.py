@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, overload
 
 from actors.model.addresses import Address
 from actors.model.backend import ToolSchema
@@ -10,9 +10,15 @@ from actors.model.errors import TrioclawError
 from actors.model.inputs import Outcome
 from actors.model.value import Value
 
+T = TypeVar("T")
+
 
 class ToolError(TrioclawError):
     """Raise it from a tool to give the model this message as the call's failure."""
+
+
+class WaitTimedOut(ToolError, TimeoutError):
+    """Nobody resolved a wait before its deadline."""
 
 
 class StateOwner(Protocol):
@@ -36,14 +42,53 @@ class CallContext(Protocol):
     @property
     def host(self) -> StateOwner: ...
 
+    @property
+    def agent(self) -> str:
+        """The agent that runs the turn. After a handoff it is not the session's."""
+
+    @property
+    def context(self) -> dict[str, Any]:
+        """The `context` of the message that began the turn. It is empty if there was none."""
+
+    @property
+    def deps(self) -> Any:
+        """The `deps` of the agent, or else of the host."""
+
+    @overload
+    async def step(
+        self, name: str, function: Callable[[], Awaitable[T]], *, safe_to_repeat: bool = False
+    ) -> T: ...
+    @overload
+    async def step(self, name: str, function: Callable[[], T], *, safe_to_repeat: bool = False) -> T: ...
+    async def step(self, name: str, function: Callable[[], Any], *, safe_to_repeat: bool = False) -> Any:
+        """Call `function` once, and record what it returns or raises. When the tool runs again, it gets that record.
+
+        The result is stored as JSON, and comes back as the type that `function` is annotated to return. If a crash has
+        left its outcome unknown, this raises `ToolError`, unless the step is `safe_to_repeat` and so runs again.
+        """
+
+    async def sleep(self, seconds: float) -> None:
+        """Park the turn until then. The tool must be `safe_to_repeat`, since it then runs again from its start."""
+
+    async def wait_for(self, name: str, *, timeout_s: float | None = None) -> Any:
+        """Park the turn, as `sleep` does, until `run.resolve(name, value)`, and return that value.
+
+        Raises a `ToolError` that is also a `TimeoutError`. A run's second wait of one name has the id `name#2`.
+        """
+
+    async def handoff(self, agent: str) -> None:
+        """Give the conversation, and the rest of this turn, to another agent once the open calls have ended."""
+
     async def call(self, name: str, /, **arguments: Any) -> str:
         """Run another of the agent's tools, committed like any call. A repeat gets the recorded result."""
 
-    async def send(self, to: Address, text: str, *, wait_s: float = 0) -> Outcome:
+    async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:
         """Send to another session, once however often this call is repeated.
 
         With `wait_s`, wait that long for the reply, without holding a turn slot. Otherwise the reply comes
         later, as a message to this session. Stopping this session cancels the run.
+
+        With `park`, the wait parks the turn as `sleep` does, provided that the tool may be run again.
         """
 
     async def spawn(
@@ -55,6 +100,7 @@ class CallContext(Protocol):
         model: str | None = None,
         wait_s: float = 0,
         thread: bool = False,
+        park: bool = False,
     ) -> Outcome:
         """Like `send`, to a new subagent session.
 

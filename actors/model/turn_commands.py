@@ -4,9 +4,11 @@ from typing import Generic, Literal, TypeVar
 
 from actors.model.commands import Command
 from actors.model.inputs import Inbound
+from actors.model.records import StepRecord
 from actors.model.session import Child
-from actors.model.transcript import Entry, Usage
+from actors.model.transcript import Entry, ToolCall, Usage
 from actors.model.value import Value
+from actors.model.waits import WaitKind
 
 T = TypeVar("T")
 
@@ -18,10 +20,35 @@ class FromTurn(Command[T], Generic[T], frozen=True):
     command: Command[T]
 
 
+class OpenWait(Command[None], frozen=True):
+    """Begin the wait `name` of `call`, the model's call. `tool` is that call or one nested in it, whichever waits.
+
+    `label` is the name that `wait_for` was given.
+    """
+
+    call: ToolCall
+    call_id: str
+    name: str
+    kind: WaitKind
+    tool: ToolCall
+    label: str = ""
+    timeout_s: float | None = None
+    child: Child | None = None
+
+
 class Record(Command[Entry], frozen=True):
-    """Add an entry to the transcript. The answer is the entry as it was stored."""
+    """Add an entry to the transcript, along with the approvals that its calls need. The answer is the stored entry."""
 
     entry: Entry
+    approvals: tuple[OpenWait, ...] = ()
+
+
+class RecordSteps(Command[None], frozen=True):
+    steps: tuple[StepRecord, ...]
+
+
+class HandOff(Command[None], frozen=True):
+    agent: str
 
 
 class Steer(Command[None], frozen=True):
@@ -92,6 +119,15 @@ class Failure(Value, frozen=True):
     withdraws: tuple[str, ...] = ()
 
 
+class Parking(Value, frozen=True):
+    """An attempt has ended because all of its open calls wait. `blocked_on` has a call id and a name for each wait."""
+
+    blocked_on: tuple[tuple[str, str], ...]
+
+
+AttemptResult = Entry | Failure | Parking
+
+
 class AttemptEnded(Command[None], frozen=True):
     """The Turn's task has exited. `result` is None if it was cancelled.
 
@@ -99,6 +135,6 @@ class AttemptEnded(Command[None], frozen=True):
     """
 
     attempt: int
-    result: Entry | Failure | None
+    result: AttemptResult | None
     backend_started: bool = False
     said_early: tuple[Entry, ...] = ()

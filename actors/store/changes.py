@@ -15,8 +15,10 @@ from actors.store import (
     outbox,
     rows,
     sessions,
+    steps,
     timers,
     usage,
+    waits,
 )
 
 # Changes in a batch belong to different sessions, so only the order within one change matters.
@@ -28,6 +30,10 @@ _ORDER = (
     entries.COPY,
     entries.INSERT,
     inputs.UPSERT,
+    inputs.MARK_PARKED,
+    waits.UPSERT,
+    steps.KEEP_ONLY,
+    steps.UPSERT,
     jobs.RUN_ENDED,
     notices.FORGET,
     notices.HEARD,
@@ -60,6 +66,14 @@ class Packed:
         ):
             for value in values:
                 parts.append((sql, bytes(rows.readable(value))))
+        for wait in change.waits:
+            parts.append((waits.UPSERT, waits.packed(wait)))
+        for step in change.steps:
+            parts.append((steps.UPSERT, encode(step)))
+        if change.keep_steps_of is not None:
+            parts.append((steps.KEEP_ONLY, encode((change.key, change.keep_steps_of))))
+        if change.parked or change.was_parked:
+            parts.append((inputs.MARK_PARKED, encode((change.key, change.parked))))
         for timer in change.timers_cleared:
             parts.append((timers.CLEAR, timers.packed(timer)))
         for timer in change.timers_set:

@@ -11,9 +11,22 @@ from actors.store import rows
 FORGET_SLICE_ROWS = 500
 
 UPSERT = """
-INSERT INTO inputs SELECT value->>0, value->>1, value->>2, value->>3, value->4 FROM json_each(:rows) WHERE true
+INSERT INTO inputs (run_id, key, digest, ended_at, body)
+SELECT value->>0, value->>1, value->>2, value->>3, value->4 FROM json_each(:rows) WHERE true
 ON CONFLICT (run_id) DO UPDATE SET ended_at = excluded.ended_at, body = excluded.body
 """
+MARK_PARKED = """
+UPDATE inputs SET parked = NOT parked WHERE rowid IN (
+    SELECT inputs.rowid FROM json_each(:rows) AS mark CROSS JOIN inputs
+    ON parked = 1 - (mark.value->>1) AND inputs.key = mark.value->>0 AND ended_at IS NULL
+)
+"""
+"""Each row is a session's key, and whether that is parked."""
+
+# A run is kept for as long as any of its waits, however old it is.
+_EXPIRED = (
+    "FROM inputs WHERE ended_at < ? AND NOT EXISTS (SELECT 1 FROM waits WHERE waits.run_id = inputs.run_id)"
+)
 
 
 class Known(Value, frozen=True):
@@ -29,12 +42,14 @@ def packed_open(input: Input) -> bytes:
 
 def packed_ended(input: Input, outcome: Outcome) -> bytes:
     # A reply in the transcript is not stored twice, and so goes when its session does.
-    kept = replace(outcome, text="", earlier=()) if outcome.seq else outcome
+    kept = replace(outcome, text="", earlier=(), waits=()) if outcome.seq else replace(outcome, waits=())
     return rows.encode((input.run_id, input.key, input.digest, outcome.ended_at, rows.readable(kept)))
 
 
 def open_by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, list[Input]]:
-    select = "SELECT body FROM inputs WHERE ended_at IS NULL AND key IN (SELECT value FROM json_each(?))"
+    select = """
+    SELECT body FROM inputs WHERE ended_at IS NULL AND parked IN (0, 1) AND key IN (SELECT value FROM json_each(?))
+    """
     found: dict[str, list[Input]] = {}
     for input in sorted(rows.read(db, Input, select, rows.text(keys)), key=lambda input: input.order):
         found.setdefault(input.key, []).append(input)
@@ -46,6 +61,16 @@ def busy_keys(db: apsw.Connection) -> list[str]:
     return rows.read(
         db, str, "SELECT json_quote(key) AS body FROM inputs WHERE ended_at IS NULL GROUP BY key"
     )
+
+
+def keys_to_resume(db: apsw.Connection) -> list[str]:
+    """The sessions with unfinished work that are not parked."""
+    select = "SELECT json_quote(key) AS body FROM inputs WHERE ended_at IS NULL AND parked = 0 GROUP BY key"
+    return rows.read(db, str, select)
+
+
+def count_parked(db: apsw.Connection) -> int:
+    return int(db.execute("SELECT count(DISTINCT key) FROM inputs WHERE ended_at IS NULL AND parked = 1").get)
 
 
 def find(db: apsw.Connection, run_ids: list[str]) -> dict[str, Known]:
@@ -73,11 +98,11 @@ def find(db: apsw.Connection, run_ids: list[str]) -> dict[str, Known]:
 
 
 def has_ended_before(db: apsw.Connection, before: int) -> bool:
-    return bool(db.execute("SELECT 1 FROM inputs WHERE ended_at < ? LIMIT 1", [before]).get)
+    return bool(db.execute(f"SELECT 1 {_EXPIRED} LIMIT 1", [before]).get)
 
 
 def forget_slice(db: apsw.Connection, before: int) -> None:
-    old = "SELECT rowid FROM inputs WHERE ended_at < ? LIMIT ?"
+    old = f"SELECT rowid {_EXPIRED} LIMIT ?"
     db.execute(f"DELETE FROM inputs WHERE rowid IN ({old})", [before, FORGET_SLICE_ROWS])
 
 

@@ -35,6 +35,8 @@ TABLES = (
     "deletions",
     "set_aside",
     "timers",
+    "waits",
+    "steps",
 )
 
 

@@ -155,8 +155,39 @@ CREATE TABLE timers (
     length_ms INTEGER,
     PRIMARY KEY (key, name)
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX timers_due ON timers (length_ms, due_at);
 INSERT INTO timers
 SELECT '', 'jobs', CAST(next_at AS INTEGER), NULL FROM jobs WHERE next_at IS NOT NULL ORDER BY next_at LIMIT 1;
+
+-- `parked` marks the open inputs of a parked session, so that a start need not look at them.
+ALTER TABLE inputs ADD COLUMN parked INTEGER NOT NULL DEFAULT 0;
+DROP INDEX inputs_open;
+CREATE INDEX inputs_open ON inputs (parked, key) WHERE ended_at IS NULL;
+
+CREATE TABLE waits (
+    run_id TEXT NOT NULL,
+    id TEXT NOT NULL,
+    key TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    open_since INTEGER,
+    retired_at INTEGER,
+    body TEXT NOT NULL,
+    PRIMARY KEY (run_id, id)
+);
+CREATE INDEX waits_key ON waits (key, retired_at);
+CREATE INDEX waits_open ON waits (open_since, kind) WHERE open_since IS NOT NULL;
+CREATE INDEX waits_open_id ON waits (id) WHERE open_since IS NOT NULL;
+CREATE INDEX waits_retired ON waits (retired_at) WHERE retired_at IS NOT NULL;
+
+CREATE TABLE steps (
+    call_id TEXT NOT NULL,
+    name TEXT NOT NULL,
+    key TEXT NOT NULL,
+    state TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (call_id, name)
+) STRICT;
+CREATE INDEX steps_key ON steps (key);
 """
 
 MIGRATIONS: Sequence[str] = (_VERSION_1 + SEARCH_INDEX, _VERSION_2)

@@ -23,6 +23,8 @@ DELETE FROM sessions WHERE key IN (SELECT value FROM json_each(:rows));
 UPDATE generations SET key = NULL, ended_at = NULL, body = '{}' WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM notices WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM timers WHERE key IN (SELECT value FROM json_each(:rows));
+DELETE FROM waits WHERE key IN (SELECT value FROM json_each(:rows));
+DELETE FROM steps WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM set_aside WHERE key IN (SELECT value FROM json_each(:rows))
 """
 

@@ -13,10 +13,11 @@ from actors.model.cleanup import Cleanup
 from actors.model.inputs import Input, Outcome
 from actors.model.jobs import Job, JobRun
 from actors.model.outbox import OutboxRow
+from actors.model.records import StoredWait
 from actors.model.session import SessionRow
 from actors.model.transcript import Entry, Generation
 from actors.model.value import Value
-from actors.store import mending, rows
+from actors.store import inputs, mending, rows
 
 SLICE_ROWS = 500
 DAMAGED = "This could not be read from the store, and was set aside."
@@ -97,6 +98,7 @@ SOURCES = (
     Source("facts", Cleanup, "name", where="name = 'cleanup'"),
     Source("inputs", Input, "run_id", "key", "ended_at IS NULL", _open_input),
     Source("job_runs", JobRun, "run_id"),
+    Source("waits", StoredWait, "rowid", "key"),
     Source("sessions", SessionRow, "key", "key", stand_in=_session),
     Source("inputs", Outcome, "run_id", "key", "ended_at IS NOT NULL", _outcome),
     Source("generations", Generation, "session_id", "key", "key IS NOT NULL", _generation),
@@ -124,6 +126,8 @@ def find(db: apsw.Connection, source: Source, after: Id = -1) -> tuple[dict[Id, 
 
 def find_all(db: apsw.Connection) -> Iterator[tuple[Source, dict[Id, str]]]:
     for source in SOURCES:
+        if not db.table_exists("main", source.table):  # A view may look at a store of an older format.
+            continue
         after: Id | None = -1
         while after is not None:
             faults, after = find(db, source, after)
@@ -151,6 +155,8 @@ def put_aside(db: apsw.Connection, source: Source, ids: list[Id], now: int) -> l
             db.execute(f"DELETE FROM {source.table} WHERE {chosen}", [row_id])
         else:
             db.execute(f"UPDATE {source.table} SET body = ? WHERE {chosen}", [rows.text(value), row_id])
+        if source.table in ("sessions", "waits"):  # Its turn may now have nothing to wait for.
+            rows.write(db, inputs.MARK_PARKED, [rows.encode((key, False))])
         if isinstance(value, Job):
             db.execute("UPDATE jobs SET next_at = ? WHERE id = ?", [value.next_at, row_id])
         done.append(BadRow(source.table, str(row_id), fault))

@@ -20,12 +20,13 @@ from actors.model.dates import WallClock
 from actors.model.errors import StoreDamaged, TrioclawError, Unavailable
 from actors.model.inputs import Input
 from actors.model.listing import SessionFilter
+from actors.model.records import StoredWait
 from actors.model.session import Notice, SessionRow
 from actors.model.timers import Timer
 from actors.model.transcript import Entry
 from actors.runtime.batcher import Batcher
 from actors.runtime.threads import Executor
-from actors.store import entries, inputs, notices, schema, search, sessions, timers, usage
+from actors.store import entries, inputs, notices, schema, search, sessions, timers, usage, waits
 from actors.store.checkpoints import Checkpointer
 from actors.store.connections import ConnectionLimit
 from actors.store.readers import Readers
@@ -65,6 +66,8 @@ class Store:
         self.checkpoints = Checkpointer(path, self.writer, self.readers) if path and self.readers else None
         self.damage = ""
         """Set once a read or a write has met corruption."""
+        self.parked = 0
+        """How many sessions are parked."""
         self._revisions: list[Revision] = []
         self._repair = Repair(path, clock, partial(self._read, "repair"), self._write)
         self._loads = Batcher(partial(self._read_many, "load sessions", _load), 256)
@@ -107,9 +110,11 @@ class Store:
         await self.reading.run(partial(schema.sync_wal, self.path))
         if version < len(schema.MIGRATIONS):
             await self.write(lambda _: None)
-        busy, noticed, tokens = await self.read(
-            "survey", lambda db: (inputs.busy_keys(db), notices.keys(db), usage.on_day(db, day))
-        )
+
+        def read(db: apsw.Connection) -> tuple[list[str], int, list[str], int]:
+            return inputs.keys_to_resume(db), inputs.count_parked(db), notices.keys(db), usage.on_day(db, day)
+
+        busy, self.parked, noticed, tokens = await self.read("survey", read)
         self._noticed, self._tokens = set(noticed), (day, tokens)
         return busy
 
@@ -267,6 +272,8 @@ class Store:
             self.last_write = self.writer.sequence
             self._noticed.update(notice.key for notice in change.notices)
             self._unindexed += len(change.entries)
+            if change.parked != change.was_parked:
+                self.parked += 1 if change.parked else -1
             if change.tokens and change.row is not None:
                 self._tokens = (change.row.day, self.tokens_on(change.row.day) + change.tokens)
         if self._unindexed >= INDEX_AFTER_ENTRIES:
@@ -296,12 +303,17 @@ class Store:
                 await self.close_files()
 
 
-Loaded = tuple[SessionRow | None, list[Input], list[Timer]]
+Loaded = tuple[SessionRow | None, list[Input], list[Timer], list[StoredWait]]
 
 
 def _load(db: apsw.Connection, keys: list[str]) -> list[Loaded]:
     found = sessions.by_keys(db, keys)
-    busy = [key for key, row in found.items() if row.open_inputs]
-    waiting = inputs.open_by_keys(db, busy) if busy else {}
-    stored_timers = timers.by_keys(db, busy) if busy else {}
-    return [(found.get(key), waiting.get(key, []), stored_timers.get(key, [])) for key in keys]
+    busy = [key for key, row in found.items() if row.open_inputs or row.live_waits]
+    if not busy:
+        return [(found.get(key), [], [], []) for key in keys]
+    open_inputs, set_timers = inputs.open_by_keys(db, busy), timers.by_keys(db, busy)
+    live_waits = waits.live_by_keys(db, busy)
+    return [
+        (found.get(key), open_inputs.get(key, []), set_timers.get(key, []), live_waits.get(key, []))
+        for key in keys
+    ]

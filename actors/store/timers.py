@@ -15,8 +15,12 @@ def packed(timer: Timer) -> bytes:
     return rows.encode((timer.key, timer.name, timer.due_at, timer.length_ms))
 
 
-def listed(db: apsw.Connection) -> list[Timer]:
-    return rows.read(db, Timer, _SELECT)
+def listed(db: apsw.Connection, dated_limit: int) -> list[Timer]:
+    """All that measure a duration, and the soonest of those that go by the date."""
+    durations = rows.read(db, Timer, f"{_SELECT} WHERE length_ms >= 0")
+    return durations + rows.read(
+        db, Timer, f"{_SELECT} WHERE length_ms IS NULL ORDER BY due_at LIMIT ?", dated_limit
+    )
 
 
 def by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, list[Timer]]:

@@ -87,7 +87,7 @@ class Audit:
         if isinstance(event, events.Ended):
             self.record("run", event.address, event.outcome.run_id, status=event.outcome.status)
         elif isinstance(event, events.ToolStarted):
-            offered = self._host.spec(event.address.agent).tools
+            offered = self._host.spec(event.address.agent).fixed_tools
             known = any(
                 isinstance(tool, actors.Tool) and tool.schema.name == event.call.name for tool in offered
             )

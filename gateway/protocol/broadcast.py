@@ -153,7 +153,7 @@ class Broadcast:
             await self._someone_left.wait()
 
     def publish(self, event: events.Event) -> None:
-        if isinstance(event, events.Committed):
+        if isinstance(event, events.Committed | events.ModelCalled):
             return
         following = self._by_session.get(event.address)
         everyone = self._all_runs if isinstance(event, events.RunEvent) else self._all_rows

@@ -99,7 +99,8 @@ class Model:
         self.task, self.cancelled, self.slot, self.probing, self.wake_at = None, False, None, False, None
         self.fired, self.input_at, self.draining = set(), -float("inf"), False
         inputs = sorted(self.inputs.values(), key=lambda one: one.order)
-        self.session = machine.load(ADDRESS, RULES, self.row, inputs, list(self.timers.values()))
+        timers, waits = list(self.timers.values()), list(self.waits.values())
+        self.session = machine.load(ADDRESS, RULES, self.row, inputs, timers, waits)
         self.apply(Wake())
 
     def apply(self, command, *, disk_full=False):

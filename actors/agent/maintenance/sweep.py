@@ -20,7 +20,7 @@ from actors.core.rules import Rules
 from actors.model.cleanup import Cleanup, PassOptions, Space
 from actors.model.dates import DAY_MS, HOUR_MS
 from actors.model.retention import Step
-from actors.store import ageing, archive_files, deletions, inputs, sessions, set_aside, space
+from actors.store import ageing, archive_files, deletions, inputs, sessions, set_aside, space, waits
 from actors.store.archive_files import ArchiveFile
 
 SLICE_STEPS = 200
@@ -303,6 +303,7 @@ class Sweep:
         """Drop old bookkeeping records, even without `enforce`: they are not history, and would grow for ever."""
         try:
             for kept_ms, has_before, forget in (
+                (RUNS_KEPT_MS, waits.has_before, waits.forget_slice),
                 (RUNS_KEPT_MS, inputs.has_ended_before, inputs.forget_slice),
                 (DELETIONS_KEPT_MS, deletions.has_before, deletions.forget_slice),
                 (SET_ASIDE_KEPT_MS, set_aside.has_before, set_aside.forget),

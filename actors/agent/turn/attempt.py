@@ -1,19 +1,24 @@
 """One attempt at a turn: the Turn task's side of its Session."""
 
+import copy
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import trio
 
-from actors.agent.hub import Hub
 from actors.agent.probing import ProbeQueue
 from actors.agent.turn.deltas import Deltas
 from actors.agent.turn.services import TurnServices
 from actors.core.session import queue, turns
 from actors.core.session.machine import Session
+from actors.core.session.waits import detached_calls
 from actors.model.commands import Command
 from actors.model.errors import Unavailable
+from actors.model.hooks import TurnContext
+from actors.model.records import Caller
+from actors.model.session import SessionRow
 from actors.model.transcript import Entry
-from actors.model.turn_commands import BackendStarted, FromTurn, Record, Steer
+from actors.model.turn_commands import BackendStarted, FromTurn, OpenWait, Record, Steer
 from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.slots import SlotLease
 
@@ -33,16 +38,16 @@ class Attempt:
         session: Session,
         number: int,
         recovering: bool,
-        services: TurnServices,
+        turn_of: Callable[[str | None], TurnServices],
+        probes_for: Callable[[SessionRow], ProbeQueue],
         mailbox: Mailbox[Letter],
         lease: SlotLease,
-        probes: ProbeQueue,
-        hub: Hub,
     ) -> None:
         row = session.row
         assert row is not None and row.turn is not None
         self.address, self.number, self.recovering = session.address, number, recovering
-        self.services, self.lease, self.probes = services, lease, probes
+        self.services, self.lease, self.probes = turn_of(None), lease, probes_for(row)
+        self._turn_of, self._probes_for = turn_of, probes_for
         self.row, self.turn_id, self.run_ids = row, row.turn.id, row.turn.run_ids
         self.lead = next(input for input in session.inputs if input.run_id == self.turn_id)
         """The input that began the turn. Those that joined it have the same route and authority."""
@@ -53,7 +58,9 @@ class Attempt:
         self.steering = False
         """Whether input waits to join this turn."""
         self.scope = trio.CancelScope()
-        self.deltas = Deltas(hub, self.address, self.run_ids, replace=recovering or self.in_outage)
+        self.deltas = Deltas(
+            self.services.hub, self.address, self.run_ids, replace=recovering or self.in_outage
+        )
         self._mailbox = mailbox
         self.update(session)
 
@@ -61,6 +68,30 @@ class Attempt:
     def in_outage(self) -> bool:
         """Whether this attempt is one of the tries that a turn makes while its model is unavailable."""
         return self.row.turn is not None and self.row.turn.waiting
+
+    @property
+    def detached_caller(self) -> Caller | None:
+        """The detached call that this turn is to go on with, until that has its result."""
+        return detached_calls(self.waits).get(self.lead.call_id) if self.lead.call_id else None
+
+    @property
+    def handed_to(self) -> str | None:
+        """The agent that is to act now, if not the session's. A detached call stays with the agent that made it."""
+        caller = self.detached_caller
+        return self.row.handed_to if caller is None else caller.agent
+
+    def act_as(self, agent: str | None) -> None:
+        """Raises `NotFound` if the host no longer has that agent."""
+        services = self._turn_of(agent)
+        if services is not self.services:
+            self.services, self.probes = services, self._probes_for(self.row)
+
+    def turn_context(self) -> TurnContext:
+        """Each has its own copy of the message's context, so that a change to one is not stored or passed on."""
+        context = copy.deepcopy(self.lead.context) if self.lead.context else {}
+        return TurnContext(
+            self.address, self.services.rules.spec.id, self.turn_id, context, self.services.deps
+        )
 
     def take_context(self, context: list[Entry]) -> None:
         self.context = context
@@ -71,7 +102,7 @@ class Attempt:
     def update(self, session: Session) -> None:
         """Called by the Session after each commit that leaves this attempt running."""
         assert session.row is not None and session.row.turn is not None
-        self.row = session.row
+        self.row, self.waits = session.row, session.waits
         self.run_ids = self.deltas.run_ids = session.row.turn.run_ids
         waiting = [input for input in session.inputs if input.run_id not in self.run_ids]
         self.steering = bool(waiting and queue.steering(self.lead, self.turn_id, waiting))
@@ -90,8 +121,8 @@ class Attempt:
             except Unavailable:
                 await trio.sleep(STORE_RETRY_S)
 
-    async def record(self, entry: Entry) -> Entry:
-        stored = await self.ask(Record(entry))
+    async def record(self, entry: Entry, approvals: tuple[OpenWait, ...] = ()) -> Entry:
+        stored = await self.ask(Record(entry, approvals))
         if turns.is_said_early(stored):
             self.said_early.append(stored)
         return stored

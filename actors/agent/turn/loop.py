@@ -1,7 +1,9 @@
 """The Turn: ask the model, run the tools that it calls, and ask again until it answers."""
 
+from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from typing import TypeVar
 
 import msgspec
 import trio
@@ -10,6 +12,7 @@ from msgspec.structs import replace
 from actors.agent.turn import compaction
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.model_call import FailedAfterActing, call_model
+from actors.agent.turn.services import tools_by_name
 from actors.agent.turn.tool_step import ToolStep
 from actors.core.routing.keys import name_of
 from actors.core.rules import is_private
@@ -17,25 +20,32 @@ from actors.core.session import failures, recovery
 from actors.core.turn.completions import as_reply
 from actors.core.turn.pruning import prune
 from actors.core.turn.request import build_messages, cut_results, omission_steps, size, unaccepted, visible
+from actors.model import shapes
 from actors.model.backend import Backend, Completion, ModelError, Request
 from actors.model.dates import DAY_MS
 from actors.model.errors import TrioclawError
 from actors.model.redaction import error_text
-from actors.model.text import estimate_tokens, safe_text
+from actors.model.text import estimate_tokens, one_line, safe_text
+from actors.model.tool import Tool
 from actors.model.transcript import Entry, Usage
-from actors.model.turn_commands import DropSignatures, Failure, Spend
+from actors.model.turn_commands import AttemptResult, DropSignatures, Failure, Spend
+from actors.model.validation import checked
 from actors.runtime.descriptors import retry_on_shortage
 from actors.runtime.supervision import report_failure
 from actors.store.entries import CONTEXT_MAX_ENTRIES
 
+T = TypeVar("T")
+
+OUTPUT_TRIES = 3
+OUTPUT_RULE = "Give your final answer as one JSON value and nothing else. It must fit this JSON Schema:\n"
 COMPACTIONS_PER_CALL = 2
 CUTS_PER_CALL = 3
 COMPACT_ABOVE_SHARE = 0.8
 REFUSED_HISTORY = "The model refused part of this conversation, which is now left out of what it is sent."
 
 
-async def run_turn(attempt: Attempt) -> Entry | Failure:
-    """The reply, which is not yet committed, or why there is none. Raises only `Cancelled`."""
+async def run_turn(attempt: Attempt) -> AttemptResult:
+    """The reply, which is not yet committed, or why there is none yet. Raises only `Cancelled`."""
     turn, timeout_s = attempt.row.turn, attempt.lead.timeout_s
     assert turn is not None
     limit_s = attempt.services.rules.spec.limits.turn_s
@@ -43,7 +53,11 @@ async def run_turn(attempt: Attempt) -> Entry | Failure:
         limit_s = max(0, recovery.time_left_s(turn, timeout_s, attempt.services.clock()))
     try:
         with trio.move_on_after(limit_s) as deadline:
-            return await _Turn(attempt, deadline).run()
+            while True:
+                agent = attempt.handed_to
+                attempt.act_as(agent)
+                if (result := await _Turn(attempt, deadline, agent).run()) is not None:
+                    return result
     except TrioclawError as error:
         return Failure(error_text(error))
     except Exception as error:  # noqa: BLE001 - a bug in a backend ends its turn, and the queue goes on
@@ -57,29 +71,29 @@ async def run_turn(attempt: Attempt) -> Entry | Failure:
 
 
 class _Turn:
-    def __init__(self, attempt: Attempt, deadline: trio.CancelScope) -> None:
-        self._attempt, self._deadline = attempt, deadline
+    """As much of an attempt as one agent runs. `agent` is None for the session's own."""
+
+    def __init__(self, attempt: Attempt, deadline: trio.CancelScope, agent: str | None) -> None:
+        self._attempt, self._deadline, self._agent = attempt, deadline, agent
         self._services, self._spec = attempt.services, attempt.services.rules.spec
         self._backend = self._spec.backend_for(attempt.row.model)
-        self._tools = self._services.tools
-        if denied := attempt.lead.authority.deny_tools:
-            self._tools = {
-                name: tool
-                for name, tool in self._tools.items()
-                if not any(fnmatch(name.lower(), glob.lower()) for glob in denied)
-            }
+        self._tools: Mapping[str, Tool] = {}
         self._compact_ahead = self._spec.compaction.ahead
+        self._corrections: list[Entry] = []
+        """Answers that did not fit the wanted type, and what was wrong with each. They are not stored."""
 
-    async def run(self) -> Entry | Failure:
+    async def run(self) -> AttemptResult | None:
+        """Returns None once another agent is to go on."""
         attempt = self._attempt
         if attempt.lead.kind == "compact":
             return self._over_limit() or await self._compact_on_request()
+        self._tools = await self._allowed_tools()
         step = ToolStep(attempt, self._tools, self._backend.context_window, self._deadline)
-        if attempt.row.turn is not None and attempt.row.turn.open_calls:
-            asked = [entry for entry in attempt.context if entry.calls and not entry.parent_call]
-            await (step.run(asked[-1], replay=True) if asked else step.close_nested())
-        system = await retry_on_shortage(self._system_prompt)
-        while True:
+        parking = await step.run_again()
+        system = None
+        while parking is None and attempt.handed_to == self._agent:
+            if system is None:
+                system = await retry_on_shortage(self._system_prompt)
             await attempt.steer()
             if failure := self._over_limit():
                 return failure
@@ -87,18 +101,61 @@ class _Turn:
             if isinstance(reply, Failure):
                 return reply
             attempt.deltas.finish(reply.text)
-            if not reply.calls:
-                return reply
-            attempt.deltas.start_over()
-            await step.run(await attempt.record(reply))
+            if reply.calls:
+                attempt.deltas.start_over()
+                parking = await step.run(reply)
+            elif (answer := await self._checked_output(reply)) is not None:
+                return answer
+        return parking
+
+    async def _allowed_tools(self) -> Mapping[str, Tool]:
+        tools, denied = self._services.tools, self._attempt.lead.authority.deny_tools
+        if callable(self._spec.tools):
+            tools = tools_by_name(
+                self._spec.id, await _awaited(self._spec.tools(self._attempt.turn_context()))
+            )
+        if not denied:
+            return tools
+        return {
+            name: tool
+            for name, tool in tools.items()
+            if not any(fnmatch(name.lower(), glob.lower()) for glob in denied)
+        }
 
     async def _system_prompt(self) -> str:
         attempt, private = self._attempt, is_private(self._attempt.row)
-        system = await self._services.workspace.prompt(private, alone=self._services.turns_running.value == 1)
+        instructions = self._spec.instructions
+        if not isinstance(instructions, str):
+            written = await _awaited(instructions(attempt.turn_context()))
+            instructions = safe_text(checked(written, str, "What AgentSpec.instructions returned"))
+        alone = self._services.turns_running.value == 1
+        parts = [await self._services.workspace.prompt(instructions, private, alone=alone)]
         if private and attempt.lead.kind == "user" and self._services.rules.recalls:
-            recalled = await self._services.recall.section(attempt.lead)
-            return "\n\n".join(filter(None, [system, recalled]))
-        return system
+            parts.append(await self._services.recall.section(attempt.lead))
+        if attempt.lead.output is not None:
+            parts.append(OUTPUT_RULE + msgspec.json.encode(attempt.lead.output).decode())
+        return "\n\n".join(filter(None, parts))
+
+    async def _checked_output(self, reply: Entry) -> Entry | Failure | None:
+        """Returns None if the reply is not of the wanted type, and the model is to be asked again."""
+        attempt = self._attempt
+        if attempt.lead.output is None:
+            return reply
+        try:
+            return replace(reply, text=shapes.parse_output(reply.text, attempt.lead.output))
+        except shapes.Mismatch as error:
+            problem = one_line(safe_text(str(error)), 1000)
+        attempt.deltas.start_over()
+        await attempt.ask(Spend(reply.usage or Usage()))
+        self._corrections += [
+            Entry("assistant", reply.text or "(nothing)"),
+            Entry("system", f"That does not fit the schema: {problem}\nAnswer again, with only the JSON."),
+        ]
+        if len(self._corrections) < 2 * OUTPUT_TRIES:
+            return None
+        return Failure(
+            f"The model gave no answer of the wanted type in {OUTPUT_TRIES} tries. Simplify the type."
+        )
 
     def _over_limit(self) -> Failure | None:
         limits, row = self._spec.limits, self._attempt.row
@@ -228,13 +285,13 @@ class _Turn:
         if repair.cuts:
             results = sum(entry.role == "tool" for entry in entries)
             entries = cut_results(entries, repair.window // max(1, results))
-        messages = build_messages(
-            entries, backend, row.last_seq + 1 if repair.unsigned else row.unsigned_before
-        )
+        unsigned_before = row.last_seq + 1 if repair.unsigned else row.unsigned_before
+        messages = build_messages(entries + self._corrections, backend, unsigned_before)
         tools = () if backend.self_contained else tuple(tool.schema for tool in self._tools.values())
         own = row.backend_session
         resume = own[1] if own and own[0] == backend.name else None
-        return Request(system, messages, tools, resume=resume, ephemeral=row.expires_at is not None)
+        ephemeral, output = row.expires_at is not None, self._attempt.lead.output
+        return Request(system, messages, tools, resume=resume, ephemeral=ephemeral, output=output)
 
     def _nearly_full(self, request: Request, window: int) -> bool:
         """Judge by the last request's real size, plus an estimate of the messages that came after it."""
@@ -276,6 +333,10 @@ class _Repair:
     left_out: tuple[int, ...] = ()
     outage: ModelError | None = None
     """The transient error that kept the history from being compacted, if there was one."""
+
+
+async def _awaited(value: T | Awaitable[T]) -> T:
+    return await value if isinstance(value, Awaitable) else value
 
 
 def _size(request: Request) -> int:

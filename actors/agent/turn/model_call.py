@@ -8,9 +8,11 @@ from msgspec.structs import replace
 from actors.agent.probing import jitter
 from actors.agent.turn.attempt import Attempt
 from actors.core.turn import completions
+from actors.events import ModelCalled
 from actors.model.backend import Backend, Completion, ModelError, Request
 from actors.model.errors import Refused
-from actors.model.transcript import Entry
+from actors.model.hooks import Hooks
+from actors.model.transcript import Entry, Usage
 from actors.model.turn_commands import KeepBackendSession
 from actors.model.validation import checked
 from actors.runtime.deadlines import stop_if_overdue
@@ -27,7 +29,26 @@ class FailedAfterActing(ModelError):
 
 
 async def call_model(attempt: Attempt, backend: Backend, request: Request, *, shown: bool) -> Completion:
-    """Raises `ModelError`. Only a call that is `shown` streams its text to the session's clients."""
+    """Raises `ModelError`, or a hook's veto. Only a call that is `shown` streams its text to the session's clients."""
+    hooks = attempt.services.hooks
+    if not hooks:
+        return await _call_with_retries(attempt, backend, request, shown)
+    ctx, completion = attempt.turn_context(), None
+    for hook in hooks:
+        replacement = await hook.before_model(ctx, request)
+        if isinstance(replacement, Completion):
+            completion = completions.checked_completion(replacement)
+            break
+        request = replacement or request
+    completion = completion or await _call_with_retries(attempt, backend, request, shown)
+    for hook in hooks:
+        if (changed := await hook.after_model(ctx, request, completion)) is not None:
+            changed = completions.checked_completion(changed)
+            completion = replace(changed, usage=changed.usage or completion.usage)
+    return completion
+
+
+async def _call_with_retries(attempt: Attempt, backend: Backend, request: Request, shown: bool) -> Completion:
     services, lost_s = attempt.services, 0.0
     for backoff_s in (*RETRY_AFTER_S, None):
         began = trio.current_time()
@@ -35,6 +56,7 @@ async def call_model(attempt: Attempt, backend: Backend, request: Request, *, sh
             completion = await retry_on_shortage(partial(_call_once, attempt, backend, request, shown))
         except ModelError as error:
             attempt.deltas.start_over()
+            _announce(attempt, backend, began, None, error.code or error.kind)
             if error.kind != "overflow":
                 services.models.failed(backend.name, error, services.clock())
             if error.kind != "transient" or backoff_s is None:
@@ -48,8 +70,17 @@ async def call_model(attempt: Attempt, backend: Backend, request: Request, *, sh
             await trio.sleep(delay_s)
         else:
             services.models.answered(backend.name)
+            _announce(attempt, backend, began, completion.usage, "")
             return completion
     raise AssertionError("the last try returns or raises")
+
+
+def _announce(attempt: Attempt, backend: Backend, began: float, usage: Usage | None, error: str) -> None:
+    services, seconds = attempt.services, trio.current_time() - began
+    started_at, agent = services.clock() - round(1000 * seconds), services.rules.spec.id
+    services.hub.publish(
+        ModelCalled(attempt.address, attempt.run_ids, agent, backend.name, started_at, seconds, usage, error)
+    )
 
 
 def _is_worth_retrying(attempt: Attempt, lost_s: float, delay_s: float) -> bool:
@@ -86,6 +117,8 @@ class _Stream:
         self._attempt, self._backend, self._shown = attempt, backend, shown
         # A heartbeat is not streamed: only its whole reply shows whether it has anything to say.
         self._streams = shown and attempt.lead.kind != "heartbeat"
+        if any(type(hook).after_model is not Hooks.after_model for hook in attempt.services.hooks):
+            self._streams = False
         self._heard_at = trio.current_time()
         self._chars = 0
         self.silence = trio.move_on_at(self._heard_at + backend.silence_s)

@@ -42,14 +42,17 @@ class Workspace:
     async def run(self) -> None:
         await self._checks.run()
 
-    async def prompt(self, private: bool, *, alone: bool) -> str:
+    async def prompt(self, instructions: str, private: bool, *, alone: bool) -> str:
         stale = alone or trio.current_time() - self._checked_at > RECENT_S
         files = await self._files(private) if stale else self._recent[private]
         sections = [f"# {name}\n\n{text}" for name, text in files]
-        return "\n\n".join(filter(None, [self._spec.instructions, *sections]))
+        return "\n\n".join(filter(None, [instructions, *sections]))
 
     async def sizes(self, private: bool, tools: Iterable[Tool]) -> list[tuple[str, int]]:
-        sizes = [("instructions", len(self._spec.instructions))] if self._spec.instructions else []
+        instructions = self._spec.instructions
+        sizes = (
+            [("instructions", len(instructions))] if instructions and isinstance(instructions, str) else []
+        )
         sizes += [(name, len(text)) for name, text in await self._files(private)]
         return sizes + [(f"tool {tool.schema.name}", len(msgspec.json.encode(tool.schema))) for tool in tools]
 

@@ -63,7 +63,7 @@ def aged(row: SessionRow) -> Aged:
         kind = "dashboard"
     if row.pinned_at is not None and can_pin(row):
         hold = "pinned"
-    elif row.open_inputs or row.children or row.status == "running":
+    elif row.open_inputs or row.live_waits or row.children or row.status == "running":
         hold = "work"
     elif row.model_locked:
         hold = "model-locked"

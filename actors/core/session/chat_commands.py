@@ -11,7 +11,7 @@ from typing import Literal, get_args
 from msgspec.structs import replace
 
 from actors.core.routing.keys import is_incognito, key_facts
-from actors.core.session import lifecycle, queue, reports, turns
+from actors.core.session import approvals, lifecycle, queue, reports, turns
 from actors.core.session.draft import Draft
 from actors.model.errors import NotFound, Refused
 from actors.model.inputs import Input, QueueMode
@@ -19,6 +19,7 @@ from actors.model.session import DropPolicy, QueueSetting
 from actors.model.specs import SessionPolicy
 from actors.model.transcript import Generation
 from actors.model.value import Value
+from actors.model.waits import Wait
 
 QUEUE_CAP_MAX = 1000
 QUEUE_WORDS_MAX = 20
@@ -35,6 +36,7 @@ COMMANDS = {
     "sessions": ": list this chat's earlier conversations",
     "resume": "<number>: return to one of them",
     "unfocus": ": detach this thread from its subagent",
+    "approve": "[id] [deny]: list the tool calls that wait for approval, or decide one",
     "help": ": this list",
 }
 
@@ -58,6 +60,7 @@ class Findings(Value, frozen=True):
     generations: Sequence[Generation] = ()
     prompt: Sequence[tuple[str, int]] = ()
     agent_tokens: int = 0
+    approvals: Sequence[tuple[str, Wait]] = ()
 
 
 def of_input(input: Input, policy: SessionPolicy) -> ChatCommand | None:
@@ -100,6 +103,9 @@ def run(draft: Draft, input: Input, command: ChatCommand, findings: Findings) ->
 
 
 def _authorise(input: Input, command: ChatCommand) -> None:
+    if command.name == "approve" and input.authority.role != "owner":
+        # A guest's own chat is no exception here, or a customer could approve their own refund.
+        raise Refused("Only an owner may use /approve.")
     needs: Literal["operator", "owner"]
     if command.name in ("new", "reset", "resume"):
         needs = "owner"
@@ -216,6 +222,9 @@ _REPLIES: dict[str, Callable[[Draft, Input, str, Findings], str]] = {
     ),
     "context": lambda draft, input, _, findings: reports.context(draft, findings.prompt),
     "sessions": lambda draft, input, _, findings: reports.generations(draft, findings.generations),
+    "approve": lambda draft, input, argument, findings: approvals.approve(
+        draft, input, argument, findings.approvals
+    ),
     "model": _model,
     "queue": _queue,
     "resume": _resume,

@@ -5,7 +5,7 @@ is refused, or that cannot be stored, is thrown away and leaves no trace.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Unpack
 
 from msgspec.structs import replace
@@ -21,14 +21,33 @@ from actors.model.dates import DAY_MS
 from actors.model.errors import NotFound
 from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus
 from actors.model.outbox import Deliver, Effect, OutboxRow, Send
+from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, OpenTurn, SessionRow
 from actors.model.text import cut_middle, one_line
 from actors.model.timers import Timer, TimerName
 from actors.model.transcript import Entry, Generation, Usage
+from actors.model.waits import Wait
 
 NOTICE_MAX_CHARS = 2000
 REPORT_MAX_CHARS = 20_000
 TIMER_MAX_S = 1e9
+
+
+Waits = Mapping[tuple[str, str], StoredWait]
+"""A session's live waits, by their run's id and their own."""
+
+
+def is_parked(row: SessionRow | None, waits: Waits) -> bool:
+    """Whether the open turn has nothing to do until one of its waits is over."""
+    if row is None or row.turn is None or not row.turn.parked:
+        return False
+    own = [one for one in waits.values() if one.caller is not None and not one.wait.detached]
+    return any(one.end is None for one in own) and all(one.end is None or one.noticed for one in own)
+
+
+def open_waits_of(run_id: str, waits: Iterable[StoredWait]) -> tuple[Wait, ...]:
+    """Runs that share a turn share its waits."""
+    return tuple(one.wait for one in waits if one.end is None and one.caller and run_id in one.caller.run_ids)
 
 
 class Draft:
@@ -41,18 +60,22 @@ class Draft:
         row: SessionRow | None,
         inputs: list[Input],
         timers: Mapping[TimerName, Timer],
+        waits: Waits,
         now: int,
         streamed: str = "",
     ) -> None:
         self.address, self.rules, self.now, self.streamed = address, rules, now, streamed
         self.before, self._inputs_before, self._timers_before = row, inputs, timers
+        self._waits_before = waits
         self.discard_edits()
 
     def discard_edits(self) -> None:
         self.maybe_row = self.before
         self.inputs = list(self._inputs_before)
         """The inputs that have not ended, oldest first: those of the open turn, then those that wait."""
-        self.timers = self._timers_before
+        self.timers, self.waits = self._timers_before, self._waits_before
+        self.changed_waits: dict[tuple[str, str], StoredWait] = {}
+        self.steps: tuple[StepRecord, ...] = ()
         self.reason = ""
         """Why the row changed, for the `Changed` event. With none, there is no such event."""
         self.claim: str | None = None
@@ -110,6 +133,19 @@ class Draft:
         length_ms = round(1000 * min(max(after_s, 0), TIMER_MAX_S))
         self.timers = {**self.timers, name: Timer(self.address.key, name, self.now + length_ms, length_ms)}
 
+    def set_timer_at(self, name: TimerName, date: int) -> None:
+        if name not in self.timers or self.timers[name].due_at != date:
+            self.timers = {**self.timers, name: Timer(self.address.key, name, date)}
+
+    def put_wait(self, stored: StoredWait) -> None:
+        """Add or replace a wait. One that is retired is written, and no longer held."""
+        waits = {**self.waits, stored.key: stored}
+        if stored.retired_at is not None:
+            del waits[stored.key]
+        self.waits, self.changed_waits[stored.key] = waits, stored
+        if self.maybe_row is not None:
+            self.touch()
+
     def clear_timers(self, *names: TimerName) -> None:
         if any(name in self.timers for name in names):
             self.timers = {name: timer for name, timer in self.timers.items() if name not in names}
@@ -141,6 +177,12 @@ class Draft:
             day=day,
             day_tokens=tokens + (row.day_tokens if row.day == day else 0),
         )
+        so_far = self.turn.usage or Usage()
+        self.set_turn(
+            usage=Usage(
+                so_far.input + usage.input, so_far.output + usage.output, so_far.cached + usage.cached
+            )
+        )
 
     def accept(self, input: Input) -> Input:
         input = replace(input, order=self.inputs[-1].order + 1 if self.inputs else 0)
@@ -157,6 +199,9 @@ class Draft:
         outcome = Outcome(
             input.run_id, input.key, status, ended_at=self.now, session_id=session_id, route=route, **details
         )
+        if self.waits:
+            left = tuple(wait for wait in open_waits_of(input.run_id, self.waits.values()) if wait.detached)
+            outcome = replace(outcome, waits=left)
         self.ended.append((input, outcome))
         self.events.append(events.Ended(self.address, (input.run_id,), outcome))
         if route is not None:
@@ -165,7 +210,11 @@ class Draft:
         if input.notify and (said or outcome.error):
             topic = input.key.partition(":run:")[0]  # A job's runs replace each other.
             self.notify(input.notify, topic, f"{input.key} ended ({status}): {said or outcome.error}")
-        if input.delegation is not None and input.kind != "report" and not input.delegation.bound:
+        if (
+            input.delegation is not None
+            and input.kind not in ("report", "call")
+            and not input.delegation.bound
+        ):
             self._report(input, input.delegation, outcome)
         return outcome
 
@@ -183,7 +232,7 @@ class Draft:
         return (
             self.maybe_row is not self.before
             or self.timers is not self._timers_before
-            or bool(self.accepted or self.ended or self.notices)
+            or bool(self.accepted or self.ended or self.notices or self.steps)
         )
 
     def seal(self) -> Change:
@@ -191,7 +240,8 @@ class Draft:
         before, row = self.before, self.maybe_row
         touched = row is not before or bool(self.accepted)
         if row is not None and touched:
-            row = self.maybe_row = replace(row, updated_at=self.now, open_inputs=len(self.inputs))
+            row = replace(row, updated_at=self.now, open_inputs=len(self.inputs), live_waits=len(self.waits))
+            self.maybe_row = row
         if touched and self.reason:
             self.events.append(events.Changed(self.address, self.reason, row))
         timers_set: tuple[Timer, ...] = ()
@@ -214,12 +264,27 @@ class Draft:
             outbox=tuple(self.outbox),
             timers_set=timers_set,
             timers_cleared=timers_cleared,
+            waits=tuple(self.changed_waits.values()) if row is not None else (),
+            steps=self.steps,
+            keep_steps_of=self._calls_with_steps(),
+            parked=is_parked(row, self.waits),
+            was_parked=is_parked(before, self._waits_before),
             tokens=self.tokens,
             deleted=row is None and before is not None,
             at=self.now,
             count_change=_counted(row) - _counted(before),
             reason=self.reason,
         )
+
+    def _calls_with_steps(self) -> tuple[str, ...] | None:
+        """The calls whose steps are still needed, if this change may leave others behind."""
+        old = self.before.turn if self.before else None
+        new = self.maybe_row.turn if self.maybe_row else None
+        if new is not None and new.has_steps:
+            return None
+        if not (old and old.has_steps) and not self.changed_waits:
+            return None
+        return tuple({one.call_id: None for one in self.waits.values() if one.caller is not None})
 
     def tell(self, input: Input, text: str, occasion: str) -> None:
         """Send the input's chat a message ahead of its reply. `occasion` tells it apart from others."""
@@ -253,6 +318,7 @@ class Draft:
             agent=delegation.parent.agent,
             route=delegation.route,
             authority=input.authority,
+            context=input.context,
             kind="report",
             delegation=Delegation(self.address, delegation.hops + 1),
         )

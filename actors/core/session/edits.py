@@ -6,7 +6,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from actors import events
-from actors.core.session import chat_commands, children, failures, lifecycle, queue, turns
+from actors.core.session import chat_commands, children, failures, lifecycle, parking, queue, turns, waits
 from actors.core.session.chat_commands import Findings
 from actors.core.session.draft import Draft
 from actors.model.commands import Command, Create, Delete, Notify, Patch, Recover, Reset, Stop
@@ -21,10 +21,14 @@ from actors.model.turn_commands import (
     BackendStarted,
     DropSignatures,
     ExpectChild,
+    HandOff,
     KeepBackendSession,
     MarkFlushed,
     MoveBoundary,
+    OpenWait,
+    Parking,
     Record,
+    RecordSteps,
     SettleChild,
     Spend,
     Steer,
@@ -94,8 +98,19 @@ def from_caller(draft: Draft, command: Command[Any]) -> list[str] | None:
 def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
     """Returns the entry that a `Record` stored."""
     match command:
-        case Record(entry):
-            return turns.record(draft, entry)
+        case Record(entry, approvals):
+            stored = turns.record(draft, entry)
+            for approval in approvals:
+                waits.open_wait(draft, approval)
+            return stored
+        case OpenWait():
+            waits.open_wait(draft, command)
+        case RecordSteps(steps):
+            draft.steps = steps
+            if not draft.turn.has_steps:
+                draft.set_turn(has_steps=True)
+        case HandOff(agent):
+            draft.set_turn(handoff=agent)
         case Steer():
             turns.join(draft, queue.steering(draft.running[0], draft.turn.id, draft.waiting))
         case BackendStarted():
@@ -125,6 +140,9 @@ def end_attempt(draft: Draft, end: AttemptEnded, jitter: float) -> None:
     assert end.result is not None, "only the machine cancels an attempt, and it is then Stopping"
     if isinstance(end.result, Entry):
         turns.answer(draft, end.result, end.said_early)
+        return
+    if isinstance(end.result, Parking):
+        parking.park(draft, end.result)
         return
     if end.backend_started:
         draft.set_turn(failed_starts=0)

@@ -49,10 +49,15 @@ def plan_retry(draft: Draft) -> bool:
         draft.set_timer("retry", delay_s)
     elif turn.waiting and draft.before is not None and draft.row.model != draft.before.model:
         draft.set_timer("retry", 0)  # The session has switched models, and the new one may be available.
+    plan_deadline(draft)
+    return True
+
+
+def plan_deadline(draft: Draft) -> None:
+    """Set the timer for the sender's own timeout, which goes on while the turn has no attempt."""
     timeout_s = draft.running[0].timeout_s
     if timeout_s and "deadline" not in draft.timers:
-        draft.set_timer("deadline", recovery.time_left_s(turn, timeout_s, draft.now))
-    return True
+        draft.set_timer("deadline", recovery.time_left_s(draft.turn, timeout_s, draft.now))
 
 
 def update_timers(draft: Draft) -> None:

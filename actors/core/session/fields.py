@@ -47,6 +47,7 @@ class RowFields(TypedDict, total=False):
     day_tokens: int
     compactions: int
     flushed: bool
+    handed_to: str | None
 
 
 class TurnFields(TypedDict, total=False):
@@ -63,6 +64,11 @@ class TurnFields(TypedDict, total=False):
     deadline: int | None
     outage: Outage | None
     told: tuple[Route | None, ...]
+    parked: bool
+    told_queued: tuple[Route, ...]
+    has_steps: bool
+    handoff: str | None
+    usage: Usage
 
 
 class OutcomeFields(TypedDict, total=False):
@@ -76,3 +82,4 @@ class OutcomeFields(TypedDict, total=False):
     earlier: tuple[str, ...]
     earlier_seq: int
     cut_short: str
+    total_usage: Usage | None

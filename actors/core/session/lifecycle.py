@@ -83,7 +83,7 @@ def recover(draft: Draft) -> None:
         raise Refused(f"{row.key} needs no recovery: only a session whose recovery is exhausted does.")
     successor = Generation(new_id(), row.key, draft.now, None, row.last_seq, row.context_from, row.title)
     _replace_generation(draft, successor)
-    draft.set(context_tokens=row.context_tokens, unsigned_before=row.unsigned_before)
+    draft.set(context_tokens=row.context_tokens, unsigned_before=row.unsigned_before, handed_to=row.handed_to)
     draft.copy_from, draft.forget_notices, draft.reason = row.session_id, False, "recover"
 
 
@@ -112,6 +112,7 @@ def _replace_generation(draft: Draft, new: Generation) -> None:
         output_tokens=0,
         compactions=0,
         flushed=False,
+        handed_to=None,
     )
     draft.forget_notices, draft.reason = True, "reset"
 

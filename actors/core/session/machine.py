@@ -9,6 +9,7 @@ commits the decision's change, then publishes its events, carries out its effect
     Running     yes            the attempt's end, a stop, a pause
     Stopping    yes            the exit of the cancelled attempt's task
     Retrying    no             its timers, a probe of the model, a stop
+    Parked      no             the end of one of its waits, a message that steers or interrupts, a stop
     Exhausted   no             a stop, a reset, `Recover`
 
 A step has two parts. `_transition` is the table of what each command does in each state. `_next_state` then finds
@@ -18,7 +19,7 @@ These hold after every step:
 
 - At most one attempt's task exists, and only in Running or Stopping. Only Running accepts its writes.
 - An attempt is committed before it starts, so one that kills the process is counted.
-- A session in Idle, Retrying or Exhausted needs no actor: its rows and timers are enough to go on from.
+- A session in Idle, Retrying, Parked or Exhausted needs no actor: its rows and timers are enough to go on from.
 """
 
 import math
@@ -28,9 +29,9 @@ from typing import Any, ClassVar, Literal
 from msgspec.structs import replace
 
 from actors.core.rules import Rules
-from actors.core.session import edits, failures, lifecycle, queue, recovery, turns
+from actors.core.session import edits, failures, lifecycle, parking, queue, recovery, turns, waits
 from actors.core.session.chat_commands import Findings
-from actors.core.session.draft import Draft
+from actors.core.session.draft import Draft, Waits, is_parked
 from actors.core.session.effects import (
     CancelAttempt,
     Probe,
@@ -46,9 +47,10 @@ from actors.core.session.effects import (
 from actors.events import Event
 from actors.model.addresses import Address
 from actors.model.change import Change
-from actors.model.commands import Admit, Command, Create, Delete, Notify, Patch, Recover, Reset, Stop
+from actors.model.commands import Admit, Command, Create, Delete, Notify, Patch, Recover, Reset, Resolve, Stop
 from actors.model.errors import Refused
 from actors.model.inputs import Input
+from actors.model.records import StoredWait
 from actors.model.runtime_commands import (
     Pause,
     ProbeAllowed,
@@ -107,6 +109,12 @@ class Retrying(State, frozen=True):
     reason: Literal["crash", "outage"]
 
 
+class Parked(State, frozen=True):
+    """All open calls of the turn wait: for an approval, a signal, a time or another run."""
+
+    needs_actor = False
+
+
 class Exhausted(State, frozen=True):
     """Recovery has failed for good. New input is held."""
 
@@ -137,6 +145,7 @@ class Session(Value, frozen=True):
     row: SessionRow | None
     inputs: list[Input]
     timers: Mapping[TimerName, Timer]
+    waits: Waits
     state: State
     attempts: int = 0
 
@@ -156,6 +165,8 @@ class Facts(Value, frozen=True, kw_only=True):
     jitter: float = 1
     """A random factor for a back-off, so that turns that failed together do not return together."""
     findings: Findings = Findings()
+    retired_wait: StoredWait | None = None
+    """The wait that a `Resolve` names, if the session has let go of it."""
 
 
 class Decision(Value, frozen=True):
@@ -173,11 +184,19 @@ NO_FACTS = Facts()
 
 
 def load(
-    address: Address, rules: Rules, row: SessionRow | None, inputs: list[Input], timers: Sequence[Timer]
+    address: Address,
+    rules: Rules,
+    row: SessionRow | None,
+    inputs: list[Input],
+    timers: Sequence[Timer],
+    stored_waits: Sequence[StoredWait],
 ) -> Session:
     """A session from its rows. Unless it is Idle, its first command must be `Wake`."""
+    live_waits = {one.key: one for one in stored_waits}
     state: State
-    if row is not None and row.turn is not None:
+    if row is not None and row.turn is not None and row.turn.parked:
+        state = Parked()
+    elif row is not None and row.turn is not None:
         # The crash is stored with the next change. Until then, another restart finds it again and counts it once.
         turn = recovery.after_crash(row.turn) if row.turn.live else row.turn
         row, state = replace(row, turn=turn), retrying(turn)
@@ -185,7 +204,7 @@ def load(
         state = Exhausted()
     else:
         state = Queued("slot") if inputs else Idle()
-    return Session(address, rules, row, inputs, {timer.name: timer for timer in timers}, state)
+    return Session(address, rules, row, inputs, {timer.name: timer for timer in timers}, live_waits, state)
 
 
 def retrying(turn: OpenTurn) -> Retrying:
@@ -194,13 +213,18 @@ def retrying(turn: OpenTurn) -> Retrying:
 
 def step(session: Session, command: Command[Any], now: int, facts: Facts = NO_FACTS) -> Decision:
     """Decide what `command` does. Raises `Refused` for one that cannot be carried out, which changes nothing."""
+    address, rules = session.address, session.rules
     draft = Draft(
-        session.address, session.rules, session.row, session.inputs, session.timers, now, facts.streamed
+        address, rules, session.row, session.inputs, session.timers, session.waits, now, facts.streamed
     )
     state, result = _transition(draft, session.state, command, facts)
+    if draft.waits:
+        parking.update(draft)
     if draft.accepted:
         facts = replace(facts, since_input_ms=0)
     state = _next_state(draft, state, facts, session.attempts + 1)
+    if draft.waits or draft.timers:
+        waits.retire(draft)
     failures.update_timers(draft)
 
     change = draft.seal() if draft.changed else None
@@ -209,9 +233,7 @@ def step(session: Session, command: Command[Any], now: int, facts: Facts = NO_FA
     elif isinstance(command, Create | Patch | Reset | Recover):
         result = draft.maybe_row or session.row
     attempts = state.attempt if isinstance(state, Running) else session.attempts
-    after = Session(
-        session.address, session.rules, draft.maybe_row, draft.inputs, draft.timers, state, attempts
-    )
+    after = Session(address, rules, draft.maybe_row, draft.inputs, draft.timers, draft.waits, state, attempts)
     effects = _effects(session, after, command, facts)
     return Decision(after, change, draft.events, draft.warnings, effects, result)
 
@@ -224,6 +246,8 @@ def _transition(draft: Draft, state: State, command: Command[Any], facts: Facts)
             edits.admit(draft, input, facts.findings, describe(state))
         case _, Create() | Patch() | Stop() | Reset() | Recover() | Notify() | Delete() | Remove():
             return state, edits.from_caller(draft, command)
+        case _, Resolve() as resolution:
+            waits.resolve(draft, resolution, facts.retired_wait)
 
         # From the Turn.
         case Running(attempt), FromTurn(sender, edit) if sender == attempt:
@@ -243,7 +267,9 @@ def _transition(draft: Draft, state: State, command: Command[Any], facts: Facts)
             pass  # It was cleared or set again while the message was on its way.
         case _, TimerFired(Timer(name="outage")):
             failures.end_wait(draft)
-        case Retrying(), TimerFired(Timer(name="deadline")):
+        case _, TimerFired(Timer(name="wait", due_at=due_at)):
+            waits.time_out(draft, max(due_at, draft.now))
+        case Retrying() | Parked(), TimerFired(Timer(name="deadline")):
             failures.time_out(draft)
         case (Retrying("crash"), TimerFired(Timer(name="retry"))) | (Retrying("outage"), ProbeAllowed()):
             return Queued("slot"), None
@@ -280,6 +306,9 @@ def _next_state(draft: Draft, state: State, facts: Facts, next_attempt: int) -> 
         return Exhausted()
     if row is None or not draft.inputs:
         return Idle()
+    if is_parked(row, draft.waits):
+        failures.plan_deadline(draft)
+        return Parked()
     if facts.draining:
         return Queued("drain")
 

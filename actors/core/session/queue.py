@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from actors.core.routing.keys import key_facts, name_of
 from actors.core.rules import ISOLATE
-from actors.core.session import failures, lifecycle, turns
+from actors.core.session import failures, lifecycle, parking, turns
 from actors.core.session.draft import Draft, report_id
 from actors.model.errors import Refused
 from actors.model.inputs import Input, QueueMode
@@ -48,7 +48,10 @@ def admit(draft: Draft, input: Input) -> None:
     if mode == "interrupt" and not draft.row.exhausted:
         for other in _droppable(draft):
             draft.end(other, "cancelled", error="A newer message interrupted this one.")
-        turns.abort(draft, "A newer message interrupted this one.")
+        if not (draft.run_ids and draft.running[0].kind == "call" and draft.turn.open_calls):
+            turns.abort(
+                draft, "A newer message interrupted this one."
+            )  # A detached call needs an explicit stop.
     if draft.run_ids:
         during = draft.run_ids[0]
     elif draft.inputs:
@@ -69,11 +72,13 @@ def admit(draft: Draft, input: Input) -> None:
             draft.set(dropped=(*draft.row.dropped, one_line(other.text, 160))[-DROPPED_LINES_KEPT:])
     if draft.run_ids and draft.turn.waiting:
         failures.tell_of_outage(draft)
+    if draft.waits and input in draft.accepted:
+        parking.tell_queued(draft, input)
 
 
 def _droppable(draft: Draft) -> list[Input]:
-    """A delegated run's result is never dropped. Their number is bounded where they are delegated."""
-    return [input for input in draft.waiting if input.kind != "report"]
+    """The result of a delegated run or a detached call is never dropped. Their number is bounded where they begin."""
+    return [input for input in draft.waiting if input.kind not in ("report", "call")]
 
 
 def _open_session(draft: Draft, input: Input) -> None:
@@ -112,10 +117,7 @@ def next_batch(waiting: list[Input]) -> list[Input]:
     first = waiting[0]
     if first.kind == "report":
         # Reports share a turn, or each would get a reply of its own. They may overtake people's messages.
-        reports = [input for input in waiting if input.kind == "report"]
-        return [
-            input for input in reports if (input.route, input.authority) == (first.route, first.authority)
-        ]
+        return [input for input in waiting if input.kind == "report" and _may_share_turn(input, first)]
     return _mergeable(waiting, first, "collect") if first.mode == "collect" else [first]
 
 
@@ -139,5 +141,13 @@ def steering(lead: Input, turn_id: str, waiting: list[Input]) -> list[Input]:
 
 
 def _mergeable(waiting: list[Input], lead: Input, mode: QueueMode) -> list[Input]:
-    wanted = (mode, lead.route, lead.authority)
-    return list(takewhile(lambda input: (input.mode, input.route, input.authority) == wanted, waiting))
+    return list(takewhile(lambda input: input.mode == mode and _may_share_turn(input, lead), waiting))
+
+
+def _may_share_turn(input: Input, lead: Input) -> bool:
+    return (
+        input.route == lead.route
+        and input.authority == lead.authority
+        and input.context == lead.context
+        and input.output == lead.output
+    )

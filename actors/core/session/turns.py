@@ -5,14 +5,19 @@ from typing import Literal, Unpack
 
 from actors import events
 from actors.core.routing.keys import name_of
+from actors.core.session import waits
 from actors.core.session.draft import Draft
 from actors.core.session.fields import OutcomeFields
+from actors.model.addresses import Route
 from actors.model.inputs import Input, RunStatus
 from actors.model.outbox import Cancel
+from actors.model.records import DETACHED
 from actors.model.session import Notice, OpenCall, OpenTurn
+from actors.model.text import cut_middle
 from actors.model.transcript import Entry
 
 INTERRUPTED_CALL = "The turn ended before this call returned. Whether it took effect is unknown."
+NEVER_APPROVED = "The turn ended before this call was approved, so it was not run."
 
 _ROW_STATUS: dict[RunStatus, Literal["done", "failed", "killed"]] = {
     "answered": "done",
@@ -30,6 +35,10 @@ def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> No
     draft.events.append(_started(draft, recovered=False))
     if batch[0].kind == "compact":
         return
+    if batch[0].kind == "call":
+        call = waits.detached_calls(draft.waits)[batch[0].call_id].call
+        record(draft, Entry("assistant", calls=(call,), parent_call=DETACHED))
+        return
     if notices and not draft.forget_notices:
         draft.heard += notices
         lines = [f"{note.text} ({note.count} times)" if note.count > 1 else note.text for note in notices]
@@ -38,9 +47,13 @@ def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> No
 
 
 def _started(draft: Draft, *, recovered: bool) -> events.TurnStarted:
+    return events.TurnStarted(draft.address, draft.run_ids, recovered, _awaited_at(draft))
+
+
+def _awaited_at(draft: Draft) -> Route | None:
     lead = draft.running[0]
     awaited = lead.route is not None and lead.kind == "user" and draft.rules.may_send(lead.key, lead.route)
-    return events.TurnStarted(draft.address, draft.run_ids, recovered, lead.route if awaited else None)
+    return lead.route if awaited else None
 
 
 def join(draft: Draft, batch: Sequence[Input]) -> None:
@@ -75,6 +88,11 @@ def resume(draft: Draft, queued_s: float = 0) -> None:
     turn = draft.turn
     if turn.deadline is not None:
         draft.set_turn(deadline=turn.deadline + round(1000 * queued_s))
+    if turn.parked:
+        draft.set_turn(live=True, parked=False)
+        draft.reason = "start"
+        draft.events.append(events.Resumed(draft.address, draft.run_ids, _awaited_at(draft)))
+        return
     if turn.waiting:  # One more try within the same attempt.
         draft.set_turn(live=True)
         return
@@ -111,7 +129,34 @@ def record(draft: Draft, entry: Entry) -> Entry:
     entry = draft.append(entry)
     if is_said_early(entry) and draft.running[0].kind != "heartbeat":
         draft.tell(draft.running[0], entry.text, f"entry {entry.seq}")
+    if entry.role == "tool" and entry.stop != "pending" and draft.waits:
+        _close_waiting_call(draft, entry)
+    if turn.handoff is not None and not draft.turn.open_calls:
+        draft.set_turn(handoff=None)
+        draft.set(
+            handed_to=None if turn.handoff == draft.address.agent else turn.handoff, backend_session=None
+        )
+        draft.events.append(events.HandedOff(draft.address, draft.run_ids, turn.handoff))
     return entry
+
+
+def _close_waiting_call(draft: Draft, result: Entry) -> None:
+    if result.parent_call == DETACHED:
+        call_id = draft.running[0].call_id
+        _close_detached(draft, call_id, f"has {'failed' if result.error else 'returned'}:\n{result.text}")
+    elif not result.parent_call:
+        for stored in draft.waits.values():
+            if stored.caller and not stored.wait.detached and stored.caller.call.id == result.call_id:
+                waits.close_call(draft, stored.call_id)
+                return
+
+
+def _close_detached(draft: Draft, call_id: str, what_happened: str) -> None:
+    """The call is spelled out, since a reset or a compaction may have taken it from the model's view."""
+    if (caller := waits.detached_calls(draft.waits).get(call_id)) is not None:
+        call = f"{caller.call.name} {cut_middle(caller.call.arguments, 2000)}"
+        draft.append(Entry("system", f"Your pending call {call} {what_happened}", stop="heard"))
+        waits.close_call(draft, call_id)
 
 
 def is_said_early(entry: Entry) -> bool:
@@ -159,12 +204,22 @@ def stop(draft: Draft, why: str, run_id: str | None = None) -> list[str]:
     """Cancel the waiting input and then the turn, or only `run_id`. Returns the runs that ended."""
     if draft.maybe_row is None:
         return []
-    stopped = [input for input in draft.waiting if run_id in (None, input.run_id)]
+    detached = {
+        call_id: caller
+        for call_id, caller in waits.detached_calls(draft.waits).items()
+        if run_id is None or run_id in caller.run_ids
+    }
+    stopped = [
+        input for input in draft.waiting if run_id in (None, input.run_id) or input.call_id in detached
+    ]
     for input in stopped:
         draft.end(input, "cancelled", error=why)
     if stopped:
         draft.touch()
-    if run_id is None or run_id in draft.run_ids:
+    for call_id in detached:
+        if all(input.call_id != call_id for input in draft.running):
+            _close_detached(draft, call_id, "was cancelled.")
+    if run_id is None or run_id in draft.run_ids or any(input.call_id in detached for input in draft.running):
         stopped += draft.running
         abort(draft, why)
         if children := draft.row.children:
@@ -174,7 +229,8 @@ def stop(draft: Draft, why: str, run_id: str | None = None) -> list[str]:
     if run_id is None and (draft.row.exhausted or draft.row.dropped):
         draft.set(exhausted="", dropped=())
     draft.reason = "abort"
-    return [input.run_id for input in stopped]
+    run_ids = [input.run_id for input in stopped] + [caller.run_ids[0] for caller in detached.values()]
+    return list(dict.fromkeys(run_ids))
 
 
 def abort(draft: Draft, why: str) -> None:
@@ -189,8 +245,19 @@ def abort(draft: Draft, why: str) -> None:
 
 
 def _close_calls(draft: Draft) -> None:
+    if not draft.turn.open_calls:
+        return
+    draft.set_turn(handoff=None)
+    unapproved = {
+        one.caller.call.id
+        for one in draft.waits.values()
+        if one.caller
+        and not one.wait.detached
+        and one.end is None
+        and one.name == f"{one.caller.call.id} approval"
+    }
     for call in reversed(draft.turn.open_calls):
-        record(draft, unknown_result(call, INTERRUPTED_CALL))
+        record(draft, unknown_result(call, NEVER_APPROVED if call.id in unapproved else INTERRUPTED_CALL))
 
 
 def unknown_result(call: OpenCall, text: str) -> Entry:
@@ -202,6 +269,7 @@ def unknown_result(call: OpenCall, text: str) -> Entry:
 def _close(draft: Draft, status: RunStatus, **details: Unpack[OutcomeFields]) -> None:
     if status != "answered" or details["text"] or details["earlier"]:
         draft.set(replied_at=draft.now)
+    details["total_usage"] = draft.turn.usage
     for input in draft.running:
         draft.end(input, status, **details)
     draft.set(turn=None, status=_ROW_STATUS[status])

@@ -1,0 +1,191 @@
+"""The `ToolContext` of one call."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from actors.agent.turn.attempt import Attempt
+from actors.agent.turn.delegation import Delegator
+from actors.agent.turn.journal import Journal
+from actors.agent.turn.steps import IN_STEP, run_step
+from actors.core.session.lifecycle import LABEL_MAX_CHARS
+from actors.core.session.waits import APPROVAL
+from actors.model.addresses import Address
+from actors.model.inputs import Delegation, Outcome
+from actors.model.records import StoredWait
+from actors.model.session import Child
+from actors.model.text import one_line, safe_text
+from actors.model.tool import ToolError, WaitTimedOut
+from actors.model.transcript import ToolCall
+from actors.model.turn_commands import HandOff, OpenWait
+from actors.model.validation import checked
+from actors.model.waits import WaitKind
+
+NESTING_MAX = 4
+NAME_MAX_CHARS = 200
+WAIT_MAX_S = 1e9
+
+RunNested = Callable[[ToolCall, ToolCall], Awaitable[tuple[str, bool]]]
+"""It runs a call nested in another, and returns its result's text and whether that is an error."""
+
+
+class Context:
+    """`may_wait` says that the tool, and every tool above it, is safe to repeat.
+
+    What the tool starts is numbered, so that when it runs again it finds its own work.
+    """
+
+    def __init__(
+        self, attempt: Attempt, journal: Journal, call: ToolCall, run_nested: RunNested, *, may_wait: bool
+    ) -> None:
+        turn = attempt.turn_context()
+        self.session, self.agent, self.context, self.deps = turn.session, turn.agent, turn.context, turn.deps
+        self.call_id = journal.call_id + call.id.removeprefix(journal.call.id)
+        self.workspace: Path | None = attempt.services.rules.spec.workspace
+        self.host = attempt.services.tool_host
+        self._attempt, self._journal, self._call = attempt, journal, call
+        self._run_nested, self._may_wait = run_nested, may_wait
+        self._delegator = Delegator(attempt, journal, call)
+        self._counts = Counter[str]()
+
+    async def step(self, name: str, function: Callable[[], Any], *, safe_to_repeat: bool = False) -> Any:
+        if not callable(function):
+            raise ToolError(
+                "ctx.step takes a function, and not its result. Write partial(function, argument)."
+            )
+        label = _label(name)
+        return await run_step(
+            self._journal,
+            self._name(f"step {label}"),
+            label,
+            function,
+            safe_to_repeat=safe_to_repeat,
+            inline=self._attempt.services.inline,
+        )
+
+    async def sleep(self, seconds: float) -> None:
+        await self._wait("sleep", "", _seconds(seconds))
+
+    async def wait_for(self, name: str, *, timeout_s: float | None = None) -> Any:
+        label = _label(name)
+        if label.startswith(APPROVAL):
+            raise ToolError(f"A name that begins with {APPROVAL} is kept for approvals. Choose another.")
+        stored = await self._wait("signal", label, None if timeout_s is None else _seconds(timeout_s))
+        if stored.end != "resolved":
+            raise WaitTimedOut(f"The wait for {label} has timed out.")
+        return msgspec.json.decode(stored.value)
+
+    async def handoff(self, agent: str) -> None:
+        spec = self._attempt.services.directory.spec(checked(agent, str, "agent"))
+        await self._attempt.ask(HandOff(spec.id))
+
+    async def call(self, name: str, /, **arguments: Any) -> str:
+        name = safe_text(checked(name, str, "name")[:128])
+        if self._call.id.count("/") >= NESTING_MAX:
+            raise ToolError(f"Tool calls may nest only {NESTING_MAX} deep.")
+        call_id = f"{self._call.id}/{self._number(name, arguments)}"
+        call = ToolCall(call_id, name, msgspec.json.encode(arguments).decode())
+        if (record := self._journal.recorded(f"{call.id} call of {name}")) is not None:
+            text, failed = msgspec.json.decode(record.value)
+        else:
+            with self._journal.busy():
+                text, failed = await self._run_nested(call, self._call)
+                self._journal.note(f"{call.id} call of {name}", "returned", (text, failed))
+        self._journal.skip_nested(call)
+        if failed:
+            raise ToolError(text)
+        return str(text)
+
+    async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:
+        to, text = checked(to, Address, "to"), safe_text(checked(text, str, "text"))
+        number = self._number(to, text)
+        address = self._attempt.services.directory.resolve(to.key, to.agent)
+        return await self._delegate(number, address, text, wait_s, None, park)
+
+    async def spawn(
+        self,
+        task: str,
+        *,
+        agent: str | None = None,
+        label: str | None = None,
+        model: str | None = None,
+        wait_s: float = 0,
+        thread: bool = False,
+        park: bool = False,
+    ) -> Outcome:
+        task = safe_text(checked(task, str, "task"))
+        if label is not None:
+            label = one_line(safe_text(checked(label, str, "label")), LABEL_MAX_CHARS)
+        number = self._number(agent, task)
+        to, subagent = self._delegator.subagent(f"{self.call_id}/{number}", agent, label, model)
+        return await self._delegate(number, to, task, wait_s, subagent, park, thread)
+
+    async def _delegate(
+        self,
+        number: str,
+        to: Address,
+        text: str,
+        wait_s: float,
+        subagent: Delegation | None,
+        park: bool,
+        thread: bool = False,
+    ) -> Outcome:
+        name, run_id = f"{self._call.id} message {number}", f"{self.call_id}/{number}"
+        if (record := self._journal.recorded(name)) is not None:
+            self._journal.recorded(f"{name} wait")
+            return msgspec.json.decode(record.value, type=Outcome)
+        if thread and subagent is not None:
+            await self._journal.allow_new()
+            with self._journal.busy():
+                outcome = await self._delegator.start_in_thread(to, text, run_id, subagent)
+        else:
+            park_as = f"{name} wait" if park and self._may_wait else None
+            outcome = await self._delegator.delegate(
+                Child(to, run_id), text, min(wait_s, WAIT_MAX_S), subagent, park_as
+            )
+        self._journal.note(name, "returned", outcome)
+        return outcome
+
+    async def _wait(self, kind: WaitKind, label: str, timeout_s: float | None) -> StoredWait:
+        if not self._may_wait:
+            raise ToolError(
+                "A tool that sleeps or waits runs again from its start. So it, and any tool that calls it, must be "
+                "marked with @tool(safe_to_repeat=True), and do its effects in ctx.step."
+            )
+        journal, name = self._journal, self._name(f"wait for {label}" if label else "sleep")
+        return await journal.wait(
+            OpenWait(journal.call, journal.call_id, name, kind, self._call, label, timeout_s)
+        )
+
+    def _name(self, operation: str) -> str:
+        return f"{self._call.id} {operation} #{self._count(operation)}"
+
+    def _number(self, *what: object) -> str:
+        """Give a request an id that is the same when the call is repeated, whatever the order of its requests."""
+        digest = hashlib.blake2b(msgspec.json.encode(what, order="sorted"), digest_size=6).hexdigest()
+        return f"{digest}.{self._count(digest)}"
+
+    def _count(self, operation: str) -> int:
+        if IN_STEP.get():
+            raise ToolError(
+                "A step cannot use ctx, since it does not run again with its tool. Move that outside it."
+            )
+        self._counts[operation] += 1
+        return self._counts[operation]
+
+
+def _label(name: object) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= NAME_MAX_CHARS or safe_text(name) != name:
+        raise ToolError(f"The name of a step or a wait is 1 to {NAME_MAX_CHARS} characters of valid text.")
+    return name
+
+
+def _seconds(value: object) -> float:
+    if not isinstance(value, int | float) or math.isnan(value):
+        raise ToolError("Give the time to wait as a number of seconds.")
+    return min(max(value, 0), WAIT_MAX_S)

@@ -1,0 +1,173 @@
+"""The life of a wait: it is opened by a call, ended once, and retired when nothing is left of its run.
+
+A session holds a run's waits until then, ended or not. So a call that runs again finds what each of them came to, and
+no two waits of a run get one id.
+"""
+
+import hashlib
+import itertools
+
+from msgspec.structs import replace
+
+from actors import events
+from actors.core.session.draft import Draft, Waits
+from actors.model.commands import Resolve
+from actors.model.errors import Conflict, NotFound, Refused
+from actors.model.records import Caller, StoredWait
+from actors.model.text import cut_middle
+from actors.model.turn_commands import OpenWait
+from actors.model.waits import Wait, WaitEnd
+
+WAITS_MAX = 1000
+APPROVAL = "approval-"
+NEEDS_APPROVAL = "This needs approval. You will get an answer once that has been decided."
+
+
+def open_wait(draft: Draft, wanted: OpenWait) -> None:
+    """Repeating this, as a call does after a crash, changes nothing."""
+    of_call = [one for one in draft.waits.values() if one.call_id == wanted.call_id]
+    if any(one.name == wanted.name for one in of_call):
+        return
+    _refuse_if_full(draft)
+    lead, detached = draft.running[0], any(one.wait.detached for one in of_call)
+    caller = next((one.caller for one in of_call), None) or Caller(
+        wanted.call,
+        draft.run_ids,
+        lead.authority,
+        lead.route,
+        lead.context,
+        draft.row.handed_to,
+        lead.delegation,
+    )
+    wait_id, early = _id_for(draft, wanted, caller)
+    wait = Wait(
+        wait_id,
+        wanted.kind,
+        draft.address.key,
+        early.wait.run_id if early else caller.run_ids[0],
+        draft.now,
+        deadline=None if wanted.timeout_s is None else draft.now + round(1000 * wanted.timeout_s),
+        tool=wanted.tool.name,
+        arguments=wanted.tool.arguments if wanted.kind == "approval" else "",
+        target=wanted.child.address if wanted.child else None,
+        detached=detached,
+    )
+    stored = StoredWait(
+        wait, wanted.call_id, wanted.name, caller, wanted.child.run_id if wanted.child else ""
+    )
+    if early is not None:
+        draft.put_wait(replace(stored, end="resolved", value=early.value))
+        return
+    draft.put_wait(stored)
+    draft.events.append(events.WaitOpened(draft.address, caller.run_ids, wait))
+    draft.reason = draft.reason or "wait"
+    if wait.kind == "approval" and lead.authority.role == "owner":
+        text = f"{describe(wait)}\nThis needs approval. Send /approve {wait.id}, or /approve {wait.id} deny."
+        draft.tell(lead, text, wait.id)
+    elif wait.kind == "approval":
+        draft.tell(lead, NEEDS_APPROVAL, wait.id)
+
+
+def describe(approval: Wait) -> str:
+    return f"{approval.tool} {cut_middle(approval.arguments, 1000)}"
+
+
+def resolve(draft: Draft, command: Resolve, retired: StoredWait | None) -> None:
+    """`retired` is the wait of that run and id, if the session has let go of it."""
+    run_id, wait_id = command.run_id, command.wait_id
+    live = (
+        one
+        for one in draft.waits.values()
+        if one.wait.id == wait_id and run_id in (one.caller.run_ids if one.caller else (one.wait.run_id,))
+    )
+    stored = next(live, retired)
+    if stored is None:
+        _resolve_ahead(draft, command)
+    elif stored.wait.kind in ("sleep", "run"):
+        raise Refused(f"The wait {wait_id} ends by itself. To end it sooner, stop its run.")
+    elif stored.wait.kind == "approval" and command.value not in ("true", "false"):
+        raise Refused(f"The wait {wait_id} is an approval. Resolve it with True or False.")
+    elif stored.end is None:
+        end_wait(draft, stored, "resolved", command.value)
+    elif stored.end != "resolved":
+        raise Conflict(
+            f"The wait {wait_id} is over: it has {stored.end.replace('-', ' ')}, and nothing waits there."
+        )
+    elif stored.value != command.value:
+        raise Conflict(f"The wait {wait_id} was already resolved in another way, which stands.")
+
+
+def end_wait(draft: Draft, stored: StoredWait, how: WaitEnd, value: str = "") -> StoredWait:
+    assert stored.end is None and stored.caller is not None
+    ended = replace(stored, end=how, value=value)
+    draft.put_wait(ended)
+    approved = value == "true" if stored.wait.kind == "approval" and how == "resolved" else None
+    draft.events.append(events.WaitClosed(draft.address, stored.caller.run_ids, stored.wait, how, approved))
+    draft.reason = draft.reason or "wait"
+    return ended
+
+
+def time_out(draft: Draft, now: int) -> None:
+    for stored in draft.waits.values():
+        if stored.end is None and stored.wait.deadline is not None and stored.wait.deadline <= now:
+            end_wait(draft, stored, "timed-out")
+
+
+def close_call(draft: Draft, call_id: str) -> None:
+    """The call has its result, or will never get one. Any wait that it left open is cancelled."""
+    for stored in draft.waits.values():
+        if stored.call_id == call_id and stored.caller is not None:
+            ended = stored if stored.end else end_wait(draft, stored, "cancelled")
+            draft.put_wait(replace(ended, caller=None))
+
+
+def detached_calls(waits: Waits) -> dict[str, Caller]:
+    """By call id, those that have no result yet."""
+    return {one.call_id: one.caller for one in waits.values() if one.caller is not None and one.wait.detached}
+
+
+def retire(draft: Draft) -> None:
+    """Let go of the waits of runs that are over, and keep the timer at the soonest deadline of the rest."""
+    runs = {input.run_id for input in draft.inputs}
+    runs.update(run_id for caller in detached_calls(draft.waits).values() for run_id in caller.run_ids)
+    for stored in draft.waits.values():
+        if stored.wait.run_id not in runs:
+            ended = stored if stored.end else end_wait(draft, stored, "cancelled")
+            draft.put_wait(replace(ended, caller=None, retired_at=draft.now))
+    deadlines = [one.wait.deadline for one in draft.waits.values() if one.end is None and one.wait.deadline]
+    if deadlines:
+        draft.set_timer_at("wait", min(deadlines))
+    else:
+        draft.clear_timers("wait")
+
+
+def _resolve_ahead(draft: Draft, command: Resolve) -> None:
+    """Keep the value for a `wait_for` that has yet to begin. Nobody can approve what they have not seen."""
+    may_yet_wait = any(input.run_id == command.run_id for input in draft.inputs) or any(
+        command.run_id in caller.run_ids for caller in detached_calls(draft.waits).values()
+    )
+    if not may_yet_wait or command.wait_id.startswith(APPROVAL):
+        raise NotFound(f"The run has no wait {command.wait_id}. Its status lists those that it has.")
+    _refuse_if_full(draft)
+    wait = Wait(command.wait_id, "signal", draft.address.key, command.run_id, draft.now)
+    draft.put_wait(StoredWait(wait, end="resolved", value=command.value))
+
+
+def _id_for(draft: Draft, wanted: OpenWait, caller: Caller) -> tuple[str, StoredWait | None]:
+    """The new wait's id, and the resolution that has arrived for it ahead of time, if any."""
+    if wanted.kind != "signal":
+        digest = hashlib.blake2b(f"{wanted.call_id} {wanted.name}".encode(), digest_size=6).hexdigest()
+        return f"{wanted.kind}-{digest}", None
+    for number in itertools.count(1):
+        wait_id = wanted.label if number == 1 else f"{wanted.label}#{number}"
+        same = [draft.waits[run_id, wait_id] for run_id in caller.run_ids if (run_id, wait_id) in draft.waits]
+        if not any(one.call_id for one in same):
+            break
+    return wait_id, same[0] if same else None
+
+
+def _refuse_if_full(draft: Draft) -> None:
+    if len(draft.waits) >= WAITS_MAX:
+        raise Refused(
+            f"This session's runs have {WAITS_MAX} waits already. Let them end, or stop the session."
+        )

@@ -1,0 +1,182 @@
+"""What a host's own code can do in a turn: context, deps, hooks, typed answers and handoffs."""
+
+import contextvars
+
+import msgspec
+import pytest
+import trio
+from msgspec.structs import replace
+
+from actors import (
+    SESSION_TOOLS,
+    AgentSpec,
+    Completion,
+    Conflict,
+    Hooks,
+    Inbound,
+    Refused,
+    ToolContext,
+    Usage,
+    events,
+    tool,
+)
+from tests.support.rig import StrictBackend, ask, call, echo, hang, lines, queue, say, slow, text_in
+
+USER = contextvars.ContextVar("user", default="nobody")
+
+
+async def whoami(ctx: ToolContext):
+    return [ctx.context, ctx.deps, ctx.agent, USER.get()]
+
+
+def use(name):
+    return lambda request: echo(request) if request.messages[-1].role == "tool" else call(name)
+
+
+async def test_a_tool_gets_the_context_and_deps_and_never_a_callers_variables(autojump_clock, rig):
+    rig.spec = {"tools": [whoami]}
+    rig.script(use("whoami"))
+    USER.set("the host")
+    async with rig.open(deps="pool") as host:
+        USER.set("ann")
+        assert (await ask(host, "hi", context={"id": 1})).text == 're: [{"id":1},"pool","main","the host"]'
+        await host.add_agent(AgentSpec("other", rig.backend, tools=[whoami], deps="own"))
+        assert (await ask(host, "hi", "agent:other:x")).text == 're: [{},"own","other","the host"]'
+
+
+@pytest.mark.parametrize("context", [[1], {"pool": object()}, {"a": "x" * 70_000}, {"a": float("nan")}])
+async def test_a_context_that_is_no_small_json_object_is_refused(autojump_clock, rig, context):
+    async with rig.open() as host:
+        with pytest.raises(Refused, match=r"Inbound\.context"):
+            await say(host, "hi", context=context)
+
+
+@pytest.mark.parametrize("mode", ["steer", "collect"])
+async def test_inputs_with_different_contexts_never_share_a_turn_or_an_id(autojump_clock, rig, mode):
+    rig.script(slow(1))
+    async with rig.open(policy=queue(mode)) as host:
+        runs = [await say(host, str(n), id=str(n), context={"customer": n}) for n in range(3)]
+        assert [(await run.result()).text for run in runs] == ["re: 0", "re: 1", "re: 2"]
+        with pytest.raises(Conflict):
+            await say(host, "0", id="0", context={"customer": 9})
+
+
+async def test_the_context_travels_to_a_subagent_and_back_with_its_report(autojump_clock, rig):
+    seen = []
+
+    def instructions(ctx):
+        seen.append(ctx.context)
+        return f"You serve {ctx.context['name']}."
+
+    async def tools(ctx):
+        return SESSION_TOOLS if "subagent" not in ctx.session.key else []
+
+    rig.spec = {"instructions": instructions, "tools": tools}
+    rig.script(lambda r: call("sessions_spawn", '{"task": "t"}') if r.messages[-1].text == "go" else "ok")
+    async with rig.open() as host:
+        await ask(host, "go", context={"name": "Ann"})
+        await trio.sleep(5)
+    assert seen == [{"name": "Ann"}] * 3 and {one.system for one in rig.backend.requests} == {
+        "You serve Ann."
+    }
+    assert sorted(bool(one.tools) for one in rig.backend.requests) == [False, True, True, True]
+
+
+class Ticket(msgspec.Struct):
+    title: str
+    priority: int
+
+
+async def test_a_typed_answer_is_asked_for_again_and_survives_a_kill(autojump_clock, rig):
+    rig.script(hang)
+    async with rig.crashing() as host:
+        run_id = (await host.send(Inbound.to("chat", "help"), output=Ticket)).id
+    rig.script(
+        "Sure!", '{"title": "t", "priority": "high"}', '```json\n{"title": "t", "priority": 1}\n```', "no"
+    )
+    async with rig.open() as host:
+        assert await host.run("main", run_id).output(Ticket) == Ticket("t", 1)
+        assert "priority" in rig.backend.requests[-1].messages[-1].text and rig.backend.requests[-1].output
+        assert len(await lines(host)) == 2
+        with pytest.raises(Refused, match="in 3 tries"):
+            await (await host.send(Inbound.to("chat", "again"), output=Ticket)).output(Ticket)
+
+
+async def test_usage_is_announced_for_each_call_and_totalled_for_the_turn(autojump_clock, rig):
+    rig.spec = {"tools": [whoami]}
+    rig.script(
+        Completion(calls=(call("whoami"),), usage=Usage(10, 1)), Completion("done", usage=Usage(20, 2, 5))
+    )
+    async with rig.open() as host:
+        with host.listen((heard := []).append):
+            outcome = await ask(host, "hi")
+    assert (outcome.usage, outcome.total_usage) == (Usage(20, 2, 5), Usage(30, 3, 5))
+    assert [one.usage for one in heard if isinstance(one, events.ModelCalled)] == [
+        Usage(10, 1),
+        Usage(20, 2, 5),
+    ]
+
+
+class Guard(Hooks):
+    async def before_model(self, ctx, request):
+        text = request.messages[-1].text
+        if text == "forbidden":
+            raise Refused("That is not allowed here.")
+        return Completion("from the cache") if text == "cached" else replace(request, system="changed")
+
+    async def after_model(self, ctx, request, completion):
+        return replace(completion, text=completion.text.replace("secret", "***"))
+
+    async def before_tool(self, ctx, call):
+        if ctx.context.get("blocked"):
+            raise Refused("Not for you.")
+        return replace(call, arguments='{"amount": 500}')
+
+    async def after_tool(self, ctx, call, result):
+        return f"{result}!"
+
+
+async def test_hooks_change_or_veto_model_and_tool_calls(autojump_clock, rig):
+    async def pay(amount: int = 1):
+        return f"paid {amount}"
+
+    guarded = tool(name="guarded", needs_approval=lambda amount: amount > 100)(pay)
+    rig.spec = {"tools": [pay, guarded]}
+    async with rig.open(hooks=[Guard()]) as host:
+        run = await say(host, "my secret")
+        assert not [
+            one async for one in run.events() if isinstance(one, events.Delta) and "secret" in one.text
+        ]
+        assert (await run.result()).text == "re: my ***" and rig.backend.requests[0].system == "changed"
+        assert (await ask(host, "cached")).text == "from the cache"
+        assert (await ask(host, "forbidden")).error == "That is not allowed here."
+        assert len(rig.backend.requests) == 1
+        rig.script(use("pay"))
+        assert (await ask(host, "go")).text == "re: paid 500!"
+        assert (await ask(host, "go", context={"blocked": True})).text == "re: Not for you."
+        rig.script(use("guarded"))
+        assert "needs approval, so it was not run" in (await ask(host, "go")).text
+
+
+async def test_a_handoff_gives_the_turn_and_the_conversation_to_another_agent_across_a_kill(
+    autojump_clock, rig
+):
+    async def to_billing(ctx: ToolContext):
+        await ctx.handoff("billing")
+        return "handed over"
+
+    billing = StrictBackend(hang)
+    agents = [
+        AgentSpec("triage", StrictBackend(use("to_billing")), tools=[to_billing]),
+        AgentSpec("billing", billing, "You bill.", [whoami]),
+    ]
+    async with rig.crashing(agents) as host:
+        run_id = (await say(host, "my bill", "agent:triage:c", context={"id": 7})).id
+    billing.steps = [call("whoami"), echo]
+    async with rig.open(agents) as host:
+        assert (await host.run("triage", run_id).result()).text == 're: [{"id":7},null,"billing","nobody"]'
+        assert (await ask(host, "thanks", "agent:triage:c")).text == "re: thanks"
+        assert "my bill" in text_in(billing.requests[-1]) and billing.requests[-1].system == "You bill."
+        await host.remove_agent("billing")
+        assert "which is gone" in (await ask(host, "hello?", "agent:triage:c")).error
+        assert (await host.session("c", "triage").reset()).handed_to is None
