@@ -16,8 +16,15 @@ class Event(Value, frozen=True):
     address: Address
 
 
-class RunEvent(Event, frozen=True):
-    """Something happened to these runs. Inputs that share a turn are listed together, oldest first."""
+class _Numbered(Event, frozen=True, kw_only=True):
+    id: str = ""
+
+
+class RunEvent(_Numbered, frozen=True):
+    """Something happened to these runs. Inputs that share a turn are listed together, oldest first.
+
+    `Run.events` gives each an `id`, from which it can resume. Those of `Host.listen` have none.
+    """
 
     run_ids: tuple[str, ...]
 
@@ -46,6 +53,10 @@ class ToolStarted(RunEvent, frozen=True):
 
     call: ToolCall
     parent_call: str = ""
+    seq: int = 0
+    """The entry that holds the call."""
+    index: int = 0
+    """Its place among that entry's calls."""
 
 
 class ToolEnded(RunEvent, frozen=True):

@@ -20,11 +20,13 @@ FLUSH_EVERY_S = 0.05
 class Watch:
     """The recent events of one run, kept for as long as someone holds a `Run` for it."""
 
-    __slots__ = ("__weakref__", "_changed", "count", "events", "outcome")
+    __slots__ = ("__weakref__", "_changed", "count", "events", "missing_up_to", "outcome")
 
     def __init__(self) -> None:
         self.events: deque[tuple[int, RunEvent]] = deque(maxlen=EVENTS_KEPT_PER_RUN)
         self.count = 0
+        self.missing_up_to = 0
+        """A reader that has not come past the event of this number may have missed some. -1 if none can have."""
         self.outcome: Outcome | None = None
         self._changed: trio.Event | None = None
 
@@ -35,6 +37,8 @@ class Watch:
             self.events.pop()  # Each delta holds the whole text, so the newest is enough.
         elif isinstance(event, Ended):
             self.outcome = event.outcome
+        if len(self.events) == EVENTS_KEPT_PER_RUN:
+            self.missing_up_to = self.events[0][0]
         self.count += 1
         self.events.append((self.count, event))
         self.wake()

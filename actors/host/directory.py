@@ -79,6 +79,8 @@ class AgentDirectory:
         run = Run(agent, input.run_id, is_incognito(address.key), self.agents)
         routed = inbound.session is None and inbound.origin is not None
         run.seen, run.repeat = await placement.ask(agent, Admit(input, routed))
+        if not run.repeat and agent.elsewhere is None:
+            run._watch.missing_up_to = -1  # It has been watched from before its first event.
         return run
 
     async def ask(self, address: Address, command: Command[T]) -> T:

@@ -6,23 +6,25 @@ from typing import TypeVar
 
 import msgspec
 import trio
-from msgspec.structs import replace
 
 from actors.agent.agent import Agent
-from actors.events import Delta, Ended, RunEvent
+from actors.events import Ended, RunEvent
 from actors.host import placement
+from actors.host.run_events import Reader, rebuilt
 from actors.model import shapes
 from actors.model.addresses import Address
-from actors.model.agent_commands import FindRun
+from actors.model.agent_commands import FindRun, GetHistory
 from actors.model.commands import Resolve
-from actors.model.errors import Refused, Unavailable
+from actors.model.errors import NotFound, Refused, Unavailable
 from actors.model.inputs import Outcome
 from actors.model.text import safe_text
+from actors.model.transcript import Entry
 from actors.model.validation import check_names, checked
 
 T = TypeVar("T")
 
 VALUE_MAX_CHARS = 1 << 20
+REBUILT_MAX_ENTRIES = 5000
 RETRY_S = 0.25
 LOOK_AGAIN_S = 2
 """In a cluster, a waiter looks its run up this often, because a node can die between a commit and its event."""
@@ -95,24 +97,67 @@ class Run:
                 await self._changed()
         return self._watch.outcome
 
-    async def events(self) -> AsyncIterator[RunEvent]:
-        """The run's events, up to `Ended`. A slow reader gets deltas merged, and the last 1,000 events."""
+    async def events(self, after: str | None = None) -> AsyncIterator[RunEvent]:
+        """The run's events, up to `Ended`: all of them, or those after the one with the id `after`.
+
+        Any reader may begin at any time, also in a later process, and is given what it has missed from the transcript.
+        A slow one gets deltas merged. One that resumes gets the text so far and the open waits again.
+        """
+        reader, watch = Reader(after), self._watch
         with self._following():
             await self._catch_up()
-            position, shown = 0, ""
+            position, must_rebuild = 0, bool(after) or watch.missing_up_to >= 0
             while True:
-                for number, event in [item for item in self._watch.events if item[0] > position]:
-                    position = number
-                    if isinstance(event, Delta):
-                        goes_on = event.text.startswith(shown) and not (event.replace and shown)
-                        added = event.text[len(shown) :] if goes_on else event.text
-                        event = replace(event, added=added, replace=not goes_on)
-                        shown = event.text
-                    yield event
+                happened: list[RunEvent] = []
+                if must_rebuild or position < watch.missing_up_to:
+                    position, must_rebuild = watch.count, False
+                    happened = await self._rebuilt()
+                    if watch.outcome is not None:  # Its last event is the end, which is never rebuilt.
+                        position = min(position, watch.count - 1)
+                else:
+                    happened = [event for number, event in watch.events if number > position]
+                    position = watch.count
+                for event in reader.unseen(happened):
+                    yield reader.take(event)
                     if isinstance(event, Ended):
                         return
-                if position == self._watch.count:
+                if position == watch.count:
                     await self._changed()
+
+    async def _rebuilt(self) -> list[RunEvent]:
+        """What the store says has happened to the run so far."""
+        while True:
+            try:
+                outcome = await self.status()
+                entries, streamed = await self._entries_after_message(outcome)
+            except Unavailable as error:
+                await self._wait_to_ask_again(error)
+            else:
+                return [] if entries is None else rebuilt(self.session, outcome, entries, streamed)
+
+    async def _entries_after_message(self, outcome: Outcome) -> tuple[list[Entry] | None, str]:
+        """None if its message is not in the transcript, as with one that is still queued or a chat command."""
+        if outcome.status == "queued" or (outcome.status == "answered" and not outcome.seq):
+            return None, ""
+        entries: list[Entry] = []
+        offset, streamed = 0, ""
+        with suppress(NotFound):  # Its generation has been deleted.
+            while len(entries) < REBUILT_MAX_ENTRIES:
+                wanted = GetHistory(offset=offset, session_id=outcome.session_id or None)
+                page = await placement.ask(self._owner, wanted, outcome.key)
+                streamed = streamed if offset else page.streamed
+                entries[:0] = [entry for entry in page.entries if not entries or entry.seq < entries[0].seq]
+                if any(
+                    entry.run_id == self.id and entry.role in ("user", "system") for entry in page.entries
+                ):
+                    first = next(n for n, entry in enumerate(entries) if entry.run_id == self.id)
+                    return entries[first + 1 :], streamed
+                if not entries or entries[0].seq <= 1:
+                    break
+                offset = page.total - entries[0].seq + 1
+                if outcome.seq and entries[0].seq > outcome.seq + 1:
+                    entries, offset = [], page.total - outcome.seq
+        return None, ""
 
     def _following(self) -> AbstractContextManager[None]:
         cluster = self._owner.elsewhere
@@ -125,12 +170,16 @@ class Run:
         while self.seen is None:
             try:
                 await self.status()
-            except Unavailable:  # Its agent is restarting, or moving.
-                if self._hub.closed or self._owner.down or self.agent not in self._agents:
-                    raise
-                if not await self._owner.wait_for_restart():
-                    await trio.sleep(RETRY_S)
+            except Unavailable as error:
+                await self._wait_to_ask_again(error)
         self._note_end()
+
+    async def _wait_to_ask_again(self, error: Unavailable) -> None:
+        """The run's agent is restarting, or moving to another node. Raises `error` if it is not coming back."""
+        if self._hub.closed or self._owner.down or self.agent not in self._agents:
+            raise error
+        if not await self._owner.wait_for_restart():
+            await trio.sleep(RETRY_S)
 
     async def _look_again(self) -> None:
         with suppress(Unavailable):

@@ -20,6 +20,7 @@ from actors import (
     events,
     tool,
 )
+from actors.agent import hub
 from tests.support.rig import StrictBackend, ask, call, echo, hang, lines, queue, say, slow, text_in
 
 USER = contextvars.ContextVar("user", default="nobody")
@@ -180,3 +181,68 @@ async def test_a_handoff_gives_the_turn_and_the_conversation_to_another_agent_ac
         await host.remove_agent("billing")
         assert "which is gone" in (await ask(host, "hello?", "agent:triage:c")).error
         assert (await host.session("c", "triage").reset()).handed_to is None
+
+
+def story(found):
+    """Each event by its kind, with the text that a client would show after each delta."""
+    told, shown = [], ""
+    for event in found:
+        if isinstance(event, events.Delta):
+            shown = event.added if event.replace else shown + event.added
+            assert shown == event.text
+            if told and told[-1].startswith("say "):
+                told.pop()
+            told.append(f"say {shown}")
+        elif isinstance(event, events.ToolStarted | events.ToolEnded | events.Ended):
+            told.append(type(event).__name__)
+    return told
+
+
+async def test_events_resume_from_any_id_in_any_process_and_a_late_reader_misses_nothing(autojump_clock, rig):
+    rig.spec = {"tools": [whoami]}
+    rig.backend.pace_s = 1
+    rig.script(
+        "before", Completion("let me look", (call("whoami"), call("whoami", id="c2"))), "all is well", "after"
+    )
+    async with rig.open() as host:
+        await ask(host, "earlier")
+        run = await say(host, "hi")
+        live = [event async for event in run.events()]
+        for _ in range(150):
+            await ask(host, "later")
+    whole = ["say let me look", *["ToolStarted"] * 2, *["ToolEnded"] * 2, "say all is well", "Ended"]
+    assert story(live) == whole and len({event.id for event in live}) == len(live)
+    async with rig.open() as host:
+        assert story([event async for event in host.run("main", run.id).events()]) == whole
+        for number, last in enumerate(live[:-1]):
+            rest = [event async for event in host.run("main", run.id).events(after=last.id)]
+            told = story([*live[: number + 1], *rest])
+            assert told == whole, last
+        with pytest.raises(Refused, match="not an event's id"):
+            await anext(host.run("main", run.id).events(after="7"))
+
+
+async def test_a_reader_that_joins_in_mid_turn_gets_the_past_and_then_the_rest(autojump_clock, rig):
+    rig.spec = {"tools": [tool(needs_approval=True)(whoami)]}
+    rig.backend.pace_s = 1
+    rig.script(call("whoami"), "one two three")
+    async with rig.crashing() as host:
+        run_id = (await say(host, "hi")).id
+    async with rig.open() as host:
+        run, found = host.run("main", run_id), []
+        async for event in run.events():
+            found.append(event)
+            if isinstance(event, events.WaitOpened):
+                await run.resolve(event.wait.id, True)
+    assert story(found) == ["ToolStarted", "ToolEnded", "say one two three", "Ended"]
+
+
+async def test_a_reader_that_falls_behind_is_filled_in_from_the_transcript(autojump_clock, rig, monkeypatch):
+    monkeypatch.setattr(hub, "EVENTS_KEPT_PER_RUN", 4)
+    rig.spec = {"tools": [whoami]}
+    rig.script(*[call("whoami")] * 10, slow(5, "done"))
+    async with rig.open() as host:
+        run = await say(host, "hi")
+        await trio.sleep(1)
+        found = [event async for event in run.events()]
+    assert story(found) == [*["ToolStarted", "ToolEnded"] * 10, "say done", "Ended"]

@@ -27,9 +27,10 @@ from actors import (
 )
 from actors.core.rules import Rules
 from actors.core.session import effects, machine
-from actors.core.session.machine import Exhausted, Facts, Idle, Retrying, Running, Stopping
+from actors.core.session.machine import Exhausted, Facts, Idle, Parked, Retrying, Running, Stopping
 from actors.model import commands, runtime_commands, turn_commands
-from actors.model.commands import Admit, Command, Create, Delete, Notify, Patch, Recover, Reset, Stop
+from actors.model.commands import Admit, Command, Create, Delete, Notify, Patch, Recover, Reset, Resolve, Stop
+from actors.model.records import StepRecord
 from actors.model.runtime_commands import (
     Pause,
     ProbeAllowed,
@@ -41,7 +42,7 @@ from actors.model.runtime_commands import (
 )
 from actors.model.session import Child
 from actors.model.timers import Timer
-from actors.model.turn_commands import AttemptEnded, Failure, FromTurn
+from actors.model.turn_commands import AttemptEnded, Failure, FromTurn, Parking
 
 ADDRESS = Address("main", "agent:main:chat")
 SPEC = AgentSpec("main", ScriptedBackend(), models={"spare": ScriptedBackend(name="other/spare")})
@@ -62,6 +63,8 @@ TURN_COMMANDS = (
     turn_commands.MoveBoundary(Entry("summary", "short"), 1, 1),
     turn_commands.ExpectChild(CHILD, Inbound.to("x", "task")),
     turn_commands.SettleChild(CHILD),
+    turn_commands.HandOff("other"),
+    turn_commands.RecordSteps((StepRecord("call", "step", ADDRESS.key, "started"),)),
 )
 STATES = {
     "Idle",
@@ -72,6 +75,7 @@ STATES = {
     "Stopping",
     "Retrying crash",
     "Retrying outage",
+    "Parked",
     "Exhausted",
 }
 COMMANDS = {
@@ -91,7 +95,8 @@ class Model:
 
     def __init__(self, seed, seen):
         self.chance, self.seen, self.now = random.Random(seed), seen, 1_000_000
-        self.row, self.inputs, self.timers = None, {}, {}
+        self.row, self.inputs, self.timers, self.waits = None, {}, {}, {}
+        self.wait_ends, self.marked_parked = Counter(), False
         self.acknowledged, self.ends = set(), Counter()
         self.restart()
 
@@ -101,7 +106,8 @@ class Model:
         inputs = sorted(self.inputs.values(), key=lambda one: one.order)
         timers, waits = list(self.timers.values()), list(self.waits.values())
         self.session = machine.load(ADDRESS, RULES, self.row, inputs, timers, waits)
-        self.apply(Wake())
+        if not self.marked_parked:  # A start does not look at a parked session.
+            self.apply(Wake())
 
     def apply(self, command, *, disk_full=False):
         before = self.session
@@ -139,7 +145,15 @@ class Model:
             return
         self.row = None if change.deleted else change.row or self.row
         self.acknowledged |= {change.claim} - {None}
+        self.acknowledged |= {one.run_id for one in change.accepted}
         self.inputs |= {one.run_id: one for one in change.accepted}
+        self.waits |= {one.key: one for one in change.waits}
+        self.waits = {key: one for key, one in self.waits.items() if one.retired_at is None and self.row}
+        assert change.was_parked == self.marked_parked
+        self.marked_parked = change.parked
+        self.wait_ends.update(
+            one.wait.id + one.wait.run_id for one in decision.events if type(one) is events.WaitClosed
+        )
         self.input_at = self.now if change.accepted else self.input_at
         for one, _ in change.ended:
             self.inputs.pop(one.run_id, None)
@@ -180,6 +194,12 @@ class Model:
             return {"Exhausted"}
         if not self.inputs:
             return {"Idle"}
+        if self.marked_parked:
+            return (
+                {"Parked"}
+                if any(not one.end and not one.wait.detached for one in self.waits.values())
+                else set()
+            )
         if self.draining:
             return {"Queued drain"}
         if self.slot is not None:
@@ -195,12 +215,19 @@ class Model:
         assert not self.probing or state == Retrying("outage")
         assert session.timers == self.timers and session.inputs == list(self.inputs.values())
         assert self.row is None or self.row.open_inputs == len(self.inputs)
-        assert (self.row and self.row.turn) or not self.timers, "a timer has outlived its turn"
+        assert (self.row and self.row.turn) or self.timers.keys() <= {"wait"}, "a timer has outlived its turn"
+        deadlines = [one.wait.deadline for one in self.waits.values() if not one.end and one.wait.deadline]
+        assert min(deadlines, default=None) == (self.timers["wait"].due_at if "wait" in self.timers else None)
+        assert session.waits == self.waits and set(self.wait_ends.values()) <= {1}
+        if state == Parked():
+            assert not any(
+                one.mode == "steer" for one in session.inputs if one.run_id not in self.row.turn.run_ids
+            )
         assert set(self.ends.values()) <= {1} and self.acknowledged == self.ends.keys() | self.inputs.keys()
         if isinstance(state, Running):
             assert session.row == self.row and "retry" not in self.timers
         if command in (Stop(), Reset(), Delete()):
-            assert not self.inputs and isinstance(state, Idle | Stopping)
+            assert not self.inputs and not self.waits and isinstance(state, Idle | Stopping)
         if (
             isinstance(state_before, Exhausted)
             and isinstance(command, Admit)
@@ -212,12 +239,43 @@ class Model:
         """The commands that the machine's effects and timers have promised it."""
         found = [TimerFired(timer) for name, timer in self.timers.items() if name not in self.fired]
         if self.task is not None:
-            found += [AttemptEnded(self.task, self.chance.choice(RESULTS))] * 3
+            found += [AttemptEnded(self.task, self.chance.choice(RESULTS))] * 2
+            if waiting := self.own_open_waits():
+                found += [
+                    AttemptEnded(self.task, Parking(tuple((one.call_id, one.name) for one in waiting)))
+                ] * 8
         elif self.slot is not None:
             found.append(SlotGranted())
         if self.probing:
             found += [ProbeAllowed()] if "outage" in self.timers else [ProbeAllowed(), ProbeFailed()]
         return found + ([Wake()] if self.wake_at else [])
+
+    def own_open_waits(self):
+        """Those of the calls that the running attempt has open."""
+        if self.cancelled or not (self.row and self.row.turn):
+            return []
+        detached = self.inputs[self.row.turn.id].call_id
+        own = [one for one in self.waits.values() if not one.end]
+        return [one for one in own if (one.call_id == detached if one.wait.detached else not detached)]
+
+    def begin_waiting(self):
+        """The running attempt's call, or a new one, opens a wait."""
+        number, kind = self.chance.getrandbits(48), self.chance.choice(["approval", "signal", "sleep"])
+        detached = self.inputs[self.row.turn.id].call_id
+        caller = next(
+            (one.caller for one in self.waits.values() if detached and one.call_id == detached), None
+        )
+        call = caller.call if caller else ToolCall(f"c{number}", "order")
+        if not caller:
+            self.apply(FromTurn(self.task, turn_commands.Record(Entry("assistant", calls=(call,)))))
+        timeout_s = 50 if kind == "sleep" else self.chance.choice([None, 100])
+        call_id = detached if caller else f"call {number}"
+        wait = turn_commands.OpenWait(call, call_id, f"wait {number}", kind, call, "parcel", timeout_s)
+        self.apply(FromTurn(self.task, wait))
+
+    def resolution(self):
+        targets = [*self.waits, *((run_id, "parcel") for run_id in self.inputs), ("other", "parcel")]
+        return Resolve(*self.chance.choice(targets), self.chance.choice(["true", "false"]))
 
     def deliver(self, command):
         if isinstance(command, TimerFired):
@@ -247,6 +305,7 @@ class Model:
         return choose(
             [
                 *(self.message() for _ in range(3)),
+                self.resolution(),
                 *(FromTurn(attempt, choose(TURN_COMMANDS)) for _ in range(4)),
                 choose([Create(), Patch(model=choose(["spare", None])), Notify("news"), Recover()]),
                 choose([Stop(), Stop(choose([*self.inputs, "other"])), Reset(), Delete(), Pause()]),
@@ -264,9 +323,15 @@ class Model:
             self.restart()
         elif roll < 0.5 and (owed := self.owed()):
             self.deliver(self.chance.choice(owed))
+        elif 0.5 < roll < 0.58 and isinstance(self.session.state, Running):
+            self.begin_waiting()
         elif roll > 0.95:
             with suppress(Refused):  # A decision that cannot be committed leaves no trace.
-                self.apply(self.chance.choice([self.any_command(), ProbeFailed(), Remove()]), disk_full=True)
+                stale_wait = FromTurn(-1, turn_commands.OpenWait(*[None] * 5))
+                self.apply(
+                    self.chance.choice([self.any_command(), ProbeFailed(), Remove(), stale_wait]),
+                    disk_full=True,
+                )
         else:
             command = self.any_command()
             if isinstance(command, Pause):
@@ -281,9 +346,12 @@ class Model:
         if self.draining:
             self.restart()
         for _ in range(200):
-            if self.session.state == Idle():
+            answerable = [one for one in self.waits.values() if not one.end and one.wait.kind != "sleep"]
+            if self.session.state == Idle() and not self.waits:
                 return
-            if self.session.state == Exhausted():
+            if answerable:
+                self.apply(Resolve(*answerable[0].key, "true"))
+            elif self.session.state == Exhausted():
                 self.apply(Recover())
             else:
                 command = self.chance.choice(self.owed())
@@ -316,6 +384,8 @@ def test_every_command_in_every_state_agrees_with_the_model_and_every_input_ends
         (machine.turns, "pause", lambda draft, refund: draft.end(draft.running[0], "failed")),
         (machine, "CancelAttempt", effects.ReleaseSlot),
         (machine, "StopProbing", effects.ReleaseSlot),
+        (machine.parking, "update", lambda draft: None),
+        (machine.waits, "retire", lambda draft: None),
     ],
 )
 def test_the_model_finds_a_planted_bug(monkeypatch, owner, name, bug):
@@ -336,6 +406,7 @@ def test_the_model_finds_a_planted_bug(monkeypatch, owner, name, bug):
         Recover(),
         Notify("news"),
         Delete(),
+        Resolve("run", "parcel", "null"),
     ],
 )
 def test_a_callers_command_survives_json(command):

@@ -162,8 +162,10 @@ class Draft:
             self.set(last_seq=entry.seq)
         self.entries.append((row.session_id, entry))
         self.events.append(events.Stored(self.address, entry, row.session_id, self.row))
-        for call in entry.calls:
-            self.events.append(events.ToolStarted(self.address, run_ids, call, entry.parent_call))
+        for index, call in enumerate(entry.calls):
+            self.events.append(
+                events.ToolStarted(self.address, run_ids, call, entry.parent_call, entry.seq, index)
+            )
         if entry.role == "tool":
             self.events.append(events.ToolEnded(self.address, run_ids, entry))
         return entry
