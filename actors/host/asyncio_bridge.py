@@ -1,7 +1,6 @@
-"""The actors from an asyncio program: the host runs on a Trio thread of its own."""
+"""A host in an asyncio program whose tools, backends and channels are Trio code. Others need only `open_host`."""
 
 import asyncio
-import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -11,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 import trio
 
 from actors.model.errors import Unavailable
+from actors.runtime.guest import enter_in_trio
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -26,37 +26,18 @@ class AsyncioBridge:
     async def open(self, opening: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
         """Pass `open_host(...)` as `opening`. However the block ends, the host has closed when it is left."""
         self._loop = asyncio.get_running_loop()
-        opened, closed, leave = Future[T](), Future[None](), Future[None]()
-        for future in (opened, closed):
-            future.set_running_or_notify_cancel()
+        async with enter_in_trio(self._serving(opening), linked=False) as value:
+            yield value
 
-        async def serve() -> None:
-            done = trio.Event()
-            leave.add_done_callback(partial(_soon, trio.lowlevel.current_trio_token(), done.set))
-            async with opening as value, trio.open_nursery() as nursery:
-                self._running = (trio.lowlevel.current_trio_token(), nursery)
-                opened.set_result(value)
-                try:
-                    await done.wait()
-                finally:
-                    self._running = None
-                nursery.cancel_scope.cancel()
-
-        def run() -> None:
+    @asynccontextmanager
+    async def _serving(self, opening: AbstractAsyncContextManager[T]) -> AsyncIterator[T]:
+        async with opening as value, trio.open_nursery() as nursery:
+            self._running = (trio.lowlevel.current_trio_token(), nursery)
             try:
-                trio.run(serve)
-            except BaseException as error:  # noqa: BLE001 - it is raised again on the asyncio side
-                (closed if opened.done() else opened).set_exception(error)
-            self._running = None
-            if not closed.done():
-                closed.set_result(None)
-
-        threading.Thread(target=run, name="trioclaw").start()
-        try:
-            yield await asyncio.wrap_future(opened)
-        finally:
-            leave.set_result(None)
-            await asyncio.wrap_future(closed)
+                yield value
+            finally:
+                self._running = None
+            nursery.cancel_scope.cancel()
 
     async def call(self, function: Callable[P, Awaitable[T]], *args: P.args, **kwargs: P.kwargs) -> T:
         """Await a Trio function from asyncio. Raises `Unavailable` once the host has closed."""
@@ -89,7 +70,7 @@ class AsyncioBridge:
             raise
 
     async def call_plain(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        """Call a method that is not async, on the host's thread: no method of a host is thread-safe."""
+        """Call a method that is not async, in a Trio task on the host's thread."""
 
         async def work() -> T:
             return function(*args, **kwargs)
