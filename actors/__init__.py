@@ -15,7 +15,8 @@ from actors.core.session.chat_commands import COMMANDS
 from actors.core.session.reports import ago
 from actors.host.asyncio_bridge import AsyncioBridge
 from actors.host.catalog import SessionPage
-from actors.host.host import Host, open_host
+from actors.host.host import Host
+from actors.host.opening import open_host, open_mcp
 from actors.host.run import Run
 from actors.host.session_handle import SessionHandle
 from actors.host.session_tools import SESSION_TOOLS
@@ -58,7 +59,7 @@ from actors.testing.auditor import Auditor, Violation
 from actors.testing.scripted import ScriptedBackend
 from actors.tools.files import FILE_TOOLS
 from actors.tools.functions import tool
-from actors.tools.mcp import McpServer, open_mcp
+from actors.tools.mcp import McpServer
 
 __all__ = [
     "COMMANDS",

@@ -22,6 +22,7 @@ from actors.model.backend import Backend, Completion, ModelError, Request, Strea
 from actors.model.redaction import keep_secret_field
 from actors.model.text import cut_middle, decode_json, safe_text
 from actors.model.transcript import Entry, ToolCall, Usage
+from actors.runtime.guest import on_trio
 
 ACTIVITY_MAX_CHARS = 20_000
 
@@ -56,6 +57,7 @@ class CliBackend(Backend):
         for variable, value in (env or {}).items():
             keep_secret_field(variable, value)
 
+    @on_trio
     async def complete(self, request: Request, stream: Stream) -> Completion:
         if request.ephemeral and not self._ephemeral_args:
             raise ModelError(

@@ -24,6 +24,7 @@ from actors.model.errors import TrioclawError
 from actors.model.redaction import keep_secret_field
 from actors.model.value import Value
 from actors.runtime import descriptors
+from actors.runtime.guest import on_trio
 
 CONNECT_WITHIN_S = 20
 KEEP_IDLE_S = 60
@@ -98,6 +99,7 @@ class HttpClient:
         self._in_use = 0
         self._expiring: trio.CancelScope | None = None
 
+    @on_trio
     async def request(
         self,
         method: str,
@@ -138,6 +140,7 @@ class HttpClient:
             if connection is not None:
                 self._put_back(connection)
 
+    @on_trio
     async def aclose(self) -> None:
         if self._expiring is not None:
             self._expiring.cancel()

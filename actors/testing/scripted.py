@@ -8,9 +8,12 @@ import trio
 
 from actors.model.backend import Backend, Completion, Request, Stream
 from actors.model.transcript import ToolCall
+from actors.runtime.guest import on_trio
 
 Answer = str | ToolCall | list[ToolCall] | Completion | Exception
 ScriptStep = Answer | Callable[[Request], Answer | Awaitable[Answer]]
+
+_sleep = on_trio(trio.sleep)
 
 
 class ScriptedBackend(Backend):
@@ -49,5 +52,5 @@ class ScriptedBackend(Backend):
         stream.started()
         for word in re.findall(r"\s*\S+|\s+", answer.text):
             stream.text(word)
-            await trio.sleep(self.pace_s)
+            await _sleep(self.pace_s)
         return answer

@@ -16,6 +16,7 @@ from actors.model.errors import StateError
 from actors.model.redaction import keep_secret_field
 from actors.model.tool import CallContext, Tool, ToolError
 from actors.model.value import Value
+from actors.runtime.guest import on_trio
 from actors.runtime.supervision import leaves
 from actors.tools.functions import refuse_unknown
 
@@ -132,6 +133,7 @@ class _Link:
             if not (cursor := page.next_cursor):
                 return list(tools.values())
 
+    @on_trio
     async def _call(
         self, name: str, schema: ToolSchema, arguments: dict[str, Any], context: CallContext
     ) -> str:
