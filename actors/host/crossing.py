@@ -7,7 +7,7 @@ are found by looking at the objects, so a new one needs no change here. A new fi
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Iterable
 from contextvars import copy_context
 from typing import Any
 
@@ -40,9 +40,11 @@ class Crossing:
             return given if value is inside else value
         if kind is dict and value and all(type(item) is AgentSpec for item in value.values()):
             return {name: self.outward(item) for name, item in value.items()}
+        if kind is list and value and _is_handle(value[0].__class__):
+            return [self.outward(item) for item in value]
         if inspect.isasyncgen(value):
             return self._iterate(value)
-        if not _is_handle(kind):
+        if not _is_handle(kind) or isinstance(value, _Wrapper):
             return value
         # A context or a stream belongs to one call. The host and its handles outlive it.
         return _Handle(value, self, None if kind.__module__.startswith("actors.host.") else call)
@@ -123,7 +125,7 @@ class Crossing:
 
         def plain(*args: Any, **kwargs: Any) -> Any:
             result = function(*map(self.outward, args), **kwargs)
-            return self.call(lambda: result) if inspect.iscoroutine(result) else result
+            return _Pending(self, result) if inspect.isawaitable(result) else result
 
         return functools.wraps(function)(awaited if _is_async(function) else plain)
 
@@ -142,6 +144,16 @@ class Crossing:
             finally:
                 nursery.cancel_scope.cancel()
         raise failure
+
+
+class _Pending:
+    """What a user's plain function returned to be awaited. No coroutine, since a listener's result is dropped."""
+
+    def __init__(self, crossing: Crossing, awaitable: Awaitable[Any]) -> None:
+        self._crossing, self._awaitable = crossing, awaitable
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return self._crossing.call(lambda: self._awaitable).__await__()
 
 
 class _Wrapper:
@@ -200,13 +212,17 @@ class _Handle(_Wrapper):
             named = {key: crossing.inward(arg) for key, arg in kwargs.items()}
             return functools.partial(value, *map(crossing.inward, args), **named)
 
-        async def awaited(*args: Any, **kwargs: Any) -> Any:
+        async def cross(work: Callable[[], Any]) -> Any:
             # A caller's context stays outside, or the tasks that it happens to start would inherit it.
             context = crossing.context if self._call is None else None
-            return crossing.outward(await in_trio(bind(args, kwargs), context, self._call))
+            return crossing.outward(await in_trio(work, context, self._call))
+
+        async def awaited(*args: Any, **kwargs: Any) -> Any:
+            return await cross(bind(args, kwargs))
 
         def plain(*args: Any, **kwargs: Any) -> Any:
-            return crossing.outward(crossing.context.copy().run(bind(args, kwargs)))
+            result = crossing.context.copy().run(bind(args, kwargs))
+            return cross(lambda: result) if inspect.iscoroutine(result) else crossing.outward(result)
 
         return functools.wraps(value)(awaited if _is_async(value) else plain)
 

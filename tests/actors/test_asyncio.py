@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import functools
+import re
 import signal
 import sys
 from pathlib import Path
@@ -69,6 +70,13 @@ class Stuck:
             await asyncio.sleep(0.02)
             self.cleaned_up.set()
             raise
+
+
+def test_the_example_in_the_manual_runs(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs/asyncio.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    assert capsys.readouterr().out == "Order 7 has shipped.\n"
 
 
 @in_asyncio
