@@ -6,6 +6,7 @@ import functools
 import re
 import signal
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -19,12 +20,14 @@ from actors import (
     Backend,
     Channel,
     Completion,
+    Hooks,
     Host,
     Inbound,
     McpServer,
     ModelError,
     NotFound,
     OpenAIBackend,
+    Refused,
     Run,
     ScriptedBackend,
     StateError,
@@ -320,3 +323,90 @@ async def test_under_the_bridge_a_tool_may_be_trio_or_asyncio_code(state):
         await stuck.started.wait()
         await bridge.call(host.session("chat").stop)
         await stuck.cleaned_up.wait()
+
+
+@in_asyncio
+async def test_hooks_rules_and_functions_of_the_turn_run_in_asyncio(state):
+    seen = {}
+
+    async def note(what, result=None):
+        await asyncio.sleep(0.001)
+        seen[what] = WHO.get()
+        return result
+
+    class Noting(Hooks):
+        def __init__(self, name):
+            self.name = name
+
+        async def before_model(self, ctx, request):
+            await note(self.name)
+
+        async def before_tool(self, ctx, call):
+            if await note("before_tool", call.name) == "forbidden":
+                raise Refused("Not now.")
+
+    async def rule(amount: int) -> bool:
+        return await note("rule", amount > 10)
+
+    @tool(needs_approval=rule)
+    async def refund(amount: int, ctx: ToolContext) -> str:
+        return await note("tool", f"{amount} to {ctx.context['customer']} from {ctx.deps}")
+
+    async def forbidden() -> str:
+        return "ran"
+
+    async def instructions(ctx):
+        return await note("instructions", f"Serve {ctx.context['customer']}.")
+
+    backend = ScriptedBackend(call("forbidden"), call("refund", '{"amount": 50}', "c2"), echo)
+    spec = AgentSpec(
+        "main", backend, instructions, lambda ctx: note("tools", [refund, forbidden]), hooks=[Noting("agent")]
+    )
+    WHO.set("opener")
+    async with open_host(state, [spec], hooks=[Noting("host")], deps="bank") as host:
+        WHO.set("caller")
+        run = await host.send(Inbound.to("chat", "hi", context={"customer": "ann"}))
+        async for event in run.events():
+            if isinstance(event, events.WaitOpened):
+                await run.resolve(event.wait.id, True)
+        assert (await run.result()).text == "re: 50 to ann from bank"
+    assert "Serve ann." in backend.requests[0].system and "Not now." in backend.requests[1].messages[-1].text
+    places = ["host", "agent", "before_tool", "rule", "tool", "instructions", "tools"]
+    assert seen == dict.fromkeys(places, "opener")
+
+
+@dataclass
+class Receipt:
+    number: int
+
+
+@in_asyncio
+async def test_a_waiting_tool_is_unwound_and_its_steps_run_once(state):
+    charged, unwound = [], []
+
+    async def charge(number: int) -> Receipt:
+        await asyncio.sleep(0.001)
+        charged.append(number)
+        return Receipt(number)
+
+    @tool(safe_to_repeat=True)
+    async def order(ctx: ToolContext) -> list:
+        receipt = await ctx.step("partial", functools.partial(charge, 1))
+        await ctx.step("awaitable", lambda: charge(2))
+        await ctx.step("blocking", lambda: charged.append(3))
+        try:
+            return [receipt.number, await ctx.wait_for("parcel")]
+        except asyncio.CancelledError:
+            await asyncio.sleep(0.01)
+            unwound.append(True)
+            raise
+
+    async with open_host(state, calling(order)) as host:
+        run = await say(host, "go")
+        async for event in run.events():
+            if isinstance(event, events.Parked):
+                assert unwound == [True]
+                [wait] = (await run.status()).waits
+                await run.resolve(wait.id, "here")
+        assert (await run.result()).text == 're: [1,"here"]'
+    assert charged == [1, 2, 3]
