@@ -15,6 +15,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from actors.model.hooks import Hooks
 from actors.model.specs import AgentSpec
 from actors.model.tool import Tool, ToolLike
 from actors.runtime.guest import in_trio
@@ -80,14 +81,14 @@ class Crossing:
         backends = {
             id(backend): self.part(backend) for backend in [*given.backends(), given.compaction.backend]
         }
-        instructions: Any = given.instructions
-        tools: Any = given.tools
+        instructions, tools = given.instructions, given.tools
         inside = replace(
             given,
             backend=backends[id(given.backend)],
             fallbacks=[backends[id(backend)] for backend in given.fallbacks],
             models={name: backends[id(backend)] for name, backend in given.models.items()},
             compaction=replace(given.compaction, backend=backends[id(given.compaction.backend)]),
+            hooks=[self.hooks(hooks) for hooks in given.hooks],
             instructions=self.function(instructions) if callable(instructions) else instructions,
             tools=self._tool_list(tools) if callable(tools) else self._tools(tools),
         )
@@ -95,8 +96,18 @@ class Crossing:
         return inside
 
     def part(self, given: Any) -> Any:
-        """A backend, a channel or hooks."""
+        """A backend or a channel."""
         return given if given is None or _is_built_in(type(given)) else _Part(given, self)
+
+    def hooks(self, given: Hooks) -> Hooks:
+        """Hooks of a class that overrides just what `given` does, since the host goes by that."""
+        overrides = {
+            name: staticmethod(functools.partial(self.call, getattr(given, name)))
+            for name, default in inspect.getmembers(Hooks, _is_async)
+            if getattr(getattr(given, name), "__func__", None) is not default
+        }
+        inside: Hooks = type(type(given).__name__, (Hooks,), overrides)()
+        return given if _is_built_in(type(given)) else inside
 
     def _tool_list(self, choose: Callable[..., Any]) -> Callable[..., Awaitable[list[Tool]]]:
         async def chosen(*args: Any) -> list[Tool]:

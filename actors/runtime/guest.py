@@ -21,12 +21,24 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 
+class _End(asyncio.Future[Any]):
+    """A future that refuses cancellation. asyncio then raises it in the waiting task once the future is done."""
+
+    def __init__(self, on_cancel: Callable[[], object] = lambda: None) -> None:
+        super().__init__()
+        self._on_cancel = on_cancel
+
+    def cancel(self, msg: Any = None) -> bool:
+        self._on_cancel()
+        return False
+
+
 class _Guest:
     def __init__(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.users = 0
         self.stop = trio.Event()
-        self.ended: asyncio.Future[Any] = self.loop.create_future()
+        self.ended = _End()
         on_interrupt = signal.getsignal(signal.SIGINT)
         Context().run(  # The run outlives its first user, and must not keep that one's context variables.
             trio.lowlevel.start_guest_run,
@@ -61,7 +73,7 @@ def is_guest() -> bool:
 async def _trio_running() -> AsyncIterator[None]:
     loop = asyncio.get_running_loop()
     while (guest := _thread.guest) is not None and guest.loop is loop and guest.stop.is_set():
-        await asyncio.shield(guest.ended)
+        await guest.ended
     if guest is None:
         guest = _thread.guest = _Guest()
     elif guest.loop is not loop:
@@ -75,20 +87,7 @@ async def _trio_running() -> AsyncIterator[None]:
         guest.users -= 1
         if not guest.users:
             guest.stop.set()
-            await _wait_out(guest.ended)
-
-
-async def _wait_out(future: asyncio.Future[Any], on_cancel: Callable[[], object] = lambda: None) -> None:
-    """Wait for `future` even if cancelled, and only then raise the cancellation."""
-    cancelled = None
-    while not future.done():
-        try:
-            await asyncio.wait([future])
-        except asyncio.CancelledError as error:
-            cancelled = error
-            on_cancel()
-    if cancelled is not None:
-        raise cancelled
+            await guest.ended
 
 
 class _TrioTask(Generic[T]):
@@ -98,7 +97,7 @@ class _TrioTask(Generic[T]):
         self, function: Callable[[], Awaitable[T]], context: Context, nursery: trio.Nursery | None = None
     ) -> None:
         self.scope = trio.CancelScope()
-        self.ended: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.ended = _End(self.scope.cancel)
         self.error: BaseException | None = None
         self._returned = False
         if nursery is None:
@@ -118,7 +117,7 @@ class _TrioTask(Generic[T]):
             self.ended.set_result(None)
 
     async def result(self) -> T:
-        await _wait_out(self.ended, self.scope.cancel)
+        await self.ended
         if self.error is not None:
             raise self.error
         if not self._returned:  # Its nursery was cancelled.
@@ -186,7 +185,7 @@ async def enter_in_trio(opening: AbstractAsyncContextManager[T], *, linked: bool
             leave.set()
             if interrupted:
                 block.uncancel()
-            await _wait_out(holder.ended, holder.scope.cancel)
+            await holder.ended
             if holder.error is not None:
                 raise holder.error
 

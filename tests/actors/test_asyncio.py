@@ -327,7 +327,7 @@ async def test_under_the_bridge_a_tool_may_be_trio_or_asyncio_code(state):
 
 @in_asyncio
 async def test_hooks_rules_and_functions_of_the_turn_run_in_asyncio(state):
-    seen = {}
+    seen, deltas = {}, 0
 
     async def note(what, result=None):
         await asyncio.sleep(0.001)
@@ -358,7 +358,7 @@ async def test_hooks_rules_and_functions_of_the_turn_run_in_asyncio(state):
     async def instructions(ctx):
         return await note("instructions", f"Serve {ctx.context['customer']}.")
 
-    backend = ScriptedBackend(call("forbidden"), call("refund", '{"amount": 50}', "c2"), echo)
+    backend = ScriptedBackend(call("forbidden"), call("refund", '{"amount": 50}', "c2"), echo, pace_s=0.03)
     spec = AgentSpec(
         "main", backend, instructions, lambda ctx: note("tools", [refund, forbidden]), hooks=[Noting("agent")]
     )
@@ -367,9 +367,11 @@ async def test_hooks_rules_and_functions_of_the_turn_run_in_asyncio(state):
         WHO.set("caller")
         run = await host.send(Inbound.to("chat", "hi", context={"customer": "ann"}))
         async for event in run.events():
+            deltas += isinstance(event, events.Delta)
             if isinstance(event, events.WaitOpened):
                 await run.resolve(event.wait.id, True)
         assert (await run.result()).text == "re: 50 to ann from bank"
+    assert deltas, "Only an after_model hook turns streaming off."
     assert "Serve ann." in backend.requests[0].system and "Not now." in backend.requests[1].messages[-1].text
     places = ["host", "agent", "before_tool", "rule", "tool", "instructions", "tools"]
     assert seen == dict.fromkeys(places, "opener")
@@ -410,3 +412,28 @@ async def test_a_waiting_tool_is_unwound_and_its_steps_run_once(state):
                 await run.resolve(wait.id, "here")
         assert (await run.result()).text == 're: [1,"here"]'
     assert charged == [1, 2, 3]
+
+
+@in_asyncio
+async def test_a_tool_parks_only_once_its_other_tasks_have_run_their_steps(state):
+    done = []
+
+    @tool(safe_to_repeat=True)
+    async def invite(ctx: ToolContext) -> str:
+        async def prepare():
+            for name in ("draft", "check", "mail"):
+                await ctx.step(name, functools.partial(done.append, name))
+            with pytest.raises(ToolError, match="A step cannot use ctx"):
+                await ctx.step("nested", lambda: ctx.sleep(1))
+
+        answer, _ = await asyncio.gather(ctx.wait_for("answer"), prepare())
+        return answer
+
+    async with open_host(state, calling(invite)) as host:
+        run = await say(host, "go")
+        async for event in run.events():
+            if isinstance(event, events.Parked):
+                assert done == ["draft", "check", "mail"]
+                await run.resolve("answer", "yes")
+        assert (await run.result()).text == "re: yes"
+    assert done == ["draft", "check", "mail"]
