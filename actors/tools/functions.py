@@ -14,6 +14,7 @@ from actors.model.converters import Arguments
 from actors.model.shapes import Mismatch, holds_nan
 from actors.model.text import one_line
 from actors.model.tool import CallContext, Tool, ToolError, ToolLike
+from actors.runtime.guest import in_trio
 
 P = ParamSpec("P")
 F_co = TypeVar("F_co", covariant=True)
@@ -158,7 +159,7 @@ def _from_function(
         bound = partial(function, **convert(arguments), **dict.fromkeys(contexts, context))
         if inspect.iscoroutinefunction(function):
             return await bound()
-        return await trio.to_thread.run_sync(bound, abandon_on_cancel=True)
+        return await in_trio(partial(trio.to_thread.run_sync, bound, abandon_on_cancel=True))
 
     schema = ToolSchema(name, inspect.getdoc(function) or "", shape.schema)
     if needs_approval is False:

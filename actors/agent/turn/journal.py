@@ -24,7 +24,7 @@ from actors.runtime.gauge import Gauge
 STEPS_MAX = 10_000
 CATCH_UP_S = 2
 """How long a new operation waits for the tool's other tasks to come to their recorded ones."""
-SETTLE_PASSES = 3
+SETTLE_PASSES = 10
 """The passes of the loop that a tool's other tasks get to begin an operation before it is unwound."""
 
 
