@@ -23,6 +23,7 @@ from actors import (
     events,
     open_host,
 )
+from tests.support import reference
 from tests.support.process import ROOT, held_by_the_process
 from tests.support.rig import ask, call, echo, hang, say, settle
 
@@ -203,3 +204,9 @@ async def test_nothing_starts_past_a_deadline_that_trio_has_not_noticed(rig, aut
                 await host.send(Inbound.direct("shop", "ann", "hi"))
                 await trio.sleep_forever()
     assert trio.current_time() >= 100 and done == []
+
+
+def test_the_references_signatures_are_those_of_the_code():
+    assert reference.PAGE.read_text().endswith(reference.signatures()), (
+        "Run: python -m tests.support.reference"
+    )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from tests.support.process import PATIENCE_S, ROOT
+from tests.support.tutorial import tutorial_program
 
 EXAMPLES = ROOT / "docs" / "examples"
 ENV = {"PYTHONPATH": f"{ROOT}{os.pathsep}{EXAMPLES}"}
@@ -53,3 +55,11 @@ def test_fastapi_serves_through_the_bridge_and_closes_the_store(state, monkeypat
         server.terminate()
         server.communicate(timeout=PATIENCE_S)
     assert server.returncode == 0 and not list(state.rglob("*-wal"))
+
+
+def test_the_tutorial_prints_what_its_comments_say(tmp_path):
+    program = tutorial_program()
+    (tmp_path / "tutorial.py").write_text(program)
+    expected = re.findall(r"print\(.*\)  # (.*)", program)
+    printed = start("tutorial.py", cwd=tmp_path).communicate(timeout=PATIENCE_S)[0]
+    assert printed.splitlines() == expected and len(expected) > 8
