@@ -36,6 +36,7 @@ from actors.model.outbox import Delivery
 from actors.model.redaction import keep_secret, without_secrets
 from actors.model.retention import Retention
 from actors.model.session import SessionRow
+from actors.model.settings import setting_names
 from actors.model.specs import (
     AgentSpec,
     Compaction,
@@ -151,6 +152,7 @@ __all__ = [
     "open_mcp",
     "report_failure",
     "safe_text",
+    "setting_names",
     "slug",
     "sync_folder",
     "system_clock",

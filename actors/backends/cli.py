@@ -20,6 +20,7 @@ from actors.backends.failures import program_error
 from actors.backends.sse import EVENT_MAX_BYTES, Lines, TooLarge
 from actors.model.backend import Backend, Completion, ModelError, Request, Stream
 from actors.model.redaction import keep_secret_field
+from actors.model.settings import setting
 from actors.model.text import cut_middle, decode_json, safe_text
 from actors.model.transcript import Entry, ToolCall, Usage
 from actors.runtime.guest import on_trio
@@ -61,7 +62,7 @@ class CliBackend(Backend):
     async def complete(self, request: Request, stream: Stream) -> Completion:
         if request.ephemeral and not self._ephemeral_args:
             raise ModelError(
-                f"{self.name} has no ephemeral mode. Set its ephemeralArgs, or choose another model."
+                f"{self.name} has no ephemeral mode. Set its {setting('ephemeral_args')}, or choose another model."
             )
         if request.resume and self._resume_command and not request.ephemeral:
             replies = [i for i, entry in enumerate(request.messages) if entry.model == self.name]

@@ -12,6 +12,7 @@ import msgspec
 
 from actors.model.backend import ModelError
 from actors.model.redaction import error_text
+from actors.model.settings import setting
 
 UNAVAILABLE = "The model is not available."
 BODY_READ_BYTES = 20_000
@@ -57,7 +58,7 @@ def http_error(name: str, status: int, body: bytes, retry_after_s: float | None 
     cause = _cause(inner if status == 200 and isinstance(inner, int) and inner >= 400 else status, raw)
     kind, reason = _MEANINGS[cause]
     where = "failed in mid-reply" if status == 200 else f"answered HTTP {status}"
-    cure = " Check its apiKey." if cause == "key" else ""
+    cure = f" Check its {setting('api_key')}." if cause == "key" else ""
     window = _WINDOW.search(raw)
     return ModelError(
         f"{name} {where}: {error_text(detail, 400).rstrip('.')}.{cure}",

@@ -9,6 +9,7 @@ from actors.backends.failures import UNAVAILABLE, http_error
 from actors.backends.http import HttpClient, HttpError
 from actors.backends.sse import EventParser
 from actors.model.backend import Backend, ModelError
+from actors.model.settings import setting
 
 STREAM_MAX_BYTES = 128 << 20
 
@@ -28,7 +29,9 @@ class HttpBackend(Backend):
             nonlocal received
             received += len(data)
             if received > STREAM_MAX_BYTES:
-                raise ModelError(f"{self.name} sent over {STREAM_MAX_BYTES >> 20} MiB. Set its maxTokens.")
+                raise ModelError(
+                    f"{self.name} sent over {STREAM_MAX_BYTES >> 20} MiB. Set its {setting('max_tokens')}."
+                )
             on_data(data)
 
         try:
@@ -47,7 +50,7 @@ class HttpBackend(Backend):
         return http_error(self.name, status, body, retry_after_s)
 
     def _unreachable(self, error: HttpError) -> ModelError:
-        message = f"{self.name} cannot be reached at {error}. Check its baseUrl."
+        message = f"{self.name} cannot be reached at {error}. Check its {setting('base_url')}."
         if error.permanent:
             reason = "The model cannot be reached. Ask the operator to check its address."
             return ModelError(message, reason=reason, code="bad_connection")
@@ -55,7 +58,7 @@ class HttpBackend(Backend):
 
     def _malformed(self, error: Exception) -> ModelError:
         return ModelError(
-            f"{self.name} sent what its API does not allow ({error}). Check its api setting.",
+            f"{self.name} sent what its API does not allow ({error}). Check its {setting('class')}.",
             reason="The model's answer could not be read. Ask the operator to check its settings.",
             status=200,
             code="malformed_response",

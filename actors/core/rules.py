@@ -9,7 +9,10 @@ from actors.model.session import SessionRow
 from actors.model.specs import AgentSpec, SessionPolicy, Visibility
 from actors.model.value import Value
 
-ISOLATE = 'Set session.dmScope to "per-channel-peer", or link one person\'s ids in session.identityLinks.'
+ISOLATE = (
+    'Set session.dmScope to "per-channel-peer", or link one person\'s ids in session.identityLinks '
+    "(in Python, Routing.dm_scope and identity_links)."
+)
 
 
 class Rules(Value, frozen=True):

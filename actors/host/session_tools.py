@@ -13,6 +13,7 @@ from actors.model.errors import Refused
 from actors.model.inputs import Outcome
 from actors.model.listing import SessionFilter
 from actors.model.session import SessionRow
+from actors.model.settings import setting
 from actors.model.text import cut_middle
 from actors.model.tool import ToolError
 from actors.tools.functions import tool
@@ -181,7 +182,9 @@ async def sessions_spawn(
     With thread, it talks to the user in a thread of this chat instead.
     """
     if not _View(context).may_spawn(agentId):
-        raise Refused("That agent may not be spawned from here (subagents.allowAgents). Leave agentId out.")
+        raise Refused(
+            f"That agent may not be spawned from here ({setting('AgentSpec.spawn_agents')}). Leave agentId out."
+        )
     # Less than the tool's own deadline, so that a slow subagent becomes a later report and not a failure.
     wait_s = context.host.spec(context.session.agent).limits.tool_s * 0.9 if wait else 0
     outcome = await context.spawn(

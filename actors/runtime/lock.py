@@ -8,6 +8,7 @@ from pathlib import Path
 import filelock
 
 from actors.model.errors import StateError
+from actors.model.settings import setting
 
 
 @contextmanager
@@ -23,11 +24,11 @@ def own_state_dir(state_dir: Path) -> Iterator[None]:
         with suppress(OSError, ValueError):
             owner = f"process {int(pid_file.read_text())}"
         raise StateError(
-            f"Cannot open {state_dir}: {owner} owns it. Stop that gateway or set TRIOCLAW_STATE_DIR."
+            f"Cannot open {state_dir}: {owner} owns it. Stop it, or set {setting('state_dir')}."
         ) from None
     except OSError as error:
         raise StateError(
-            f"Cannot open {state_dir}: {error.strerror}. Set TRIOCLAW_STATE_DIR to a folder that you can write."
+            f"Cannot open {state_dir}: {error.strerror}. Set {setting('state_dir')} to a folder that you can write."
         ) from None
     try:
         with suppress(OSError):  # A full disk must not keep out the command that would free it.

@@ -218,8 +218,8 @@ def stored_version(path: Path) -> int:
         raise unusable(path, error) from None
     if owner != APPLICATION_ID and not empty:
         raise StateError(
-            f"{path} was not written by trioclaw, and is left untouched. If it is OpenClaw's, point "
-            f"TRIOCLAW_STATE_DIR at a new folder and run: trioclaw import {path.parents[3]}"
+            f"{path} was not written by trioclaw, and is left untouched. If it is OpenClaw's, import it "
+            f"with: TRIOCLAW_STATE_DIR=<a new folder> trioclaw import {path.parents[3]}"
         )
     if version > len(MIGRATIONS):
         raise StateError(

@@ -51,10 +51,13 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        from actors import TrioclawError, setting_names
+        from gateway.config.names import SETTING_NAMES
+
         try:
-            return super().invoke(ctx)
+            with setting_names(SETTING_NAMES):
+                return super().invoke(ctx)
         except Exception as error:
-            from actors import TrioclawError
             from gateway.cli.output import plain
             from gateway.config.problems import ConfigError
 

@@ -1,12 +1,15 @@
 """What a host's own code can do in a turn: context, deps, hooks, typed answers and handoffs."""
 
 import contextvars
+import re
+from pathlib import Path
 
 import msgspec
 import pytest
 import trio
 from msgspec.structs import replace
 
+import actors
 from actors import (
     SESSION_TOOLS,
     AgentSpec,
@@ -14,13 +17,18 @@ from actors import (
     Conflict,
     Hooks,
     Inbound,
+    Limits,
     Refused,
+    StateError,
     ToolContext,
     Usage,
     events,
+    open_host,
+    setting_names,
     tool,
 )
 from actors.agent import hub
+from gateway.config.names import SETTING_NAMES
 from tests.support.rig import StrictBackend, ask, call, echo, hang, lines, queue, say, slow, text_in
 
 USER = contextvars.ContextVar("user", default="nobody")
@@ -246,3 +254,29 @@ async def test_a_reader_that_falls_behind_is_filled_in_from_the_transcript(autoj
         await trio.sleep(1)
         found = [event async for event in run.events()]
     assert story(found) == [*["ToolStarted", "ToolEnded"] * 10, "say done", "Ended"]
+
+
+@pytest.mark.parametrize(
+    ("names", "cures"),
+    [
+        ({}, ["Limits.turn_s", "state_dir", "Routing.default_agent"]),
+        (SETTING_NAMES, ["agents.defaults.timeoutSeconds", "TRIOCLAW_STATE_DIR", "systemAgent.agentId"]),
+    ],
+)
+async def test_an_error_names_the_setting_as_its_host_spells_it(tmp_path, autojump_clock, names, cures):
+    specs = [AgentSpec(name, StrictBackend(hang), limits=Limits(turn_s=5)) for name in ("a", "b")]
+    with setting_names(names):
+        async with open_host(tmp_path, specs) as host:
+            timed_out = await (await host.send(Inbound.to("agent:a:x", "Hi"))).result()
+            with pytest.raises(StateError) as locked:
+                async with open_host(tmp_path, specs):
+                    pass
+            with pytest.raises(Refused) as unrouted:
+                await host.send(Inbound.direct("shop", "c1", "Hi"))
+    for cure, message in zip(cures, [timed_out.error, locked.value, unrouted.value], strict=True):
+        assert cure in str(message)
+
+
+def test_the_gateway_has_a_key_for_each_setting_that_an_error_names():
+    sources = "".join(path.read_text() for path in Path(actors.__file__).parent.rglob("*.py"))
+    assert set(re.findall(r"\{setting\('(.+?)'\)", sources)) == set(SETTING_NAMES)

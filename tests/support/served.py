@@ -7,9 +7,11 @@ import msgspec
 import trio
 from trio_websocket import open_websocket_url
 
+from actors import setting_names
 from actors.backends.http import HttpClient
 from gateway.channels.catalog import make_adapters
 from gateway.config.agents import agent_specs
+from gateway.config.names import SETTING_NAMES
 from gateway.config.settings import load_settings
 from gateway.protocol.client import connect
 from gateway.protocol.shapes import text_of
@@ -49,7 +51,7 @@ async def serve(state, config=None, *steps, **spec):
     write_config(state, {"messages": {"queue": {"mode": "followup"}}} | (config or {}))
     settings, backend = load_settings(state), StrictBackend(*steps or [echo])
     specs = [msgspec.structs.replace(one, backend=backend, **spec) for one in agent_specs(settings)]
-    with trio.fail_after(PATIENCE_S):
+    with trio.fail_after(PATIENCE_S), setting_names(SETTING_NAMES):
         async with (
             open_gateway(settings, specs, make_adapters(settings)) as gateway,
             listening(gateway, 0, TOKEN) as location,

@@ -210,7 +210,8 @@ class Maintenance:
                 "disk",
                 over,
                 f"{path} takes {after.total} bytes, over its budget of {policy.max_disk_bytes}, and {why}. "
-                "Raise session.maintenance.maxDiskBytes, or export and delete sessions.",
+                "Raise session.maintenance.maxDiskBytes (in Python, Retention.max_disk_bytes), "
+                "or export and delete sessions.",
             )
         if options.housekeeping:
             stuck = sum(report.protected.values()) if report.enforced else report.after

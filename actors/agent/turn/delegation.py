@@ -18,6 +18,7 @@ from actors.model.agent_commands import FindRun, ListWaits
 from actors.model.errors import NotFound, Refused, TrioclawError, Unavailable
 from actors.model.inputs import Delegation, Inbound, Outcome
 from actors.model.session import Child
+from actors.model.settings import setting
 from actors.model.transcript import ToolCall
 from actors.model.turn_commands import ExpectChild, OpenWait, SettleChild
 
@@ -54,7 +55,8 @@ class Delegator:
         lead = self._attempt.lead
         if not self._attempt.services.rules.policy.bind_threads or to.agent != self._session.agent:
             raise Refused(
-                "A thread can be attached only to this agent's own subagent, with session.threadBindings on."
+                "A thread can be attached only to this agent's own subagent, "
+                f"with {setting('SessionPolicy.bind_threads')} on."
             )
         if lead.route is None or lead.kind != "user" or not (thread := lead.route.thread or lead.new_thread):
             raise Refused("This conversation has no threads. Spawn it without one.")

@@ -25,6 +25,7 @@ from actors.model.backend import Backend, Completion, ModelError, Request
 from actors.model.dates import DAY_MS
 from actors.model.errors import TrioclawError
 from actors.model.redaction import error_text
+from actors.model.settings import setting
 from actors.model.text import estimate_tokens, one_line, safe_text
 from actors.model.tool import Tool
 from actors.model.transcript import Entry, Usage
@@ -66,7 +67,7 @@ async def run_turn(attempt: Attempt) -> AttemptResult:
     if timeout_s:
         return Failure(failures.timed_out(timeout_s))
     return Failure(
-        f"The turn timed out after {limit_s:g} s. Raise agents.defaults.timeoutSeconds.", in_backend=True
+        f"The turn timed out after {limit_s:g} s. Raise {setting('Limits.turn_s')}.", in_backend=True
     )
 
 

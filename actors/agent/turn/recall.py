@@ -91,7 +91,7 @@ class Recall:
                 self._warned = True
                 log.warning(
                     "Recall quotes one person's direct messages to another, in %s. %s Or set "
-                    "memory.search.rememberAcrossConversations to false.",
+                    "memory.search.rememberAcrossConversations (AgentSpec.recall) to false.",
                     input.key,
                     ISOLATE,
                 )

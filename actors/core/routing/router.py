@@ -8,6 +8,7 @@ from actors.core.routing import ids
 from actors.core.routing.keys import main_key, resolve_key
 from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.errors import Refused
+from actors.model.settings import setting
 from actors.model.value import Value
 
 DmScope = Literal["main", "per-peer", "per-channel-peer", "per-account-channel-peer"]
@@ -83,7 +84,7 @@ class Routing(Value, frozen=True, kw_only=True):
         else:
             raise NoAgent(
                 f"No binding fits this {source.channel} message and there is no default agent. "
-                "Add a binding, or set agents.defaults.systemAgent.agentId."
+                f"Add a binding, or set {setting('Routing.default_agent')}."
             )
         scope: str
         if source.kind in ("", "direct"):

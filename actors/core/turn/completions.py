@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from actors.core.turn.shown import shown
 from actors.model.backend import Completion, ModelError
 from actors.model.errors import Refused
+from actors.model.settings import setting
 from actors.model.text import safe_text
 from actors.model.transcript import Entry, ToolCall, Usage
 from actors.model.validation import check_names, checked, is_shallow, safe_json
@@ -29,7 +30,8 @@ CUT_SHORT = {
 def check_length(chars: int) -> None:
     if chars > REPLY_MAX_CHARS:
         raise ModelError(
-            f"The model sent over {REPLY_MAX_CHARS:,} characters. Set its maxTokens.", code="too_long"
+            f"The model sent over {REPLY_MAX_CHARS:,} characters. Set its {setting('max_tokens')}.",
+            code="too_long",
         )
 
 
@@ -84,7 +86,7 @@ def as_reply(completion: Completion, model: str, context: Sequence[Entry], *, he
         reason = "The provider's content filter stopped the answer. Put it another way, or send /new."
         raise ModelError(reason, "rejected", code="content_filter")
     if calls and stop == "length":
-        reason = f"{model} ran out of tokens inside a tool call, which was not run. Raise its maxTokens."
+        reason = f"{model} ran out of tokens inside a tool call, which was not run. Raise its {setting('max_tokens')}."
         raise ModelError(reason, code="length")
     if len(calls) > CALLS_MAX:
         raise ModelError(
@@ -100,7 +102,10 @@ def as_reply(completion: Completion, model: str, context: Sequence[Entry], *, he
     elif not text and (seen.silent or heartbeat):
         stop = "silent"
     elif not text and stop == "length":
-        reason = "The model reached its length limit before it gave an answer. Ask for less, or raise its maxTokens."
+        reason = (
+            "The model reached its length limit before it gave an answer. "
+            f"Ask for less, or raise its {setting('max_tokens')}."
+        )
         raise ModelError(reason, code="length")
     elif not text:
         raise ModelError(
