@@ -198,7 +198,16 @@ class Auditor:
                 yield Violation("delivery", f"{channel} {to} got a reply that was owed to another chat")
 
 
+def has_work(state_dir: Path) -> bool:
+    """Blocking. Whether any store there has input to answer, or something in its outbox to send."""
+    views = [_Evidence(state_dir, agent) for agent in StoreView.agents_in(state_dir)]
+    return any(view.busy_keys() or view.outbox_lanes() for view in views)
+
+
 class _Evidence(StoreView):
+    def outbox_lanes(self) -> list[str]:
+        return self._read(outbox.lanes)
+
     def deleted_session_ids(self) -> set[str]:
         return self._read(lambda db: deletions.session_ids(db) if db.pragma("user_version") >= 2 else set())
 

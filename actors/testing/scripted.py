@@ -54,3 +54,19 @@ class ScriptedBackend(Backend):
             stream.text(word)
             await _sleep(self.pace_s)
         return answer
+
+
+def in_order(*answers: Answer) -> Callable[[Request], Answer]:
+    """A step that gives each conversation these answers in order, and the last one from then on.
+
+    It finds its place by counting the replies in the request. So a request that is repeated after a crash gets the
+    same answer again, where a `ScriptedBackend` with several steps would move on.
+    """
+    if not answers:
+        raise ValueError("in_order needs at least one answer.")
+
+    def step(request: Request) -> Answer:
+        given = sum(one.role == "assistant" and one.stop != "aborted" for one in request.messages)
+        return answers[min(given, len(answers) - 1)]
+
+    return step

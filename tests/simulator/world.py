@@ -11,7 +11,6 @@ from unittest.mock import patch
 
 import apsw
 import trio
-import trio.testing
 
 from actors import (
     SESSION_TOOLS,
@@ -37,10 +36,9 @@ from actors.agent.maintenance.actor import Maintenance
 from actors.agent.session import SessionActor
 from actors.agent.timers import Timers
 from actors.store import ageing, outbox, schema
-from actors.store.writer import Writer
+from actors.testing.process import SCRATCH, Process
 from tests.simulator.peers import Model, Service
 from tests.support.disk import Disk
-from tests.support.rig import EPOCH_MS
 
 SESSIONS, MESSAGES, STORMY_S = 4, 4, 50
 RESTARTS_AFTER_STORM = 40
@@ -48,19 +46,15 @@ QUEUE_CAP, RECOVERY_ATTEMPTS, OUTAGE_WAIT_S = 3, 3, 300
 OUTAGES_S = (3, 10, 75, 75, OUTAGE_WAIT_S + 100)
 ACTIONS = {"say": 10, "tool": 6, "spawn": 4, "/new": 2, "/stop": 1, "/compact": 1, "poison": 0.2}
 FAULTS = {"crash": 1, "stop": 1, "full": 1, "jump": 1, "pin": 2, "cleanup": 2, "outage": 0.4}
-SCRATCH = "/dev/shm" if Path("/dev/shm").is_dir() else None
 
 
 def simulate(seed):
     """The violations, and a trace of all that was seen."""
-    scheduler = trio._core._run
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, Disk() as disk, ExitStack() as stack:
         world, ids = World(seed, Path(folder), disk), random.Random(seed)
         for owner, name, value in (
-            (scheduler, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
             (uuid, "uuid4", lambda: uuid.UUID(int=ids.getrandbits(128))),
             (secrets, "token_hex", lambda size: ids.randbytes(size).hex()),
-            (Writer, "_on_thread", world.around_commit(Writer._on_thread)),
             (schema, "close", world.closing(schema.close)),
             (SessionActor, "_serve_next", world.with_bugs(SessionActor._serve_next)),
             (SessionActor, "_adopt", world.with_bug_before_telling(SessionActor._adopt)),
@@ -72,9 +66,7 @@ def simulate(seed):
             (logging.getLogger("trioclaw"), "callHandlers", world.hear_log),
         ):
             stack.enter_context(patch.object(owner, name, value))
-        scheduler._r.seed(seed)
-        random.seed(seed)
-        trio.run(world.run, clock=trio.testing.MockClock(autojump_threshold=0))
+        world.run_in_virtual_time(world.run, seed)
         return world.violations + world.auditor.check(folder), world.trace
 
 
@@ -82,11 +74,12 @@ class Planted(Exception):
     pass
 
 
-class World:
+class World(Process):
     def __init__(self, seed, state, disk):
+        super().__init__()
         self.chance, self.state, self.disk = random.Random(seed), state, disk
         self.auditor, self.violations, self.trace = Auditor(strict=True), [], []
-        self.host, self.life, self.stormy = None, trio.CancelScope(), True
+        self.host, self.stormy = None, True
         self.model = Model(self)
         self.services = [Service(self, "chat", idempotent=True), Service(self, "sms", idempotent=False)]
         self.jumped_ms, self.reader, self.deletes_while_pinned = 0, None, 0
@@ -104,10 +97,6 @@ class World:
     def happens(self, fault, times=1):
         return self.stormy and self.chance.random() < self.rates[fault] * times
 
-    @property
-    def dead(self):
-        return self.life.cancel_called
-
     def note(self, *what):
         self.trace.append((round(trio.current_time(), 3), *what))
 
@@ -115,7 +104,7 @@ class World:
         if not self.dead:
             self.note("died")
             self.interrupted()
-            self.life.cancel()
+            self.kill()
             if self.stormy and self.chance.random() < 0.5:
                 self.disk.cut_power()
 
@@ -174,7 +163,7 @@ class World:
         whole.cancel()
 
     def clock(self):
-        return EPOCH_MS + self.jumped_ms + round(trio.current_time() * 1000)
+        return super().clock() + self.jumped_ms
 
     async def make_weather(self):
         while trio.current_time() < STORMY_S:
@@ -301,26 +290,19 @@ class World:
             self.auditor.effect(context.call_id)
         await trio.sleep(self.chance.uniform(0, 4))
 
-    def around_commit(self, original):
-        def commit(writer, work, transaction):
-            if self.happens("crash", 0.5):
+    def write(self, perform, is_commit):
+        if self.happens("crash", 0.5):
+            self.crash()
+        if not self.dead and self.happens("io", 0.5):
+            setattr(self.disk, self.chance.choice(["failing_syncs", "failing_writes"]), 1)
+        # Written, and killed before the sync.
+        self.disk.skipping_syncs = mid_commit = is_commit and self.happens("crash")
+        try:
+            return super().write(perform, is_commit)
+        finally:
+            if mid_commit or self.happens("crash", 0.5):
                 self.crash()
-            if self.dead:
-                raise apsw.BusyError("The process is dead.")
-            if self.happens("io", 0.5):
-                setattr(self.disk, self.chance.choice(["failing_syncs", "failing_writes"]), 1)
-            # Written, and killed before the sync.
-            self.disk.skipping_syncs = mid_commit = (
-                transaction and writer._connection.db is not None and self.happens("crash")
-            )
-            try:
-                return original(writer, work, transaction)
-            finally:
-                if mid_commit or self.happens("crash", 0.5):
-                    self.crash()
-                self.disk.skipping_syncs = False
-
-        return commit
+            self.disk.skipping_syncs = False
 
     def closing(self, original):
         def close(db):

@@ -1,0 +1,98 @@
+"""A stand-in for `ToolContext`, for calling one tool with no host."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from actors.host.host import Host
+from actors.model.addresses import Address
+from actors.model.inputs import Outcome
+
+
+class FakeContext:
+    """Pass it as a tool's context in a unit test, under Trio or asyncio. Nothing waits, and nothing is stored.
+
+    `signals` answers `wait_for` by the wait's name. `replies` answers `call` by the tool's name, `send` by the
+    session's key and `spawn` by the task. An answer that is an exception is raised. What the tool did is kept in
+    `steps`, `slept_s`, `calls`, `sent`, `spawned` and `handed_to`.
+    """
+
+    def __init__(
+        self,
+        *,
+        context: Mapping[str, Any] | None = None,
+        deps: Any = None,
+        signals: Mapping[str, Any] | None = None,
+        replies: Mapping[str, str | Exception] | None = None,
+        agent: str = "main",
+        call_id: str = "call-1",
+        workspace: Path | None = None,
+    ) -> None:
+        self.context, self.deps, self.agent = dict(context or {}), deps, agent
+        self.call_id, self.workspace = call_id, workspace
+        self.session = Address(agent, f"agent:{agent}:test")
+        self._signals, self._replies = signals or {}, replies or {}
+        self.steps: list[str] = []
+        self.slept_s = 0.0
+        self.calls: list[tuple[str, dict[str, Any]]] = []
+        self.sent: list[tuple[Address, str]] = []
+        self.spawned: list[str] = []
+        self.handed_to: str | None = None
+
+    @property
+    def host(self) -> Host:
+        raise AssertionError(
+            "A FakeContext has no host. Test a tool that needs one with simulate or open_host."
+        )
+
+    async def step(self, name: str, function: Callable[[], Any], *, safe_to_repeat: bool = False) -> Any:
+        self.steps.append(name)
+        result = function()
+        return await result if inspect.isawaitable(result) else result
+
+    async def sleep(self, seconds: float) -> None:
+        self.slept_s += seconds
+
+    async def wait_for(self, name: str, *, timeout_s: float | None = None) -> Any:
+        return _answer(self._signals, "signals", name)
+
+    async def handoff(self, agent: str) -> None:
+        self.handed_to = agent
+
+    async def call(self, name: str, /, **arguments: Any) -> str:
+        self.calls.append((name, arguments))
+        return str(_answer(self._replies, "replies", name))
+
+    async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:
+        self.sent.append((to, text))
+        return self._outcome(to.key, to.key, waits=bool(wait_s or park))
+
+    async def spawn(
+        self,
+        task: str,
+        *,
+        agent: str | None = None,
+        label: str | None = None,
+        model: str | None = None,
+        wait_s: float = 0,
+        thread: bool = False,
+        park: bool = False,
+    ) -> Outcome:
+        self.spawned.append(task)
+        key = f"agent:{agent or self.agent}:subagent:{len(self.spawned)}"
+        return self._outcome(key, task, waits=bool(wait_s or park))
+
+    def _outcome(self, key: str, question: str, waits: bool) -> Outcome:
+        run_id = f"run-{len(self.sent) + len(self.spawned)}"
+        if not waits:
+            return Outcome(run_id, key, "queued")
+        return Outcome(run_id, key, "answered", _answer(self._replies, "replies", question))
+
+
+def _answer(answers: Mapping[str, Any], parameter: str, name: str) -> Any:
+    if name not in answers:
+        raise AssertionError(f"The tool waits for {name!r}. Pass FakeContext({parameter}={{{name!r}: ...}}).")
+    if isinstance(answers[name], Exception):
+        raise answers[name]
+    return answers[name]
