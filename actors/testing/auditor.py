@@ -12,7 +12,7 @@ from actors.model.inputs import Outcome
 from actors.model.outbox import Deliver
 from actors.model.transcript import Entry
 from actors.model.value import Value
-from actors.store import deletions, generations, outbox
+from actors.store import deletions, generations, leftovers, outbox
 from actors.store.view import StoreView
 
 _Chat = tuple[str, str, str]
@@ -22,7 +22,7 @@ _Chat = tuple[str, str, str]
 class Violation(Value, frozen=True):
     """`kind` is `lost`, `unended`, `two-ends`, `doubled`, `stale`, `order`, `tool-twice`, `delivery` or `integrity`.
 
-    A strict audit adds `unanswered`, `unheard`, `untold` and `vanished`.
+    A strict audit adds `unanswered`, `unheard`, `untold`, `vanished` and `leftover`.
     """
 
     kind: str
@@ -35,7 +35,8 @@ class Auditor:
     It must outlive the kills, so keep it in the process that does the killing.
 
     A `strict` audit also wants every input answered, unless `may_end` excuses it; its end `heard`; the reason for a
-    failure delivered; no work left open; and no transcript gone without a record of its deletion.
+    failure delivered; no work left open; no wait, step or timer left of work that has ended; and no transcript gone
+    without a record of its deletion.
     """
 
     def __init__(self, *, strict: bool = False) -> None:
@@ -148,6 +149,13 @@ class Auditor:
             outcome.key for outcome in outcomes.values() if not outcome.ended
         }:
             yield Violation("unended", f"{key} has work left that the host gave itself")
+        at_work = set(view.busy_keys())
+        for key in sorted(view.waiting_keys() - at_work):
+            yield Violation("unended", f"{key} has a detached call that still waits")
+            at_work.add(key)
+        for key, what in view.held():
+            if key not in at_work:
+                yield Violation("leftover", f"{key} has no work left, and still has a row for: {what}")
         deleted, dead = view.deleted_session_ids(), view.dead_letters()
         for run_id, outcome in outcomes.items():
             if not outcome.ended:
@@ -199,12 +207,18 @@ class Auditor:
 
 
 def has_work(state_dir: Path) -> bool:
-    """Blocking. Whether any store there has input to answer, or something in its outbox to send."""
+    """Blocking. Whether any store there has input to answer, an open wait, or something in its outbox to send."""
     views = [_Evidence(state_dir, agent) for agent in StoreView.agents_in(state_dir)]
-    return any(view.busy_keys() or view.outbox_lanes() for view in views)
+    return any(view.busy_keys() or view.waiting_keys() or view.outbox_lanes() for view in views)
 
 
 class _Evidence(StoreView):
+    def held(self) -> list[tuple[str, str]]:
+        return self._read(leftovers.held)
+
+    def waiting_keys(self) -> set[str]:
+        return {key for key, what in self.held() if what == "open wait"}
+
     def outbox_lanes(self) -> list[str]:
         return self._read(outbox.lanes)
 

@@ -10,11 +10,10 @@ from actors.host.run import Run
 from actors.model.inputs import Inbound, Outcome, RunStatus
 from actors.model.listing import History
 from actors.model.session import SessionRow
+from actors.model.waits import Wait, WaitKind
 from actors.testing.trial import Trial
 
 T = TypeVar("T")
-
-LOOK_AGAIN_S = 0.25
 
 
 class Client:
@@ -70,6 +69,22 @@ class ClientRun:
         outcome = await self._call(Run.result)
         self._trial.auditor.heard(self.agent, self.id, outcome.status)
         return outcome
+
+    async def output(self, kind: type[T]) -> T:
+        return await self._call(lambda run: run.output(kind))
+
+    async def waits(self, kind: WaitKind | None = None) -> list[Wait]:
+        """Wait until the run has open waits, of this kind or any, and return them. There are none if it is over."""
+        while True:
+            changed = self._trial.changed
+            outcome = await self.status()
+            found = [wait for wait in outcome.waits if kind in (None, wait.kind)]
+            if found or (outcome.ended and not outcome.waits):
+                return found
+            await changed.wait()
+
+    async def resolve(self, wait_id: str, value: object = None) -> None:
+        await self._call(lambda run: run.resolve(wait_id, value))
 
     async def _call(self, function: Callable[[Run], Awaitable[T]]) -> T:
         return await self._trial.call(lambda host: function(host.run(self.agent, self.id)))

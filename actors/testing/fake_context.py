@@ -8,13 +8,15 @@ from typing import Any
 from actors.host.host import Host
 from actors.model.addresses import Address
 from actors.model.inputs import Outcome
+from actors.model.tool import WaitTimedOut
 
 
 class FakeContext:
     """Pass it as a tool's context in a unit test, under Trio or asyncio. Nothing waits, and nothing is stored.
 
     `signals` answers `wait_for` by the wait's name. `replies` answers `call` by the tool's name, `send` by the
-    session's key and `spawn` by the task. An answer that is an exception is raised. What the tool did is kept in
+    session's key and `spawn` by the task. An answer that is an exception is raised, and a wait with a timeout and no
+    answer times out. What the tool did is kept in
     `steps`, `slept_s`, `calls`, `sent`, `spawned` and `handed_to`.
     """
 
@@ -55,6 +57,8 @@ class FakeContext:
         self.slept_s += seconds
 
     async def wait_for(self, name: str, *, timeout_s: float | None = None) -> Any:
+        if timeout_s is not None and name not in self._signals:
+            raise WaitTimedOut(f"Nobody resolved {name} in {timeout_s:g} s.")
         return _answer(self._signals, "signals", name)
 
     async def handoff(self, agent: str) -> None:

@@ -1,10 +1,12 @@
 """`simulate`: a scenario, run once for each point at which its host could die."""
 
+import logging
 import random
 import re
 import tempfile
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+import threading
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +39,7 @@ def simulate(
     seeds: int = 0,
     only: str | None = None,
     within_s: float = 30 * 86_400,
+    allow_exceptions: bool = False,
 ) -> int:
     """Blocking. Run `scenario` with no fault, and then with a kill before and after each commit of that run.
 
@@ -47,8 +50,9 @@ def simulate(
     `agents` may be a function, which is called at each start of the host. `deps` is called once a run, for the
     outside world that survives the kills. `options` go to `open_host`. Each of `seeds` further runs has two random
     faults and a scheduling of its own. A run that is not over after `within_s` virtual seconds fails.
+    So does one in which a tool or backend raises what is no `TrioclawError`, unless you `allow_exceptions`.
     """
-    simulation = _Simulation(agents, scenario, deps, check, options or {}, within_s)
+    simulation = _Simulation(agents, scenario, deps, check, options or {}, within_s, allow_exceptions)
     if only is not None:
         # A seed's faults are placed among the commits of the run with no fault.
         simulation.run(only, simulation.run(NO_FAULT) if only.startswith("seed") else 0)
@@ -95,6 +99,7 @@ class _Simulation:
     check: Callable[[Client], object] | None
     options: Mapping[str, Any]
     within_s: float
+    allow_exceptions: bool
 
     def run(self, name: str, commits: int = 0) -> int:
         """Returns how many commits the run made."""
@@ -102,7 +107,7 @@ class _Simulation:
         faults, seed = _plan(name, commits)
         trial = Trial(faults)
         client = Client(trial)
-        with tempfile.TemporaryDirectory(dir=SCRATCH) as folder:
+        with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, _hidden_exceptions() as hidden:
             cause: BaseException | None = None
             try:
                 trial.run_in_virtual_time(lambda: self._main(trial, client, Path(folder)), seed)
@@ -119,6 +124,8 @@ class _Simulation:
             except Exception as error:  # noqa: BLE001 - likewise
                 cause = error
         problems = [f"{one.kind}: {one.detail}" for one in found]
+        if not self.allow_exceptions:
+            problems += [f"bug: {message}" for message in hidden[:1]]
         if cause is not None:
             problems.append(f"{type(cause).__name__}: {cause}")
         if problems:
@@ -172,6 +179,24 @@ async def _finish(client: Client, folder: Path) -> None:
     while has_work(folder):
         await trio.sleep(pause_s)
         pause_s *= 2
+
+
+@contextmanager
+def _hidden_exceptions() -> Iterator[list[str]]:
+    """The host only logs a tool's bug and goes on. A test of a tool that never got to its effect would then pass."""
+    messages: list[str] = []
+    own_thread, log = threading.get_ident(), logging.getLogger("trioclaw")
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.thread == own_thread and " failed with " in str(record.msg):
+            messages.append(record.getMessage())
+        return True
+
+    log.addFilter(note)
+    try:
+        yield messages
+    finally:
+        log.removeFilter(note)
 
 
 def _first(error: BaseException) -> BaseException:

@@ -40,6 +40,8 @@ class Trial(Process):
         super().__init__()
         self.auditor = Auditor(strict=True)
         self.commits = 0
+        self.changed = trio.Event()
+        """It is set, and replaced, at each commit."""
         self._faults = faults
         self._host: Host | None = None
         self._started, self._stop = trio.Event(), trio.Event()
@@ -88,6 +90,8 @@ class Trial(Process):
         self.commits += 1
         self._inject("before")
         result = super().write(perform, is_commit)
+        self.changed.set()
+        self.changed = trio.Event()
         self._inject("after")
         return result
 

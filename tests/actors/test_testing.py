@@ -6,6 +6,7 @@ import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 import trio
@@ -87,6 +88,15 @@ def test_the_authors_own_check_runs_after_each_crash():
     assert "AssertionError: nobody was paid" in failure(paying_shop, ask_for_refund, check=was_paid)
 
 
+@pytest.mark.logs_errors
+def test_an_exception_that_the_host_would_only_log_fails_the_test():
+    async def refund():
+        raise ConnectionError
+
+    assert "bug: The tool refund failed with ConnectionError" in failure(shop(refund), ask_for_refund)
+    simulate(shop(refund), ask_for_refund, allow_exceptions=True, only="no fault")
+
+
 def test_a_blocking_tool_does_not_time_out_in_virtual_time():
     def agents(client):
         @tool(timeout_s=30)
@@ -165,7 +175,7 @@ def test_a_tool_runs_alone_with_a_fake_context(run):
         signals={"parcel": "arrived"},
         replies={"agent:store:main": "3 left", "thank": "thanks"},
     )
-    assert run(partial(order.run, {"item": "tea"}, ctx)) == "c17 paid for tea, arrived, 3 left, thanks"
+    assert run(partial(order, "tea", ctx)) == "c17 paid for tea, arrived, 3 left, thanks"
     assert (ctx.steps, ctx.slept_s, ctx.handed_to) == (["charge"], 3600, "care")
     assert ctx.calls == [("thank", {"warmly": True})]
 
@@ -175,6 +185,19 @@ async def test_a_fake_context_raises_an_answer_that_is_an_error_and_names_one_th
         await FakeContext(signals={"parcel": ToolError("lost")}).wait_for("parcel")
     with pytest.raises(AssertionError, match=r"signals=.'parcel'"):
         await FakeContext().wait_for("parcel")
+    with pytest.raises(TimeoutError):
+        await FakeContext().wait_for("parcel", timeout_s=60)
+
+
+def test_the_manuals_example_passes_and_fails_as_it_says():
+    page = (Path(__file__).parents[2] / "docs" / "testing-agents.md").read_text()
+    code, shown = re.findall(r"```\w*\n(.*?)```", page, re.DOTALL)[:2]
+    exec(code, names := {})
+    names["test_nobody_is_refunded_twice"]()
+    exec(code.replace("needs_approval=True", "needs_approval=True, safe_to_repeat=True"), names)
+    with pytest.raises(AssertionError) as caught:
+        names["test_nobody_is_refunded_twice"]()
+    assert f"AssertionError: {caught.value}\n" == shown
 
 
 def test_a_fake_context_has_all_that_a_real_one_has():
