@@ -6,6 +6,7 @@ import re
 import trio
 
 from actors import Backend, Channel, Completion, DeliveryError, ModelError
+from tests.simulator import desk
 from tests.support.rig import call, check_pairing
 
 CALLS = {"tool": call("stamp"), "spawn": call("sessions_spawn", '{"task": "task"}')}
@@ -34,6 +35,11 @@ class Model(Backend):
         stream.text("re")
         await trio.sleep(99 if world.happens("model") else chance.uniform(0, 3))
         asked = next(message.text for message in reversed(request.messages) if message.role == "user")
+        if (word := last.partition(" ")[0]) in desk.ACTIONS:
+            # Now and then two calls wait side by side.
+            words = [word, *chance.choice([[], [], [], ["refund"], ["order"]])]
+            calls = [call(one, world.desk.arguments(), f"c{place}") for place, one in enumerate(words)]
+            return Completion(f"on {asked[-30:].strip()}", calls=tuple(calls))
         if tool := CALLS.get(last.partition(" ")[0]):
             return Completion(f"on {asked[-30:].strip()}", calls=(tool,))
         return Completion(f"re {asked[-30:].strip()}")

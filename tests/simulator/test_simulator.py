@@ -1,21 +1,23 @@
 """The simulator finds nothing in the product, and finds each bug that is planted in it."""
 
 import math
+from contextlib import suppress
 
 import pytest
 import trio
 from msgspec.structs import replace
 
-from actors import Entry, Host, events
+from actors import Conflict, Entry, Host, events
 from actors.agent.courier import Courier
 from actors.agent.hub import Hub
 from actors.agent.timers import Timers
 from actors.agent.turn.attempt import Attempt
+from actors.agent.turn.journal import Journal
 from actors.agent.turn.tool_step import ToolStep
 from actors.core import admission
 from actors.core.maintenance.gate import CheckpointGate
 from actors.core.session import draft as draft_module
-from actors.core.session import failures, machine, queue, recovery, turns
+from actors.core.session import failures, machine, parking, queue, recovery, turns, waits
 from actors.core.session.draft import Draft
 from actors.model.commands import Admit
 from actors.model.turn_commands import AttemptEnded
@@ -187,4 +189,89 @@ def send_in_doubt_repeated_for_ever(patch):
 )
 def test_a_planted_bug_is_found(monkeypatch, plant, kind):
     plant(monkeypatch)
-    assert any(one.kind == kind for seed in range(300) for one in simulate(seed)[0])
+    assert any(one.kind == kind for seed in range(0, 600, 2) for one in simulate(seed)[0])
+
+
+def steps_forgotten(patch):
+    original = Journal.__init__
+    patch.setattr(
+        Journal, "__init__", lambda self, attempt, call, id, steps: original(self, attempt, call, id, [])
+    )
+
+
+def start_not_recorded(patch):
+    """Neither that of a step, nor that of an approved call."""
+    original = Journal.note
+    patch.setattr(
+        Journal,
+        "note",
+        lambda self, name, state, value=None: state == "started" or original(self, name, state, value),
+    )
+
+
+def denial_ignored(patch):
+    def end_wait(draft, stored, how, value="", original=waits.end_wait):
+        return original(draft, stored, how, "true" if value == "false" else value)
+
+    patch.setattr(waits, "end_wait", end_wait)
+
+
+def second_decision_accepted(patch):
+    def resolve(*arguments, original=waits.resolve):
+        with suppress(Conflict):
+            original(*arguments)
+
+    patch.setattr(waits, "resolve", resolve)
+
+
+def waits_never_retired(patch):
+    original = Draft.put_wait
+    patch.setattr(Draft, "put_wait", lambda draft, stored: original(draft, replace(stored, retired_at=None)))
+
+
+def steps_never_deleted(patch):
+    original = changes.Packed.__init__
+    patch.setattr(
+        changes.Packed, "__init__", lambda self, change: original(self, replace(change, keep_steps_of=None))
+    )
+
+
+def sleep_never_ends(patch):
+    patch.setattr(waits, "time_out", lambda draft, now: None)
+    patch.setattr(Draft, "set_timer_at", lambda *_: None)
+
+
+def detached_call_dropped(patch):
+    def wake(draft, call_id, caller):
+        if any(one.end for one in draft.waits.values() if one.call_id == call_id):
+            waits.close_call(draft, call_id)
+
+    patch.setattr(parking, "_wake_detached", wake)
+
+
+def detached_result_told_twice(patch):
+    def append(draft, entry, original=Draft.append):
+        if entry.text.startswith("Your pending call"):
+            original(draft, entry)
+        return original(draft, entry)
+
+    patch.setattr(Draft, "append", append)
+
+
+@pytest.mark.parametrize(
+    ("plant", "kind"),
+    [
+        (steps_forgotten, "tool-twice"),
+        (start_not_recorded, "tool-twice"),
+        (denial_ignored, "unapproved"),
+        (second_decision_accepted, "overruled"),
+        (waits_never_retired, "leftover"),
+        (steps_never_deleted, "leftover"),
+        (sleep_never_ends, "unended"),
+        (detached_call_dropped, "result"),
+        (detached_result_told_twice, "result"),
+    ],
+)
+def test_a_bug_planted_in_parked_turns_is_found(monkeypatch, plant, kind):
+    plant(monkeypatch)
+    assert any(one.kind == kind for seed in range(1, 100, 2) for one in simulate(seed)[0])

@@ -22,6 +22,7 @@ from actors import (
     Refused,
     Retention,
     Route,
+    Routing,
     SessionPolicy,
     StateError,
     StoreView,
@@ -37,6 +38,7 @@ from actors.agent.session import SessionActor
 from actors.agent.timers import Timers
 from actors.store import ageing, outbox, schema
 from actors.testing.process import SCRATCH, Process
+from tests.simulator import desk
 from tests.simulator.peers import Model, Service
 from tests.support.disk import Disk
 
@@ -49,7 +51,7 @@ FAULTS = {"crash": 1, "stop": 1, "full": 1, "jump": 1, "pin": 2, "cleanup": 2, "
 
 
 def simulate(seed):
-    """The violations, and a trace of all that was seen."""
+    """The violations, and a trace of all that was seen. With an odd seed, the model also calls tools that wait."""
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, Disk() as disk, ExitStack() as stack:
         world, ids = World(seed, Path(folder), disk), random.Random(seed)
         for owner, name, value in (
@@ -67,6 +69,7 @@ def simulate(seed):
         ):
             stack.enter_context(patch.object(owner, name, value))
         world.run_in_virtual_time(world.run, seed)
+        world.desk.check_results()
         return world.violations + world.auditor.check(folder), world.trace
 
 
@@ -80,7 +83,8 @@ class World(Process):
         self.chance, self.state, self.disk = random.Random(seed), state, disk
         self.auditor, self.violations, self.trace = Auditor(strict=True), [], []
         self.host, self.stormy = None, True
-        self.model = Model(self)
+        self.model, self.desk, self.parks = Model(self), desk.Desk(self), seed % 2 == 1
+        self.actions = ACTIONS | desk.ACTIONS if self.parks else ACTIONS
         self.services = [Service(self, "chat", idempotent=True), Service(self, "sms", idempotent=False)]
         self.jumped_ms, self.reader, self.deletes_while_pinned = 0, None, 0
         self.interruptions, self.jumped_at = 0, -1
@@ -126,6 +130,8 @@ class World(Process):
         async with trio.open_nursery() as nursery:
             self.waiters = nursery
             nursery.start_soon(self.keep_alive, nursery.cancel_scope)
+            if self.parks:
+                nursery.start_soon(self.desk.operate)
             with trio.move_on_after(20 * 3600):
                 async with trio.open_nursery() as storm:
                     storm.start_soon(self.make_weather)
@@ -137,12 +143,15 @@ class World(Process):
     async def keep_alive(self, whole):
         policy = SessionPolicy(queue=QueuePolicy(cap=QUEUE_CAP), retention=Retention(max_entries=SESSIONS))
         limits = Limits(outage_wait_s=OUTAGE_WAIT_S)
-        agents = [AgentSpec("main", self.model, tools=[self.stamp, *SESSION_TOOLS], limits=limits)]
+        tools = [self.stamp, *SESSION_TOOLS, *self.desk.tools]
+        names = ["main", "other"] if self.parks else ["main"]
+        agents = [AgentSpec(name, self.model, tools=tools, limits=limits) for name in names]
         calm_restarts = 0
         while calm_restarts < RESTARTS_AFTER_STORM:
             with trio.CancelScope() as self.life, suppress(StateError):
                 options = {
                     "policy": policy,
+                    "routing": Routing(default_agent="main"),
                     "channels": self.services,
                     "max_turns": 2,
                     "inline": True,
@@ -208,12 +217,13 @@ class World(Process):
             self.reader = None
 
     async def converse(self, number):
-        mode = self.chance.choice(["followup", "steer", "collect", "interrupt"])
+        modes = ["followup", "steer", "collect", "interrupt"]
+        mode = self.chance.choice([*modes, "steer", "steer"] if self.parks else modes)  # Steering detaches.
         channel = self.services[number % 2].name
         for count in range(MESSAGES):
             await trio.sleep(self.chance.choice([0, 0.5, STORMY_S / MESSAGES * 2]) * self.chance.random())
             name = f"s{number}m{count}"
-            text = f"{self.chance.choices(list(ACTIONS), list(ACTIONS.values()))[0]} {name}"
+            text = f"{self.chance.choices(list(self.actions), list(self.actions.values()))[0]} {name}"
             inbound = Inbound.direct(channel, f"P{number}", text, id=name, queue_mode=mode)
             earlier = [other for other in self.open_runs if other.startswith(f"s{number}m")]
             if text.startswith(("/new", "/stop")) or mode == "interrupt":
@@ -227,6 +237,8 @@ class World(Process):
             while not (run := await self.offer(inbound)):
                 await trio.sleep(self.chance.uniform(0.1, 2))
             self.waiters.start_soon(self.wait_for, name, run, *self.began[name])
+            if text.startswith("order") and self.chance.random() < 0.3:
+                await self.desk.signal(run)
 
     async def offer(self, inbound):
         with suppress(TrioclawError):
@@ -270,10 +282,14 @@ class World(Process):
                         with suppress(Refused):
                             await host.session(key).recover()
                     sending = any(not one.dead for one in await host.deliveries("main"))
-                    calm = 0 if busy or sending else before + 1
+                    calm = 0 if busy or sending or await host.waits() else before + 1
 
     def hear(self, event):
-        if isinstance(event, events.Ended) and not self.dead:
+        if isinstance(event, events.WaitClosed) and not self.dead:
+            self.note("wait", event.wait.kind, event.how, event.wait.run_id)
+        elif isinstance(event, events.Parked | events.HandedOff) and not self.dead:
+            self.note(type(event).__name__, *event.run_ids)
+        elif isinstance(event, events.Ended) and not self.dead:
             self.note(event.outcome.status, event.outcome.run_id, event.outcome.error)
             self.auditor.ended("main", event.outcome.run_id, event.outcome.status)
 
