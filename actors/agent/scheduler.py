@@ -4,6 +4,7 @@ One transaction moves a job to its next slot, records the slots that have passed
 outbox. So a slot has one run, wherever the process dies.
 """
 
+import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,7 +34,11 @@ from actors.store.store import Store
 JOBS_MAX = 10_000
 JOBS_AT_ONCE = 50
 RETRY_S = 5
+RESERVED_IDS = ("direct", "dm", "group", "channel", "thread", "topic", "run")
+"""A job's id is part of its sessions' keys, where these words have a meaning."""
 NO_SUCH_JOB = "There is no such job. List them to see their ids."
+
+_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
 class Scheduler:
@@ -61,21 +66,32 @@ class Scheduler:
     async def add(self, job: Job) -> Job:
         for field in ("cron", "timezone", "route", "notify"):
             check_names(getattr(job, field), f"Job.{field}")
-        job = replace(
-            job, id=secrets.token_hex(6), created_at=self._clock(), name=safe_text(one_line(job.name, 120))
-        )
+        if job.id and (not _ID.fullmatch(job.id) or job.id in RESERVED_IDS):
+            raise Refused(
+                "Job.id is wrong: use 1 to 64 of a-z, 0-9, _ and -, beginning with a letter or a digit, "
+                f"and none of: {', '.join(RESERVED_IDS)}."
+            )
+        name = safe_text(one_line(job.name, 120))
+        job = replace(job, id=job.id or secrets.token_hex(6), created_at=self._clock(), name=name)
         _, input = admission.prepare(self._inbound(job, "check"), self._routing)
         job = replace(job, message=input.text)
-        job = replace(job, next_at=cron.first_slot(job))
+        saved: list[Job] = []
 
         def save(db: apsw.Connection) -> list[OutboxRow]:
-            if jobs.count(db) >= JOBS_MAX:
+            old = next(iter(jobs.listed(db, job.id)), None)
+            if old is None and jobs.count(db) >= JOBS_MAX:
                 raise Refused(f"An agent may have {JOBS_MAX} jobs. Remove some.")
-            jobs.save(db, job)
+            if old is not None and _schedule_of(old) == _schedule_of(job):
+                # Or a host that restarts more often than the interval would never run the job.
+                saved.append(replace(job, created_at=old.created_at, next_at=old.next_at))
+            else:
+                saved.append(replace(job, next_at=cron.first_slot(job)))
+            if saved[-1] != old:
+                jobs.save(db, saved[-1])
             return []
 
         await self._write(save)
-        return job
+        return saved[-1]
 
     async def run_now(self, job_id: str) -> JobRun:
         now, runs = self._clock(), list[JobRun]()
@@ -138,3 +154,7 @@ class Scheduler:
         return Inbound.to(
             key, job.message, id=f"cron:{job.id}:{name}", kind="system", route=job.route, notify=job.notify
         )
+
+
+def _schedule_of(job: Job) -> tuple[object, ...]:
+    return job.cron, job.timezone, job.every_ms, job.at

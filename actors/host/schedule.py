@@ -15,7 +15,11 @@ class Schedule:
         self._agent = agent
 
     async def add(self, job: Job) -> Job:
-        """The job as stored, with its id. Raises `Refused` for one that could not run."""
+        """The job as stored, with its id. Raises `Refused` for one that could not run.
+
+        A job with an `id` replaces the one that has it, so it may be added at each start. The record of its runs is
+        kept, and so is its next slot unless the schedule has changed.
+        """
         return await ask(self._agent, AddJob(checked(job, Job, "Job")))
 
     async def jobs(self) -> list[Job]:

@@ -11,7 +11,7 @@ class Job(Value, frozen=True, kw_only=True):
 
     The reply goes to `route`, and the agent's session with the full key `notify` is told of it.
     Slots that passed while the host was down get one run in all, or with
-    `missed="skip"` none. The host fills in `id`, `created_at` and `next_at`.
+    `missed="skip"` none. The host fills in `created_at` and `next_at`, and `id` if it is empty.
     """
 
     message: str
