@@ -176,6 +176,8 @@ class Courier:
             in_doubt = error.kind == "unknown" and reply.doubts == 1
             backoff_s = REPEAT_AFTER_S if in_doubt else BACKOFF_S[min(failures, len(BACKOFF_S)) - 1]
             await self._pause(max(backoff_s, min(error.retry_after_s or 0, GIVE_UP_AFTER_MS / 1000)))
+            if not await self._store.read("outbox", partial(outbox.has, row_id=row.id)):
+                return  # It was erased meanwhile.
 
     async def _send_part(
         self, row: OutboxRow, reply: Deliver, channel: Channel

@@ -8,10 +8,12 @@ from typing import Any, TypeVar, cast
 import apsw
 from msgspec.structs import replace
 
+from actors.agent import erasure
 from actors.agent.agent import Agent
 from actors.agent.incarnation import Incarnation
 from actors.agent.session_table import CONTROL_ROOM
 from actors.core.delivery import as_delivery
+from actors.core.erasure import Matcher
 from actors.core.session import chat_commands
 from actors.core.session.draft import open_waits_of
 from actors.model.agent_commands import (
@@ -19,6 +21,8 @@ from actors.model.agent_commands import (
     CleanUp,
     FindAttached,
     FindRun,
+    FindTraces,
+    FinishErasure,
     GetHistory,
     GetRow,
     ListDeliveries,
@@ -27,7 +31,9 @@ from actors.model.agent_commands import (
     ListJobs,
     ListSessions,
     ListWaits,
+    RemoveHoldings,
     RemoveJob,
+    RemoveLeftovers,
     RetryDelivery,
     RunJob,
     Search,
@@ -156,6 +162,16 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
         case RemoveJob(job_id):
             await current.scheduler.remove(job_id)
             return None
+        case FindTraces(subject):
+            return await erasure.find(current, Matcher(subject, agent.rules.routing, agent.id))
+        case RemoveLeftovers(subject):
+            await erasure.remove_leftovers(current, Matcher(subject, agent.rules.routing, agent.id))
+            return None
+        case RemoveHoldings(held):
+            await erasure.remove(current, held)
+            return None
+        case FinishErasure(subject):
+            return await erasure.finish(current, Matcher(subject, agent.rules.routing, agent.id))
     raise TypeError(f"An agent has no answer to {type(command).__name__}.")
 
 

@@ -40,7 +40,7 @@ from actors.core.session.machine import Decision, Facts, Idle, Parked, Running, 
 from actors.model.addresses import Address
 from actors.model.agent_commands import ListWaits
 from actors.model.change import Change
-from actors.model.commands import Admit, Command, Delete, Resolve
+from actors.model.commands import Admit, Command, Delete, Fork, Resolve, Rewind
 from actors.model.errors import Conflict, Refused, TrioclawError, Unavailable
 from actors.model.inputs import Input
 from actors.model.redaction import error_text
@@ -50,7 +50,7 @@ from actors.model.turn_commands import AttemptEnded, AttemptResult, Failure, Fro
 from actors.runtime.deadlines import stop_if_overdue
 from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.slots import SlotLease
-from actors.store import archives, generations, inputs, waits
+from actors.store import archives, entries, generations, inputs, waits
 from actors.store.inputs import Known
 
 LEAVE_AFTER_S = 20
@@ -241,8 +241,13 @@ class SessionActor:
         if isinstance(command, Resolve):
             find = partial(waits.retired, run_id=command.run_id, wait_id=command.wait_id)
             retired_wait = await self._store.read("retired wait", find)
+        cut = None
+        if isinstance(command, Rewind | Fork):
+            source = command.source if isinstance(command, Fork) else self.address.key
+            cut = await self._store.read("cut", partial(entries.cut, key=source, seq=command.seq))
         now = trio.current_time()
         return Facts(
+            cut=cut,
             retired_wait=retired_wait,
             draining=draining,
             slot=self._slot_kind if has_slot else None,

@@ -21,7 +21,7 @@ from actors.core.routing import ids
 from actors.core.routing.router import Routing
 from actors.core.rules import Rules
 from actors.events import Event
-from actors.host import catalog, checks, inspection, placement
+from actors.host import catalog, checks, erasure, inspection, placement
 from actors.host.directory import AgentDirectory
 from actors.host.run import Run
 from actors.host.schedule import Schedule
@@ -33,6 +33,7 @@ from actors.model.channel import Channel
 from actors.model.cleanup import Cleanup
 from actors.model.cluster import Cluster, Replica
 from actors.model.dates import DAY_MS, WallClock, system_clock
+from actors.model.erasure import Erasure
 from actors.model.errors import Refused, StateError, TrioclawError
 from actors.model.hooks import Hooks
 from actors.model.inputs import Inbound
@@ -388,6 +389,16 @@ class Host:
         if owner.elsewhere is None:
             return await clean_up(owner, command, progress)
         return await placement.ask(owner, command)
+
+    async def erase(
+        self, channel: str | None = None, peer: str | None = None, *, keys: Sequence[str] = ()
+    ) -> Erasure:
+        """Erase a person from every agent, for good: the one with the id `peer` on `channel`, or the sessions `keys`.
+
+        Sessions that they share with others are left, and are listed in the result. It rewrites every store, whose
+        writes wait meanwhile. After a kill, an error or cancellation it is unfinished: call it again.
+        """
+        return await erasure.erase(self._directory, self._shared.reading, self.state_dir, channel, peer, keys)
 
     def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
         """Call `listener` with every event while the block lasts. It must not block."""

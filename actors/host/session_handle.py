@@ -9,7 +9,7 @@ from actors.agent.agent import Agent
 from actors.host import placement
 from actors.model.addresses import Address, Route
 from actors.model.agent_commands import GetHistory, GetRow, ListGenerations
-from actors.model.commands import Command, Create, Delete, Notify, Patch, Recover, Reset, Stop
+from actors.model.commands import Command, Create, Delete, Fork, Notify, Patch, Recover, Reset, Rewind, Stop
 from actors.model.errors import Refused
 from actors.model.listing import PAGE_MAX_BYTES, History
 from actors.model.session import SessionRow
@@ -102,6 +102,23 @@ class SessionHandle:
     async def reset(self) -> SessionRow:
         """Stop the work and start a new generation. The earlier one stays readable. An incognito session ends."""
         return await self._ask(Reset())
+
+    async def rewind(self, seq: int, *, expected_session_id: str | None = None) -> SessionRow:
+        """Stop the work and go back to just after the entry `seq`, in a new generation. The earlier one stays readable.
+
+        What tools have done is not undone. With `expected_session_id`, a reset since you read `seq` raises `Refused`.
+        """
+        return await self._ask(checked(Rewind(seq, expected_session_id), Rewind, "rewind"))
+
+    async def fork(self, key: str, seq: int | None = None) -> "SessionHandle":
+        """Create the session `key` of the same agent, with a copy of the history: all, or up to the entry `seq`.
+
+        This session goes on undisturbed. Raises `Conflict` if `key` exists, and `Refused` for an incognito thread.
+        """
+        address = self._agent.rules.routing.resolve(checked(key, str, "key"), self._agent.id)
+        fork = SessionHandle(self._agent, address.key)
+        await fork._ask(checked(Fork(self.address.key, seq), Fork, "fork"))
+        return fork
 
     async def recover(self) -> SessionRow:
         """After recovery was exhausted: start a successor with the history, and run the held input."""

@@ -3,6 +3,7 @@
 from actors.model.addresses import Route
 from actors.model.cleanup import Cleanup
 from actors.model.commands import Command
+from actors.model.erasure import Erasure, Holdings, Subject, Traces
 from actors.model.inputs import Outcome
 from actors.model.jobs import Job, JobRun
 from actors.model.listing import PAGE_MAX_BYTES, History, Hit, SessionFilter
@@ -101,6 +102,26 @@ class ListWaits(Command[list[Wait]], frozen=True, tag="waits"):
     incognito: bool = False
 
 
+class FindTraces(Command[Traces], frozen=True, tag="erase.find"):
+    subject: Subject
+
+
+class RemoveLeftovers(Command[None], frozen=True, tag="erase.leftovers"):
+    """Remove the subject's outcomes, notices, outbox rows and records."""
+
+    subject: Subject
+
+
+class RemoveHoldings(Command[None], frozen=True, tag="erase.remove"):
+    held: Holdings
+
+
+class FinishErasure(Command[Erasure], frozen=True, tag="erase.finish"):
+    """Rewrite the store and its log without what was deleted. The answer says only what remains."""
+
+    subject: Subject
+
+
 AgentCommand = (
     GetRow
     | ListWaits
@@ -118,4 +139,8 @@ AgentCommand = (
     | RunJob
     | ListJobRuns
     | RemoveJob
+    | FindTraces
+    | RemoveLeftovers
+    | RemoveHoldings
+    | FinishErasure
 )

@@ -25,6 +25,7 @@ class Change(Value, frozen=True):
     entries: tuple[tuple[str, Entry], ...] = ()
     generations: tuple[Generation, ...] = ()
     copy_from: str | None = None
+    """A generation whose first entries are copied into the row's, up to where this change's own begin."""
     notices: tuple[Notice, ...] = ()
     heard: tuple[Notice, ...] = ()
     forget_notices: bool = False
@@ -39,6 +40,8 @@ class Change(Value, frozen=True):
     was_parked: bool = False
     tokens: int = 0
     deleted: bool = False
+    erased: bool = False
+    """The record of the deletion is not to hold the key."""
     at: int = 0
     count_change: int = 0
     """What the change adds to the number of unarchived sessions."""

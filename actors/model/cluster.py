@@ -2,7 +2,7 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 
 class Cluster(Protocol):
@@ -28,3 +28,14 @@ class Replica(Protocol):
         """Store these archive files."""
 
     def drop_files(self, names: list[str]) -> None: ...
+
+
+@runtime_checkable
+class ErasableReplica(Replica, Protocol):
+    """A `Replica` that `Host.erase` can clean. With any other, the erasure reports that the log is kept."""
+
+    def fetch_files(self) -> None:
+        """Put every stored archive file beside the agent's `StoreCopy`."""
+
+    def snapshot(self) -> None:
+        """Replace the log so far, and all earlier snapshots, with the `StoreCopy` as it is now."""

@@ -84,4 +84,24 @@ class Resolve(Command[None], frozen=True, tag="resolve"):
     value: str
 
 
-SessionCommand = Admit | Create | Patch | Stop | Reset | Recover | Notify | Delete | Resolve
+class Rewind(Command[SessionRow], frozen=True, tag="rewind"):
+    """Stop the session's work and start a new generation with the entries up to `seq`."""
+
+    seq: int
+    expected_session_id: str | None = None
+
+
+class Fork(Command[SessionRow], frozen=True, tag="fork"):
+    """Create the session with the entries of the agent's session `source`: all of them, or those up to `seq`."""
+
+    source: str
+    seq: int | None = None
+
+
+class Erase(Command[None], frozen=True, tag="erase"):
+    """Stop and remove the session, even the main one, and write no archive file."""
+
+
+SessionCommand = (
+    Admit | Create | Patch | Stop | Reset | Recover | Notify | Delete | Resolve | Rewind | Fork | Erase
+)

@@ -139,6 +139,8 @@ class SessionRow(Value, frozen=True):
     """How many stored waits the session still needs, open or not."""
     handed_to: str | None = None
     """The agent whose instructions, tools and model run its turns since a handoff."""
+    forked_from: tuple[Address, ...] = ()
+    """For a fork: the ancestors of the session that it was copied from, and then that session."""
 
 
 class Notice(Value, frozen=True):

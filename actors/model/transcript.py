@@ -61,6 +61,10 @@ class Entry(Value, frozen=True):
     """Runs whose messages the model rejected. Later requests leave those out."""
     leaves_out: tuple[int, ...] = ()
     """The entries, by seq, that `model` refused to be sent. Later requests to it leave them out."""
+    first_kept: int = 0
+    """For a summary: the compaction boundary that came with it."""
+    hands_to: str = ""
+    """The agent that has the conversation after this entry, if a handoff took effect here."""
 
 
 class Generation(Value, frozen=True):

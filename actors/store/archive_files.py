@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from actors.model.value import Value
+from actors.store.schema import sync_folder
 
 UNFINISHED = ".part"
 
@@ -46,3 +47,5 @@ def listed(store_path: Path) -> list[ArchiveFile]:
 def remove(store_path: Path, names: list[str]) -> None:
     for name in names:
         (folder_of(store_path) / name).unlink(missing_ok=True)
+    if names and folder_of(store_path).exists():  # Or a power cut could bring back what was erased.
+        sync_folder(folder_of(store_path))

@@ -23,6 +23,7 @@ else:
     from backports import zstd
 
 PAGE_BYTES = 4 << 20
+READ_ERRORS = (OSError, EOFError, zstd.ZstdError)
 
 
 async def write_archives(store: Store, keys: list[str], now: int) -> list[Path]:
@@ -53,6 +54,11 @@ async def remove_archives(store: Store, names: list[str]) -> None:
     if store.replica is not None and names:
         await store.reading.run(partial(store.replica.drop_files, names))
     await store.reading.run(partial(archive_files.remove, store.path, names))
+
+
+def open_archive(store_path: Path, name: str) -> zstd.ZstdFile:
+    """Blocking. Opening and reading it raise `READ_ERRORS`."""
+    return zstd.ZstdFile(archive_files.folder_of(store_path) / name)
 
 
 class _Archive:

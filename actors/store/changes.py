@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import apsw
 
 from actors.model.change import Change
+from actors.model.errors import NotFound
 from actors.store import (
     deletions,
     entries,
@@ -79,14 +80,16 @@ class Packed:
         for timer in change.timers_set:
             parts.append((timers.SET, timers.packed(timer)))
         if change.deleted:
-            parts.append((deletions.OF_SESSIONS, encode((change.key, change.at, "requested"))))
+            reason = "erased" if change.erased else "requested"
+            parts.append((deletions.OF_SESSIONS, encode((change.key, change.at, reason))))
             parts.append((sessions.DELETE, encode(change.key)))
         if change.forget_notices:
             parts.append((notices.FORGET, encode(change.key)))
         if row is not None:
             parts.append((sessions.UPSERT, sessions.packed(row)))
             if change.copy_from:
-                parts.append((entries.COPY, encode((change.copy_from, row.session_id))))
+                copied = row.last_seq - sum(owner == row.session_id for owner, _ in change.entries)
+                parts.append((entries.COPY, encode((change.copy_from, row.session_id, copied))))
             if change.tokens:
                 parts.append((usage.ADD, encode((row.day, change.tokens))))
         self.change, self.parts, self.size = change, parts, sum(len(part) for _, part in parts)
@@ -94,6 +97,10 @@ class Packed:
 
 def apply(db: apsw.Connection, batch: Sequence[Packed]) -> list[inputs.Known | None]:
     """Write the batch. For each change: None, or the input that already has the run id it claims."""
+    for packed in batch:
+        # A fork's source has another actor, and may have been deleted since it was read.
+        if packed.change.copy_from and generations.is_deleted(db, packed.change.copy_from):
+            raise NotFound("The session was deleted before it could be copied.")
     claims = [packed.change.claim for packed in batch if packed.change.claim is not None]
     known = inputs.find(db, claims) if claims else {}
     results = [known.get(packed.change.claim or "") for packed in batch]

@@ -7,7 +7,8 @@ from actors.store import rows
 FORGET_SLICE_ROWS = 500
 
 OF_SESSIONS = """
-INSERT OR REPLACE INTO deletions SELECT session_id, generations.key, gone.value->>1, gone.value->>2
+INSERT OR REPLACE INTO deletions
+SELECT session_id, iif(gone.value->>2 = 'erased', '', generations.key), gone.value->>1, gone.value->>2
 FROM json_each(:rows) AS gone JOIN generations ON generations.key = gone.value->>0
 """
 """Each row is a key, a time and a reason. It must run before the sessions are deleted."""

@@ -4,8 +4,9 @@ from itertools import accumulate
 
 import apsw
 
+from actors.model.branches import Cut
 from actors.model.transcript import Entry
-from actors.store import rows
+from actors.store import rows, sessions
 
 CONTEXT_MAX_ENTRIES = 5000
 PURGE_SLICE_ROWS = 500
@@ -16,6 +17,7 @@ INSERT = (
 COPY = """
 INSERT INTO entries (session_id, seq, body)
 SELECT copy.value->>1, seq, body FROM json_each(:rows) AS copy JOIN entries ON session_id = copy.value->>0
+WHERE seq <= copy.value->>2 ORDER BY copy.key, seq
 """
 
 
@@ -40,6 +42,31 @@ def page(db: apsw.Connection, session_id: str, first: int, last: int, max_bytes:
     sizes = rows.read(db, int, f"SELECT octet_length(body) AS body {span} DESC", session_id, first, last)
     fitting = max(1, sum(total <= max_bytes for total in accumulate(sizes)))
     return rows.read(db, Entry, f"SELECT body {span}", session_id, max(first, last - fitting + 1), last)
+
+
+def cut(db: apsw.Connection, key: str, seq: int | None) -> Cut | None:
+    """The cut after `seq`, or after the last entry. None if there is no such session."""
+    if (row := sessions.by_keys(db, [key]).get(key)) is None:
+        return None
+    seq = row.last_seq if seq is None else seq
+    marks = """
+    SELECT json_remove(body, '$.text') AS body FROM entries WHERE session_id = ?
+        AND (body->>'role' = 'summary' OR body->>'hands_to' IS NOT NULL OR body->>'stop' = 'pending') ORDER BY seq
+    """
+    tail = """
+    SELECT json_remove(body, '$.images', '$.signed') AS body FROM entries WHERE session_id = ?1 AND seq <= ?2
+        AND seq >= coalesce((
+            SELECT seq FROM entries WHERE session_id = ?1 AND seq <= ?2
+                AND body->>'role' = 'assistant' AND body->>'parent_call' IS NULL ORDER BY seq DESC LIMIT 1
+        ), 0) ORDER BY seq
+    """
+    last = max(0, min(seq, row.last_seq))
+    return Cut(
+        row,
+        seq,
+        rows.read(db, Entry, marks, row.session_id),
+        rows.read(db, Entry, tail, row.session_id, last),
+    )
 
 
 def lines_after(db: apsw.Connection, session_id: str, seq: int, max_bytes: int) -> tuple[str, int, bool]:

@@ -43,3 +43,12 @@ def reaches(db: apsw.Connection, key: str, session_id: str, seq: int) -> bool:
 
 def exists(db: apsw.Connection, session_id: str) -> bool:
     return bool(db.execute("SELECT 1 FROM generations WHERE session_id = ?", [session_id]).get)
+
+
+def is_deleted(db: apsw.Connection, session_id: str) -> bool:
+    select = """
+    SELECT EXISTS (SELECT 1 FROM generations WHERE session_id = ?1 AND key IS NULL)
+        OR EXISTS (SELECT 1 FROM deletions WHERE session_id = ?1)
+            AND NOT EXISTS (SELECT 1 FROM generations WHERE session_id = ?1)
+    """
+    return bool(db.execute(select, [session_id]).get)

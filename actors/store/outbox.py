@@ -29,6 +29,10 @@ def oldest(db: apsw.Connection, lanes: list[str]) -> list[OutboxRow | None]:
     return rows.read(db, OutboxRow | None, select, rows.text(lanes))  # type: ignore[arg-type]
 
 
+def has(db: apsw.Connection, row_id: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM outbox WHERE id = ?", [row_id]).get)
+
+
 def save(db: apsw.Connection, changes: list[tuple[str, OutboxRow | None]]) -> None:
     done = [rows.encode(row_id) for row_id, row in changes if row is None]
     rows.write(db, "DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(:rows))", done)

@@ -162,6 +162,11 @@ def merge_slice(db: apsw.Connection) -> bool:
     return db.total_changes() - before > 1
 
 
+def merge_all(db: apsw.Connection) -> None:
+    """Rewrite the index without the words of deleted entries."""
+    _change_index(db, "INSERT INTO search (search) SELECT value FROM json_each(:rows)", [b'"optimize"'])
+
+
 def _change_index(db: apsw.Connection, sql: str, parts: Sequence[bytes]) -> None:
     with _noticing_damage(db):
         db.execute("SAVEPOINT search")
@@ -246,6 +251,13 @@ def find(db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int
     if keys is not None:
         match += f" AND scope:({' OR '.join(map(_scope, keys))})"
     found = newest(db, [match], max(limit, CANDIDATES))[0]
+    # A rewind or a recovery copies entries into the next generation. Only the newest copy is a hit.
+    distinct: dict[tuple[str, int, int, str, str], Found] = {}
+    for item in sorted(found, key=lambda item: -item.id):
+        distinct.setdefault(
+            (item.key, item.entry.seq, item.entry.at, item.entry.run_id, item.entry.text), item
+        )
+    found = list(distinct.values())
     hits = [hit(item, terms, RANKED_CHARS // len(found)) for item in found]
     return sorted(hits, key=lambda ranked: (-ranked.score, -ranked.at))[:limit]
 

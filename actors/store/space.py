@@ -32,3 +32,12 @@ def vacuum_slice(db: apsw.Connection) -> bool:
     # Each row fetched frees one page.
     db.execute(f"PRAGMA incremental_vacuum({VACUUM_SLICE_PAGES})").fetchall()
     return bool(db.pragma("freelist_count") and db.pragma("auto_vacuum"))
+
+
+def rewrite(db: apsw.Connection) -> None:
+    """Build every page anew. Deleted text stays in free pages, and also in the unused parts of the others."""
+    db.pragma("temp_store", "FILE")  # The scratch copy is as large as the store.
+    try:
+        db.execute("VACUUM")
+    finally:
+        db.pragma("temp_store", "MEMORY")

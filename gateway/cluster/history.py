@@ -9,6 +9,7 @@ import os
 import secrets
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -37,12 +38,14 @@ ON CONFLICT (agent, seq) DO UPDATE SET stamp = excluded.stamp, changes = exclude
 """
 
 
-class History(actors.Replica):
+class History(actors.ErasableReplica):
     """An agent's history, as written by the node that holds its lease in `epoch`. `copy` is that node's cache."""
 
     def __init__(self, database: Database, agent: str, epoch: int, copy: actors.StoreCopy) -> None:
         self._database, self._agent, self._epoch, self._copy = database, agent, epoch, copy
         self._attempt = 0
+        self._snapshotting = threading.Lock()
+        """Without it, an older snapshot could replace a newer one whose log is already trimmed."""
         self.deposed = False
 
     def append(self, seq: int, changes: bytes) -> int:
@@ -63,6 +66,9 @@ class History(actors.Replica):
     def drop_files(self, names: list[str]) -> None:
         with self._fenced() as db:
             db.execute("DELETE FROM files WHERE agent = %s AND name = ANY(%s)", [self._agent, names])
+
+    def fetch_files(self) -> None:
+        fetch_files(self._database, self._agent, self._copy)
 
     def restore(self) -> None:
         """Bring the cache to the end of the log, and migrate it to the current format."""
@@ -85,7 +91,7 @@ class History(actors.Replica):
 
     def snapshot(self) -> None:
         """Replace the snapshot with a copy of the cache, and trim the log. Appends can go on meanwhile."""
-        with _copied(self._copy) as snapshot, self._fenced() as db:
+        with self._snapshotting, _copied(self._copy) as snapshot, self._fenced() as db:
             if position := snapshot.position():
                 _replace_snapshot(db, self._agent, snapshot.path, *position)
 
@@ -141,6 +147,9 @@ def fetch_files(database: Database, agent: str, copy: actors.StoreCopy, most: in
             if data:
                 copy.archive_path(name).parent.mkdir(0o700, exist_ok=True)
                 write_private(copy.archive_path(name), data)
+                stored = "SELECT FROM files WHERE agent = %s AND name = %s AND part = 0"
+                if not db.execute(stored, [agent, name]).rowcount:  # It was erased while it was on its way.
+                    copy.archive_path(name).unlink(missing_ok=True)
     return len(missing) > len(missing[:most])
 
 

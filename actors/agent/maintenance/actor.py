@@ -73,6 +73,8 @@ class Maintenance:
         self._recheck_at = trio.current_time() + RECHECK_S
         self._passed_at = -math.inf
         self._warned: set[str] = set()
+        self.passing = trio.Lock()
+        """Held during a pass. An erasure takes it to keep passes out."""
 
     @property
     def deferred(self) -> bool:
@@ -163,7 +165,8 @@ class Maintenance:
             self._budget.checking(trio.current_time())
         self._count = self._count or 0  # So that writes during the pass do not each ask for another.
         try:
-            report = await sweep.run()
+            async with self.passing:
+                report = await sweep.run()
         finally:
             self._passed_at, self._count = trio.current_time(), None
             if sweep.report.done:

@@ -17,7 +17,7 @@ GroupScope = Literal["per-group", "main"]
 TIERS = ("peer", "peer.parent", "peer.wildcard", "guild+roles", "guild", "team", "account", "channel")
 
 # `telegram:42` names a channel. `uuid:…` and `user:…` are how some channels spell a bare id.
-_NAMES_A_CHANNEL = re.compile(r"(?!uuid:|user:)[a-z][a-z0-9_-]*:", re.IGNORECASE)
+NAMES_A_CHANNEL = re.compile(r"(?!uuid:|user:)[a-z][a-z0-9_-]*:", re.IGNORECASE)
 
 
 class Binding(Value, frozen=True):
@@ -218,7 +218,7 @@ def _linked_id(entry: str, channel: str) -> str | None:
     entry = ids.trimmed(entry)
     if entry.lower().startswith(channel + ":"):
         return entry[len(channel) + 1 :]
-    return None if _NAMES_A_CHANNEL.match(entry) else entry
+    return None if NAMES_A_CHANNEL.match(entry) else entry
 
 
 def _direct_id(source: _Source) -> str:

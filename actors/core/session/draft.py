@@ -80,7 +80,7 @@ class Draft:
         """Why the row changed, for the `Changed` event. With none, there is no such event."""
         self.claim: str | None = None
         self.copy_from: str | None = None
-        self.forget_notices = False
+        self.forget_notices = self.erased = False
         self.tokens = 0
         self.accepted: list[Input] = []
         self.ended: list[tuple[Input, Outcome]] = []
@@ -273,6 +273,7 @@ class Draft:
             was_parked=is_parked(before, self._waits_before),
             tokens=self.tokens,
             deleted=row is None and before is not None,
+            erased=self.erased,
             at=self.now,
             count_change=_counted(row) - _counted(before),
             reason=self.reason,

@@ -6,10 +6,33 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from actors import events
-from actors.core.session import chat_commands, children, failures, lifecycle, parking, queue, turns, waits
+from actors.core.session import (
+    branches,
+    chat_commands,
+    children,
+    failures,
+    lifecycle,
+    parking,
+    queue,
+    turns,
+    waits,
+)
 from actors.core.session.chat_commands import Findings
 from actors.core.session.draft import Draft
-from actors.model.commands import Command, Create, Delete, Notify, Patch, Recover, Reset, Stop
+from actors.model.branches import Cut
+from actors.model.commands import (
+    Command,
+    Create,
+    Delete,
+    Erase,
+    Fork,
+    Notify,
+    Patch,
+    Recover,
+    Reset,
+    Rewind,
+    Stop,
+)
 from actors.model.errors import Conflict, NotFound, Refused
 from actors.model.inputs import Input, Outcome
 from actors.model.runtime_commands import Remove
@@ -64,7 +87,7 @@ def status_of(draft: Draft, input: Input) -> Outcome:
     return Outcome(input.run_id, input.key, "running" if input.run_id in draft.run_ids else "queued")
 
 
-def from_caller(draft: Draft, command: Command[Any]) -> list[str] | None:
+def from_caller(draft: Draft, command: Command[Any], cut: Cut | None = None) -> list[str] | None:
     """Returns the runs that a `Stop` ended."""
     match command:
         case Create(label, model, parent_key, life_ms):
@@ -81,6 +104,14 @@ def from_caller(draft: Draft, command: Command[Any]) -> list[str] | None:
             lifecycle.start_again(draft)
         case Recover():
             lifecycle.recover(draft)
+        case Rewind():
+            branches.rewind(draft, command, cut)
+        case Fork():
+            branches.fork(draft, command, cut)
+        case Erase():
+            turns.stop(draft, "The session was erased.")
+            lifecycle.remove(draft)
+            draft.erased = True
         case Notify(text, topic):
             line = safe_text(one_line(text, NOTICE_MAX_CHARS))
             draft.notify(draft.address.key, safe_text((topic or line)[:NOTICE_MAX_CHARS]), line)
@@ -157,7 +188,7 @@ def _announce_compaction(draft: Draft, phase: Literal["start", "failed"], text: 
 
 
 def _move_boundary(draft: Draft, summary: Entry, first_kept: int, tokens: int) -> None:
-    turns.record(draft, summary)
+    turns.record(draft, replace(summary, first_kept=first_kept))
     draft.set(
         context_from=first_kept, context_tokens=tokens, compactions=draft.row.compactions + 1, flushed=False
     )

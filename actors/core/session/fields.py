@@ -48,6 +48,7 @@ class RowFields(TypedDict, total=False):
     compactions: int
     flushed: bool
     handed_to: str | None
+    forked_from: tuple[Address, ...]
 
 
 class TurnFields(TypedDict, total=False):

@@ -53,7 +53,7 @@ def roll_over_if_stale(draft: Draft, first: Input) -> None:
     if first.kind != "user" or not resets or draft.row.expires_at is not None:
         return
     if freshness.stale_reason(freshness.rule_for_input(policy, first), draft.row, first.at):
-        _replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
+        replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
 
 
 def start_again(draft: Draft) -> None:
@@ -62,7 +62,7 @@ def start_again(draft: Draft) -> None:
         return
     turns.stop(draft, "The session was reset.")
     if draft.row.expires_at is None:
-        _replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
+        replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
     else:  # An incognito session is removed: an earlier generation would keep what the reset should erase.
         remove(draft)
 
@@ -73,7 +73,7 @@ def remove(draft: Draft) -> None:
 
 def return_to(draft: Draft, earlier: Generation) -> None:
     turns.stop(draft, "The session returned to an earlier conversation.")
-    _replace_generation(draft, earlier)
+    replace_generation(draft, earlier)
 
 
 def recover(draft: Draft) -> None:
@@ -82,12 +82,12 @@ def recover(draft: Draft) -> None:
     if not row.exhausted:
         raise Refused(f"{row.key} needs no recovery: only a session whose recovery is exhausted does.")
     successor = Generation(new_id(), row.key, draft.now, None, row.last_seq, row.context_from, row.title)
-    _replace_generation(draft, successor)
+    replace_generation(draft, successor)
     draft.set(context_tokens=row.context_tokens, unsigned_before=row.unsigned_before, handed_to=row.handed_to)
     draft.copy_from, draft.forget_notices, draft.reason = row.session_id, False, "recover"
 
 
-def _replace_generation(draft: Draft, new: Generation) -> None:
+def replace_generation(draft: Draft, new: Generation) -> None:
     row = draft.row
     began = row.created_at if row.started_at is None else row.started_at
     draft.generations += [

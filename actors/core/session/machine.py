@@ -46,8 +46,23 @@ from actors.core.session.effects import (
 )
 from actors.events import Event
 from actors.model.addresses import Address
+from actors.model.branches import Cut
 from actors.model.change import Change
-from actors.model.commands import Admit, Command, Create, Delete, Notify, Patch, Recover, Reset, Resolve, Stop
+from actors.model.commands import (
+    Admit,
+    Command,
+    Create,
+    Delete,
+    Erase,
+    Fork,
+    Notify,
+    Patch,
+    Recover,
+    Reset,
+    Resolve,
+    Rewind,
+    Stop,
+)
 from actors.model.errors import Refused
 from actors.model.inputs import Input
 from actors.model.records import StoredWait
@@ -167,6 +182,8 @@ class Facts(Value, frozen=True, kw_only=True):
     findings: Findings = Findings()
     retired_wait: StoredWait | None = None
     """The wait that a `Resolve` names, if the session has let go of it."""
+    cut: Cut | None = None
+    """Where a `Rewind` or a `Fork` cuts the transcript, if there is such a session."""
 
 
 class Decision(Value, frozen=True):
@@ -230,7 +247,7 @@ def step(session: Session, command: Command[Any], now: int, facts: Facts = NO_FA
     change = draft.seal() if draft.changed else None
     if isinstance(command, Admit):
         result = edits.status_of(draft, command.input)
-    elif isinstance(command, Create | Patch | Reset | Recover):
+    elif isinstance(command, Create | Patch | Reset | Recover | Rewind | Fork):
         result = draft.maybe_row or session.row
     attempts = state.attempt if isinstance(state, Running) else session.attempts
     after = Session(address, rules, draft.maybe_row, draft.inputs, draft.timers, draft.waits, state, attempts)
@@ -246,6 +263,8 @@ def _transition(draft: Draft, state: State, command: Command[Any], facts: Facts)
             edits.admit(draft, input, facts.findings, describe(state))
         case _, Create() | Patch() | Stop() | Reset() | Recover() | Notify() | Delete() | Remove():
             return state, edits.from_caller(draft, command)
+        case _, Rewind() | Fork() | Erase():
+            return state, edits.from_caller(draft, command, facts.cut)
         case _, Resolve() as resolution:
             waits.resolve(draft, resolution, facts.retired_wait)
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, Unpack
 
+from msgspec.structs import replace
+
 from actors import events
 from actors.core.routing.keys import name_of
 from actors.core.session import waits
@@ -126,6 +128,8 @@ def record(draft: Draft, entry: Entry) -> Entry:
         draft.set_turn(open_calls=tuple(call for call in turn.open_calls if call.id != entry.call_id))
         if not entry.stop:  # A result that we wrote in the tool's place proves nothing about it.
             draft.set_turn(crashes=0, tool_crashes=0)
+    if turn.handoff is not None and not draft.turn.open_calls:
+        entry = replace(entry, hands_to=turn.handoff)
     entry = draft.append(entry)
     if is_said_early(entry) and draft.running[0].kind != "heartbeat":
         draft.tell(draft.running[0], entry.text, f"entry {entry.seq}")
