@@ -25,8 +25,9 @@ from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.backend import Backend, Completion, ModelError, Request, Stream, ToolSchema
 from actors.model.channel import Channel, DeliveryError
 from actors.model.cleanup import Cleanup, Space
-from actors.model.cluster import Cluster, Replica
+from actors.model.cluster import Cluster, ErasableReplica, Replica
 from actors.model.dates import system_clock
+from actors.model.erasure import Erasure
 from actors.model.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
 from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import Authority, Inbound, Input, Outcome
@@ -84,6 +85,8 @@ __all__ = [
     "Delivery",
     "DeliveryError",
     "Entry",
+    "ErasableReplica",
+    "Erasure",
     "Generation",
     "Heartbeat",
     "History",
