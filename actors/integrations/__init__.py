@@ -1,0 +1,1 @@
+"""Adapters to other packages. Each needs its own extra, so nothing here is imported by `actors` itself."""
