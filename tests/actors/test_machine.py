@@ -21,6 +21,7 @@ from actors import (
     Routing,
     ScriptedBackend,
     SessionPolicy,
+    SessionRow,
     ToolCall,
     Usage,
     events,
@@ -29,7 +30,22 @@ from actors.core.rules import Rules
 from actors.core.session import effects, machine
 from actors.core.session.machine import Exhausted, Facts, Idle, Parked, Retrying, Running, Stopping
 from actors.model import commands, runtime_commands, turn_commands
-from actors.model.commands import Admit, Command, Create, Delete, Notify, Patch, Recover, Reset, Resolve, Stop
+from actors.model.branches import Cut
+from actors.model.commands import (
+    Admit,
+    Command,
+    Create,
+    Delete,
+    Erase,
+    Fork,
+    Notify,
+    Patch,
+    Recover,
+    Reset,
+    Resolve,
+    Rewind,
+    Stop,
+)
 from actors.model.records import StepRecord
 from actors.model.runtime_commands import (
     Pause,
@@ -117,6 +133,7 @@ class Model:
             draining=self.draining,
             slot=effects.slot_for(before.row) if free and not self.draining else granted,
             since_input_ms=self.now - self.input_at,
+            cut=self.cut_for(command),
         )
         self.seen.add((name_of(before.state), type(getattr(command, "command", command)).__name__))
         snapshot = (before.row, list(before.inputs), dict(before.timers))
@@ -136,6 +153,11 @@ class Model:
         for effect in decision.effects:
             self.carry_out(effect)
         self.check(command, before.state)
+
+    def cut_for(self, command):
+        if isinstance(command, Fork):
+            return Cut(SessionRow(command.source, "source", 0, 0), 0, [], [])
+        return Cut(self.row, 0, [], []) if isinstance(command, Rewind) and self.row else None
 
     def commit(self, decision):
         change = decision.change
@@ -226,7 +248,7 @@ class Model:
         assert set(self.ends.values()) <= {1} and self.acknowledged == self.ends.keys() | self.inputs.keys()
         if isinstance(state, Running):
             assert session.row == self.row and "retry" not in self.timers
-        if command in (Stop(), Reset(), Delete()):
+        if command in (Stop(), Reset(), Delete(), Rewind(0), Erase()):
             assert not self.inputs and not self.waits and isinstance(state, Idle | Stopping)
         if (
             isinstance(state_before, Exhausted)
@@ -308,7 +330,10 @@ class Model:
                 self.resolution(),
                 *(FromTurn(attempt, choose(TURN_COMMANDS)) for _ in range(4)),
                 choose([Create(), Patch(model=choose(["spare", None])), Notify("news"), Recover()]),
-                choose([Stop(), Stop(choose([*self.inputs, "other"])), Reset(), Delete(), Pause()]),
+                choose(
+                    [Stop(), Stop(choose([*self.inputs, "other"])), Reset(), Delete(), Pause()] * 2
+                    + [Rewind(0), Fork("agent:main:other"), Erase()]
+                ),
                 choose(
                     [Wake(), SlotGranted(), ProbeAllowed(), TimerFired(Timer(ADDRESS.key, "retry", 0, 0))]
                 ),
@@ -338,7 +363,7 @@ class Model:
                 self.draining = True
             with suppress(Refused):
                 self.apply(command)
-                if isinstance(command, Delete):
+                if isinstance(command, Delete | Erase):
                     self.apply(Remove())
 
     def heal(self):
@@ -406,6 +431,9 @@ def test_the_model_finds_a_planted_bug(monkeypatch, owner, name, bug):
         Recover(),
         Notify("news"),
         Delete(),
+        Rewind(3),
+        Fork("agent:main:other"),
+        Erase(),
         Resolve("run", "parcel", "null"),
     ],
 )

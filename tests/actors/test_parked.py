@@ -207,21 +207,44 @@ async def run_tool(rig, function, *others, safe=True):
     return text
 
 
+class Declined(Exception):
+    def __init__(self, status, code):
+        super().__init__(f"declined with {status}")
+        self.status, self.code = status, code
+
+
 async def test_a_steps_error_is_raised_again_as_the_same_class(autojump_clock, rig):
     tries = []
 
-    def parse():
+    def pay():
         tries.append(1)
-        raise KeyError("missing")
+        raise Declined(402, "no_funds")
 
     async def job(ctx: ToolContext):
         try:
-            await ctx.step("parse", parse)
-        except KeyError:
+            await ctx.step("pay", pay)
+        except Declined as error:
             await ctx.sleep(5)
-            return "handled"
+            return f"{error.status} {error.code}"
 
-    assert await run_tool(rig, job) == "re: handled" and tries == [1]
+    assert await run_tool(rig, job) == "re: 402 no_funds" and tries == [1]
+
+
+async def test_a_tool_that_finishes_a_step_between_crashes_is_not_blamed_for_them(autojump_clock, rig):
+    @tool(safe_to_repeat=True)
+    async def job(ctx: ToolContext):
+        for _ in range(12):
+            await ctx.step("work", partial(trio.sleep, 100), safe_to_repeat=True)
+        return "done"
+
+    rig.script(model)
+    rig.spec = {"tools": [job]}
+    for _ in range(11):
+        async with rig.crashing() as host:
+            await say(host, "use job", id="1")
+            await trio.sleep(180)
+    async with rig.open() as host:
+        assert (await ask(host, "use job", id="1")).text == "re: done"
 
 
 @pytest.mark.parametrize("then", ["another step", "nothing"])

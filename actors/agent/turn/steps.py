@@ -46,7 +46,8 @@ async def run_step(
                 journal.note(name, "returned", _storable(label, await _call(function, inline)))
             except Exception as error:  # noqa: BLE001 - it is raised again once it is recorded
                 raised, kind = error, type(error)
-                journal.note(name, "raised", (kind.__module__, kind.__qualname__, error_text(error)))
+                described = (kind.__module__, kind.__qualname__, error_text(error), _plain_attributes(error))
+                journal.note(name, "raised", described)
             await journal.save()
         record = journal.recorded(name)
     assert record is not None
@@ -93,7 +94,16 @@ def _storable(label: str, result: object) -> object:
     return value
 
 
-def _rebuilt(label: str, module: str, name: str, message: str) -> Exception:
+def _plain_attributes(error: Exception) -> dict[str, object]:
+    """Such as `status_code`, by which a tool may choose its way."""
+    return {
+        name: error_text(value) if type(value) is str else value
+        for name, value in vars(error).items()
+        if type(value) in (str, int, float, bool, type(None))
+    }
+
+
+def _rebuilt(label: str, module: str, name: str, message: str, attributes: dict[str, object]) -> Exception:
     """An error of the recorded class, so that the tool's `except` takes the same way again. Nothing is imported."""
     kind: Any = sys.modules.get(module)
     for part in name.split("."):
@@ -101,9 +111,11 @@ def _rebuilt(label: str, module: str, name: str, message: str) -> Exception:
     if not (isinstance(kind, type) and issubclass(kind, Exception)):
         return ToolError(f"The step {label} failed with {name.rpartition('.')[2]}.")
     try:
-        return kind(message)
+        error = kind(message)
     except Exception:  # noqa: BLE001 - its constructor wants more than a message
-        return kind.__new__(kind, message)
+        error = kind.__new__(kind, message)
+    vars(error).update(attributes)
+    return error
 
 
 def _return_type(function: Callable[..., Any]) -> Any:

@@ -140,6 +140,8 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
             draft.steps = steps
             if not draft.turn.has_steps:
                 draft.set_turn(has_steps=True)
+            if draft.turn.crashes and any(step.state != "started" for step in steps):
+                draft.set_turn(crashes=0, tool_crashes=0)
         case HandOff(agent):
             draft.set_turn(handoff=agent)
         case Steer():

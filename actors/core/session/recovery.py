@@ -2,8 +2,8 @@
 
 Two counts bound it. `failed_starts` rises as each attempt is committed, and returns to zero when a backend really
 starts. That alone would let a tool that kills the process loop, since the model starts every time. So `crashes` counts
-deaths since a tool last finished. Past its limit the turn is quarantined, and quarantined turns run one at a time: if
-the process then keeps dying inside this turn's tools, it is to blame and not its neighbours.
+deaths since a tool or a step last finished. Past its limit the turn is quarantined, and quarantined turns run one at a
+time: if the process then keeps dying inside this turn's tools, it is to blame and not its neighbours.
 """
 
 import math
