@@ -167,7 +167,8 @@ class Slack(Adapter):
             _, answer, _ = await call_api(
                 self._bot, "GET", f"/conversations.info?{urlencode({'channel': chat})}"
             )
-            self._chat_types[chat] = "mpim" if answer.get("channel", {}).get("is_mpim") else "channel"
+            if answer.get("ok"):  # After a failure the next mention asks again.
+                self._chat_types[chat] = "mpim" if answer.get("channel", {}).get("is_mpim") else "channel"
 
     def _heard(self, event: Json, team: str | None) -> Heard | None:
         """A mention comes both as `message` and as `app_mention`. They share a `ts`, so the second is a repeat."""

@@ -157,6 +157,18 @@ async def test_slack_threads_and_text_that_stays_text(state, http_server, nurser
         assert await keys_of(served) == {"main", "slack:channel:croom", f"slack:channel:croom:thread:{root}"}
 
 
+async def test_slack_is_asked_again_what_a_chat_is_after_it_failed_to_say(state, http_server, nursery):
+    await (slack := Slack(http_server)).start(nursery)
+    answers = [{"ok": False, "error": "ratelimited"}, {"ok": True, "channel": {"is_mpim": True}}]
+    mention = {"type": "app_mention", "channel": "GTRIO", "user": "UANN", "text": "<@UBOT> hi"}
+    async with serving(state, slack) as served:
+        for number, answer in enumerate(answers):
+            http_server.pages["/conversations.info?channel=GTRIO"] = answer
+            await slack.emit(mention | {"ts": f"1.{number}"})
+            await until(lambda: not slack.unacknowledged)
+        assert "slack:group:gtrio" in await keys_of(served)
+
+
 @pytest.mark.parametrize("order", [1, -1])
 async def test_a_slack_group_dm_has_one_session_whichever_event_comes_first(
     state, http_server, nursery, order
