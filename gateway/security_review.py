@@ -155,7 +155,8 @@ def _tools(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Findin
 
 def _tools_in_groups(specs: list[actors.AgentSpec]) -> Iterator[Finding]:
     for spec in specs:
-        has_session_tools = any(tool in actors.SESSION_TOOLS for tool in spec.fixed_tools)
+        names = {one.schema.name for one in spec.fixed_tools if isinstance(one, actors.Tool)}
+        has_session_tools = any(one.schema.name in names for one in actors.SESSION_TOOLS)
         if spec.visibility in (None, "agent", "all") and has_session_tools:
             detail = f"A member of a group can have {spec.id} read its main session, and every other."
             cure = 'Set tools.sessions.visibility to "tree".'

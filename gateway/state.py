@@ -39,7 +39,7 @@ class Gateway:
         self.broadcast = Broadcast(host)
         self.peers = Peers()
         self.audit = Audit(host, enabled=settings.config.logging.audit.enabled is not False)
-        self.channels = Channels(host, adapters, settings.config.commands.owner_allow_from)
+        self.channels = Channels(host, adapters, settings.config.commands.owner_allow_from, self.audit)
         self.metrics = Metrics(host, self.broadcast)
 
     @property

@@ -5,6 +5,7 @@ Records are written a second late and not synced, so that no turn waits for them
 
 import hmac
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +18,7 @@ import trio
 
 import actors
 from actors import events
+from gateway.access.approve_command import approval_named
 from gateway.files import write_private
 from gateway.logs import log
 
@@ -24,6 +26,7 @@ FILE_MAX_BYTES = 16 << 20
 """The log is rotated at this size. Two files are kept: the one being written, and the one before it."""
 BUFFER_MAX_RECORDS = 100_000
 FLUSH_AFTER_S = 1
+_APPROVAL_ID = re.compile(r"approval-[0-9a-f]{12}")
 
 
 class Trail:
@@ -83,17 +86,38 @@ class Audit:
         self._lines.append(msgspec.json.encode({"ts": self._host.now(), "event": event, **facts}) + b"\n")
         self._wanted.set()
 
+    def resolved(self, run: actors.Run, wait_id: str, value: object, *, token: str) -> None:
+        """Record who resolved a wait. A signal's name and value are left out, since either may hold anything."""
+        if _APPROVAL_ID.fullmatch(wait_id):
+            self.record("resolve", run.session, run.id, token=token, wait=wait_id, approved=value is True)
+        else:
+            self.record("resolve", run.session, run.id, token=token, wait="(signal)")
+
+    def admitted(self, inbound: actors.Inbound, run: actors.Run, **who: str) -> None:
+        """Record who sent `/approve` for a call. The event that closes the wait says how, but not by whom."""
+        if inbound.authority.role == "owner" and not run.repeat and (wait_id := approval_named(inbound.text)):
+            self.record("approve-command", run.session, wait=wait_id, **who)
+
     def hear(self, event: events.Event) -> None:
         if isinstance(event, events.Ended):
             self.record("run", event.address, event.outcome.run_id, status=event.outcome.status)
         elif isinstance(event, events.ToolStarted):
-            offered = self._host.spec(event.address.agent).fixed_tools
-            known = any(
-                isinstance(tool, actors.Tool) and tool.schema.name == event.call.name for tool in offered
-            )
-            self.record("tool", event.address, event.run_ids[0], tool=event.call.name if known else "(other)")
+            tool = self._tool_name(event.address.agent, event.call.name)
+            self.record("tool", event.address, event.run_ids[0], tool=tool)
+        elif isinstance(event, events.WaitOpened | events.WaitClosed) and event.wait.kind == "approval":
+            status = "asked"
+            if isinstance(event, events.WaitClosed):
+                status = {True: "approved", False: "denied", None: event.how}[event.approved]
+            wait, tool = event.wait, self._tool_name(event.address.agent, event.wait.tool)
+            self.record("approval", event.address, wait.run_id, wait=wait.id, tool=tool, status=status)
         elif isinstance(event, events.Changed) and event.reason in ("create", "reset", "delete", "recover"):
             self.record(event.reason, event.address)
+
+    def _tool_name(self, agent: str, name: str) -> str:
+        """A name that the agent does not offer is text that the model made up."""
+        offered = self._host.spec(agent).fixed_tools
+        known = any(isinstance(tool, actors.Tool) and tool.schema.name == name for tool in offered)
+        return name if known else "(other)"
 
     async def run(self) -> None:
         try:

@@ -1,4 +1,7 @@
-"""Scopes. Each includes those before it: read, write, admin."""
+"""Scopes. Write includes read, and admin includes all.
+
+Approvals stands apart from read and write, so that whoever may ask for a call need not be one who may allow it.
+"""
 
 from collections.abc import Iterable
 
@@ -6,7 +9,20 @@ import msgspec
 
 import actors
 
-READ, WRITE, ADMIN = SCOPES = ("operator.read", "operator.write", "operator.admin")
+READ, WRITE, APPROVALS, ADMIN = SCOPES = (
+    "operator.read",
+    "operator.write",
+    "operator.approvals",
+    "operator.admin",
+)
+INCLUDED = {READ: (READ,), WRITE: (READ, WRITE), APPROVALS: (APPROVALS,), ADMIN: SCOPES}
+_INCLUDING = {scope: frozenset(held for held in SCOPES if scope in INCLUDED[held]) for scope in SCOPES}
+
+
+def widest(scopes: Iterable[str]) -> list[str]:
+    """These scopes, without any that another of them includes."""
+    held = set(scopes)
+    return [scope for scope in SCOPES if held & _INCLUDING[scope] == {scope}]
 
 
 class Caller(msgspec.Struct, frozen=True):
@@ -16,12 +32,11 @@ class Caller(msgspec.Struct, frozen=True):
     scopes: tuple[str, ...]
 
     def may(self, scope: str) -> bool:
-        return any(held in self.scopes for held in SCOPES[SCOPES.index(scope) :])
+        return not _INCLUDING[scope].isdisjoint(self.scopes)
 
     def narrowed(self, asked: Iterable[str]) -> "Caller":
-        """This caller with only the scopes asked for. A scope that the token lacks is lowered to its highest one."""
-        known = [scope for scope in asked if scope in SCOPES]
-        granted = (scope if self.may(scope) else max(self.scopes, key=SCOPES.index) for scope in known)
+        """This caller with only the scopes asked for. Of one that the token lacks, it gets the parts that it has."""
+        granted = (part for scope in asked for part in widest(filter(self.may, INCLUDED.get(scope, ()))))
         return Caller(self.token, tuple(dict.fromkeys(granted)))
 
     @property

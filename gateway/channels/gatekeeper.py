@@ -31,7 +31,8 @@ def judge(
     `attached` says that the message is in a subagent's thread, where every message is for the bot.
     """
     is_owner = heard.sender in account.senders(list(owners)) if owners else heard.sender in account.allow_from
-    role: Literal["owner", "guest"] = "owner" if is_owner else "guest"
+    # A "*" in a list lets everyone in. It does not name an owner, not even a sender who is called that.
+    role: Literal["owner", "guest"] = "owner" if is_owner and heard.sender != "*" else "guest"
     if heard.route.kind == "direct":
         if _allows(account.dm_senders, heard.sender):
             return actors.Authority(role)

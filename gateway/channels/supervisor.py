@@ -9,6 +9,7 @@ import trio
 
 import actors
 from actors import events
+from gateway.access.audit import Audit
 from gateway.channels.adapter import Adapter, Heard
 from gateway.channels.gatekeeper import Turned, judge
 from gateway.logs import log
@@ -23,8 +24,10 @@ STRANGERS_KEPT = 10_000
 
 
 class Channels:
-    def __init__(self, host: actors.Host, adapters: Sequence[Adapter], owners: Sequence[str | int]) -> None:
-        self._host, self._owners = host, owners
+    def __init__(
+        self, host: actors.Host, adapters: Sequence[Adapter], owners: Sequence[str | int], audit: Audit
+    ) -> None:
+        self._host, self._owners, self._audit = host, owners, audit
         self.adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
         self._health: dict[Adapter, Json] = {
             adapter: {
@@ -101,17 +104,20 @@ class Channels:
             new_thread=heard.new_thread,
         )
         run = await host.send(inbound)
+        self._audit.admitted(inbound, run, channel=adapter.name, sender=heard.sender)
         self._health[adapter]["lastInboundAt"] = host.now()
         return run
 
     def hear(self, event: events.Event) -> None:
-        if isinstance(event, events.TurnStarted) and event.route is not None and self._nursery is not None:
+        if isinstance(event, events.TurnStarted | events.Resumed):
+            if event.route is None or self._nursery is None:
+                return
             adapter = self.adapters.get((event.route.channel, event.route.account))
             run = (event.address, event.run_ids[0])
             if adapter is not None and run not in self._typing and len(self._typing) < TYPING_MAX:
                 self._typing[run] = trio.CancelScope()
                 self._nursery.start_soon(_show_typing, adapter, event.route, self._typing[run])
-        elif isinstance(event, events.Ended | events.Waiting):
+        elif isinstance(event, events.Ended | events.Waiting | events.Parked):
             scope = self._typing.pop((event.address, event.run_ids[0]), None)
             if scope:
                 scope.cancel()

@@ -21,6 +21,7 @@ COMMANDS = {
     "sessions": "List, read, search, export, remove and clean up sessions.",
     "channels": "Show each channel's health.",
     "deliveries": "List replies that have not arrived, and retry them.",
+    "waits": "List what parked turns wait for; approve or deny tool calls.",
     "cron": "Send an agent a message on a schedule.",
     "route": "Show which session a message would go to, and why.",
     "config": "Check the config file.",

@@ -180,6 +180,8 @@ class _Chat:
                 self._screen.end_reply()
         for item in page["pendingInputs"]["items"]:
             self._screen.note(f"> {text_of(item['message'])} [queued]")
+        if page.get("sessionInfo", {}).get("parked"):
+            self._screen.note("[The turn is parked. To see what it waits for: trioclaw waits list]")
         self._screen.reply(page.get("inFlightRun", {}).get("text", ""))
 
     def _show(self, event: str, payload: Json) -> None:
@@ -196,8 +198,8 @@ class _Chat:
             self._end(payload["runId"], "" if previous == self._shown_reply else text_of(message), problem)
         elif not self._attached and payload.get("runId") not in self._pending:
             pass
-        elif event == "agent" and payload["data"].get("phase") == "waiting_for_model":
-            self._screen.note(f"[{payload['data']['message']}]")
+        elif event == "agent" and payload["stream"] == "run_status":
+            self._show_status(payload["data"])
         elif not self._attached:
             self._show_words_before_call(event, payload)
         elif event == "chat":
@@ -216,6 +218,13 @@ class _Chat:
             and message["__openclaw"].get("runId") not in self._pending
         ):
             self._screen.note(f"> {text_of(message)}")
+
+    def _show_status(self, status: Json) -> None:
+        """A turn that is parked for a time or for another session goes on by itself, and needs no note."""
+        if status["phase"] in ("waiting_for_model", "queued"):
+            self._screen.note(f"[{status['message']}]")
+        elif any(wait["kind"] in ("approval", "signal") for wait in status.get("waits", ())):
+            self._screen.note(f"[{status['message']} See: trioclaw waits list]")
 
     def _show_words_before_call(self, event: str, payload: Json) -> None:
         """Output that a program reads gets no provisional text, only what a tool call has made final."""

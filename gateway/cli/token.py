@@ -3,6 +3,7 @@
 import click
 
 import actors
+from gateway.access.scopes import widest
 from gateway.cli import reach
 from gateway.cli.output import json_option, print_json, say, table
 from gateway.config.settings import load_settings
@@ -17,15 +18,18 @@ def command() -> None:
 @click.argument("name")
 @click.option(
     "--scope",
-    type=click.Choice(["read", "write", "admin"]),
+    type=click.Choice(["read", "write", "approvals", "admin"]),
     default="write",
     show_default=True,
-    help="The most that it may do. Each includes those before it.",
+    help="The most that it may do. Write includes read, and admin includes all.",
 )
+@click.option("--approvals", is_flag=True, help="Add the approvals scope to read or write.")
 @json_option
-def create(name: str, scope: str, as_json: bool) -> None:
+def create(name: str, scope: str, approvals: bool, as_json: bool) -> None:
     """Print a new token. Only its hash is stored, so it cannot be shown again."""
-    made = reach.call(load_settings(), "tokens.create", name=name, scope=f"operator.{scope}")
+    made = reach.call(
+        load_settings(), "tokens.create", name=name, scope=f"operator.{scope}", approvals=approvals
+    )
     if as_json:
         print_json(made)
     else:
@@ -40,7 +44,8 @@ def list_tokens(as_json: bool) -> None:
     if as_json:
         print_json(found)
     elif rows := [
-        (token["name"], token["scopes"][-1], actors.ago(token["createdAt"], now)) for token in found["tokens"]
+        (token["name"], ", ".join(widest(token["scopes"])), actors.ago(token["createdAt"], now))
+        for token in found["tokens"]
     ]:
         table(("Name", "Ceiling", "Created"), rows)
     else:

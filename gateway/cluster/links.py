@@ -30,7 +30,7 @@ class Links(actors.Cluster):
         self._scopes: dict[str, trio.CancelScope] = {}
         self._clients: dict[str, Client] = {}
         self._open_runs: dict[tuple[str, str], actors.Address] = {}
-        """Runs on other nodes that our clients have seen begin."""
+        """Runs on other nodes that our clients have seen begin or resume."""
         self._catch_up_due = trio.Event()
 
     async def call(self, agent: str, request: Any) -> Any:
@@ -107,7 +107,7 @@ class Links(actors.Cluster):
             self._open_runs = {run: at for run, at in self._open_runs.items() if self._broadcast.follows(at)}
 
     def _relay(self, event: events.Event) -> None:
-        if isinstance(event, events.TurnStarted) and self._broadcast.follows(event.address):
+        if isinstance(event, events.TurnStarted | events.Resumed) and self._broadcast.follows(event.address):
             self._open_runs.update({(event.address.agent, run_id): event.address for run_id in event.run_ids})
         self._forget_if_ended(event)
         self._host.relay(event)

@@ -153,6 +153,7 @@ class AgentToAgent(Section, frozen=True):
 
 
 class AgentTools(ToolList, frozen=True):
+    require_approval: list[str] = []
     by_provider: dict[str, ToolList] = {}
     tools_by_sender: dict[str, ToolList] = {}
     sandbox: NestedToolList = NestedToolList()

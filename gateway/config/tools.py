@@ -1,4 +1,4 @@
-"""Which tools an agent gets.
+"""Which tools an agent gets, and which of them need approval.
 
 OpenClaw can also limit tools by provider, by sender, for subagents and inside a sandbox. trioclaw does not
 tell those apart, so it applies each such limit to the whole agent, and warns of that. An agent may get fewer
@@ -7,6 +7,8 @@ tools than it would in OpenClaw, but never more.
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+
+from msgspec.structs import replace
 
 import actors
 from gateway.config import schema
@@ -56,7 +58,11 @@ def allowed_tools(settings: Settings, agent_id: str, offered: Iterable[actors.To
                 lists += found
     if is_sandboxed(settings, agent):
         lists += _sandbox_limits(settings, agent_id)
-    return [one for one in offered if all(_permits(limit, one.schema.name) for limit in lists)]
+    allowed = [one for one in offered if all(_permits(limit, one.schema.name) for limit in lists)]
+    guarded = [*shared.require_approval, *own.require_approval]
+    return [
+        replace(one, needs_approval=True) if matches(one.schema.name, guarded) else one for one in allowed
+    ]
 
 
 def _sandbox_limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:

@@ -14,10 +14,11 @@ from starlette.responses import Response, StreamingResponse
 
 import actors
 from actors import events
+from gateway.access.approve_command import is_approve
 from gateway.access.scopes import READ, WRITE
 from gateway.http.requests import HttpRefusal, decoded, log_in, read_body
 from gateway.protocol.frames import FRAME_MAX_BYTES, encode
-from gateway.protocol.shapes import Json, said
+from gateway.protocol.shapes import Json, said, waiting_text
 from gateway.state import Gateway
 
 _TARGET = re.compile(r"(?:openclaw|trioclaw)(?:[/:](.+))?|agent:(.+)", re.IGNORECASE)
@@ -86,13 +87,15 @@ async def complete(gateway: Gateway, request: Request) -> Response:
     run_id = request.headers.get("idempotency-key") or f"chatcmpl_{uuid.uuid4()}"
     session = _session(gateway, request, body, run_id)
     texts, images = _prompts(body.messages, await session.history(limit=50))
+    # A chat front end passes on its users' words under its own token, so not even an admin's may approve here.
+    authority = actors.Authority("operator") if any(map(is_approve, texts)) else caller.authority
     inbound = actors.Inbound.to(
         session.address.key,
         texts[0],
         id=run_id,
         agent=session.address.agent,
         images=images,
-        authority=caller.authority,
+        authority=authority,
         queue_mode="followup",
     )
     run = await _send(gateway.host, inbound, texts[1:])
@@ -212,6 +215,9 @@ async def _chunks(run: actors.Run, head: Json, with_usage: bool) -> AsyncIterato
             sent.end_message()
         elif isinstance(run_event, events.Waiting):
             yield f": {run_event.text}\n\n".encode()
+        elif isinstance(run_event, events.Parked):
+            sent.end_message()
+            yield f": {waiting_text(run_event.waits)}\n\n".encode()
     outcome = await run.result()
     if added := sent.finish(outcome):
         yield chunk(content=added)

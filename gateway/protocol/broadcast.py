@@ -8,17 +8,26 @@ import trio
 
 import actors
 from actors import events
-from gateway.access.scopes import ADMIN, READ, Caller
+from gateway.access.scopes import ADMIN, APPROVALS, READ, Caller
 from gateway.protocol import frames, shapes
 from gateway.protocol.shapes import Json
 from gateway.protocol.socket import Socket
 
-EVENTS = ("agent", "chat", "session.message", "sessions.changed", "shutdown", "tick")
+EVENTS = (
+    "agent",
+    "chat",
+    "session.message",
+    "sessions.changed",
+    "shutdown",
+    "tick",
+    "wait.closed",
+    "wait.opened",
+)
 DELTAS_BELOW_BYTES = 1 << 20
 SUBSCRIPTIONS_MAX = 10_000
 TICK_PARTS = 200
 TICK_GAP_S = 0.05
-RUNS, ROWS = "runs", "rows"
+RUNS, ROWS, WAITS = "runs", "rows", "waits"
 
 
 def session_topic(address: actors.Address) -> str:
@@ -54,6 +63,7 @@ class Broadcast:
         self._someone_left = trio.Event()
         self._all_runs: set[Subscriber] = set()
         self._all_rows: set[Subscriber] = set()
+        self._all_waits: set[Subscriber] = set()
         self._by_session: dict[actors.Address, set[Subscriber]] = {}
         self._run_seq: dict[tuple[actors.Address, str], int] = {}
         self._waiting: dict[str, list[Callable[[events.Ended], None]]] = {}
@@ -61,11 +71,13 @@ class Broadcast:
     def join(self, subscriber: Subscriber, *, scoped: bool) -> None:
         self.subscribers.add(subscriber)
         self._follow(self._all_runs, RUNS, subscriber, subscriber.caller.may(READ) and not scoped)
+        self._follow(self._all_waits, WAITS, subscriber, subscriber.caller.may(APPROVALS) and not scoped)
 
     def leave(self, subscriber: Subscriber) -> None:
         self.subscribers.discard(subscriber)
         self._someone_left.set()
         self._follow(self._all_runs, RUNS, subscriber, False)
+        self._follow(self._all_waits, WAITS, subscriber, False)
         self.follow_rows(subscriber, False)
         for address in list(subscriber.sessions):
             self.unsubscribe(subscriber, address)
@@ -155,6 +167,9 @@ class Broadcast:
     def publish(self, event: events.Event) -> None:
         if isinstance(event, events.Committed | events.ModelCalled):
             return
+        if isinstance(event, events.WaitOpened | events.WaitClosed):
+            self._wait_event(event)
+            return
         following = self._by_session.get(event.address)
         everyone = self._all_runs if isinstance(event, events.RunEvent) else self._all_rows
         audience = everyone | following if following else everyone
@@ -169,6 +184,18 @@ class Broadcast:
             self._row_event(audience, event)
         if isinstance(event, events.Ended):
             self._run_seq.pop((event.address, event.outcome.run_id), None)
+
+    def _wait_event(self, event: events.WaitOpened | events.WaitClosed) -> None:
+        """These have no `seq` in their run: most clients do not get them, and would see a gap."""
+        scope = ADMIN if actors.is_incognito(event.address.key) else APPROVALS
+        listening = self._all_waits.union(self._by_session.get(event.address, ()))
+        if not (audience := [subscriber for subscriber in listening if subscriber.caller.may(scope)]):
+            return
+        if isinstance(event, events.WaitOpened):
+            _send(audience, "wait.opened", shapes.wait_for_approver(event.address.agent, event.wait))
+        else:
+            ending = shapes.present({"how": event.how, "approved": event.approved, "ts": self._host.now()})
+            _send(audience, "wait.closed", shapes.wait(event.address.agent, event.wait) | ending)
 
     def _row_event(self, audience: set[Subscriber], event: events.Event) -> None:
         spec = self._host.spec(event.address.agent)
@@ -239,6 +266,15 @@ def _activity(event: events.RunEvent, now: int) -> tuple[str, Json] | None:
             return "lifecycle", {"phase": "end", "endedAt": now, "aborted": outcome.status == "cancelled"}
         case events.Ended(outcome=outcome):
             return "lifecycle", {"phase": "error", "endedAt": now, "error": outcome.error}
+        case events.Parked(waits=waits):
+            shown = [shapes.wait(event.address.agent, wait) for wait in waits]
+            return "run_status", {"phase": "parked", "message": shapes.waiting_text(waits), "waits": shown}
+        case events.Resumed():
+            return "run_status", {"phase": "resumed"}
+        case events.HandedOff(agent=agent):
+            return "run_status", {"phase": "handed_off", "toAgentId": agent}
+        case events.Waiting(text=text, until=0):
+            return "run_status", {"phase": "queued", "message": text}
         case events.Waiting(text=text, until=until):
             return "run_status", {"phase": "waiting_for_model", "message": text, "until": until}
         case events.ToolStarted(call=call):

@@ -6,7 +6,7 @@ import trio
 
 from actors import events
 from gateway.protocol import frames
-from gateway.protocol.broadcast import ROWS, RUNS, Subscriber, run_topic, session_topic
+from gateway.protocol.broadcast import ROWS, RUNS, WAITS, Subscriber, run_topic, session_topic
 
 
 class Peers:
@@ -29,9 +29,11 @@ class Peers:
         self.follow(peer, list(self._by_topic), False)
 
     def hear(self, event: events.Event) -> None:
-        if not self._by_topic or isinstance(event, events.Committed):
+        if not self._by_topic or isinstance(event, events.Committed | events.ModelCalled):
             return
         general = [RUNS, *map(run_topic, event.run_ids)] if isinstance(event, events.RunEvent) else [ROWS]
+        if isinstance(event, events.WaitOpened | events.WaitClosed):
+            general.append(WAITS)
         topics = (*general, session_topic(event.address))
         for peer in {peer for topic in topics for peer in self._by_topic.get(topic, ())}:
             self._unsent.setdefault(peer, []).append((type(event).__name__, event))

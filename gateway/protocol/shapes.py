@@ -1,5 +1,6 @@
 """Rows, entries and outcomes as OpenClaw's clients expect them. Pure."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -61,6 +62,7 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "activeRunIds": row.turn.run_ids if row.turn else (),
         "startedAt": row.turn.started_at if row.turn else None,
         "runRecovered": True if row.turn and row.turn.attempted_at else None,
+        "parked": True if row.turn and row.turn.parked else None,
         "totalTokens": row.context_tokens,
         "totalTokensFresh": True,
         "inputTokens": row.input_tokens,
@@ -75,6 +77,34 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "spawnDepth": len(row.lineage),
     }
     return present(fields) | model(spec.backend_for(row.model))
+
+
+def wait(agent: str, wait: actors.Wait) -> Json:
+    fields = {
+        "id": wait.id,
+        "kind": wait.kind,
+        "agentId": agent,
+        "sessionKey": wait.key,
+        "runId": wait.run_id,
+        "tool": wait.tool,
+        "createdAtMs": wait.at,
+        "expiresAtMs": wait.deadline,
+        "detached": wait.detached,
+        "targetSessionKey": wait.target.key if wait.target else None,
+    }
+    return present(fields)
+
+
+def wait_for_approver(agent: str, one: actors.Wait) -> Json:
+    """The arguments stay text. Parsed and printed again, a long number could differ from the one that is approved."""
+    return wait(agent, one) | ({"arguments": one.arguments} if one.kind == "approval" else {})
+
+
+def waiting_text(waits: Sequence[actors.Wait]) -> str:
+    """One line on why a turn is parked. It has no arguments."""
+    reasons = {"signal": "a signal", "sleep": "a set time", "run": "another session"}
+    parts = (reasons.get(one.kind) or f"approval of {one.tool} ({one.id})" for one in waits)
+    return actors.one_line(f"Waiting for {', '.join(dict.fromkeys(parts)) or 'a call'}.", 1000)
 
 
 def usage(used: actors.Usage) -> Json:

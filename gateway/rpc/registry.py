@@ -17,7 +17,7 @@ H = TypeVar("H", bound=Handler)
 Whole = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]
 Count = Annotated[int, msgspec.Meta(ge=1, le=1 << 53)]
 FIELD_MAX_CHARS = 16_384
-_MESSAGE_FIELDS = ("message", "instructions", "text")
+_MESSAGE_FIELDS = ("message", "instructions", "text", "value")
 """These fields are exempt from `FIELD_MAX_CHARS`, because the host checks their length itself."""
 
 

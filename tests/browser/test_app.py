@@ -227,6 +227,29 @@ def test_pin_archive_undo_bulk_actions_and_the_runtime_screen(app, state):
     expect(page.locator("tbody tr")).to_have_count(4)
 
 
+def test_the_runtime_screen_shows_a_parked_call_and_denies_or_approves_it(app, model, state):
+    def writes(content):
+        arguments = json.dumps({"path": "note", "content": content})
+        return [delta("tool_calls", tool_calls=[{"function": {"name": "write", "arguments": arguments}}])]
+
+    model.steps = [writes("<b>first</b>"), writes("second"), echo]
+    app.process.config["tools"] = {"requireApproval": ["write"]}
+    page = app.open()
+    say(page, "write it")
+    page.get_by_role("link", name="See what waits").click()
+    card = page.locator(".waits")
+    expect(card).to_contain_text("1 parked session")
+    expect(card.locator("pre")).to_contain_text("<b>first</b>")
+    button(page, "Deny").click()
+    expect(card.locator("pre")).to_contain_text("second")
+    assert not (state / "workspace/note").exists()
+    button(page, "Approve").click()
+    expect(card).to_contain_text("0 parked sessions. Nothing waits.")
+    page.go_back()
+    expect(answers(page).last).to_contain_text("Wrote 6")
+    assert (state / "workspace/note").read_text() == "second"
+
+
 def test_with_fifty_thousand_sessions_the_first_screen_is_a_few_calls_and_a_small_page(app, state):
     now = system_clock()
     fill(state, [row(f"sms:direct:{number}", number, now) for number in range(50_000)], lambda _: [])

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from gateway.access import audit
 from gateway.access.guard import Guard, LockedOut
-from gateway.access.scopes import ADMIN, READ, SCOPES, WRITE
+from gateway.access.scopes import ADMIN, APPROVALS, READ, SCOPES, WRITE
 from gateway.config import schema
 from gateway.protocol.client import connect
 from gateway.protocol.frames import RpcError, read_request
@@ -29,6 +29,7 @@ NEEDS = {
         channels.status cron.list cron.runs deliveries.list
         sessions.resolve sessions.search sessions.subscribe sessions.unsubscribe status system-presence""",
     WRITE: "agent chat.abort sessions.abort chat.send sessions.create sessions.patch sessions.recover",
+    APPROVALS: "waits.list waits.resolve",
     ADMIN: """sessions.cleanup sessions.compact sessions.delete sessions.reset tokens.create tokens.list tokens.revoke
         cron.add cron.remove cron.run deliveries.retry runtime.status storage.status""",
 }
@@ -48,7 +49,7 @@ async def test_every_method_under_every_scope(state, held):
         assert client.hello["features"]["methods"] == sorted(table) == sorted(METHODS)
         for name, scope in table.items():
             code = getattr(await answer_of(client, name), "code", "OK")
-            allowed = held is not None and SCOPES.index(held) >= SCOPES.index(scope)
+            allowed = held in (scope, ADMIN) or (held, scope) == (WRITE, READ)
             assert code in (("OK", "INVALID_REQUEST") if allowed else ("FORBIDDEN",)), name
 
 

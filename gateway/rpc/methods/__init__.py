@@ -11,6 +11,7 @@ from gateway.rpc.methods import (
     runtime,
     system,
     tokens,
+    waits,
 )
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "runtime",
     "system",
     "tokens",
+    "waits",
 ]

@@ -57,7 +57,9 @@ async def admit(call: Call, params: Message, timeout_s: float = 0) -> actors.Run
         timeout_s=timeout_s or None,
         images=tuple(actors.Image(one.mime_type.lower(), one.content) for one in params.attachments),
     )
-    return await call.host.send(inbound)
+    run = await call.host.send(inbound)
+    call.gateway.audit.admitted(inbound, run, token=call.caller.token)
+    return run
 
 
 @method("chat.send", WRITE)
@@ -96,10 +98,14 @@ async def wait(call: Call, params: Wait) -> Json:
     agents = call.agents(params.agent_id)
     incognito_flags = (False, True) if call.caller.may(ADMIN) else (False,)
     ends: list[actors.Outcome] = []
+    waits: list[Json] = []
     ended = trio.Event()
 
     def note(agent: str, outcome: actors.Outcome) -> None:
-        if outcome.ended and agent in agents and actors.is_incognito(outcome.key) in incognito_flags:
+        if agent not in agents or actors.is_incognito(outcome.key) not in incognito_flags:
+            return
+        waits[:] = [shapes.wait(agent, wait) for wait in outcome.waits]
+        if outcome.ended:
             ends.append(outcome)
             ended.set()
 
@@ -127,16 +133,19 @@ async def wait(call: Call, params: Wait) -> Json:
                     await ended.wait()
                     break
                 conclusive = await poll()
+    if not ends and params.timeout_ms:
+        with trio.move_on_after(POLL_EVERY_S):
+            await poll()  # The run may have parked since it was last looked up.
     if not ends and not conclusive:
         raise actors.Unavailable("An agent that may have the run is restarting or moving. Ask again.")
     if not ends:
-        return {"runId": params.run_id, "status": "timeout"}
+        return shapes.present({"runId": params.run_id, "status": "timeout", "waits": waits or None})
     outcome = ends[0]
     text = "\n\n".join(shapes.said(outcome))
     said = {"disposition": "visible", "text": text} if text else None
     answer = {"runId": params.run_id, "status": "ok" if outcome.status == "answered" else "error"}
     ending = {"outcome": outcome.status, "endedAt": outcome.ended_at, "error": outcome.error or None}
-    return shapes.present(answer | ending | {"terminalReply": said})
+    return shapes.present(answer | ending | {"terminalReply": said, "waits": waits or None})
 
 
 class Abort(Params, frozen=True):
@@ -253,7 +262,9 @@ async def history(call: Call, params: History) -> Json:
 
 def _pending(page: actors.History, params: History) -> Json:
     """A page of waiting inputs, counted from the newest as in the transcript. An input has the cursor `order` + 1."""
-    before = [input for input in page.pending if input.order + 1 < (params.pending_before or 1 << 62)]
+    # An input of the kind "call" only goes on with a detached call. It would show as an empty message.
+    pending = [input for input in page.pending if input.kind != "call"]
+    before = [input for input in pending if input.order + 1 < (params.pending_before or 1 << 62)]
     shown: list[actors.Input] = []
     bytes_left = 4 << 20
     while before and len(shown) < min(params.limit, PENDING_PAGE) and bytes_left > 0:
@@ -261,7 +272,7 @@ def _pending(page: actors.History, params: History) -> Json:
         shown.insert(0, input)
         bytes_left -= len(input.text) + sum(len(image.data) for image in input.images)
     items = [shapes.pending_input(input, held=bool(page.row and page.row.exhausted)) for input in shown]
-    answer: Json = {"items": items, "total": len(page.pending)}
+    answer: Json = {"items": items, "total": len(pending)}
     if before:
         answer["nextBefore"] = shown[0].order + 1
     return answer

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from gateway.access.scopes import ADMIN, SCOPES
+from gateway.access.scopes import ADMIN, APPROVALS, INCLUDED
 from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Params, method
 
@@ -12,12 +12,15 @@ class Name(Params, frozen=True):
 
 
 class Create(Name, frozen=True):
-    scope: Literal["operator.read", "operator.write", "operator.admin"]
+    scope: Literal["operator.read", "operator.write", "operator.approvals", "operator.admin"]
+    approvals: bool = False
 
 
 @method("tokens.create", ADMIN)
 async def create(call: Call, params: Create) -> Json:
-    scopes = SCOPES[: SCOPES.index(params.scope) + 1]
+    scopes = INCLUDED[params.scope]
+    if params.approvals and APPROVALS not in scopes:
+        scopes += (APPROVALS,)
     token = await call.gateway.tokens.create(params.name, scopes, call.host.now())
     return {"name": params.name, "scopes": scopes, "token": token}
 

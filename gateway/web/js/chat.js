@@ -3,7 +3,7 @@
 import { Composer } from "./composer.js";
 import { Conversation, send, unsent } from "./conversation.js";
 import { addressOf, archive, patch, togglePin } from "./directory.js";
-import { call, mayWrite } from "./gateway.js";
+import { call, isAdmin, mayWrite } from "./gateway.js";
 import { Markdown } from "./markdown.js";
 import { Said, Transcript } from "./messages.js";
 import { Bar, chatUrl, complain, count, Header, html, IconButton, span, titleOf } from "./ui.js";
@@ -13,6 +13,10 @@ const NEAR_PX = 200;
 
 function Working({ row }) {
   const now = useNow(1000);
+  if (row.parked) {
+    return html`<p class="working"><span class="dot"></span>Waiting for an approval, a time or another session.
+      ${isAdmin() && html` <a href="#/runtime">See what waits</a>`}</p>`;
+  }
   const text = row.startedAt ? `Working for ${span(now - row.startedAt)}` : "Waiting for a turn";
   return html`<p class="working">
     <span class="dot running"></span>${row.runRecovered ? "Resumed after an interruption. " : ""}${text}

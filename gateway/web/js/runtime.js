@@ -1,4 +1,4 @@
-// The live state of the runtime: slots, the tree of actors, dead letters and the stores.
+// The live state of the runtime: slots, open waits, the tree of actors, dead letters and the stores.
 
 import { call } from "./gateway.js";
 import { ago, Bar, bytes, chatUrl, complain, count, Header, html, span, toast, useLoaded, useState } from "./ui.js";
@@ -45,6 +45,36 @@ const Tree = ({ state }) => html`<section class="card"><h2>Supervision tree</h2>
     </li>`)}</ul>
   </li></ul>
 </section>`;
+
+// Approvals are fetched apart, so that many older sleeps cannot push them off the page.
+async function loadWaits() {
+  const [approvals, all] = await Promise.all([{ kind: "approval" }, {}].map((wanted) => call("waits.list", { ...wanted, limit: LISTED })));
+  return {
+    waits: [...approvals.waits, ...all.waits.filter((wait) => wait.kind !== "approval")],
+    more: approvals.nextOffset !== null || all.nextOffset !== null,
+  };
+}
+
+function Waits({ parked }) {
+  const [version, setVersion] = useState(0);
+  const found = useLoaded(loadWaits, [version], 2000);
+  const decide = ({ id, runId, agentId }, value) =>
+    call("waits.resolve", { id, runId, agentId, value })
+      .then(() => toast(value ? "Approved." : "Denied."), complain)
+      .then(() => setVersion((before) => before + 1));
+  return html`<section class="card waits"><h2>Waits</h2>
+    <p><small>${count(parked, "parked session")}${found?.waits.length === 0 ? ". Nothing waits." : ""}</small></p>
+    ${found?.waits.map((wait) => html`<div role="group" aria-label=${wait.id} key=${JSON.stringify([wait.agentId, wait.runId, wait.id])}>
+      <div class="toolbar">
+        <span><b>${wait.tool}</b> in <a href=${chatUrl(wait.agentId, wait.sessionKey)}>${wait.sessionKey}</a> <small>${wait.id} · ${ago(wait.createdAtMs)}</small></span>
+        ${wait.kind === "approval" && html`<button class="push primary" onClick=${() => decide(wait, true)}>Approve</button>
+          <button onClick=${() => decide(wait, false)}>Deny</button>`}
+      </div>
+      ${wait.arguments && html`<pre>${wait.arguments}</pre>`}
+    </div>`)}
+    ${found?.more && html`<p><small>Only the oldest are shown. For the rest: trioclaw waits list</small></p>`}
+  </section>`;
+}
 
 function Deliveries() {
   const [version, setVersion] = useState(0);
@@ -101,6 +131,7 @@ export function Runtime() {
         <${Chart} title="Turns" unit="a second" samples=${state.samples} field="turns" />
         <${Chart} title="Slowest commit" unit="ms" samples=${state.samples} field="commitMs" />
       </div>
+      <${Waits} parked=${state.agents.reduce((sum, agent) => sum + agent.states.parked, 0)} />
       <${Tree} state=${state} />
       <${Deliveries} />
       <section class="card"><h2>Stores</h2>${stores.map((store) => html`<${Store} key=${store.agentId} store=${store} />`)}</section>
