@@ -16,7 +16,15 @@ from gateway.protocol.shapes import Json
 
 STAMPS = "stamps"
 SILENCE_S = 2
-_CALLS = {"tool": ("stamp", "{}"), "spawn": ("sessions_spawn", '{"task": "task"}')}
+PARKED, UNAPPROVED = "parked:", "unapproved:"
+"""A stamp begins with one of these if its turn parks, or if its call should have been denied."""
+_CALLS = {
+    "tool": ("stamp", "{}"),
+    "spawn": ("sessions_spawn", '{"task": "task"}'),
+    "approve": ("stamp_if_approved", '{"deserved": true}'),
+    "deny": ("stamp_if_approved", '{"deserved": false}'),
+    "sleep": ("stamp_and_sleep", "{}"),
+}
 
 
 class Peers:

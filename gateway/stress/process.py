@@ -70,8 +70,10 @@ class Process:
     def frozen(self) -> Iterator[None]:
         assert self._popen is not None
         self._popen.send_signal(signal.SIGSTOP)
-        yield
-        self._popen.send_signal(signal.SIGCONT)
+        try:
+            yield
+        finally:
+            self._popen.send_signal(signal.SIGCONT)
 
     @contextmanager
     def full_disk(self) -> Iterator[None]:
@@ -80,8 +82,11 @@ class Process:
         if sys.platform == "linux":
             limits = resource.prlimit(self._popen.pid, resource.RLIMIT_FSIZE)
             resource.prlimit(self._popen.pid, resource.RLIMIT_FSIZE, (4096, limits[1]))
-            yield
-            resource.prlimit(self._popen.pid, resource.RLIMIT_FSIZE, limits)
+            try:
+                yield
+            finally:
+                with suppress(ProcessLookupError):
+                    resource.prlimit(self._popen.pid, resource.RLIMIT_FSIZE, limits)
 
     @contextmanager
     def pinned_reader(self) -> Iterator[None]:

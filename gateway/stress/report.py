@@ -17,6 +17,7 @@ def summary(result: Result) -> list[tuple[str, str]]:
         ("acknowledged", f"{result.acknowledged:,}, in {result.sessions} sessions, with seed {result.seed}"),
         ("ended", counts(result.ends)),
         ("side effects", f"{result.tool_runs:,} unsafe tool runs, {result.deliveries:,} deliveries"),
+        ("parked", f"{result.parked_tool_runs:,} of those runs followed an approval, or came before a sleep"),
         ("restart", f"{restart['median']} s at the median, {restart['worst']} s at worst"),
         ("settled", f"{result.settled_s} s after the last fault"),
         ("violations", str(len(result.violations))),

@@ -16,7 +16,7 @@ from gateway.config.settings import load_settings
 from gateway.protocol.client import Disconnected
 from gateway.protocol.frames import RpcError
 from gateway.protocol.shapes import Json
-from gateway.stress.peers import SILENCE_S, STAMPS, Peers
+from gateway.stress.peers import PARKED, SILENCE_S, STAMPS, UNAPPROVED, Peers
 from gateway.stress.postgres import Postgres
 from gateway.stress.process import Process
 from gateway.stress.workload import AGENTS, RECOVERY_ATTEMPTS, SECRET, Endpoint, Workload
@@ -44,6 +44,7 @@ class Result(msgspec.Struct, rename="camel"):
     acknowledged: int
     ends: dict[str, int]
     tool_runs: int
+    parked_tool_runs: int
     deliveries: int
     faults: dict[str, int]
     restart_s: dict[str, float]
@@ -73,6 +74,7 @@ class Stress:
         began = trio.current_time()
         async with background() as nursery:
             nursery.start_soon(self._peers.serve)
+            nursery.start_soon(self._workload.decide_approvals)
             for endpoint in self._endpoints:
                 nursery.start_soon(endpoint.stay_connected, self._workload.hear_end)
             try:
@@ -189,9 +191,9 @@ class Stress:
                                 await client.call("sessions.recover", key=row.key)
                         unsent = (await client.call("deliveries.list"))["deliveries"]
                         sending = any(one["state"] == "pending" for one in unsent)
-                        idle_polls = (
-                            0 if busy or sending or any(self._workload.unheard.values()) else before + 1
-                        )
+                        waits = (await client.call("waits.list", limit=1))["waits"]
+                        unheard = any(self._workload.unheard.values())
+                        idle_polls = 0 if busy or sending or waits or unheard else before + 1
 
     def _result(self, began: float, settled_s: float) -> Result:
         stamps = (self._folder / STAMPS).read_text().split("\n") if (self._folder / STAMPS).exists() else []
@@ -201,6 +203,11 @@ class Stress:
         state = self._stores()
         violations = self.auditor.check(state)
         violations += [bug for gateway in self._gateways for bug in gateway.bugs()]
+        violations += [
+            actors.Violation("unapproved", f"{line.removeprefix(UNAPPROVED).removesuffix(' .')} ran")
+            for line in whole
+            if line.startswith(UNAPPROVED)
+        ]
         by_second = Counter(int(at - began) for at in self._workload.acknowledged_at)
         return Result(
             not violations,
@@ -209,6 +216,7 @@ class Stress:
             self.auditor.count,
             dict(self.auditor.ends(state)),
             len(whole),
+            sum(line.startswith(PARKED) for line in whole),
             len(self._peers.deliveries),
             dict(Counter(fault for fault, _, _ in self._timeline)),
             {"median": round(statistics.median(self._restarts), 2), "worst": round(max(self._restarts), 2)},

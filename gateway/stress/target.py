@@ -1,6 +1,7 @@
-"""The process that is stressed: the gateway, with one more tool whose effect can be counted."""
+"""The process that is stressed: the gateway, with more tools whose effects can be counted."""
 
 import random
+from functools import partial
 
 import trio
 
@@ -8,13 +9,35 @@ import actors
 from gateway.config.settings import load_settings
 from gateway.logs import start_logging
 from gateway.service import run_gateway
-from gateway.stress.peers import STAMPS
+from gateway.stress.peers import PARKED, STAMPS, UNAPPROVED
+
+SLEEP_S = 0.5
 
 
+@actors.tool
 async def stamp(context: actors.ToolContext) -> str:
     """Add a line to a file. Not safe to repeat."""
+    return await _stamp(context, "")
+
+
+@actors.tool(needs_approval=True)
+async def stamp_if_approved(context: actors.ToolContext, deserved: bool) -> str:
+    """Add a line to a file, once that is approved."""
+    return await _stamp(context, PARKED if deserved else UNAPPROVED)
+
+
+@actors.tool(safe_to_repeat=True)
+async def stamp_and_sleep(context: actors.ToolContext) -> str:
+    """Add a line to a file, and park. On waking this runs again, and only the step's record prevents a second line."""
+    stamped = await context.step("stamp", partial(_stamp, context, PARKED))
+    await context.sleep(SLEEP_S)
+    return stamped
+
+
+async def _stamp(context: actors.ToolContext, prefix: str) -> str:
     with (context.host.state_dir.parent / STAMPS).open("a") as file:
-        file.write(f"\n{context.call_id} .\n")  # The dot shows that a full disk did not cut the line short.
+        # The dot shows that a full disk did not cut the line short.
+        file.write(f"\n{prefix}{context.call_id} .\n")
     await trio.sleep(random.uniform(0, 0.1))
     return "stamped"
 
@@ -22,4 +45,4 @@ async def stamp(context: actors.ToolContext) -> str:
 if __name__ == "__main__":
     settings = load_settings()
     start_logging(settings.config.logging)
-    trio.run(run_gateway, settings, None, None, [actors.tool(stamp)])
+    trio.run(run_gateway, settings, None, None, [stamp, stamp_if_approved, stamp_and_sleep])

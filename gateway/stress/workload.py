@@ -23,9 +23,10 @@ from gateway.protocol.shapes import Json
 SECRET = "the-bridge-of-a-stress-run"
 AGENTS = ("a", "b")
 MODES = ("followup", "steer", "collect", "interrupt")
-ACTIONS = {"say": 12, "tool": 5, "spawn": 1, "/new": 1, "/stop": 0.3}
+ACTIONS = {"say": 12, "tool": 5, "spawn": 1, "approve": 1, "deny": 0.3, "sleep": 1, "/new": 1, "/stop": 0.3}
 RETRY_S = 0.05
 GIVE_UP_S = 3
+DECIDE_EVERY_S = 0.4
 QUEUE_CAP = actors.QueuePolicy().cap
 RECOVERY_ATTEMPTS = 3
 _ENDS = {"final": "answered", "aborted": "cancelled", "error": "failed"}
@@ -107,6 +108,18 @@ class Workload:
                     if interruptions >= RECOVERY_ATTEMPTS and "could not be resumed" in end.get("error", ""):
                         self._auditor.may_end(agent, run_id, "failed")
                     self._auditor.heard(agent, run_id, end["outcome"])
+
+    async def decide_approvals(self) -> None:
+        """Approve or deny each call, as its arguments say. A decision that a fault cuts off is made again."""
+        while True:
+            await trio.sleep(DECIDE_EVERY_S)
+            with suppress(Disconnected, RpcError), trio.move_on_after(GIVE_UP_S):
+                if client := random.choice(self._endpoints).client:
+                    for wait in (await client.call("waits.list", kind="approval"))["waits"]:
+                        deserved = msgspec.json.decode(wait["arguments"])["deserved"]
+                        await client.call(
+                            "waits.resolve", id=wait["id"], agentId=wait["agentId"], value=deserved
+                        )
 
     async def _try_send(self, number: int, name: str, text: str) -> tuple[str, str] | None:
         """Send a message once. Returns the agent and the run's id if it is acknowledged."""

@@ -19,6 +19,7 @@ def test_a_short_run_has_every_fault_finds_nothing_and_leaves_the_users_state_al
     assert (done.returncode, result["violations"]) == (0, [])
     assert result["faults"]["kill"] == 5 and {"term", "stop", "provider", "reader"} <= set(result["faults"])
     assert result["acknowledged"] == sum(result["ends"].values()) > 0
+    assert result["toolRuns"] > result["parkedToolRuns"] > 0
     assert "<svg" in (tmp_path / "report.html").read_text() and not state.exists()
 
 
