@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks import chart
 from benchmarks.common import Skipped
 
-NAMES = """turns openclaw embedded streams defaults open_loop idle million listing restart memory cluster
-long_session search sweep importing hostile parked steps""".split()  # noqa: SIM905
+NAMES = """realistic capacity paced litellm turns openclaw embedded streams open_loop neighbours agents sockets idle
+million listing restart memory cluster long_session search sweep importing hostile parked steps""".split()  # noqa: SIM905
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))

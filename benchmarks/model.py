@@ -1,13 +1,16 @@
-"""A model's server that costs little: python model.py FD. It needs nothing but Python.
+"""A model's server that costs little: python model.py FD [CERTIFICATE]. It needs nothing but Python.
 
-A message may begin with JSON that steers it: `chunks`, `pace_ms`, and `tool` to call once before it answers.
+A message may begin with JSON that steers it: `chunks`, `pace_ms`, and `tool` to call once before it answers. A paced
+reply ends with the monotonic time at which it was finished.
 """
 
 import asyncio
 import json
 import re
 import socket
+import ssl
 import sys
+import time
 
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
@@ -36,11 +39,24 @@ async def answer(messages, writer):
         writer.write(HEAD + chunk("tool_calls", USAGE, tool_calls=[call]) + END)
         return
     writer.write(HEAD + (b"" if pace_s else WORD * count))
-    for _ in range(count if pace_s else 0):
-        writer.write(WORD)
-        await writer.drain()
-        await asyncio.sleep(pace_s)
-    writer.write(chunk("stop", USAGE) + END)
+    if pace_s:
+        await paced(writer, count, pace_s)
+    writer.write(chunk("stop", USAGE, content=f"{time.monotonic():.4f}" if pace_s else "") + END)
+
+
+def paced(writer, count, pace_s):
+    """Callbacks cost half of what a coroutine's sleeps do."""
+    loop, done = asyncio.get_running_loop(), asyncio.Future()
+
+    def write(left):
+        if left and not writer.is_closing():
+            writer.write(WORD)
+            loop.call_later(pace_s, write, left - 1)
+        else:
+            done.set_result(None)
+
+    write(count)
+    return done
 
 
 async def serve(reader, writer):
@@ -56,7 +72,11 @@ async def main():
     port = socket.socket(fileno=int(sys.argv[1]))
     # So asyncio sets NODELAY.
     port = socket.socket(port.family, port.type, socket.IPPROTO_TCP, port.detach())
-    await (await asyncio.start_server(serve, sock=port, backlog=4096)).serve_forever()
+    context = None
+    if sys.argv[2:]:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(sys.argv[2])
+    await (await asyncio.start_server(serve, sock=port, backlog=4096, ssl=context)).serve_forever()
 
 
 if __name__ == "__main__":

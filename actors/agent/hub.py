@@ -14,7 +14,6 @@ from actors.model.inputs import Outcome
 from actors.runtime.supervision import report_failure
 
 EVENTS_KEPT_PER_RUN = 1000
-FLUSH_EVERY_S = 0.05
 
 
 class Watch:
@@ -59,8 +58,6 @@ class Hub:
         self.closed = False
         self._listeners: tuple[Callable[[Event], None], ...] = ()
         self._watches = weakref.WeakValueDictionary[tuple[str, str, bool], Watch]()
-        self._unflushed: dict[Callable[[], None], float] = {}
-        self._flush_wanted = trio.Event()
         self._expected: dict[tuple[Address, str], Ended] = {}
 
     def expect(self, ends: Iterable[Ended]) -> None:
@@ -107,25 +104,10 @@ class Hub:
             except Exception as error:  # noqa: BLE001 - a listener's bug must not crash the session
                 report_failure("An event listener", error)
 
-    def flush_at(self, when: float, flush: Callable[[], None]) -> None:
-        """Call `flush` soon after `when`. One task does this for all streams, which spares each a timer."""
-        self._unflushed[flush] = when
-        self._flush_wanted.set()
-
-    def forget_flush(self, flush: Callable[[], None]) -> None:
-        self._unflushed.pop(flush, None)
-
     async def run(self) -> None:
+        """Lasts as long as the host, and then wakes whoever still waits for an event."""
         try:
-            while True:
-                await self._flush_wanted.wait()
-                await trio.sleep(FLUSH_EVERY_S)
-                now = trio.current_time()
-                for flush in [flush for flush, when in self._unflushed.items() if when <= now]:
-                    del self._unflushed[flush]
-                    flush()
-                if not self._unflushed:
-                    self._flush_wanted = trio.Event()
+            await trio.sleep_forever()
         finally:
             self.closed = True
             for watch in list(self._watches.values()):

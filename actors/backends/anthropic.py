@@ -65,7 +65,7 @@ class AnthropicBackend(HttpBackend):
 
     async def _ask(self, body: dict[str, Any], reply: "_Reply") -> Completion:
         try:
-            await self._post("/v1/messages", body, reply.add)
+            await self._post("/v1/messages", body, reply)
             if not reply.complete:
                 raise self._cut_off()
             return reply.completion()
@@ -140,7 +140,7 @@ def usage_of(counts: Mapping[str, Any]) -> Usage:
 class _Reply:
     def __init__(self, stream: Stream, error: Callable[[int, bytes], ModelError]) -> None:
         self._stream, self._error = stream, error
-        self.begun = self.complete = False
+        self.begun = self.has_text = self.complete = False
         self._blocks: dict[int, dict[str, Any]] = {}
         self._pieces: dict[int, dict[str, list[str]]] = {}
         self._usage: dict[str, Any] = {}
@@ -162,6 +162,7 @@ class _Reply:
                     if piece := event["delta"].get(field):
                         self._pieces[event["index"]].setdefault(field, []).append(piece)
                         if field == "text":
+                            self.has_text = True
                             self._stream.text(piece)
                         elif piece.strip():
                             self._stream.alive()

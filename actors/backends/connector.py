@@ -57,7 +57,7 @@ class Connector:
             if proxy is not None and proxy.scheme == "https":
                 await connection.start_tls(_system_context(), host)
             if proxy is not None and proxy.scheme.startswith("socks"):
-                await self._tunnel_by_socks(connection.stream, proxy)
+                await self._tunnel_by_socks(connection, proxy)
             elif proxy is not None and is_tls:
                 await self._tunnel_by_connect(connection)
             if is_tls:
@@ -84,17 +84,12 @@ class Connector:
         if not 200 <= response.status_code < 300:
             raise PeerError(f"the proxy answered HTTP {response.status_code}")
 
-    async def _tunnel_by_socks(self, stream: trio.abc.Stream, proxy: SplitResult) -> None:
+    async def _tunnel_by_socks(self, connection: Connection, proxy: SplitResult) -> None:
         """RFC 1928, with the password of RFC 1929. The proxy resolves the name."""
 
         async def exchange(message: bytes, reply_bytes: int) -> bytes:
-            await stream.send_all(message)
-            reply = b""
-            while len(reply) < reply_bytes:
-                if not (data := await stream.receive_some(reply_bytes - len(reply))):
-                    raise PeerError("the SOCKS proxy hung up")
-                reply += data
-            return reply
+            await connection.send_all(message)
+            return await connection.receive_exactly(reply_bytes)
 
         method = b"\x02" if proxy.username else b"\x00"
         accepted = await exchange(b"\x05\x01" + method, 2) == b"\x05" + method
@@ -107,7 +102,7 @@ class Connector:
         if status:
             raise PeerError(f"the SOCKS proxy could not connect (code {status})")
         # The rest of the reply is the proxy's own address and port: IPv4, IPv6, or a name after its length.
-        await exchange(b"", {1: 3, 4: 15}.get(kind, first) + 2)
+        await connection.receive_exactly({1: 3, 4: 15}.get(kind, first) + 2)
 
 
 async def _open_tcp(host: str, port: int, can_wait: Callable[[], bool]) -> trio.SocketStream:

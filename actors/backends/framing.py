@@ -86,7 +86,10 @@ class ChunkedBody:
             raise PeerError("the server sent a malformed chunk")
 
 
-def body_of(method: bytes, response: h11.Response) -> SizedBody | ChunkedBody:
+Body = SizedBody | ChunkedBody
+
+
+def body_of(method: bytes, response: h11.Response) -> Body:
     """h11 has checked that the headers which decide this are well formed."""
     headers = dict(response.headers)
     if method == b"HEAD" or response.status_code in (204, 304):

@@ -9,7 +9,7 @@ import math
 import ssl
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Protocol
 from urllib.parse import parse_qsl, urlsplit
@@ -108,8 +108,12 @@ class HttpClient:
         *,
         headers: Mapping[str, str] | None = None,
         events: Events | None = None,
+        is_flowing: Callable[[], bool] = lambda: False,
     ) -> Response:
-        """`body` is JSON. With `events`, an event stream is fed to it as it arrives. The caller sets the deadline."""
+        """`body` is JSON. With `events`, an event stream is fed to it as it arrives. The caller sets the deadline.
+
+        Once `is_flowing` is true, the events may come up to 50 ms late, which makes many streams much cheaper.
+        """
         target = self._path + path
         if self._query:
             separator = "&" if "?" in path else "?"
@@ -125,7 +129,7 @@ class HttpClient:
         try:
             request = self._connector.request(method, target or "/", fields)
             connection = self._take_idle() or await self._connect()
-            return await _exchange(connection, request, body, events)
+            return await _exchange(connection, request, body, events, is_flowing)
         except TooLarge:
             raise HttpError(f"An event is larger than {EVENT_MAX_BYTES >> 20} MiB", permanent=True) from None
         except FAILURES as error:
@@ -185,14 +189,18 @@ class HttpClient:
 
 
 async def _exchange(
-    connection: Connection, request: h11.Request, body: bytes, events: Events | None
+    connection: Connection,
+    request: h11.Request,
+    body: bytes,
+    events: Events | None,
+    is_flowing: Callable[[], bool],
 ) -> Response:
     """Always read to the end of the body, since stopping at a stream's last event would cost the connection."""
     head = await connection.send(request, body)
     headers = dict(head.headers)
     is_json = headers.get(b"content-type", b"").startswith(b"application/json")
     if events is not None and head.status_code == 200 and not is_json:
-        await connection.read_body(request.method, head, events.feed)
+        await connection.read_body(request.method, head, events.feed, is_flowing)
         events.feed(b"\n\n")
         return Response(head.status_code, headers, b"")
     received = bytearray()
@@ -202,7 +210,7 @@ async def _exchange(
         if len(received) > BODY_MAX_BYTES:
             raise HttpError(f"The response is larger than {BODY_MAX_BYTES >> 20} MiB", permanent=True)
 
-    await connection.read_body(request.method, head, keep)
+    await connection.read_body(request.method, head, keep, lambda: False)
     return Response(head.status_code, headers, bytes(received))
 
 

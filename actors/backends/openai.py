@@ -64,7 +64,7 @@ class OpenAIBackend(HttpBackend):
             if response_format := None if refused else self._response_format(request.output, body):
                 body["response_format"] = response_format
             try:
-                await self._post("/chat/completions", body, reply.add)
+                await self._post("/chat/completions", body, reply)
             except ModelError as error:
                 self._quirks.update(word for word in _QUIRKS if word in str(error))
                 if reply.begun:
@@ -226,7 +226,7 @@ class _Call:
 class _Reply:
     def __init__(self, stream: Stream, error: Callable[[int, bytes], ModelError]) -> None:
         self._stream, self._error = stream, error
-        self.begun = False
+        self.begun = self.has_text = False
         self.finish = ""
         self._text: list[str] = []
         self._reasoning: list[str] = []
@@ -258,6 +258,7 @@ class _Reply:
         if isinstance(text, list):
             text = "".join(str(part.get("text") or "") for part in text if part.get("type") == "text")
         if text:
+            self.has_text = True
             self._text.append(text)
             self._stream.text(text)
         if delta.reasoning_content:

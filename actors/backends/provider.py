@@ -1,7 +1,6 @@
 """What the backends that speak HTTP share: the request, and the ways in which it fails."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -12,6 +11,15 @@ from actors.model.backend import Backend, ModelError
 from actors.model.settings import setting
 
 STREAM_MAX_BYTES = 128 << 20
+PREAMBLE_EVENTS = 50
+"""A reply with more events than this before its first text is reasoning or writing a call, and may take long."""
+
+
+class StreamedReply(Protocol):
+    has_text: bool
+
+    def add(self, data: bytes) -> None:
+        """Take an event, or the whole body if the server did not stream."""
 
 
 class HttpBackend(Backend):
@@ -21,26 +29,31 @@ class HttpBackend(Backend):
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def _post(self, path: str, body: dict[str, Any], on_data: Callable[[bytes], None]) -> None:
-        """`on_data` gets each event, or the whole body if the server did not stream."""
-        received = 0
+    async def _post(self, path: str, body: dict[str, Any], reply: StreamedReply) -> None:
+        events = received = 0
 
         def on_event(data: bytes) -> None:
-            nonlocal received
+            nonlocal events, received
+            events += 1
             received += len(data)
             if received > STREAM_MAX_BYTES:
                 raise ModelError(
                     f"{self.name} sent over {STREAM_MAX_BYTES >> 20} MiB. Set its {setting('max_tokens')}."
                 )
-            on_data(data)
+            reply.add(data)
 
         try:
-            parser = EventParser(on_event)
-            response = await self._client.request("POST", path, msgspec.json.encode(body), events=parser)
+            response = await self._client.request(
+                "POST",
+                path,
+                msgspec.json.encode(body),
+                events=EventParser(on_event),
+                is_flowing=lambda: reply.has_text or events > PREAMBLE_EVENTS,
+            )
             if response.status != 200:
                 raise self._error(response.status, response.body, response.retry_after_s)
             if response.body:
-                on_data(response.body)
+                reply.add(response.body)
         except HttpError as error:
             raise self._unreachable(error) from None
         except (msgspec.DecodeError, RecursionError) as error:

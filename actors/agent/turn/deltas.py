@@ -7,6 +7,7 @@ from actors.core.turn.shown import shown_so_far
 from actors.events import Delta
 from actors.model.addresses import Address
 from actors.model.text import safe_text
+from actors.runtime.tick import current_tick
 
 GAP_S = 0.15
 # Each delta holds the whole text. Spacing them by its length bounds the bytes a second, so that a long
@@ -21,6 +22,7 @@ class Deltas:
 
     def __init__(self, hub: Hub, address: Address, run_ids: tuple[str, ...], *, replace: bool) -> None:
         self._hub, self._address, self.run_ids = hub, address, run_ids
+        self._tick = current_tick()
         self._output = self._published = ""
         self._fresh: list[str] = []
         self._next_at = 0.0
@@ -32,10 +34,8 @@ class Deltas:
 
     def add(self, text: str, now: float) -> None:
         self._fresh.append(text)
-        if now >= self._next_at:
-            self.flush()
-        elif len(self._fresh) == 1:
-            self._hub.flush_at(self._next_at, self.flush)
+        if len(self._fresh) == 1 or now >= self._next_at:
+            self._tick.call_at(self._next_at, self.flush)
 
     def flush(self) -> None:
         if self._fresh:
@@ -69,4 +69,4 @@ class Deltas:
 
     def close(self) -> None:
         self._closed = True
-        self._hub.forget_flush(self.flush)
+        self._tick.forget(self.flush)
