@@ -81,7 +81,8 @@ class Client:
     async def turn(self, key, text="Please look at my order."):
         """Returns the last event, with the times of the whole turn."""
         began = time.monotonic()
-        assert (last := await (await self.send(key, text)))["state"] == "final", last
+        last = await (await self.send(key, text))
+        assert last["state"] == "final", last
         return last | {"sent at": began}
 
 
