@@ -12,6 +12,8 @@ from actors.model.value import Value
 
 _CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
+Thinking = Literal["off", "minimal", "low", "medium", "high", "xhigh", "max", "adaptive"]
+
 
 class ToolSchema(Value, frozen=True):
     """A tool as the model sees it. `parameters` is a JSON Schema."""
@@ -34,6 +36,8 @@ class Request(Value, frozen=True):
     """The backend must keep no trace of this call."""
     output: dict[str, Any] | None = None
     """A JSON Schema that the final answer must fit. `system` says so too, and the host checks the answer."""
+    thinking: Thinking | None = None
+    """How much the model should reason. A backend takes its nearest level. None leaves it to the provider."""
 
 
 class Completion(Value, frozen=True):
@@ -58,11 +62,22 @@ class Stream(Protocol):
     def text(self, added: str) -> None:
         """More of the reply. Implies `started`."""
 
+    def reasoning(self, added: str) -> None:
+        """More of the model's reasoning, where that can be read. Implies `alive`."""
+
     async def resumable(self, session: str) -> None:
         """Commit the backend's own id for this conversation."""
 
     async def activity(self, entry: Entry) -> None:
         """Commit a tool call or result that happened inside the backend. Implies `started`."""
+
+
+def report_reasoning(stream: Stream, added: str) -> None:
+    """A host's own `Stream` may have no `reasoning`, which is newer than the other methods."""
+    if hasattr(stream, "reasoning"):
+        stream.reasoning(added)
+    elif added.strip():
+        stream.alive()
 
 
 class ModelError(TrioclawError):

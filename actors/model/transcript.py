@@ -15,11 +15,18 @@ class Image(Value, frozen=True):
 
 
 class Usage(Value, frozen=True):
-    """Tokens of one model call. `input` counts the cached ones too."""
+    """Tokens of one model call.
+
+    `input` counts those that were read from the provider's cache, `cached`, and those written to it, `cache_written`.
+    `output` counts the `reasoning` too. `cost` is in US dollars, and None if it is not known.
+    """
 
     input: int = 0
     output: int = 0
     cached: int = 0
+    cache_written: int = 0
+    reasoning: int = 0
+    cost: float | None = None
 
 
 class ToolCall(Value, frozen=True):

@@ -143,6 +143,10 @@ class _Stream:
         if added and self._streams:
             self._attempt.deltas.add(added, now)
 
+    def reasoning(self, added: str) -> None:
+        if added.strip():
+            self.alive()
+
     async def resumable(self, session: str) -> None:
         self.alive()
         own = completions.checked_session(self._backend.name, session)
