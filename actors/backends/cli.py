@@ -9,6 +9,7 @@ import re
 import subprocess
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ import trio
 from actors.backends.anthropic import token_count, usage_of
 from actors.backends.failures import program_error
 from actors.backends.sse import EVENT_MAX_BYTES, Lines, TooLarge
-from actors.model.backend import Backend, Completion, ModelError, Request, Stream
+from actors.model.backend import Backend, Completion, ModelError, Request, Stream, report_reasoning
 from actors.model.redaction import keep_secret_field
 from actors.model.settings import setting
 from actors.model.text import cut_middle, decode_json, safe_text
@@ -30,12 +31,15 @@ ACTIVITY_MAX_CHARS = 20_000
 _LINE = msgspec.json.Decoder(dict[str, Any])
 _SESSION_ID = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
 _CODEX_TOOLS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
+# In the order of Usage's fields.
+_CODEX_COUNTS = ("input", "output", "cached_input", "cache_write_input", "reasoning_output")
 
 
 class CliBackend(Backend):
     """`resume_command` is used when the conversation has a session there, with `{sessionId}` filled in.
 
     `ephemeral_args` are added when the program must keep no record. If it has none, such a call is refused.
+    A command with `--input-format stream-json` gets the text as one JSON message, and any other gets it plain.
     """
 
     self_contained = True
@@ -71,24 +75,34 @@ class CliBackend(Backend):
             output = _Output(stream, resumable=True)
             await self._run(command, _prompt("", unseen), output)
             if output.begun or not output.error:
-                return self._completion(output)
+                return self._completion(output, request.messages[replies[-1]] if replies else None)
             # The program has lost that session. A new one is given the whole history.
         output = _Output(stream, resumable=not request.ephemeral)
         command = [*self._command, *(self._ephemeral_args if request.ephemeral else ())]
         await self._run(command, _prompt(request.system, request.messages), output)
-        return self._completion(output)
+        return self._completion(output, None)
 
-    def _completion(self, output: "_Output") -> Completion:
+    def _completion(self, output: "_Output", last_reply: Entry | None) -> Completion:
+        if output.refused:
+            return Completion(usage=output.usage, stop="content_filter")
         if output.error:
             raise program_error(self.name, output.error)
-        return Completion(output.text, usage=output.usage)
+        if not output.totals:
+            return Completion(output.text, usage=output.usage)
+        # Codex sums its usage over the thread. The sums are stored with the reply, so they outlast a restart.
+        before = _totals_at(last_reply, output.session)
+        used = [now - then for now, then in zip(output.totals, before, strict=True)]
+        if min(used) < 0:
+            used = output.totals
+        kept = {"thread": output.session, "totals": output.totals}
+        return Completion(output.text, usage=Usage(*used), signed=(kept,))
 
     async def _run(self, command: list[str], prompt: str, output: "_Output") -> None:
         stderr_tail = bytearray()
         try:
             async with _process(command, self._env, self._cwd) as process, trio.open_nursery() as nursery:
                 assert process.stdin and process.stdout and process.stderr
-                nursery.start_soon(_feed, process.stdin, prompt.encode())
+                nursery.start_soon(_feed, process.stdin, _input(command, prompt))
                 nursery.start_soon(_keep_tail, process.stderr, stderr_tail)
                 await output.read(process.stdout)
                 with trio.move_on_after(5):  # Give the program time to save its session.
@@ -164,14 +178,36 @@ def _prompt(system: str, messages: Sequence[Entry]) -> str:
     return "\n\n".join(filter(None, [system, *lines]))
 
 
+def _input(command: Sequence[str], prompt: str) -> bytes:
+    """Unless it is marked `client_composed`, Claude runs a leading `/` as a command and reads `@path` as a file."""
+    if ("--input-format", "stream-json") not in pairwise(
+        command
+    ) and "--input-format=stream-json" not in command:
+        return prompt.encode()
+    message = {"role": "user", "content": prompt}
+    line = {"type": "user", "message": message, "parent_tool_use_id": None, "client_composed": True}
+    return msgspec.json.encode(line) + b"\n"
+
+
+def _totals_at(reply: Entry | None, thread: str) -> list[int]:
+    """The sums that Codex had reported for `thread` when it gave `reply`."""
+    match reply:
+        case Entry(signed=({"thread": stored, "totals": list(totals)},)) if stored == thread:
+            return totals
+        case Entry(signed=(), usage=Usage() as usage):  # An older reply has the sums themselves as its usage.
+            return [usage.input, usage.output, usage.cached, usage.cache_written, usage.reasoning]
+    return [0] * len(_CODEX_COUNTS)
+
+
 class _Output:
     """Parses the program's lines. The session's announcement is not a start: it comes before any model is reached."""
 
     def __init__(self, stream: Stream, resumable: bool) -> None:
         self._stream, self._resumable = stream, resumable
-        self.text = self.error = ""
+        self.text = self.error = self.session = ""
+        self.totals: list[int] = []
         self.usage: Usage | None = None
-        self.begun = self.ended = self._streaming = False
+        self.begun = self.ended = self.refused = self._streaming = False
         self._tools: dict[str, str] = {}
 
     async def read(self, stdout: trio.abc.ReceiveStream) -> None:
@@ -191,6 +227,7 @@ class _Output:
                 "type": "thread.started",
                 "thread_id": str(session),
             }:
+                self.session = session
                 if self._resumable and _SESSION_ID.fullmatch(session):
                     await self._stream.resumable(session)
             case {"type": "stream_event", "event": {"type": "ping"}} | {"type": "ping" | "keep_alive"}:
@@ -202,6 +239,12 @@ class _Output:
             ):
                 self.begun = self._streaming = True
                 self._stream.text(text)
+            case {"type": "stream_event", "event": {"delta": {"thinking": str(thought)}}} if not line.get(
+                "parent_tool_use_id"
+            ):
+                report_reasoning(self._stream, thought)
+            case {"type": "item.completed", "item": {"type": "reasoning", "text": str(thought)}}:
+                report_reasoning(self._stream, f"{thought}\n\n")
             case {"type": "assistant" | "user", "message": {"content": list(blocks)}} if not line.get(
                 "error"
             ):
@@ -224,13 +267,13 @@ class _Output:
             case {"type": "result"}:
                 self.ended, self.usage = True, usage_of(line.get("usage") or {})
                 self.text = str(line.get("result") or self.text)
-                if line.get("is_error"):
+                if line.get("stop_reason") == "refusal":
+                    self.refused = True
+                elif line.get("is_error"):
                     self.error = str(line.get("result") or line.get("errors") or line.get("subtype"))
             case {"type": "turn.completed", "usage": dict(used)}:
-                counts = (
-                    token_count(used.get(f"{name}_tokens")) for name in ("input", "output", "cached_input")
-                )
-                self.ended, self.usage = True, Usage(*counts)
+                self.ended = True
+                self.totals = [token_count(used.get(f"{name}_tokens")) for name in _CODEX_COUNTS]
             case {"type": "turn.failed", "error": {"message": str(message)}}:
                 self.ended, self.error = True, message
             case _:

@@ -29,12 +29,34 @@ _MEANINGS: dict[Cause, tuple[Literal["transient", "overflow", "rejected", "faile
     "rejected": ("rejected", "The model rejected this message. Put it another way, or send /new."),
     "unknown": ("failed", "The model failed. The operator can find the cause in the gateway's log."),
 }
-_OVERFLOW = re.compile(
-    r"context[ _](length|size|window)|maximum (context|prompt|model) length|(prompt|input) is too long"
-    r"|input token count|request_too_large|reduce the length",
-    re.IGNORECASE,
+_OVERFLOW_WORDINGS = (
+    r"context[ _-](length|size|window|limit|overflow)",  # Most providers, llama.cpp, LM Studio and Ollama
+    r"maximum (context|prompt|model|sequence|allowed input|input) length|max_model_len|max_seq_len",  # xAI, vLLM
+    r"(prompt|input|conversation|messages?) (is |was |are )?too (long|large)",  # Anthropic, Bedrock
+    r"request_too_large|reduce the length",  # Anthropic, Groq, Cerebras
+    r"(input|prompt) token count",  # Gemini, Copilot
+    r"exceeded model token limit|total message size \d+ exceeds",  # Moonshot
+    r"(input|prompt|total) tokens? .{0,30}exceeds?",  # OpenAI
+    r"(?<!max |ion |put )\btokens? exceeds? .{0,20}(limit|max)",  # Volcengine
+    r"range of input length|input length .{0,30}exceeds|prompt exceeds max",  # Alibaba, NVIDIA, Z.ai
+    r"`?inputs`? (tokens \+ .{0,30}must be <=|must have less than)",  # Together, Hugging Face's TGI
+    r"too many (input |prompt )?tokens|too_many_tokens|token limit exceeded",  # Cohere
+    r"exceeds? the (\w+ )?context\b|上下文.{0,12}(超|过长)|超.{0,8}上下文",
 )
-_WINDOW = re.compile(r'"n_ctx": ?(\d{1,9})|maximum context length is (\d{1,9})|> (\d{1,9}) maximum')
+_OVERFLOW = re.compile("|".join(_OVERFLOW_WORDINGS), re.IGNORECASE)
+# A limit on the rate may be worded like an overflow, and a shorter history is no cure for it.
+_THROTTLED = re.compile(r"throttl|rate[ _]limit|please wait|per (minute|day)", re.IGNORECASE)
+_WINDOW_WORDINGS = (
+    r'"n_ctx": ?N',
+    r"maximum (?:context|prompt|model|allowed input) length (?:is|of) (?:only )?N",
+    r"> N maximum|context limit: \d+ \+ \d+ > N",
+    r"context (?:length|size) (?:\(|of only |is only |is )N",
+    r"N maximum context length",
+    r"tokens allowed \(?N",
+    r"(?:token limit:|(?:configured|exceeds the) limit of|while limit is|must be <=) N",
+    r"input length should be \[1, N",
+)
+_WINDOW = re.compile("|".join(_WINDOW_WORDINGS).replace("N", r"(\d{1,3}(?:,\d{3}){1,2}|\d{1,9})"))
 _CREDIT = re.compile(r"insufficient_quota|credit balance|out of credit|insufficient balance", re.IGNORECASE)
 _KEY = re.compile(
     r"invalid[ _]api[ _]key|incorrect api key|api key not valid|authentication_error|not logged in",
@@ -45,7 +67,8 @@ _MODEL = re.compile(
 )
 _MODERATED = re.compile(r"moderation|content[ _](filter|policy)", re.IGNORECASE)
 _AWAY = re.compile(
-    r"overloaded|rate[ _]limit|api_error|server_error|timeout|unavailable|API Error: 5\d\d", re.IGNORECASE
+    r"overloaded|rate[ _]limit|throttl|api_error|server_error|timeout|unavailable|API Error: 5\d\d",
+    re.IGNORECASE,
 )
 
 
@@ -54,8 +77,8 @@ def http_error(name: str, status: int, body: bytes, retry_after_s: float | None 
     raw = body[:BODY_READ_BYTES].decode(errors="replace")
     detail, fields = _parsed(body, raw)
     # In a stream, some providers give the status that they would have answered with.
-    inner = fields.get("code")
-    cause = _cause(inner if status == 200 and isinstance(inner, int) and inner >= 400 else status, raw)
+    inner = str(fields.get("code"))
+    cause = _cause(int(inner) if status == 200 and re.fullmatch(r"[45]\d\d", inner) else status, raw)
     kind, reason = _MEANINGS[cause]
     where = "failed in mid-reply" if status == 200 else f"answered HTTP {status}"
     cure = f" Check its {setting('api_key')}." if cause == "key" else ""
@@ -64,7 +87,7 @@ def http_error(name: str, status: int, body: bytes, retry_after_s: float | None 
         f"{name} {where}: {error_text(detail, 400).rstrip('.')}.{cure}",
         kind,
         retry_after_s=retry_after_s,
-        window=int(window[window.lastindex or 0]) if window else None,
+        window=int(window[window.lastindex or 0].replace(",", "")) if window else None,
         reason=reason,
         status=status,
         code=next(
@@ -83,7 +106,9 @@ def program_error(name: str, complaint: str) -> ModelError:
 
 
 def _cause(status: int, text: str) -> Cause:
-    if status == 413 or (status not in (401, 429) and _OVERFLOW.search(text)):
+    if status == 413 or (
+        status not in (401, 402, 429) and _OVERFLOW.search(text) and not _THROTTLED.search(text)
+    ):
         return "overflow"
     if status >= 500:
         return "away"
@@ -111,5 +136,8 @@ def _parsed(body: bytes, raw: str) -> tuple[object, dict[str, Any]]:
         for name in ("error", "message", "detail"):
             if isinstance(found, dict):
                 fields, found = found, found.get(name, found)
+        match fields:  # OpenRouter's own message says only that the provider behind it failed.
+            case {"message": str(message), "metadata": {"raw": str(upstream)}}:
+                return f"{message}: {upstream}", fields
         return (found if isinstance(found, str) else raw), fields
     return raw, {}

@@ -56,6 +56,9 @@ class Response(Value, frozen=True):
 
     @property
     def retry_after_s(self) -> float | None:
+        with suppress(ValueError):  # OpenAI's own header, which is the more exact.
+            if 0 <= (milliseconds := float(self.headers.get(b"retry-after-ms", b""))) < math.inf:
+                return milliseconds / 1000
         value = self.headers.get(b"retry-after", b"").decode("latin-1")
         with suppress(ValueError):
             seconds = float(value)

@@ -1,29 +1,31 @@
 """OpenAI's streaming chat completions, as OpenAI and the servers that imitate it speak them."""
 
 import base64
+import hashlib
 import re
 import ssl
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
 
+from actors.backends.chat_reply import ChatReply
+from actors.backends.dialects import Fields, Quirk, dialect_of, quirks_asked_for
 from actors.backends.http import HttpClient, HttpError
 from actors.backends.provider import HttpBackend
 from actors.backends.structured import Refusals, may_be_refusal, openai_format
-from actors.model.backend import Completion, ModelError, Request, Stream
-from actors.model.text import arguments_object, decode_json
-from actors.model.transcript import Entry, ToolCall, Usage
+from actors.backends.tool_schemas import OPENAI_TOOLS_MAX, ToolFitter
+from actors.model.backend import Completion, ModelError, Request, Stream, Thinking
+from actors.model.text import arguments_object
+from actors.model.transcript import Entry
 
-# What some servers refuse, by a word of their error. Each is given up for good at its first refusal.
-_QUIRKS = ("stream_options", "max_completion_tokens", "alternate", "does not support tools")
-_CUT_SHORT = dict.fromkeys(("length", "max_tokens", "model_length"), "length") | dict.fromkeys(
-    ("content_filter", "safety", "recitation", "prohibited_content", "sensitive"), "content_filter"
-)
 _BROKEN_OFF = ("insufficient_system_resource", "network_error", "abort")
+_ABOUT_THINKING = re.compile(r"reasoning|thinking|effort|chat_template_kwargs", re.IGNORECASE)
+_TOO_MANY_TOOLS = re.compile(rf"\b{OPENAI_TOOLS_MAX}\b|too many tools|tools.{{0,20}}too long", re.IGNORECASE)
+# What Google documents for a call that Gemini did not make itself.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 # Other servers may force the reply to fit a response_format, so that the model can no longer call a tool.
 _FORMAT_WITH_TOOLS = re.compile(r"(.+\.)?(api\.openai\.com|openai\.azure\.com)(:443)?")
-CALLS_MAX = 1000
 
 
 class OpenAIBackend(HttpBackend):
@@ -53,32 +55,59 @@ class OpenAIBackend(HttpBackend):
         self.name, self.context_window = name or f"openai/{model or 'default'}", context_window
         self.takes_images, self.silence_s = takes_images, silence_s
         self._model, self._max_tokens, self._params = model, max_tokens, dict(params or {})
-        self._quirks: set[str] = set()
+        self._dialect = dialect_of(self._client.host, self.name, model or "")
+        self._quirks: set[Quirk] = set(self._dialect.quirks)
+        self._tools = ToolFitter(self.name, self._dialect.tools_max)
+        self._thinks_with: dict[Thinking | None, Fields] = {}
         self._refusals = Refusals()
 
     async def complete(self, request: Request, stream: Stream) -> Completion:
+        """A request that is refused for something that it can do without is sent again without it."""
         self._model = self._model or await self._first_model()
-        refused = False
+        ways, format_refused = self._ways_to_think(request.thinking), False
         while True:
-            reply, quirks, body = _Reply(stream, self._error), set(self._quirks), self._body(request)
-            if response_format := None if refused else self._response_format(request.output, body):
-                body["response_format"] = response_format
+            reply, body = ChatReply(stream, self._error), self._body(request, ways[0])
+            response_format = None if format_refused else self._response_format(request.output, body)
             try:
-                await self._post("/chat/completions", body, reply)
+                sent = body | {"response_format": response_format} if response_format else body
+                await self._post("/chat/completions", sent, reply)
+                break
             except ModelError as error:
-                self._quirks.update(word for word in _QUIRKS if word in str(error))
                 if reply.begun:
                     raise
-                if self._quirks == quirks:
-                    if not (response_format and may_be_refusal(error)):
-                        raise
-                    refused = True
-            else:
-                if not reply.finish or reply.finish in _BROKEN_OFF:
-                    raise self._cut_off()
-                if refused:
-                    self._refusals.add(request.output)
-                return reply.completion()
+                self._learn(error, body)
+                if self._body(request, ways[0]) != body:
+                    continue
+                if ways[0] and error.kind == "rejected" and _ABOUT_THINKING.search(self._complaint(error)):
+                    ways = ways[1:]
+                elif response_format and may_be_refusal(error):
+                    format_refused = True
+                else:
+                    raise
+        if not reply.finish or reply.finish in _BROKEN_OFF:
+            raise self._cut_off()
+        if format_refused:
+            self._refusals.add(request.output)
+        self._thinks_with[request.thinking] = ways[0]
+        in_tool_loop = bool(request.messages) and request.messages[-1].role == "tool"
+        return reply.completion(keeps_reasoning=in_tool_loop or "reasoning_on_every_reply" in self._quirks)
+
+    def _ways_to_think(self, level: Thinking | None) -> list[Fields]:
+        ways = self._dialect.ways_to_think(level)
+        return ways[ways.index(self._thinks_with.get(level, ways[0])) :]
+
+    def _complaint(self, error: ModelError) -> str:
+        """The server's words, without our name for the model, which may hold a word such as "thinking"."""
+        return str(error).removeprefix(self.name)
+
+    def _learn(self, error: ModelError, body: dict[str, Any]) -> None:
+        if error.kind == "overflow":  # vLLM's overflow names max_completion_tokens, for one.
+            return
+        complaint = self._complaint(error)
+        self._quirks |= quirks_asked_for(complaint)
+        too_many = len(body.get("tools", ())) > OPENAI_TOOLS_MAX
+        if too_many and error.kind == "rejected" and _TOO_MANY_TOOLS.search(complaint):
+            self._tools.most = OPENAI_TOOLS_MAX
 
     def _response_format(self, schema: dict[str, Any] | None, body: dict[str, Any]) -> dict[str, Any] | None:
         if schema is None or schema in self._refusals or "response_format" in body:
@@ -103,22 +132,40 @@ class OpenAIBackend(HttpBackend):
                 code="model_not_found",
             ) from None
 
-    def _body(self, request: Request) -> dict[str, Any]:
-        messages = [{"role": "system", "content": request.system}] if request.system else []
-        for entry in request.messages:
-            message = _message(entry)
-            if "alternate" in self._quirks and messages and messages[-1]["role"] == message["role"] != "tool":
-                earlier = messages.pop()["content"]
-                message["content"] = _joined(earlier, message["content"])
-            messages.append(message)
+    def _body(self, request: Request, thinking: Fields) -> dict[str, Any]:
+        quirks, messages = self._quirks, _messages(request, self._quirks)
         body = {"model": self._model, "stream": True, "messages": messages, **self._params}
-        if "stream_options" not in self._quirks:
+        for field, value in thinking.items():
+            both_objects = isinstance(value, dict) and isinstance(body.get(field), dict)
+            body[field] = body[field] | value if both_objects else value
+        if "no_stream_options" not in quirks:
             body["stream_options"] = {"include_usage": True}
+        if "no_sampling" in quirks:
+            body.pop("temperature", None)
+            body.pop("top_p", None)
         if most := request.max_tokens or self._max_tokens:
-            body["max_completion_tokens" if "max_completion_tokens" in self._quirks else "max_tokens"] = most
-        if request.tools and "does not support tools" not in self._quirks:
-            body["tools"] = [{"type": "function", "function": schema} for schema in request.tools]
+            body["max_completion_tokens" if "max_completion_tokens" in quirks else "max_tokens"] = most
+        if request.tools and "no_tools" not in quirks:
+            body["tools"] = [
+                {"type": "function", "function": tool} for tool in self._tools.fit(request.tools)
+            ]
+            if "no_thinking_with_tools" in quirks:
+                body["reasoning_effort"] = "none"
         return body
+
+
+def _messages(request: Request, quirks: Collection[Quirk]) -> list[dict[str, Any]]:
+    messages = [{"role": "system", "content": request.system}] if request.system else []
+    for entry in request.messages:
+        message, before = _message(entry), messages[-1]["role"] if messages else ""
+        if quirks:
+            _adapt(message, quirks)
+            if "alternating_roles" in quirks and before == entry.role != "tool":
+                message["content"] = _joined(messages.pop()["content"], message["content"])
+            if "reply_after_results" in quirks and (before, entry.role) == ("tool", "user"):
+                messages.append({"role": "assistant", "content": "[Interrupted by a new message]"})
+        messages.append(message)
+    return messages
 
 
 def _message(entry: Entry) -> dict[str, Any]:
@@ -133,19 +180,40 @@ def _message(entry: Entry) -> dict[str, Any]:
         message["content"] = _parts(entry.text) + [
             {"type": "image_url", "image_url": {"url": url}} for url in urls
         ]
-    elif entry.calls:
-        signed = entry.signed[0] if entry.signed else {}
+    elif entry.calls or entry.signed:
+        # A block with a type is from another API, over which this model was called before.
+        signed = entry.signed[0] if entry.signed and "type" not in entry.signed[0] else {}
         message |= signed.get("message", {})
-        message["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": _valid(call.arguments)},
-            }
-            | signed.get(str(index), {})
-            for index, call in enumerate(entry.calls)
-        ]
+        if entry.calls:
+            message["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": _valid(call.arguments)},
+                }
+                | signed.get(str(index), {})
+                for index, call in enumerate(entry.calls)
+            ]
     return message
+
+
+def _adapt(message: dict[str, Any], quirks: Collection[Quirk]) -> None:
+    """Fill in what a server wants of a message that another model wrote, as after a fallback."""
+    calls = message.get("tool_calls", ())
+    if "reasoning_on_every_reply" in quirks and message["role"] == "assistant":
+        message.setdefault("reasoning_content", " ")  # Moonshot takes an empty one as missing.
+    if "signature_on_every_call" in quirks and calls:
+        calls[0].setdefault("extra_content", _NO_SIGNATURE)  # Of parallel calls, only the first has one.
+    if "short_call_ids" in quirks:
+        for call in calls:
+            call["id"] = _short_id(call["id"])
+        if message["role"] == "tool":
+            message["tool_call_id"] = _short_id(message["tool_call_id"])
+
+
+def _short_id(call_id: str) -> str:
+    fits = len(call_id) == 9 and call_id.isalnum()
+    return call_id if fits else hashlib.sha256(call_id.encode()).hexdigest()[:9]
 
 
 def _valid(arguments: str) -> str:
@@ -169,143 +237,3 @@ class _Model(msgspec.Struct):
 
 class _Models(msgspec.Struct):
     data: list[_Model]
-
-
-class _Function(msgspec.Struct):
-    name: str | None = None
-    arguments: str | dict[str, Any] | None = None
-
-
-class _CallPiece(msgspec.Struct):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
-    extra_content: dict[str, Any] | None = None
-
-
-class _Delta(msgspec.Struct):
-    content: str | list[dict[str, Any]] | None = None
-    refusal: str | None = None
-    reasoning_content: str | None = None
-    reasoning: Any = None
-    reasoning_details: Any = None
-    tool_calls: list[_CallPiece] | None = None
-
-
-class _Choice(msgspec.Struct):
-    delta: _Delta | None = None
-    message: _Delta | None = None
-    finish_reason: str | None = None
-
-
-class _Details(msgspec.Struct):
-    cached_tokens: int | None = None
-
-
-class _Usage(msgspec.Struct):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    prompt_tokens_details: _Details | None = None
-
-
-class _Chunk(msgspec.Struct):
-    choices: list[_Choice] | None = None
-    usage: _Usage | None = None
-    error: Any = None
-
-
-_CHUNK = msgspec.json.Decoder(_Chunk)
-
-
-class _Call:
-    def __init__(self, piece: _CallPiece) -> None:
-        self.index, self.id, self.name, self.extra = piece.index, piece.id or "", "", piece.extra_content
-        self.arguments: list[str] = []
-
-
-class _Reply:
-    def __init__(self, stream: Stream, error: Callable[[int, bytes], ModelError]) -> None:
-        self._stream, self._error = stream, error
-        self.begun = self.has_text = False
-        self.finish = ""
-        self._text: list[str] = []
-        self._reasoning: list[str] = []
-        self._calls: list[_Call] = []
-        self._usage: Usage | None = None
-
-    def add(self, data: bytes) -> None:
-        if data == b"[DONE]":
-            self.finish = self.finish or "stop"
-        if data in (b"[DONE]", b""):
-            return
-        chunk = decode_json(data, _CHUNK)
-        if chunk.error or (chunk.choices and chunk.choices[0].finish_reason == "error"):
-            raise self._error(200, data)
-        if not self.begun:
-            self.begun = True
-            self._stream.started()
-        if (usage := chunk.usage) and usage.prompt_tokens:
-            cached = usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens
-            self._usage = Usage(usage.prompt_tokens, usage.completion_tokens or 0, cached or 0)
-        if chunk.choices:
-            choice = chunk.choices[0]
-            self.finish = choice.finish_reason or self.finish
-            if delta := choice.delta or choice.message:
-                self._add_delta(delta)
-
-    def _add_delta(self, delta: _Delta) -> None:
-        text = delta.content or delta.refusal
-        if isinstance(text, list):
-            text = "".join(str(part.get("text") or "") for part in text if part.get("type") == "text")
-        if text:
-            self.has_text = True
-            self._text.append(text)
-            self._stream.text(text)
-        if delta.reasoning_content:
-            self._reasoning.append(delta.reasoning_content)
-        if (
-            delta.reasoning_content
-            or delta.reasoning
-            or delta.reasoning_details
-            or (delta.content and not text)
-        ):
-            self._stream.alive()
-        for piece in delta.tool_calls or ():
-            call = self._call_of(piece)
-            call.extra = piece.extra_content or call.extra
-            if function := piece.function:
-                call.name = call.name or function.name or ""
-                written = function.arguments or ""
-                if not isinstance(written, str) or written.strip():
-                    self._stream.alive()
-                call.arguments.append(
-                    written if isinstance(written, str) else msgspec.json.encode(written).decode()
-                )
-
-    def _call_of(self, piece: _CallPiece) -> _Call:
-        """Find the call that a streamed piece belongs to, or begin a new one.
-
-        Servers leave out the index, or the id, or give every call index 0, or every piece a new id.
-        """
-        named = bool(piece.function and piece.function.name)
-        for call in reversed(self._calls):
-            if piece.index in (None, call.index):
-                another = piece.id != call.id if piece.id else piece.index is None
-                if not (named and another and call.name):
-                    return call
-                break
-        if len(self._calls) >= CALLS_MAX:
-            raise ModelError(f"The model made over {CALLS_MAX} tool calls at once, and none was run.")
-        self._calls.append(_Call(piece))
-        return self._calls[-1]
-
-    def completion(self) -> Completion:
-        # Gemini wants each call's signature back, and DeepSeek the reasoning that led to a call.
-        signed: dict[str, Any] = {
-            str(index): {"extra_content": call.extra} for index, call in enumerate(self._calls) if call.extra
-        }
-        if self._calls and self._reasoning:
-            signed["message"] = {"reasoning_content": "".join(self._reasoning)}
-        calls = tuple(ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls)
-        stop = _CUT_SHORT.get(self.finish.lower(), "stop")
-        return Completion("".join(self._text), calls, self._usage, stop, (signed,) if signed else ())
