@@ -6,8 +6,11 @@ Only the names exported here are public. docs/api.md lists them by purpose.
 from actors import events
 from actors.backends.anthropic import AnthropicBackend
 from actors.backends.cli import CliBackend
+from actors.backends.gemini import GeminiBackend
 from actors.backends.http import HttpClient, HttpError
+from actors.backends.ollama import OllamaBackend
 from actors.backends.openai import OpenAIBackend
+from actors.backends.responses import ResponsesBackend
 from actors.core.routing.ids import slug
 from actors.core.routing.keys import is_incognito, key_facts
 from actors.core.routing.router import Binding, NoAgent, Routed, Routing
@@ -87,6 +90,7 @@ __all__ = [
     "Entry",
     "ErasableReplica",
     "Erasure",
+    "GeminiBackend",
     "Generation",
     "Heartbeat",
     "History",
@@ -106,6 +110,7 @@ __all__ = [
     "ModelError",
     "NoAgent",
     "NotFound",
+    "OllamaBackend",
     "OpenAIBackend",
     "Origin",
     "Outcome",
@@ -115,6 +120,7 @@ __all__ = [
     "Replica",
     "Request",
     "ResetRule",
+    "ResponsesBackend",
     "Retention",
     "Route",
     "Routed",
