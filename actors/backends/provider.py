@@ -1,11 +1,12 @@
 """What the backends that speak HTTP share: the request, and the ways in which it fails."""
 
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import msgspec
 
 from actors.backends.failures import UNAVAILABLE, http_error
-from actors.backends.http import HttpClient, HttpError
+from actors.backends.http import Events, HttpClient, HttpError
 from actors.backends.sse import EventParser
 from actors.model.backend import Backend, ModelError
 from actors.model.settings import setting
@@ -47,7 +48,7 @@ class HttpBackend(Backend):
                 "POST",
                 path,
                 msgspec.json.encode(body),
-                events=EventParser(on_event),
+                events=self._parser(on_event),
                 is_flowing=lambda: reply.has_text or events > PREAMBLE_EVENTS,
             )
             if response.status != 200:
@@ -58,6 +59,9 @@ class HttpBackend(Backend):
             raise self._unreachable(error) from None
         except (msgspec.DecodeError, RecursionError) as error:
             raise self._malformed(error) from None
+
+    def _parser(self, on_event: Callable[[bytes], None]) -> Events:
+        return EventParser(on_event)
 
     def _error(self, status: int, body: bytes, retry_after_s: float | None = None) -> ModelError:
         return http_error(self.name, status, body, retry_after_s)
