@@ -7,6 +7,7 @@ or the `id` that the model gave a call, or both. Its `call` is the index of that
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from actors.backends.tool_schemas import as_object
 from actors.model.backend import ToolSchema
 from actors.model.text import arguments_object
 from actors.model.transcript import Entry
@@ -23,6 +24,7 @@ def wire_name(name: str) -> str:
 
 def declaration(tool: ToolSchema) -> dict[str, Any]:
     """`parameters` would take only a subset of OpenAPI, where `parametersJsonSchema` takes JSON Schema."""
+    tool = as_object(tool)
     schema = {word: rule for word, rule in tool.parameters.items() if word != "$schema"}
     return {"name": wire_name(tool.name), "description": tool.description, "parametersJsonSchema": schema}
 
@@ -39,7 +41,7 @@ def contents(messages: Sequence[Entry], refused_types: Collection[str]) -> list[
             asked = {call.id: wire for call, wire in zip(entry.calls, sent, strict=True)}
         elif entry.role == "tool":
             call = asked.get(entry.call_id, {"name": wire_name(entry.tool)})
-            answer = {name: call[name] for name in ("id", "name") if name in call}
+            answer: dict[str, Any] = {name: call[name] for name in ("id", "name") if name in call}
             answer["response"] = {"error" if entry.error else "output": entry.text}
             parts = [{"functionResponse": answer}]
         else:

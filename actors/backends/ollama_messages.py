@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from actors.backends.tool_schemas import as_object
 from actors.model.backend import Request, ToolSchema
 from actors.model.text import arguments_object
 from actors.model.transcript import Entry
@@ -57,9 +58,10 @@ def _assistant(entry: Entry, tools: bool) -> dict[str, Any]:
 
 
 def tool_definition(tool: ToolSchema) -> dict[str, Any]:
-    parameters = {"properties": {}} | _Simplifier(tool.parameters).simplified(tool.parameters, ())
+    tool = as_object(tool)
+    parameters = _Simplifier(tool.parameters).simplified(tool.parameters, ())
     described = {"name": tool.name, "description": tool.description}
-    return {"type": "function", "function": described | {"parameters": parameters | {"type": "object"}}}
+    return {"type": "function", "function": described | {"parameters": parameters}}
 
 
 class _Simplifier:

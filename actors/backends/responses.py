@@ -12,6 +12,7 @@ from actors.backends.negotiation import FORMAT, ChatFallbackBackend, Reply, leve
 from actors.backends.openai import OpenAIBackend
 from actors.backends.responses_items import BETWEEN_MESSAGES, Item, input_items, outline
 from actors.backends.structured import openai_format
+from actors.backends.tool_schemas import OPENAI_TOOLS_MAX, ToolFitter
 from actors.model.backend import Completion, ModelError, Request, Stream
 from actors.model.text import decode_json
 from actors.model.transcript import ToolCall, Usage
@@ -70,6 +71,7 @@ class ResponsesBackend(ChatFallbackBackend):
         )
         super().__init__(HttpClient(base_url, fields, proxy=proxy, ssl_context=ssl_context), chat, model)
         self._max_tokens, self._params = max_tokens, _renamed(params or {})
+        self._tools = ToolFitter(self.name, OPENAI_TOOLS_MAX)
 
     async def _complete_natively(self, request: Request, stream: Stream) -> Completion:
         return await self._negotiate("/responses", request, stream)
@@ -92,7 +94,7 @@ class ResponsesBackend(ChatFallbackBackend):
             # Left to itself, the API makes a tool strict, and with that every optional argument required.
             body["tools"] = [
                 {"type": "function", **msgspec.structs.asdict(tool), "strict": False}
-                for tool in request.tools
+                for tool in self._tools.fit(request.tools)
             ]
         may_format = not request.tools or _FORMAT_WITH_TOOLS.fullmatch(self._client.host)
         if (
