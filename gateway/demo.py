@@ -19,8 +19,9 @@ class DemoBackend(actors.Backend):
         heard = " ".join(request.messages[-1].text[:200].split())
         text = (
             f"This is trioclaw's built-in demo model, not a real one. You said: {heard}\n\n"
-            "For a real model, restart the gateway with `OPENAI_API_KEY` or `ANTHROPIC_API_KEY` set, or with "
-            f"`OPENAI_BASE_URL` for a local server. Or set `agents.defaults.model` in `{self._config_file}`."
+            "For a real model, restart the gateway with a provider's key set, such as `OPENAI_API_KEY`, "
+            "`ANTHROPIC_API_KEY` or `GEMINI_API_KEY`, or with `OPENAI_BASE_URL` for a local server. "
+            f"Or set `agents.defaults.model` in `{self._config_file}`."
         )
         for index, word in enumerate(text.split(" ")):
             stream.text(f" {word}" if index else word)

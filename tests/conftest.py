@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from gateway.config.providers import PROVIDERS
 from tests.support.model import ModelServer
 from tests.support.process import GatewayProcess
 from tests.support.rig import Rig
@@ -17,7 +18,14 @@ def clean_environment(monkeypatch, tmp_path):
     """No test can reach a real provider, a proxy or the user's state."""
     for name in list(os.environ):
         if name.startswith(
-            ("OPENAI_", "ANTHROPIC_", "OPENCLAW_", "TELEGRAM_", "SLACK_", "MATRIX_")
+            (
+                *(f"{provider.upper()}_" for provider in PROVIDERS),
+                "GEMINI_",
+                "OPENCLAW_",
+                "TELEGRAM_",
+                "SLACK_",
+                "MATRIX_",
+            )
         ) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.delenv("TRIOCLAW_GATEWAY_TOKEN", raising=False)

@@ -24,6 +24,7 @@ COMMANDS = {
     "waits": "List what parked turns wait for; approve or deny tool calls.",
     "cron": "Send an agent a message on a schedule.",
     "route": "Show which session a message would go to, and why.",
+    "models": "List the models, and test one.",
     "config": "Check the config file.",
     "doctor": "Check everything, and repair what can be.",
     "import": "Bring in an OpenClaw installation.",

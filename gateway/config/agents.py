@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import actors
 from gateway.config import schema, tools
-from gateway.config.models import Catalog
+from gateway.config.models import Catalog, model_choice
 from gateway.config.section import overlaid
 from gateway.config.settings import Settings, check_timezone
 from gateway.config.units import duration_ms
@@ -61,19 +61,16 @@ def _first_set(*values: Any) -> Any:
     return next((value for value in values if value is not None), None)
 
 
-def _model_choice(written: str | schema.ModelChoice | None) -> schema.ModelChoice:
-    return written if isinstance(written, schema.ModelChoice) else schema.ModelChoice(written)
-
-
 def _spec(
     settings: Settings, agent_id: str, catalog: Catalog, offered: list[actors.Tool]
 ) -> actors.AgentSpec:
     config, agent = settings.config, settings.agents[agent_id]
     defaults = config.agents.defaults
-    own, shared = _model_choice(agent.model), _model_choice(defaults.model)
-    path = f"agents.entries.{agent_id}.model" if own.primary else "agents.defaults.model"
-    backend = catalog.backend(own.primary or shared.primary or catalog.default_name(), path, required=True)
-    names = _first_set(own.fallbacks, None if own.primary else shared.fallbacks, [])
+    primary, names = catalog.names_for(agent)
+    path = (
+        f"agents.entries.{agent_id}.model" if model_choice(agent.model).primary else "agents.defaults.model"
+    )
+    backend = catalog.backend(primary, path, required=True)
     fallbacks = [catalog.backend(name, f"{path}.fallbacks", required=False) for name in names]
     visibility, others = config.tools.sessions.visibility, config.tools.agent_to_agent
     reaches = others.enabled and tools.matches(agent_id, others.allow or ["*"])

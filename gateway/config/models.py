@@ -4,24 +4,21 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 import actors
-from gateway.config import schema
+from gateway.config import providers, schema
+from gateway.config.endpoints import BACKENDS, Endpoint, endpoint_of
 from gateway.config.problems import did_you_mean
+from gateway.config.providers import PROVIDERS
 from gateway.config.section import SecretRef
 from gateway.config.settings import Settings
 from gateway.demo import DemoBackend
 
-OPENAI_MODEL = "gpt-5.4-mini"
-ANTHROPIC_MODEL = "claude-sonnet-5"
-
-# Providers that need no entry in the config. The key is read from <PROVIDER>_API_KEY.
-_BASE_URLS = {
-    "openai": "https://api.openai.com/v1",
-    "anthropic": "https://api.anthropic.com",
-    "openrouter": "https://openrouter.ai/api/v1",
-    "ollama": "http://127.0.0.1:11434/v1",
-    "vllm": "http://127.0.0.1:8000/v1",
-}
-_CLAUDE_ARGS = ["-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"]
+_CLAUDE_ARGS = [
+    "-p",
+    *("--input-format", "stream-json"),
+    *("--output-format", "stream-json"),
+    "--verbose",
+    "--include-partial-messages",
+]
 _CLI_BACKENDS = {
     "claude-cli": schema.CliBackend(
         "claude",
@@ -38,7 +35,6 @@ _CLI_BACKENDS = {
         "--model",
     ),
 }
-_APIS = ("openai-completions", "openai-responses", "ollama", "anthropic-messages")
 
 
 class Catalog:
@@ -54,18 +50,26 @@ class Catalog:
 
     def default_name(self) -> str:
         environ = self._settings.environ
-        if listed := self._listed():
+        if listed := self.listed():
             return listed[0]
-        if environ.get("OPENAI_API_KEY") or environ.get("OPENAI_BASE_URL"):
-            own_server = "api.openai.com" not in environ.get("OPENAI_BASE_URL", _BASE_URLS["openai"])
-            return "openai/" + environ.get("OPENAI_MODEL", "default" if own_server else OPENAI_MODEL)
-        if environ.get("ANTHROPIC_API_KEY"):
-            return "anthropic/" + environ.get("ANTHROPIC_MODEL", ANTHROPIC_MODEL)
+        own_url = environ.get("OPENAI_BASE_URL")
+        if own_url:
+            usual = PROVIDERS["openai"].model if "api.openai.com" in own_url else "default"
+            return "openai/" + environ.get("OPENAI_MODEL", usual)
+        for provider, known in PROVIDERS.items():
+            if known.model and any(map(environ.get, providers.key_variables(provider))):
+                return f"{provider}/{environ.get(providers.variable(provider, 'MODEL'), known.model)}"
         return DemoBackend.name
+
+    def names_for(self, agent: schema.Agent) -> tuple[str, list[str]]:
+        """The agent's model and its fallbacks. An agent with a model of its own inherits no fallbacks."""
+        own, shared = model_choice(agent.model), model_choice(self._defaults.model)
+        fallbacks = shared.fallbacks if own.fallbacks is None and not own.primary else own.fallbacks
+        return own.primary or shared.primary or self.default_name(), fallbacks or []
 
     def choices(self, policy: schema.ModelPolicy | None) -> dict[str, actors.Backend]:
         """What `/model` may switch to. `agents.defaults.models` and `modelPolicy.allow` are allow lists."""
-        names = {name: name for name in self._defaults.models or self._listed()} | self._aliases
+        names = {name: name for name in self._defaults.models or self.listed()} | self._aliases
         allowed = policy.allow if policy and policy.allow else ["*"]
         found = {
             alias: self.backend(name, "agents.defaults.models", required=False)
@@ -74,19 +78,36 @@ class Catalog:
         }
         return {alias: backend for alias, backend in found.items() if backend is not None}
 
-    def backend(self, name: str, path: str, *, required: bool) -> actors.Backend | None:
+    def full_name(self, name: str) -> str:
         name = self._aliases.get(name, name).strip()
         if "/" not in name:
-            name = next((full for full in self._listed() if full.partition("/")[2] == name), name)
+            return next((full for full in self.listed() if full.partition("/")[2] == name), name)
+        return name
+
+    def backend(self, name: str, path: str, *, required: bool) -> actors.Backend | None:
+        if problem := self.problem(name):
+            report = self._findings.error if required else self._findings.warn
+            report(path, problem)
+        return self._made.get(self.full_name(name))
+
+    def problem(self, name: str) -> str | None:
+        """Why the model cannot be used, and the cure."""
+        name = self.full_name(name)
         try:
             if name not in self._made:
                 self._made[name] = self._make(name)
         except ValueError as error:
-            report = self._findings.error if required else self._findings.warn
-            report(path, f"Cannot use {name}: {error}")
-        return self._made.get(name)
+            return f"Cannot use {name}: {error}"
+        return None
 
-    def _listed(self) -> list[str]:
+    def endpoint(self, name: str) -> Endpoint | None:
+        """None for a model that is not reached over HTTP. Raises `ValueError` for one that cannot be served."""
+        provider, _, model = name.partition("/")
+        if not model or name == DemoBackend.name or self._is_cli(provider):
+            return None
+        return endpoint_of(self._settings, provider, self._entry(provider, model))
+
+    def listed(self) -> list[str]:
         return [
             f"{name}/{model.id}" for name, provider in self._providers.items() for model in provider.models
         ]
@@ -96,56 +117,49 @@ class Catalog:
         if name == DemoBackend.name:
             return DemoBackend(self._findings.file)
         if not model:
-            raise ValueError(f"a model is named provider/model.{did_you_mean(name, self._listed())}")
-        if provider in self._defaults.cli_backends or provider in _CLI_BACKENDS:
-            return self._make_cli(provider, model)
-        if provider not in self._providers and provider not in _BASE_URLS:
-            hint = did_you_mean(provider, [*self._providers, *_BASE_URLS])
-            raise ValueError(f"add its provider as models.providers.{provider}, with a baseUrl.{hint}")
-        return self._make_http(provider, model)
+            raise ValueError(f"a model is named provider/model.{did_you_mean(name, self.listed())}")
+        return self._make_cli(provider, model) if self._is_cli(provider) else self._make_http(provider, model)
+
+    def _is_cli(self, provider: str) -> bool:
+        return provider in self._defaults.cli_backends or provider in _CLI_BACKENDS
+
+    def _entry(self, provider: str, model_id: str) -> schema.Model:
+        listed = self._providers.get(provider, schema.Provider()).models
+        return next((model for model in listed if model.id == model_id), schema.Model(model_id))
 
     def _make_http(self, provider: str, model_id: str) -> actors.Backend:
         settings, path = self._settings, f"models.providers.{provider}"
-        written = self._providers.get(provider, schema.Provider())
-        model = next((model for model in written.models if model.id == model_id), schema.Model(model_id))
-        api = model.api or written.api or ("anthropic-messages" if provider == "anthropic" else _APIS[0])
-        if api not in _APIS:
-            raise ValueError(
-                f'{path}.api is not one that trioclaw speaks. Use "{_APIS[0]}" or "{_APIS[-1]}".'
-            )
-        variable = provider.upper().replace("-", "_")
-        base_url = (
-            written.base_url or settings.environ.get(f"{variable}_BASE_URL") or _BASE_URLS.get(provider, "")
+        written, known = (
+            self._providers.get(provider, schema.Provider()),
+            PROVIDERS.get(provider, providers.Known()),
         )
-        if api == "ollama":
-            base_url = base_url.rstrip("/").removesuffix("/v1") + "/v1"
-        key = (
-            settings.secret(written.api_key)
-            if written.api_key
-            else settings.environ.get(f"{variable}_API_KEY")
-        )
+        model = self._entry(provider, model_id)
+        endpoint = endpoint_of(settings, provider, model)
+        api, key = endpoint.api, endpoint.key
         if isinstance(written.api_key, SecretRef) and key is None:
             self._findings.warn(
                 f"{path}.apiKey", 'No key found. Only source: "env" is read; set that variable.'
             )
         options: dict[str, Any] = {
-            "base_url": base_url,
+            "base_url": endpoint.base_url,
             "api_key": key,
             "name": f"{provider}/{model_id}",
             "max_tokens": model.max_tokens,
             "headers": {field: settings.secret(value) or "" for field, value in written.headers.items()},
-            "takes_images": "image" in model.input if model.input else provider in ("openai", "anthropic"),
             "params": _request_params(self._defaults.models.get(f"{provider}/{model_id}"), api),
         }
-        if window := model.context_tokens or model.context_window:
+        if model.input:
+            options["takes_images"] = "image" in model.input
+        elif api not in (providers.OLLAMA, providers.GEMINI):  # Those backends know for themselves.
+            options["takes_images"] = known.takes_images(model_id)
+        if window := model.context_tokens or model.context_window or known.window(model_id):
             options["context_window"] = window
         if written.timeout_seconds:
             options["silence_s"] = written.timeout_seconds
+        can_list = api not in (providers.MESSAGES, providers.GEMINI)
+        listed_first = can_list and model_id == "default" and not written.models
         try:
-            if api == "anthropic-messages":
-                return actors.AnthropicBackend(model_id, **options)
-            listed_first = model_id == "default" and not written.models
-            return actors.OpenAIBackend(None if listed_first else model_id, **options)
+            return BACKENDS[api](None if listed_first else known.ids.get(model_id, model_id), **options)
         except ValueError as error:
             raise ValueError(f"{error}. Check baseUrl and apiKey in {path}.") from None
 
@@ -168,6 +182,10 @@ class Catalog:
         )
 
 
+def model_choice(written: str | schema.ModelChoice | None) -> schema.ModelChoice:
+    return written if isinstance(written, schema.ModelChoice) else schema.ModelChoice(written)
+
+
 def _request_params(options: schema.ModelOptions | None, api: str) -> dict[str, Any]:
     """Pick those of OpenClaw's per-model `params` that belong in a request to the model."""
     written = options.params if options else {}
@@ -176,7 +194,7 @@ def _request_params(options: schema.ModelOptions | None, api: str) -> dict[str, 
         for key, wire in (("temperature", "temperature"), ("topP", "top_p"))
         if key in written
     }
-    if api == "anthropic-messages" and (thinking := written.get("thinking", "off")) != "off":
+    if api == providers.MESSAGES and (thinking := written.get("thinking", "off")) != "off":
         params["thinking"] = thinking if isinstance(thinking, dict) else {"type": "adaptive"}
     extra = written.get("extra_body", written.get("extraBody"))
     return params | extra if isinstance(extra, dict) else params

@@ -66,6 +66,15 @@ def load_settings(
     state_dir: Path | None = None, environ: Mapping[str, str] = os.environ, file: Path | None = None
 ) -> Settings:
     """Raises `ConfigError` with every mistake that it finds."""
+    settings = read_settings(state_dir, environ, file)
+    settings.findings.raise_errors()
+    return settings
+
+
+def read_settings(
+    state_dir: Path | None = None, environ: Mapping[str, str] = os.environ, file: Path | None = None
+) -> Settings:
+    """The settings without their mistakes, which are in `findings`. Raises `ConfigError` if the file is unreadable."""
     state_dir = state_dir or find_state_dir(environ)
     findings = Findings(file or state_dir / "openclaw.json")
     data, environ = read_config(findings.file, environ, findings)
@@ -77,7 +86,6 @@ def load_settings(
     for path in findings.ignored:
         if _RESTRICTS.search(path.rpartition(".")[2]):
             findings.warn(path, "This looks like a limit on access, and trioclaw does not enforce it.")
-    findings.raise_errors()
     return settings
 
 

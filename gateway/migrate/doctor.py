@@ -10,17 +10,19 @@ import msgspec
 import trio
 
 import actors
+from gateway.config import model_review
 from gateway.config.agents import agent_specs
+from gateway.config.models import Catalog
 from gateway.config.problems import ConfigError
 from gateway.config.settings import Settings, load_settings
 from gateway.files import write_private
 from gateway.migrate import legacy, retired
 from gateway.migrate.found import Note
 from gateway.migrate.importing import Import
+from gateway.migrate.trial import try_answer
 from gateway.security_review import loose_files
 from gateway.stores import view_of
 
-MODEL_WITHIN_S = 60
 ROWS_NAMED = 10
 
 Repair = Callable[[actors.Loader], list[Note] | None]
@@ -54,12 +56,16 @@ def check_files(state_dir: Path) -> Iterator[Check]:
     except ConfigError as error:
         edits = _retired_keys(config)
         yield Check("config", False, str(error), partial(_rewrite, edits) if edits else None)
+        for line in model_review.unserved_in(state_dir, config):
+            if line not in str(error):
+                yield Check("provider", True, line)
     else:
         default_agent = settings.routing.default_agent or default_agent
         warnings = "".join(f"\n  - {warning}" for warning in settings.findings.warnings)
         yield Check(
             "config", True, (f"{config} is valid." if config.exists() else "There is none.") + warnings
         )
+        yield from _check_providers(settings)
         if settings.config.cluster is not None:
             yield from _check_cluster(settings)
     loose = list(loose_files(state_dir))
@@ -94,8 +100,12 @@ def check_serving(settings: Settings, running_at: str | None, *, ask_model: bool
         yield _check_lock(settings.state_dir)
         yield _check_port(settings.bind_host, settings.config.gateway.port)
     if ask_model:
-        for backend in {spec.backend.name: spec.backend for spec in agent_specs(settings)}.values():
-            yield trio.run(_check_model, backend)
+        catalog = Catalog(settings)
+        for name, backend in {spec.backend.name: spec.backend for spec in agent_specs(settings)}.items():
+            if (endpoint := catalog.endpoint(name)) and endpoint.lacks_key:
+                yield Check("model", False, f"Cannot use {name}: {endpoint.lacks_key}")
+            else:
+                yield trio.run(_check_model, backend)
 
 
 def _retired_keys(config: Path) -> dict[Path, bytes]:
@@ -188,25 +198,16 @@ def _check_port(host: str, port: int) -> Check:
     return Check("port", True, f"{host}:{port} is free.")
 
 
-class _NullStream:
-    """A `Stream` that nobody reads."""
-
-    def alive(self) -> None: ...
-    def started(self) -> None: ...
-    def reasoning(self, added: str) -> None: ...
-    def text(self, added: str) -> None: ...
-    async def resumable(self, session: str) -> None: ...
-    async def activity(self, entry: actors.Entry) -> None: ...
+def _check_providers(settings: Settings) -> Iterator[Check]:
+    """None of this stops the gateway: a model that an agent depends on has failed the config's own check."""
+    warned = {warning.message for warning in settings.findings.warnings}
+    for line in [*model_review.unserved(settings), *model_review.advice(settings)]:
+        if line not in warned:
+            yield Check("provider", True, line)
 
 
 async def _check_model(backend: actors.Backend) -> Check:
-    request = actors.Request("", [actors.Entry("user", "Reply with OK.")], max_tokens=16, ephemeral=True)
     try:
-        with trio.move_on_after(MODEL_WITHIN_S):
-            await backend.complete(request, _NullStream())
-            return Check("model", True, f"{backend.name} answers.")
+        return Check("model", True, await try_answer(backend))
     except actors.ModelError as error:
         return Check("model", False, str(error))
-    finally:
-        await backend.aclose()
-    return Check("model", False, f"{backend.name} did not answer in {MODEL_WITHIN_S} s.")

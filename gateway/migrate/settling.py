@@ -6,6 +6,7 @@ from pathlib import Path
 import msgspec
 
 from gateway.config.agents import workspace_of
+from gateway.config.model_review import unserved_in
 from gateway.config.problems import ConfigError
 from gateway.config.settings import Settings, load_settings
 from gateway.config.source import files_of
@@ -34,6 +35,8 @@ def settle(source: Path, state_dir: Path, scratch: Path, done: Import, *, dry_ru
         config = _bring_config(source, scratch if dry_run else state_dir, done)
     elif (source / CONFIG).exists():
         done.notes.notice(source / CONFIG, f"It is not copied, since {config} exists.")
+    for line in unserved_in(state_dir, config):
+        done.notes.notice(state_dir / CONFIG, line)
     try:
         _compare(load_settings(state_dir, file=config), source, done)
     except ConfigError as error:
