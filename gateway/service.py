@@ -1,6 +1,5 @@
 """The gateway's lifecycle: start, serve, and drain on a signal."""
 
-import gc
 import os
 import resource
 import signal
@@ -19,6 +18,7 @@ from gateway.channels.catalog import make_adapters
 from gateway.config import tools
 from gateway.config.agents import agent_specs, mcp_servers
 from gateway.config.settings import Settings, is_loopback
+from gateway.garbage import Collector
 from gateway.http.server import Server
 from gateway.logs import log
 from gateway.migrate.doctor import refuse_legacy
@@ -30,9 +30,6 @@ DRAIN_WITHIN_S = 8
 """Less than the ten seconds after which a container is killed, which would count as a crash."""
 SWITCH_INTERVAL_S = 0.001
 """Shorter than Python's default, since the writer thread must win the GIL back from a busy loop at each SQLite step."""
-GC_THRESHOLDS = (7000, 10, 10)
-"""Raised so that most of a turn's objects are freed before the collector examines them, and so that a full
-collection, which walks every live session, is rare."""
 
 
 async def run_gateway(
@@ -60,10 +57,9 @@ async def run_gateway(
             from gateway.cluster.node import Node
 
             node = Node(settings)
-        # Without this, each full collection would stop the loop to walk everything that has been imported.
-        gc.freeze()
-        gc.set_threshold(*GC_THRESHOLDS)
+        (collector := Collector()).install()
         running = await stack.enter_async_context(open_gateway(settings, specs, adapters, node=node))
+        exit_nursery.start_soon(collector.watch, lambda: _load_of(running))
         shared = token or tokens.generated_token(settings.state_dir)
         location = await stack.enter_async_context(listening(running, port, shared))
         url = location.url
@@ -131,6 +127,11 @@ async def listening(running: Gateway, port: int | None, token: str) -> AsyncIter
         await trio.lowlevel.checkpoint()
         with trio.move_on_after(CLOSE_WITHIN_S):
             await running.broadcast.shut_down()
+
+
+def _load_of(running: Gateway) -> int:
+    agents = running.host.inspect().agents
+    return len(running.broadcast.subscribers) + sum(agent.live_sessions for agent in agents)
 
 
 async def _exit_at_next_signal(signals: AsyncIterator[int]) -> None:

@@ -71,6 +71,8 @@ class Gateway:
     def hear(self, event: events.Event) -> None:
         self.broadcast.publish(event)
         self.peers.hear(event)
+        if type(event) is events.Delta:
+            return  # Most events are deltas, and the other parts have no use for them.
         self.metrics.hear(event)
         self.audit.hear(event)
         self.channels.hear(event)

@@ -13,6 +13,7 @@ import h11
 LINE_MAX_BYTES = 16 << 10
 
 _CHUNK_SIZE = re.compile(rb"([0-9a-fA-F]{1,16})[ \t]*(?:;.*)?")
+_PLAIN_CHUNK_SIZE = re.compile(rb"([1-9a-fA-F][0-9a-fA-F]{0,7})\r\n")
 
 
 class PeerError(Exception):
@@ -54,6 +55,16 @@ class ChunkedBody:
     def feed(self, data: bytes) -> bytes:
         data, self._unfinished_line = self._unfinished_line + data, b""
         content, at = [], 0
+        # Nearly every read is a few whole chunks, which need no state.
+        while self._next_line == "size" and (head := _PLAIN_CHUNK_SIZE.match(data, at)):
+            start = head.end()
+            end = start + int(head[1], 16)
+            if not data.startswith(b"\r\n", end):
+                break
+            content.append(data[start:end])
+            at = end + 2
+            if at == len(data):
+                return b"".join(content)
         while not self.done:
             if self._left:
                 piece = data[at : at + self._left]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 EVENT_MAX_BYTES = 16 << 20
+CR = ord("\r")
 
 
 class TooLarge(ValueError):
@@ -20,16 +21,19 @@ class Lines:
         """The lines that `chunk` completes, without their ends."""
         if not chunk:
             return []
-        if self._after_cr:
-            chunk = chunk.removeprefix(b"\n")
-        self._after_cr = chunk.endswith(b"\r")
-        *lines, rest = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n").split(b"\n")
+        if self._after_cr or CR in chunk:
+            chunk = chunk.removeprefix(b"\n") if self._after_cr else chunk
+            self._after_cr = chunk.endswith(b"\r")
+            chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        lines = chunk.split(b"\n")
+        rest = lines.pop()
         if lines and self._unfinished:
             lines[0] = bytes(self._unfinished) + lines[0]
             self._unfinished.clear()
-        self._unfinished += rest
-        if len(self._unfinished) > EVENT_MAX_BYTES:
-            raise TooLarge
+        if rest:
+            self._unfinished += rest
+            if len(self._unfinished) > EVENT_MAX_BYTES:
+                raise TooLarge
         return lines
 
 
@@ -44,7 +48,7 @@ class EventParser:
 
     def feed(self, chunk: bytes) -> None:
         for line in self._lines.feed(chunk):
-            if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
+            if line and line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
                 self._data.append(line.partition(b":")[2].strip())
                 self._size += len(line)
                 if self._size > EVENT_MAX_BYTES:

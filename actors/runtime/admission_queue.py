@@ -3,6 +3,9 @@
 Trio gives every ready task one step in each pass, so with a thousand turns begun at once, each of a request's
 dozen steps waits for a thousand others. Letting a few in with each pass keeps passes short however much waits.
 It is no limit on the rate: a loop with little to do makes its passes at once.
+
+Fewer to a pass means smaller batches, which cost more for each turn. So the passes are kept very short only while an
+agent with a long queue has a neighbour with none.
 """
 
 import math
@@ -20,11 +23,12 @@ FLOOD = 512
 SPARSE_S = 0.001
 """Work that arrives at least this long after the last does not queue."""
 BACKLOG_MAX = 12
-"""Nothing enters while the stores' threads have more jobs than this.
-
-A host keeps only so many connections open. If a thousand agents all began work at once, each would have its
-connection closed by the others between any two of its steps.
-"""
+"""Nothing enters while the stores' threads have more jobs than this, or they would hold up the work that has begun."""
+LONG_LANE = 8
+NEIGHBOUR_S = 10
+"""How long an agent counts as a neighbour after its last message."""
+NEIGHBOUR_PASSES = 3
+"""How many passes go by between two entries from a long queue while there is a neighbour."""
 URGENT_PASSES = 8
 """How many passes of the loop go by between two entries while something urgent is under way."""
 
@@ -36,12 +40,21 @@ class AdmissionQueue:
         self._backlog = backlog or Gauge()
         self._lanes = FairQueue[Callable[[], None]]()
         self._wanted = trio.Event()
-        self._entered_at = -math.inf
+        self._entered_at = self._neighbour_until = -math.inf
         self._urgent = 0
 
     @property
     def flooded(self) -> bool:
         return len(self._lanes) > FLOOD
+
+    @property
+    def has_neighbour(self) -> bool:
+        """Whether a long queue is being held back for the sake of an agent that has none."""
+        return self._is_long and trio.current_time() < self._neighbour_until
+
+    @property
+    def _is_long(self) -> bool:
+        return len(self._lanes) > LONG_LANE * self._lanes.lanes
 
     def enter(self, lane: Hashable, go: Callable[[], None]) -> None:
         """Call `go` in its turn, which is now if work is sparse. It must not raise."""
@@ -50,6 +63,8 @@ class AdmissionQueue:
             self._entered_at = now
             go()
         else:
+            if self._is_long and not self._lanes.has(lane):
+                self._neighbour_until = now + NEIGHBOUR_S
             self._lanes.add(lane, go)
             self._wanted.set()
 
@@ -73,7 +88,10 @@ class AdmissionQueue:
             await self._wanted.wait()
             await self._backlog.wait_until_at_most(BACKLOG_MAX)
             await self.give_way()
-            for _ in range(min(len(self._lanes), 1 if self.flooded else PER_PASS)):
+            if sparing := self.has_neighbour:
+                for _ in range(NEIGHBOUR_PASSES):
+                    await trio.lowlevel.checkpoint()
+            for _ in range(min(len(self._lanes), 1 if sparing or self.flooded else PER_PASS)):
                 go = self._lanes.take()
                 go()
             if not self._lanes:

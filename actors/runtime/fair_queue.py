@@ -15,6 +15,14 @@ class FairQueue(Generic[T]):
     def __len__(self) -> int:
         return self._count
 
+    @property
+    def lanes(self) -> int:
+        """How many lanes have something waiting."""
+        return len(self._lanes)
+
+    def has(self, lane: Hashable) -> bool:
+        return lane in self._lanes
+
     def add(self, lane: Hashable, item: T) -> None:
         self._lanes.setdefault(lane, deque()).append(item)
         self._count += 1

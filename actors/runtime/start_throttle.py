@@ -42,7 +42,7 @@ class StartThrottle:
                 self._changed.set()
 
     async def wait(self, lane: Hashable) -> None:
-        if self._awaited or self._lanes:
+        if (self._awaited or self._lanes) and not self._admission_queue.has_neighbour:
             if not self._lanes:
                 self._changed.set()
             released = trio.Event()

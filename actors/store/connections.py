@@ -1,5 +1,6 @@
 """Connections that open on demand. A host keeps only so many, however many agents it has."""
 
+import resource
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -9,7 +10,10 @@ import apsw
 
 from actors.store import schema
 
-OPEN_MAX = 64
+OPEN_MAX = 768
+"""A busy agent uses two or three, of about 400 KB each. Opening one costs more than a whole turn."""
+FILES_EACH = 16
+"""A connection takes up to three files, and most of the limit must be left for sockets."""
 
 
 class LazyConnection:
@@ -44,10 +48,14 @@ class ConnectionLimit:
     def __init__(self) -> None:
         self._by_last_use: OrderedDict[LazyConnection, None] = OrderedDict()
         self._lock = threading.Lock()
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._most = (
+            OPEN_MAX if files == resource.RLIM_INFINITY else min(OPEN_MAX, max(8, files // FILES_EACH))
+        )
 
     def used(self, connection: LazyConnection) -> LazyConnection | None:
         """Note a use. If too many connections are open, return the least recently used, for the caller to close."""
         with self._lock:
             self._by_last_use[connection] = None
             self._by_last_use.move_to_end(connection)
-            return self._by_last_use.popitem(last=False)[0] if len(self._by_last_use) > OPEN_MAX else None
+            return self._by_last_use.popitem(last=False)[0] if len(self._by_last_use) > self._most else None

@@ -1,5 +1,6 @@
 """Making a tool of a typed Python function."""
 
+import functools
 import inspect
 import re
 import typing
@@ -84,42 +85,43 @@ def refuse_unknown(arguments: dict[str, Any], schema: dict[str, Any], *, foreign
     Ignoring one could do the opposite of what the model meant, as with `append` on a tool that overwrites.
     In a `foreign` schema, an object that names no property takes any.
     """
+    _check_names(arguments, schema, "", schema, foreign)
 
-    def check(value: object, rule: Any, path: str) -> None:
-        if isinstance(rule, dict) and isinstance(rule.get("$ref"), str):
-            rule = schema.get("$defs", {}).get(rule["$ref"].rpartition("/")[2])
-        if not isinstance(rule, dict):
-            return
-        kind = "object" if isinstance(value, dict) else "array"
-        choices = [
-            choice
-            for choice in rule.get("anyOf", ())
-            if isinstance(choice, dict) and choice.get("type", kind) == kind
-        ]
-        if len(choices) == 1:
-            check(value, choices[0], path)
-        elif isinstance(value, list):
-            for item in value:
-                check(item, rule.get("items"), path)
-        elif isinstance(value, dict) and "properties" not in rule:
-            for inner in value.values():
-                check(inner, rule.get("additionalProperties"), path)
-        elif isinstance(value, dict):
-            known = rule["properties"]
-            is_open = (
-                rule.get("additionalProperties", False) is not False
-                or not rule.keys().isdisjoint(("patternProperties", "allOf", "anyOf", "oneOf"))
-                or (foreign and not known)
-            )
-            for name, inner in value.items():
-                if name not in known and not is_open:
-                    raise ToolError(
-                        f"There is no such argument as {path}{one_line(name, 64)}, so the call was not run. "
-                        f"Use only: {', '.join(known) or 'none'}."
-                    )
-                check(inner, known.get(name), f"{path}{name}.")
 
-    check(arguments, schema, "")
+def _check_names(value: object, rule: Any, path: str, schema: dict[str, Any], foreign: bool) -> None:
+    check = functools.partial(_check_names, schema=schema, foreign=foreign)
+    if isinstance(rule, dict) and isinstance(rule.get("$ref"), str):
+        rule = schema.get("$defs", {}).get(rule["$ref"].rpartition("/")[2])
+    if not isinstance(rule, dict):
+        return
+    kind = "object" if isinstance(value, dict) else "array"
+    choices = [
+        choice
+        for choice in rule.get("anyOf", ())
+        if isinstance(choice, dict) and choice.get("type", kind) == kind
+    ]
+    if len(choices) == 1:
+        check(value, choices[0], path)
+    elif isinstance(value, list):
+        for item in value:
+            check(item, rule.get("items"), path)
+    elif isinstance(value, dict) and "properties" not in rule:
+        for inner in value.values():
+            check(inner, rule.get("additionalProperties"), path)
+    elif isinstance(value, dict):
+        known = rule["properties"]
+        is_open = (
+            rule.get("additionalProperties", False) is not False
+            or not rule.keys().isdisjoint(("patternProperties", "allOf", "anyOf", "oneOf"))
+            or (foreign and not known)
+        )
+        for name, inner in value.items():
+            if name not in known and not is_open:
+                raise ToolError(
+                    f"There is no such argument as {path}{one_line(name, 64)}, so the call was not run. "
+                    f"Use only: {', '.join(known) or 'none'}."
+                )
+            check(inner, known.get(name), f"{path}{name}.")
 
 
 def as_tool(candidate: ToolLike) -> Tool:

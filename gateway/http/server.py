@@ -88,7 +88,11 @@ class Server:
         else:
             replay: Any = _Replay(stream, head, STALLED_AFTER_S)
             state: Any = {"logged_in": logged_in}
-            await TCPServer(self._app, self._config, WorkerContext(None), state, replay)
+            server = TCPServer(self._app, self._config, WorkerContext(None), state, replay)
+            try:
+                await server
+            finally:
+                vars(server).clear()  # It and its protocol refer to each other, and may have been frozen.
 
 
 class _Replay(trio.abc.Stream):

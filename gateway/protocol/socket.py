@@ -37,7 +37,7 @@ class Socket(WebSocketConnection):
     def __init__(self, stream: trio.abc.Stream) -> None:
         server = wsproto.WSConnection(wsproto.ConnectionType.SERVER)
         super().__init__(stream, server, receive_buffer_size=READ_BYTES)
-        self.on_frame: Callable[[bytes], None] = lambda _: None
+        self.on_frame: Callable[[bytes], None] = _ignore
         self.frame_max_bytes = LOGIN_MAX_BYTES
         self.buffered = 0
         self.scope = trio.CancelScope()
@@ -57,6 +57,12 @@ class Socket(WebSocketConnection):
     def forget_handshake(self) -> None:
         """Free the finished handshake's state, which takes a fifth of an idle socket's memory."""
         self._wsproto.handshake = _NO_HANDSHAKE
+
+    def break_cycles(self) -> None:
+        """Call it last. The collector may have frozen this socket, and would then never free it."""
+        self.on_frame = _ignore
+        if (connection := self._wsproto.connection) is not None:
+            vars(connection._proto).clear()  # It holds a generator of its own.
 
     def post(self, head: bytes, tail: bytes = b"") -> None:
         """Queue the text frame `head + tail`. Many sockets can share one `head` without a copy."""
@@ -115,6 +121,10 @@ class Socket(WebSocketConnection):
     async def _handle_ping_event(self, event: Ping) -> None:
         if self.closed is None:  # wsproto raises if a pong follows our close frame.
             await super()._handle_ping_event(event)
+
+
+def _ignore(frame: bytes) -> None:
+    pass
 
 
 def _text_header(length: int) -> bytes:

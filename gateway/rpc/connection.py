@@ -42,6 +42,7 @@ class Connection:
                         await socket.write_forever()
                     socket.scope.cancel()
         finally:
+            socket.break_cycles()
             if self._subscriber is not None:
                 self._gateway.broadcast.leave(self._subscriber)
                 if self._subscriber.caller.token == PEER.token:

@@ -30,6 +30,7 @@ from actors import (
     Usage,
     open_host,
 )
+from actors.backends import connector
 from tests.support.model import ModelServer, delta, event, streamed
 from tests.support.process import ROOT, until
 from tests.support.rig import EPOCH_MS, ask, lines
@@ -227,10 +228,12 @@ async def test_tls_is_verified(tls):
     ("scheme", "answers", "wanted"),
     [
         ("http", [b"HTTP/1.1 200 OK\r\n\r\n"], [b"CONNECT 127.0.0.1:", b"Basic bWU6cHc="]),
+        ("https", [b"HTTP/1.1 200 OK\r\n\r\n"], [b"CONNECT 127.0.0.1:", b"Basic bWU6cHc="]),
+        ("http", [b"HTTP/1.1 200 OK\r\n\r\nHTTP/1.1 500 Not the server\r\n\r\n"], [b"CONNECT 127.0.0.1:"]),
         ("socks5", [b"\5\2", b"\1\0", b"\5\0\0\1" + bytes(6)], [b"\5\1\2\1\2me\2pw\5\1\0\3\x09127.0.0.1"]),
     ],
 )
-async def test_tls_goes_through_a_proxy(tls, nursery, scheme, answers, wanted):
+async def test_tls_goes_through_a_proxy(tls, nursery, monkeypatch, scheme, answers, wanted):
     heads = []
 
     async def pump(source, sink):
@@ -250,8 +253,11 @@ async def test_tls_goes_through_a_proxy(tls, nursery, scheme, answers, wanted):
             pumps.cancel_scope.cancel()
 
     listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
-    await nursery.start(trio.serve_listeners, proxy, listeners)
     address = f"{scheme}://me:pw@127.0.0.1:{listeners[0].socket.getsockname()[1]}"
+    if scheme == "https":
+        monkeypatch.setattr(connector, "_system_context", lambda: tls[1])
+        listeners = [trio.SSLListener(listeners[0], tls[0].socket.context, https_compatible=True)]
+    await nursery.start(trio.serve_listeners, proxy, listeners)
     assert (await complete(openai(tls[0], ssl_context=tls[1], proxy=address))).text == "re: hi"
     assert b"".join(heads).startswith(wanted[0]) and wanted[-1] in b"".join(heads)
 

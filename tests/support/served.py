@@ -7,7 +7,7 @@ import msgspec
 import trio
 from trio_websocket import open_websocket_url
 
-from actors import setting_names
+from actors import Backend, setting_names
 from actors.backends.http import HttpClient
 from gateway.channels.catalog import make_adapters
 from gateway.config.agents import agent_specs
@@ -49,7 +49,8 @@ class Served:
 @asynccontextmanager
 async def serve(state, config=None, *steps, **spec):
     write_config(state, {"messages": {"queue": {"mode": "followup"}}} | (config or {}))
-    settings, backend = load_settings(state), StrictBackend(*steps or [echo])
+    settings = load_settings(state)
+    backend = steps[0] if steps and isinstance(steps[0], Backend) else StrictBackend(*steps or [echo])
     specs = [msgspec.structs.replace(one, backend=backend, **spec) for one in agent_specs(settings)]
     with trio.fail_after(PATIENCE_S), setting_names(SETTING_NAMES):
         async with (

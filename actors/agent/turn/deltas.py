@@ -34,7 +34,7 @@ class Deltas:
 
     def add(self, text: str, now: float) -> None:
         self._fresh.append(text)
-        if len(self._fresh) == 1 or now >= self._next_at:
+        if len(self._fresh) == 1 or (now >= self._next_at and not self._tick.crowded):
             self._tick.call_at(self._next_at, self.flush)
 
     def flush(self) -> None:

@@ -42,7 +42,8 @@ _CALL_END = re.compile(rf"</(?:{_CALLS})[ \t]{{0,4}}>", re.IGNORECASE)
 # In OpenAI's harmony format each part names its channel, and only `final` is for the person.
 _HEADER_END, _PART_END = re.compile(r"<\|message\|>"), re.compile(r"<\|(?:end|call)\|>")
 _SPACE, _INDENT = re.compile(r"\s*"), re.compile(r"[ \t]*")
-_BEGUN_WORDS = "|".join(word[:length] for word in SILENCE for length in range(1, len(word) + 1))
+_BEGUN_SILENCES = {word[:length] for word in SILENCE for length in range(len(word) + 1)}
+_BEGUN_WORDS = "|".join(sorted(_BEGUN_SILENCES - {""}))
 _BEGUN_TOKEN = re.compile(
     rf"""(?: <(?:[/|｜]?[^\s<>]{{1,70}}(?:[ \t][^<>\n]{{0,100}})?)?
            | \[(?:\[[^\[\]\n]{{0,130}}\]?)?
@@ -52,6 +53,7 @@ _BEGUN_TOKEN = re.compile(
     re.VERBOSE,
 )
 _BEGUN_TOKEN_MAX_CHARS = 180
+_TOKEN_START = re.compile(r"[<\[*NH]")
 
 
 class Shown(Value, frozen=True):
@@ -86,11 +88,13 @@ def after_reasoning(output: str) -> str:
 
 def shown_so_far(output: str) -> str:
     """What to show of an output that is still arriving. What may yet turn out to be a token is held back."""
-    if begun := _BEGUN_TOKEN.search(output, max(0, len(output) - _BEGUN_TOKEN_MAX_CHARS)):
-        output = output[: begun.start()]
+    for start in _TOKEN_START.finditer(output, max(0, len(output) - _BEGUN_TOKEN_MAX_CHARS)):
+        if _BEGUN_TOKEN.match(output, start.start()):
+            output = output[: start.start()]
+            break
     text, _ = _without_tokens(output, complete=False)
     bare = text.strip(_EMPHASIS)[:20].upper()
-    return "" if any(word.startswith(bare) for word in SILENCE) else text
+    return "" if bare in _BEGUN_SILENCES else text
 
 
 def _without_tokens(output: str, *, complete: bool) -> tuple[str, list[int]]:
