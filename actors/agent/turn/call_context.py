@@ -4,18 +4,22 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from actors.agent.turn import recorded_errors
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.delegation import Delegator
 from actors.agent.turn.journal import Journal
 from actors.agent.turn.steps import IN_STEP, run_step
 from actors.core.session.lifecycle import LABEL_MAX_CHARS
 from actors.core.session.waits import APPROVAL
+from actors.model import shapes
 from actors.model.addresses import Address
+from actors.model.errors import Refused
 from actors.model.inputs import Delegation, Outcome
 from actors.model.records import StoredWait
 from actors.model.session import Child
@@ -37,11 +41,18 @@ RunNested = Callable[[ToolCall, ToolCall], Awaitable[tuple[str, bool]]]
 class Context:
     """`may_wait` says that the tool, and every tool above it, is safe to repeat.
 
-    What the tool starts is numbered, so that when it runs again it finds its own work.
+    What the tool starts is numbered, so that when it runs again it finds its own work. The context of a
+    rule for approval has no `run_nested`, and can start nothing.
     """
 
     def __init__(
-        self, attempt: Attempt, journal: Journal, call: ToolCall, run_nested: RunNested, *, may_wait: bool
+        self,
+        attempt: Attempt,
+        journal: Journal,
+        call: ToolCall,
+        run_nested: RunNested | None,
+        *,
+        may_wait: bool,
     ) -> None:
         turn = attempt.turn_context()
         self.session, self.agent, self.context, self.deps = turn.session, turn.agent, turn.context, turn.deps
@@ -59,14 +70,17 @@ class Context:
                 "ctx.step takes a function, and not its result. Write partial(function, argument)."
             )
         label = _label(name)
-        return await run_step(
+        name = self._name(f"step {label}")
+        run = partial(
+            run_step,
             self._journal,
-            self._name(f"step {label}"),
+            name,
             label,
             function,
             safe_to_repeat=safe_to_repeat,
             inline=self._attempt.services.inline,
         )
+        return await self._journal.unless_given_up(name, run)
 
     async def sleep(self, seconds: float) -> None:
         await self._wait("sleep", "", _seconds(seconds))
@@ -81,6 +95,7 @@ class Context:
         return msgspec.json.decode(stored.value)
 
     async def handoff(self, agent: str) -> None:
+        self._refuse_in_rule()
         spec = self._attempt.services.directory.spec(checked(agent, str, "agent"))
         await self._attempt.ask(HandOff(spec.id))
 
@@ -89,13 +104,18 @@ class Context:
         if self._call.id.count("/") >= NESTING_MAX:
             raise ToolError(f"Tool calls may nest only {NESTING_MAX} deep.")
         call_id = f"{self._call.id}/{self._number(name, arguments)}"
-        call = ToolCall(call_id, name, msgspec.json.encode(arguments).decode())
-        if (record := self._journal.recorded(f"{call.id} call of {name}")) is not None:
+        call = ToolCall(call_id, name, msgspec.json.encode(arguments, enc_hook=shapes.to_json).decode())
+        return await self._journal.unless_given_up(call.id, partial(self._call_nested, call))
+
+    async def _call_nested(self, call: ToolCall) -> str:
+        assert self._run_nested is not None
+        name = f"{call.id} call of {call.name}"
+        if (record := self._journal.recorded(name)) is not None:
             text, failed = msgspec.json.decode(record.value)
         else:
             with self._journal.busy():
                 text, failed = await self._run_nested(call, self._call)
-                self._journal.note(f"{call.id} call of {name}", "returned", (text, failed))
+                self._journal.note(name, "returned", (text, failed))
         self._journal.skip_nested(call)
         if failed:
             raise ToolError(text)
@@ -135,19 +155,38 @@ class Context:
         park: bool,
         thread: bool = False,
     ) -> Outcome:
-        name, run_id = f"{self._call.id} message {number}", f"{self.call_id}/{number}"
+        name, child = f"{self._call.id} message {number}", Child(to, f"{self.call_id}/{number}")
+        send = partial(self._send_once, name, child, text, _seconds(wait_s or 0), subagent, park, thread)
+        return await self._journal.unless_given_up(name, send)
+
+    async def _send_once(
+        self,
+        name: str,
+        child: Child,
+        text: str,
+        wait_s: float,
+        subagent: Delegation | None,
+        park: bool,
+        thread: bool,
+    ) -> Outcome:
         if (record := self._journal.recorded(name)) is not None:
             self._journal.recorded(f"{name} wait")
+            if record.state == "raised":
+                raise recorded_errors.rebuilt(record.value)
             return msgspec.json.decode(record.value, type=Outcome)
-        if thread and subagent is not None:
-            await self._journal.allow_new()
-            with self._journal.busy():
-                outcome = await self._delegator.start_in_thread(to, text, run_id, subagent)
-        else:
-            park_as = f"{name} wait" if park and self._may_wait else None
-            outcome = await self._delegator.delegate(
-                Child(to, run_id), text, min(wait_s, WAIT_MAX_S), subagent, park_as
-            )
+        try:
+            if thread and subagent is not None:
+                await self._journal.allow_new()
+                with self._journal.busy():
+                    outcome = await self._delegator.start_in_thread(
+                        child.address, text, child.run_id, subagent
+                    )
+            else:
+                park_as = f"{name} wait" if park and self._may_wait else None
+                outcome = await self._delegator.delegate(child, text, wait_s, subagent, park_as)
+        except Refused as refusal:  # The tool may catch it and go on, and must then go the same way again.
+            self._journal.note(name, "raised", recorded_errors.described(refusal))
+            raise
         self._journal.note(name, "returned", outcome)
         return outcome
 
@@ -158,19 +197,25 @@ class Context:
                 "marked with @tool(safe_to_repeat=True), and do its effects in ctx.step."
             )
         journal, name = self._journal, self._name(f"wait for {label}" if label else "sleep")
-        return await journal.wait(
-            OpenWait(journal.call, journal.call_id, name, kind, self._call, label, timeout_s)
-        )
+        wanted = OpenWait(journal.call, journal.call_id, name, kind, self._call, label, timeout_s)
+        return await journal.unless_given_up(name, partial(journal.wait, wanted))
 
     def _name(self, operation: str) -> str:
         return f"{self._call.id} {operation} #{self._count(operation)}"
 
     def _number(self, *what: object) -> str:
         """Give a request an id that is the same when the call is repeated, whatever the order of its requests."""
-        digest = hashlib.blake2b(msgspec.json.encode(what, order="sorted"), digest_size=6).hexdigest()
+        encoded = msgspec.json.encode(what, enc_hook=shapes.to_json, order="sorted")
+        digest = hashlib.blake2b(encoded, digest_size=6).hexdigest()
         return f"{digest}.{self._count(digest)}"
 
+    def _refuse_in_rule(self) -> None:
+        """An operation in the record means that its call has begun, and needs no approval any more."""
+        if self._run_nested is None:
+            raise ToolError("A rule for approval may only read ctx. Make its calls and steps in the tool.")
+
     def _count(self, operation: str) -> int:
+        self._refuse_in_rule()
         if IN_STEP.get():
             raise ToolError(
                 "A step cannot use ctx, since it does not run again with its tool. Move that outside it."

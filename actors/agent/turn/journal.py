@@ -7,9 +7,9 @@ it did before could otherwise repeat an effect under a new name.
 A wait that is not over blocks. Once nothing else of the call is under way, the tool is unwound by cancelling it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Literal, TypeVar
 
 import msgspec
 import trio
@@ -20,6 +20,8 @@ from actors.model.tool import ToolError
 from actors.model.transcript import ToolCall
 from actors.model.turn_commands import OpenWait, RecordSteps
 from actors.runtime.gauge import Gauge
+
+T = TypeVar("T")
 
 STEPS_MAX = 10_000
 CATCH_UP_S = 2
@@ -68,16 +70,33 @@ class Journal:
         self._note_replayed([name])
         return self._steps.get(name)
 
-    def has_begun(self, nested: ToolCall) -> bool:
-        """Whether the record holds operations of this nested call that have yet to be asked for."""
-        return bool(self._unreplayed_of(nested))
+    async def unless_given_up(self, name: str, operation: Callable[[], Awaitable[T]]) -> T:
+        """An operation that the tool has cancelled, as in a race or at a timeout, waits to be cancelled again.
+
+        Otherwise the loser of a race could win it in a later run, or begin a second time.
+        """
+        given_up = f"{name} given up"
+        if given_up in self._steps:
+            self._note_replayed([name, *self._unreplayed_of(name)])
+            await trio.sleep_forever()
+        try:
+            return await operation()
+        except trio.Cancelled:
+            if not self.scope.cancel_called:
+                self._note_replayed(self._unreplayed_of(name))
+                self.note(given_up, "returned")
+            raise
+
+    def has_begun(self, call: ToolCall) -> bool:
+        """Whether the record holds operations of this call that have yet to be asked for."""
+        return bool(self._unreplayed_of(call.id))
 
     def skip_nested(self, nested: ToolCall) -> None:
         """The nested call has its result, so its own operations will not be asked for."""
-        self._note_replayed(self._unreplayed_of(nested))
+        self._note_replayed(self._unreplayed_of(nested.id))
 
-    def _unreplayed_of(self, nested: ToolCall) -> list[str]:
-        return [name for name in self._unreplayed if name.startswith((f"{nested.id} ", f"{nested.id}/"))]
+    def _unreplayed_of(self, owner: str) -> list[str]:
+        return [name for name in self._unreplayed if name.startswith((f"{owner} ", f"{owner}/"))]
 
     def stored_wait(self, name: str) -> StoredWait | None:
         waits = self._attempt.waits.values()

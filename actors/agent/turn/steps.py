@@ -3,7 +3,6 @@
 import contextvars
 import functools
 import inspect
-import sys
 import typing
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,9 +11,9 @@ from typing import Any
 import msgspec
 import trio
 
+from actors.agent.turn import recorded_errors
 from actors.agent.turn.journal import Journal
 from actors.model import shapes
-from actors.model.redaction import error_text
 from actors.model.tool import ToolError
 from actors.runtime.deadlines import stop_if_overdue
 
@@ -45,9 +44,8 @@ async def run_step(
             try:
                 journal.note(name, "returned", _storable(label, await _call(function, inline)))
             except Exception as error:  # noqa: BLE001 - it is raised again once it is recorded
-                raised, kind = error, type(error)
-                described = (kind.__module__, kind.__qualname__, error_text(error), _plain_attributes(error))
-                journal.note(name, "raised", described)
+                raised = error
+                journal.note(name, "raised", recorded_errors.described(error))
             await journal.save()
         record = journal.recorded(name)
     assert record is not None
@@ -56,11 +54,10 @@ async def run_step(
             f"The step {label} was interrupted, so its outcome is unknown: it may have taken effect. "
             "Check before you repeat it."
         )
-    value = msgspec.json.decode(record.value)
     if record.state == "raised":
-        raise raised or _rebuilt(label, *value)
+        raise raised or recorded_errors.rebuilt(record.value)
     try:
-        return shapes.from_json(value, _return_type(function))
+        return shapes.from_json(msgspec.json.decode(record.value), _return_type(function))
     except shapes.Mismatch:
         raise ToolError(
             f"The step {label} took effect, but its result does not fit its return annotation."
@@ -92,30 +89,6 @@ def _storable(label: str, result: object) -> object:
             f"The step {label} took effect, but its result has over {RESULT_MAX_CHARS >> 20} MiB."
         )
     return value
-
-
-def _plain_attributes(error: Exception) -> dict[str, object]:
-    """Such as `status_code`, by which a tool may choose its way."""
-    return {
-        name: error_text(value) if type(value) is str else value
-        for name, value in vars(error).items()
-        if type(value) in (str, int, float, bool, type(None))
-    }
-
-
-def _rebuilt(label: str, module: str, name: str, message: str, attributes: dict[str, object]) -> Exception:
-    """An error of the recorded class, so that the tool's `except` takes the same way again. Nothing is imported."""
-    kind: Any = sys.modules.get(module)
-    for part in name.split("."):
-        kind = getattr(kind, part, None)
-    if not (isinstance(kind, type) and issubclass(kind, Exception)):
-        return ToolError(f"The step {label} failed with {name.rpartition('.')[2]}.")
-    try:
-        error = kind(message)
-    except Exception:  # noqa: BLE001 - its constructor wants more than a message
-        error = kind.__new__(kind, message)
-    vars(error).update(attributes)
-    return error
 
 
 def _return_type(function: Callable[..., Any]) -> Any:

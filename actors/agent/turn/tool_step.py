@@ -43,6 +43,11 @@ UNKNOWN = (
     "Check before you repeat it."
 )
 
+WITHDRAWN = (
+    "This call had begun, but its tool is no longer available, so it was not finished. "
+    "What it did so far has taken effect."
+)
+
 _ARGUMENTS = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -63,13 +68,14 @@ class ToolStep:
         self._result_chars = min(RESULT_MAX_CHARS, window)
         self._deadline = deadline
         self._blocked_on: list[tuple[str, str]] = []
-        self._verdicts: dict[str, bool | Exception] = {}
-        """By call, whether it needs approval, or the error that came of asking."""
+        self._verdicts: dict[ToolCall, bool | Exception] = {}
+        """For each call of the present message, whether it needs approval, or the error that came of asking."""
 
     async def run(self, reply: Entry) -> Parking | None:
         """Commit the model's message and run its calls. Each has a result afterwards, unless the turn must park."""
         attempt = self.attempt
         seq = attempt.row.last_seq + 1  # Only the turn adds entries while it runs.
+        self._verdicts.clear()  # After a compaction, a model may use a call's id again.
         approvals = []
         for call in reply.calls:
             approvals += await self._approvals_for(call, Journal(attempt, call, self._call_id(call, seq), []))
@@ -171,7 +177,8 @@ class ToolStep:
         if approved:
             replay = journal.recorded(started) is not None
         if replay and not (found and found.safe_to_repeat):
-            raise _NotRun(self._unknown(call, seq), "unknown")
+            withdrawn = found is None and journal.has_begun(call)
+            raise _NotRun(WITHDRAWN if withdrawn else self._unknown(call, seq), "unknown")
         if not approved and await self._approvals_for(call, journal):
             if not may_wait:
                 raise _NotRun(
@@ -182,11 +189,13 @@ class ToolStep:
             with journal.idle():
                 if (await journal.wait(approval)).value != "true":
                     raise _NotRun(DENIED, "denied")
+        if found is None and journal.has_begun(call):
+            raise _NotRun(WITHDRAWN, "unknown")
         if found is None:
             raise _NotRun(
                 f"There is no tool called {call.name}. Use one of: {', '.join(self.tools) or 'none'}."
             )
-        if isinstance(verdict := self._verdicts.get(call.id), Exception):
+        if isinstance(verdict := self._verdicts.get(call), Exception):
             raise verdict
 
         arguments = await self._arguments_after_hooks(found, call, journal, approved)
@@ -223,16 +232,19 @@ class ToolStep:
         )
 
     async def _approvals_for(self, call: ToolCall, journal: Journal) -> list[OpenWait]:
-        """The approval that the call needs, if any. Its tool is asked once in an attempt."""
+        """The approval that the call needs, if any. Its tool is asked once in an attempt.
+
+        A call that has begun is not judged again, since its own steps may have changed what the rule looks at.
+        """
         found = self.tools.get(call.name)
-        if found is None or found.needs_approval is False:
+        if found is None or found.needs_approval is False or journal.has_begun(call):
             return []
-        if call.id not in self._verdicts:
+        if call not in self._verdicts:
             try:
-                self._verdicts[call.id] = await self._needs_approval(found, call, journal)
+                self._verdicts[call] = await self._needs_approval(found, call, journal)
             except Exception as error:  # noqa: BLE001 - it is raised again when the call is to start
-                self._verdicts[call.id] = error
-        return [_approval(call, journal)] if self._verdicts[call.id] is True else []
+                self._verdicts[call] = error
+        return [_approval(call, journal)] if self._verdicts[call] is True else []
 
     async def _needs_approval(self, found: Tool, call: ToolCall, journal: Journal) -> bool:
         arguments = _arguments_of(call)
@@ -240,7 +252,7 @@ class ToolStep:
             return found.needs_approval
         limit_s = found.timeout_s or self.attempt.services.rules.spec.limits.tool_s
         with trio.move_on_after(limit_s):
-            context = Context(self.attempt, journal, call, _refuse_nested, may_wait=False)
+            context = Context(self.attempt, journal, call, None, may_wait=False)
             return bool(await found.needs_approval(arguments, context))
         raise ToolError(
             f"It was not known in {limit_s:g} s whether the call needs approval, so it was not run."
@@ -322,7 +334,3 @@ def _as_text(result: object) -> str:
         if isinstance(result, str)
         else msgspec.json.encode(shapes.to_json(result, lenient=True)).decode()
     )
-
-
-async def _refuse_nested(call: ToolCall, parent: ToolCall) -> tuple[str, bool]:
-    raise ToolError("A rule for approval cannot call tools.")
