@@ -239,7 +239,9 @@ class SessionActor:
         is_streaming = isinstance(state, Running) and not isinstance(command, AttemptEnded)
         retired_wait = None
         if isinstance(command, Resolve):
-            find = partial(waits.retired, run_id=command.run_id, wait_id=command.wait_id)
+            find = partial(
+                waits.retired, key=self.address.key, run_id=command.run_id, wait_id=command.wait_id
+            )
             retired_wait = await self._store.read("retired wait", find)
         cut = None
         if isinstance(command, Rewind | Fork):

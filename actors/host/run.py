@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from actors.agent.agent import Agent
 from actors.events import Ended, RunEvent
@@ -59,8 +60,13 @@ class Run:
         """How far the run has come. Raises `NotFound` for an id that the agent does not have."""
         find = FindRun(safe_text(self.id), self._incognito)
         ended = self._watch.outcome
-        self.seen = ended if ended is not None and not ended.waits else await placement.ask(self._owner, find)
-        return self.seen
+        if ended is None or ended.waits:
+            self.seen = await placement.ask(self._owner, find)
+            return self.seen
+        with suppress(NotFound, Unavailable):  # A detached call may have come to another wait since the end.
+            ended = replace(ended, waits=(await placement.ask(self._owner, find)).waits)
+        self.seen = ended
+        return ended
 
     async def resolve(self, wait_id: str, value: object = None) -> None:
         """End one of the run's waits: an approval with True or False, and a `wait_for` with any JSON value.

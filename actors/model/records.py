@@ -42,6 +42,8 @@ class StoredWait(Value, frozen=True):
     """Whether its end has reached the tool, or has woken it."""
     retired_at: int | None = None
     """When the session let go of it, because nothing was left of its run."""
+    shared_with: tuple[str, ...] = ()
+    """The other runs of its turn, through which it can be resolved too."""
 
     @property
     def key(self) -> tuple[str, str]:

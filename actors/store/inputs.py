@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from actors.model.inputs import Input, Outcome
 from actors.model.transcript import Entry
 from actors.model.value import Value
-from actors.store import rows
+from actors.store import rows, waits
 
 FORGET_SLICE_ROWS = 500
 
@@ -24,9 +24,10 @@ UPDATE inputs SET parked = NOT parked WHERE rowid IN (
 """Each row is a session's key, and whether that is parked."""
 
 # A run is kept for as long as any of its waits, however old it is.
-_EXPIRED = (
-    "FROM inputs WHERE ended_at < ? AND NOT EXISTS (SELECT 1 FROM waits WHERE waits.run_id = inputs.run_id)"
-)
+_EXPIRED = f"""
+FROM inputs WHERE ended_at < ? AND NOT EXISTS (SELECT 1 FROM waits WHERE waits.run_id = inputs.run_id)
+AND NOT EXISTS (SELECT 1 FROM waits WHERE waits.key = inputs.key AND inputs.run_id IN ({waits.SHARED_WITH}))
+"""
 
 
 class Known(Value, frozen=True):

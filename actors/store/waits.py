@@ -15,6 +15,8 @@ FROM json_each(:rows) WHERE true
 ON CONFLICT (run_id, id) DO UPDATE SET key = excluded.key, kind = excluded.kind, open_since = excluded.open_since,
     retired_at = excluded.retired_at, body = excluded.body
 """
+SHARED_WITH = "SELECT value FROM json_each(iif(json_valid(waits.body), waits.body, '{}'), '$.shared_with')"
+"""The other runs of a wait's turn. A damaged row has none, so that it cannot fail a query about its neighbours."""
 
 
 def packed(stored: StoredWait) -> bytes:
@@ -33,9 +35,12 @@ def live_by_keys(db: apsw.Connection, keys: list[str]) -> dict[str, list[StoredW
     return {key: sorted(waits, key=lambda stored: stored.wait.at) for key, waits in found.items()}
 
 
-def retired(db: apsw.Connection, run_id: str, wait_id: str) -> StoredWait | None:
-    select = "SELECT body FROM waits WHERE run_id = ? AND id = ? AND retired_at IS NOT NULL"
-    return rows.first(rows.read(db, StoredWait, select, run_id, wait_id))
+def retired(db: apsw.Connection, key: str, run_id: str, wait_id: str) -> StoredWait | None:
+    select = f"""
+    SELECT body FROM waits WHERE key = ?1 AND id = ?3 AND retired_at IS NOT NULL
+    AND (run_id = ?2 OR ?2 IN ({SHARED_WITH}))
+    """
+    return rows.first(rows.read(db, StoredWait, select, key, run_id, wait_id))
 
 
 def listed(db: apsw.Connection, key: str, wanted: ListWaits) -> list[Wait]:

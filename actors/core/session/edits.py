@@ -190,7 +190,12 @@ def _announce_compaction(draft: Draft, phase: Literal["start", "failed"], text: 
 
 
 def _move_boundary(draft: Draft, summary: Entry, first_kept: int, tokens: int) -> None:
-    turns.record(draft, replace(summary, first_kept=first_kept))
+    # A model that had forgotten a pending call would make it again.
+    pending = [
+        f"\nYour call {waits.spelled_out(caller)} is pending. Its result will come as a message."
+        for caller in waits.detached_calls(draft.waits).values()
+    ]
+    turns.record(draft, replace(summary, text=summary.text + "".join(pending), first_kept=first_kept))
     draft.set(
         context_from=first_kept, context_tokens=tokens, compactions=draft.row.compactions + 1, flushed=False
     )

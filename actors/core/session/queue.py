@@ -10,6 +10,7 @@ from actors.core.session import failures, lifecycle, parking, turns
 from actors.core.session.draft import Draft, report_id
 from actors.model.errors import Refused
 from actors.model.inputs import Input, QueueMode
+from actors.model.records import DETACHED
 from actors.model.session import DropPolicy, SessionRow
 from actors.model.specs import QueuePolicy
 from actors.model.text import one_line
@@ -48,10 +49,9 @@ def admit(draft: Draft, input: Input) -> None:
     if mode == "interrupt" and not draft.row.exhausted:
         for other in _droppable(draft):
             draft.end(other, "cancelled", error="A newer message interrupted this one.")
-        if not (draft.run_ids and draft.running[0].kind == "call" and draft.turn.open_calls):
-            turns.abort(
-                draft, "A newer message interrupted this one."
-            )  # A detached call needs an explicit stop.
+        # A detached call needs an explicit stop.
+        if not (draft.run_ids and any(call.parent == DETACHED for call in draft.turn.open_calls)):
+            turns.abort(draft, "A newer message interrupted this one.")
     if draft.run_ids:
         during = draft.run_ids[0]
     elif draft.inputs:

@@ -15,7 +15,6 @@ from actors.model.inputs import Input, RunStatus
 from actors.model.outbox import Cancel
 from actors.model.records import DETACHED
 from actors.model.session import Notice, OpenCall, OpenTurn
-from actors.model.text import cut_middle
 from actors.model.transcript import Entry
 
 INTERRUPTED_CALL = "The turn ended before this call returned. Whether it took effect is unknown."
@@ -156,10 +155,9 @@ def _close_waiting_call(draft: Draft, result: Entry) -> None:
 
 
 def _close_detached(draft: Draft, call_id: str, what_happened: str) -> None:
-    """The call is spelled out, since a reset or a compaction may have taken it from the model's view."""
     if (caller := waits.detached_calls(draft.waits).get(call_id)) is not None:
-        call = f"{caller.call.name} {cut_middle(caller.call.arguments, 2000)}"
-        draft.append(Entry("system", f"Your pending call {call} {what_happened}", stop="heard"))
+        text = f"Your pending call {waits.spelled_out(caller)} {what_happened}"
+        draft.append(Entry("system", text, stop="heard"))
         waits.close_call(draft, call_id)
 
 
@@ -216,6 +214,7 @@ def stop(draft: Draft, why: str, run_id: str | None = None) -> list[str]:
     stopped = [
         input for input in draft.waiting if run_id in (None, input.run_id) or input.call_id in detached
     ]
+    unwanted = waits.awaited_children(draft.waits)
     for input in stopped:
         draft.end(input, "cancelled", error=why)
     if stopped:
@@ -226,15 +225,20 @@ def stop(draft: Draft, why: str, run_id: str | None = None) -> list[str]:
     if run_id is None or run_id in draft.run_ids or any(input.call_id in detached for input in draft.running):
         stopped += draft.running
         abort(draft, why)
-        if children := draft.row.children:
-            for child in children:
-                draft.post(f"cancel:{child.run_id}", child.address, Cancel(child))
-            draft.set(children=())
+        unwanted.update(child.run_id for child in draft.row.children)
+    _cancel_children(draft, unwanted - waits.awaited_children(draft.waits))
     if run_id is None and (draft.row.exhausted or draft.row.dropped):
         draft.set(exhausted="", dropped=())
     draft.reason = "abort"
     run_ids = [input.run_id for input in stopped] + [caller.run_ids[0] for caller in detached.values()]
     return list(dict.fromkeys(run_ids))
+
+
+def _cancel_children(draft: Draft, run_ids: set[str]) -> None:
+    for child in draft.row.children:
+        if child.run_id in run_ids:
+            draft.post(f"cancel:{child.run_id}", child.address, Cancel(child))
+            draft.set(children=tuple(other for other in draft.row.children if other != child))
 
 
 def abort(draft: Draft, why: str) -> None:

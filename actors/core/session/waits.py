@@ -13,6 +13,7 @@ from actors import events
 from actors.core.session.draft import Draft, Waits
 from actors.model.commands import Resolve
 from actors.model.errors import Conflict, NotFound, Refused
+from actors.model.inputs import Input
 from actors.model.records import Caller, StoredWait
 from actors.model.text import cut_middle
 from actors.model.turn_commands import OpenWait
@@ -52,20 +53,28 @@ def open_wait(draft: Draft, wanted: OpenWait) -> None:
         target=wanted.child.address if wanted.child else None,
         detached=detached,
     )
-    stored = StoredWait(
-        wait, wanted.call_id, wanted.name, caller, wanted.child.run_id if wanted.child else ""
-    )
+    child_run = wanted.child.run_id if wanted.child else ""
+    others = tuple(run_id for run_id in caller.run_ids if run_id != wait.run_id)
+    stored = StoredWait(wait, wanted.call_id, wanted.name, caller, child_run, shared_with=others)
     if early is not None:
         draft.put_wait(replace(stored, end="resolved", value=early.value))
         return
     draft.put_wait(stored)
     draft.events.append(events.WaitOpened(draft.address, caller.run_ids, wait))
     draft.reason = draft.reason or "wait"
-    if wait.kind == "approval" and lead.authority.role == "owner":
+    if wait.kind == "approval":
+        _ask_for_approval(draft, lead, wait)
+
+
+def _ask_for_approval(draft: Draft, lead: Input, wait: Wait) -> None:
+    if (
+        lead.route is None and lead.delegation is not None
+    ):  # The chat that delegated the run waits for it too.
+        lead = replace(lead, key=lead.delegation.parent.key, route=lead.delegation.route)
+    text = NEEDS_APPROVAL
+    if lead.authority.role == "owner" and draft.rules.policy.chat_commands:
         text = f"{describe(wait)}\nThis needs approval. Send /approve {wait.id}, or /approve {wait.id} deny."
-        draft.tell(lead, text, wait.id)
-    elif wait.kind == "approval":
-        draft.tell(lead, NEEDS_APPROVAL, wait.id)
+    draft.tell(lead, text, wait.id)
 
 
 def describe(approval: Wait) -> str:
@@ -78,7 +87,7 @@ def resolve(draft: Draft, command: Resolve, retired: StoredWait | None) -> None:
     live = (
         one
         for one in draft.waits.values()
-        if one.wait.id == wait_id and run_id in (one.caller.run_ids if one.caller else (one.wait.run_id,))
+        if one.wait.id == wait_id and run_id in (one.wait.run_id, *one.shared_with)
     )
     stored = next(live, retired)
     if stored is None:
@@ -90,9 +99,8 @@ def resolve(draft: Draft, command: Resolve, retired: StoredWait | None) -> None:
     elif stored.end is None:
         end_wait(draft, stored, "resolved", command.value)
     elif stored.end != "resolved":
-        raise Conflict(
-            f"The wait {wait_id} is over: it has {stored.end.replace('-', ' ')}, and nothing waits there."
-        )
+        how = "has timed out" if stored.end == "timed-out" else "was cancelled"
+        raise Conflict(f"The wait {wait_id} is over: it {how}, and nothing waits there.")
     elif stored.value != command.value:
         raise Conflict(f"The wait {wait_id} was already resolved in another way, which stands.")
 
@@ -124,6 +132,16 @@ def close_call(draft: Draft, call_id: str) -> None:
 def detached_calls(waits: Waits) -> dict[str, Caller]:
     """By call id, those that have no result yet."""
     return {one.call_id: one.caller for one in waits.values() if one.caller is not None and one.wait.detached}
+
+
+def spelled_out(caller: Caller) -> str:
+    """A detached call, for a model from whose view a reset or a compaction may have taken it."""
+    return f"{caller.call.name} {cut_middle(caller.call.arguments, 2000)}"
+
+
+def awaited_children(waits: Waits) -> set[str]:
+    """The ids of the delegated runs that detached calls wait for."""
+    return {one.child_run for one in waits.values() if one.child_run and one.wait.detached and not one.end}
 
 
 def retire(draft: Draft) -> None:
