@@ -118,6 +118,29 @@ async def test_a_token_gets_no_more_than_its_scopes_whatever_it_asks_for(state):
                 assert client.hello["auth"]["scopes"] == granted
 
 
+def test_the_command_adds_the_approvals_scope_to_a_token_only_when_asked(state):
+    trioclaw("token", "create", "ann", "--scope", "read", "--approvals")
+    trioclaw("token", "create", "bob")
+    listed = json.loads(trioclaw("token", "list", "--json").stdout)["tokens"]
+    assert {one["name"]: set(one["scopes"]) for one in listed} == {
+        "ann": {READ, APPROVALS},
+        "bob": {READ, WRITE},
+    }
+
+
+async def test_a_client_is_told_which_agent_a_turn_is_handed_to(state):
+    async def to_b(ctx: ToolContext):
+        await ctx.handoff("b")
+        return "done"
+
+    config = {"agents": {"entries": {"a": {"default": True}, "b": {}}}}
+    async with serve(state, config, uses_tools, tools=[to_b]) as served, served.connect() as client:
+        await client.call("chat.send", sessionKey="agent:a:x", message="use to_b", idempotencyKey="r")
+        told = await next_event(client, "agent", stream="run_status", runId="r")
+        assert told["data"] == {"phase": "handed_off", "toAgentId": "b"}
+        assert (await client.call("agent.wait", runId="r"))["status"] == "ok"
+
+
 async def test_an_incognito_wait_exists_only_for_admins(state):
     async with (
         serve(state, GUARDED, uses_tools) as served,
