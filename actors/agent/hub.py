@@ -2,7 +2,7 @@
 
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import trio
@@ -11,9 +11,11 @@ from actors.core.routing.keys import is_incognito
 from actors.events import Delta, Ended, Event, RunEvent
 from actors.model.addresses import Address
 from actors.model.inputs import Outcome
+from actors.runtime.gauge import Gauge
 from actors.runtime.supervision import report_failure
 
 EVENTS_KEPT_PER_RUN = 1000
+EVENTS_QUEUED_PER_LISTENER = 10_000
 
 
 class Watch:
@@ -56,7 +58,9 @@ class Watch:
 class Hub:
     def __init__(self) -> None:
         self.closed = False
-        self._listeners: tuple[Callable[[Event], None], ...] = ()
+        self.unheard = Gauge()
+        """The events that async listeners have yet to finish with."""
+        self._listeners: tuple[Callable[[Event], object], ...] = ()
         self._watches = weakref.WeakValueDictionary[tuple[str, str, bool], Watch]()
         self._expected: dict[tuple[Address, str], Ended] = {}
 
@@ -74,12 +78,37 @@ class Hub:
         return [end for end in self._expected.values() if end.address.agent == agent]
 
     @contextmanager
-    def listen(self, listener: Callable[[Event], None]) -> Iterator[None]:
+    def listen(self, listener: Callable[[Event], object]) -> Iterator[None]:
         self._listeners += (listener,)
         try:
             yield
         finally:
             self._listeners = tuple(other for other in self._listeners if other is not listener)
+
+    @contextmanager
+    def listen_in_task(
+        self,
+        listener: Callable[[Event], Awaitable[object]],
+        start: Callable[[Callable[[], Awaitable[None]]], None],
+    ) -> Iterator[None]:
+        """Await `listener` with each event in turn, in a task that `start` starts, and that may outlast the block."""
+        sender, queued = trio.open_memory_channel[Event](EVENTS_QUEUED_PER_LISTENER)
+
+        def enqueue(event: Event) -> None:
+            sender.send_nowait(event)  # If the queue is full, that is logged as the listener's failure.
+            self.unheard.increment()
+
+        async def pass_on() -> None:
+            async for event in queued:
+                try:
+                    await listener(event)
+                except Exception as error:  # noqa: BLE001 - a listener's bug must not crash the host
+                    report_failure("An event listener", error)
+                self.unheard.decrement()
+
+        start(pass_on)
+        with sender, self.listen(enqueue):
+            yield
 
     def watch(self, agent: str, run_id: str, incognito: bool) -> Watch:
         """A watch that has seen an end is not shared: once its run has expired, the id may name a new one."""

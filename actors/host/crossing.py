@@ -121,7 +121,7 @@ class Crossing:
     def _tool(self, tool: Tool) -> Tool:
         if callable(tool.needs_approval):
             tool = replace(tool, needs_approval=functools.partial(self.call, tool.needs_approval))
-        blocks = tool.function is not None and not _is_async(tool.function)
+        blocks = tool.function is not None and not _is_async(inspect.unwrap(tool.function, stop=_is_async))
         if _is_built_in(tool.run) and (blocks or _is_built_in(tool.function or tool.run)):
             return tool
         return replace(tool, run=functools.partial(self.call, tool.run))

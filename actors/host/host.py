@@ -1,11 +1,14 @@
 """The Host: the root of the tree of tasks, and the entry point for everything outside it."""
 
+import inspect
 import logging
 import os
 import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
+from contextvars import copy_context
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -57,6 +60,7 @@ WRITER_THREADS = 4
 READER_THREADS = 4
 PAUSE_WITHIN_S = 5
 SENDS_END_WITHIN_S = 1
+LISTENERS_END_WITHIN_S = 1
 INCOGNITO_IDS_KEPT = 1000
 
 log = logging.getLogger("trioclaw")
@@ -400,8 +404,14 @@ class Host:
         """
         return await erasure.erase(self._directory, self._shared.reading, self.state_dir, channel, peer, keys)
 
-    def listen(self, listener: Callable[[Event], None]) -> AbstractContextManager[None]:
-        """Call `listener` with every event while the block lasts. It must not block."""
+    def listen(self, listener: Callable[[Event], object]) -> AbstractContextManager[None]:
+        """Call `listener` with every event while the block lasts. It must not block.
+
+        An async one is awaited in a task of its own, one event after another, and holds up no turn.
+        """
+        if inspect.iscoroutinefunction(listener):
+            start = partial(copy_context().run, self._nursery.start_soon)
+            return self._shared.hub.listen_in_task(listener, start)
         return self._shared.hub.listen(listener)
 
     async def drain(self, within_s: float) -> None:
@@ -412,6 +422,8 @@ class Host:
             await _let_sends_end(self._agents.values(), SENDS_END_WITHIN_S)  # The last replies go out too.
         self._shared.closing = True
         await _pause(list(self._agents.values()))
+        with trio.move_on_after(LISTENERS_END_WITHIN_S):
+            await self._shared.hub.unheard.wait_until_at_most(0)
 
     async def _start(self, nursery: trio.Nursery, specs: Sequence[AgentSpec]) -> None:
         self._nursery = nursery

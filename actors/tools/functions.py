@@ -159,7 +159,9 @@ def _from_function(
         bound = partial(function, **convert(arguments), **dict.fromkeys(contexts, context))
         if inspect.iscoroutinefunction(function):
             return await bound()
-        return await in_trio(partial(trio.to_thread.run_sync, bound, abandon_on_cancel=True))
+        # In a list, because Trio refuses a thread's bare coroutine, which a decorator's plain wrapper returns.
+        (result,) = await in_trio(partial(trio.to_thread.run_sync, lambda: [bound()], abandon_on_cancel=True))
+        return await result if inspect.iscoroutine(result) else result
 
     schema = ToolSchema(name, inspect.getdoc(function) or "", shape.schema)
     if needs_approval is False:

@@ -437,3 +437,27 @@ async def test_a_tool_parks_only_once_its_other_tasks_have_run_their_steps(state
                 await run.resolve("answer", "yes")
         assert (await run.result()).text == "re: yes"
     assert done == ["draft", "check", "mail"]
+
+
+@pytest.mark.logs_errors
+@pytest.mark.parametrize("library", [asyncio, trio])
+def test_an_async_listener_hears_every_event_and_a_decorated_async_tool_is_awaited(state, library):
+    plain, awaited = [], []
+
+    async def listener(event):
+        await library.sleep(0.001)
+        awaited.append(event)
+        if len(awaited) == 1:
+            raise ValueError("It is only logged.")
+
+    async def look() -> str:
+        await library.sleep(0.001)
+        return "seen"
+
+    async def main():
+        async with open_host(state, calling(functools.wraps(look)(lambda: look()))) as host:
+            with host.listen(listener), host.listen(plain.append):
+                assert (await ask(host, "hi")).text == "re: seen"
+
+    asyncio.run(main()) if library is asyncio else trio.run(main)
+    assert awaited == plain
