@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
 from contextvars import copy_context
-from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -410,8 +409,10 @@ class Host:
         An async one is awaited in a task of its own, one event after another, and holds up no turn.
         """
         if inspect.iscoroutinefunction(listener):
-            start = partial(copy_context().run, self._nursery.start_soon)
-            return self._shared.hub.listen_in_task(listener, start)
+            context = copy_context()
+            return self._shared.hub.listen_in_task(
+                listener, lambda task: context.run(self._nursery.start_soon, task)
+            )
         return self._shared.hub.listen(listener)
 
     async def drain(self, within_s: float) -> None:

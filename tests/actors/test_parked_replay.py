@@ -318,3 +318,11 @@ async def test_a_rule_for_approval_can_begin_nothing(autojump_clock, rig, shop):
     rig.spec["tools"].append(tool(shop.charge, needs_approval=rule))
     async with rig.open() as host:
         assert "may only read" in (await ask(host, "use charge")).text and shop.effects == []
+
+
+async def test_a_compaction_that_queues_behind_a_parked_turn_says_so(autojump_clock, rig, shop):
+    async with rig.open(channels=[chat := Chat()]) as host:
+        await the_wait(await host.send(dm("use refund")))
+        await host.send(dm("/compact"))
+        await settle()
+    assert "is kept" in chat.arrived[-1]

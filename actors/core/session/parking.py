@@ -48,7 +48,7 @@ def park(draft: Draft, parking: Parking) -> None:
 
 def tell_queued(draft: Draft, input: Input) -> None:
     """Tell a person that their message waits behind the parked turn."""
-    if input.kind == "user" and input.mode != "steer" and is_parked(draft.row, draft.waits):
+    if input.kind in ("user", "compact") and input.mode != "steer" and is_parked(draft.row, draft.waits):
         draft.events.append(events.Waiting(draft.address, (input.run_id,), QUEUED, 0))
         if input.route is not None and input.route not in draft.turn.told_queued:
             draft.set_turn(told_queued=(*draft.turn.told_queued, input.route))
