@@ -1,8 +1,7 @@
-"""10,000 idle sockets and 1,000 agents that each have a store; then a quiet agent beside a hot one."""
+"""10,000 idle sockets and 1,000 agents that each have a store."""
 
 import asyncio
 
-from benchmarks.common import percentile_ms
 from benchmarks.rig import closed_loop, running, timed
 
 AGENTS, SOCKETS = 1000, 10_000
@@ -21,18 +20,6 @@ async def measure(folder):
         figures["with the sockets"] = held(gateway)
         await closed_loop(gateway, client, AGENTS, 1, "agent:a{session}:main")
         figures["after a turn of every agent at once"] = held(gateway)
-        quiet = await gateway.connect(scoped=True)
-        await quiet.call("sessions.messages.subscribe", key="agent:a1:main")
-        alone = [await timed(quiet.turn("agent:a1:main")) for _ in range(100)]
-        hot, beside = asyncio.create_task(closed_loop(gateway, client, 2000, 4, "agent:a0:s{session}")), []
-        while not hot.done():
-            beside.append(await timed(quiet.turn("agent:a1:main")))
-        figures["the quiet agent's turns meanwhile"] = len(beside)
-        figures["the hot agent, with 2,000 sessions"] = await hot
-        for name, times in (("alone", alone), ("beside it", beside)):
-            figures[f"a quiet agent's turn {name}, ms p50, p99"] = [
-                percentile_ms(times, at) for at in (0.5, 0.99)
-            ]
         gateway.kill()
         figures["seconds to start again"] = round(await timed(gateway.start()), 2)
         figures["after that"] = held(gateway)

@@ -1,4 +1,4 @@
-"""50 sessions of 4 turns, beside OpenClaw, which does more in a turn."""
+"""20 sessions of 2 turns with 200 chunks 25 ms apart, beside OpenClaw, which does more in a turn."""
 
 import os
 
@@ -18,6 +18,5 @@ def measure(folder):
     if not (command := os.environ.get("TRIOCLAW_BENCH_OPENCLAW")):
         raise Skipped("set TRIOCLAW_BENCH_OPENCLAW to its command, such as: node /path/to/openclaw.mjs")
     settings = " ".join(f"{name}=1" for name in (*QUIET, "DO_NOT_TRACK"))
-    return compare(
-        {"trioclaw": OURS, "OpenClaw": f"env HOME={folder} {settings} {command}"}, 1, sessions=50, turns=4
-    )
+    commands = {"trioclaw": OURS, "OpenClaw": f"env HOME={folder} {settings} {command}"}
+    return compare(commands, 1, sessions=20, turns=2, pace_ms=25, chunks=200)

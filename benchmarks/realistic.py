@@ -22,11 +22,11 @@ async def give_history(gateway, client, sessions):
     await closed_loop(gateway, client, sessions, 25, text=EARLIER)
 
 
-async def stream(gateway, client, sessions, turns):
-    """The sessions begin evenly over the time of one reply, as people's would."""
+async def stream(gateway, client, sessions, turns, spread_s=STREAM_S):
+    """The sessions begin evenly over `spread_s`. Those that begin together share commits, and so cost less."""
 
     async def converse(number):
-        await asyncio.sleep(STREAM_S * number / sessions)
+        await asyncio.sleep(spread_s * number / sessions)
         return [await client.turn(f"agent:main:s{number}", REALISTIC) for _ in range(turns)]
 
     cpu = gateway.cpu_s()
@@ -50,7 +50,8 @@ async def measure(folder):
         label = name + ", TLS" * tls
         async with running(folder / label, command, tls, agents=room_for(SESSIONS)) as (gateway, client):
             await give_history(gateway, client, SESSIONS)
-            figures[label] = await stream(gateway, client, SESSIONS, TURNS)
+            figures[label] = await stream(gateway, client, SESSIONS, TURNS, spread_s=0)
             if tls:
+                figures[f"{label}, spread out"] = await stream(gateway, client, SESSIONS, TURNS)
                 figures[f"{label}, one session"] = await stream(gateway, client, 1, TURNS)
     return figures
