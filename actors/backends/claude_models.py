@@ -77,7 +77,7 @@ _FAMILIES = {
 
 def family_of(model: str) -> Family:
     found = (family for pattern, family in _FAMILIES.items() if re.search(pattern, model, re.IGNORECASE))
-    return next(found, Family(efforts=_EFFORTS, is_claude=False))
+    return next(found, Family(efforts=_EFFORTS, is_claude="claude" in model.lower()))
 
 
 def thinking_fields(family: Family, level: Thinking) -> tuple[dict[str, Any], int]:
@@ -118,4 +118,6 @@ def corrected(family: Family, complaint: str, body: Mapping[str, Any]) -> Family
                 return replace(family, refuses=(*family.refuses, kind))
         case {"output_config": {"effort": effort}} if re.search("effort|output_config: ", complaint):
             return replace(family, efforts=tuple(other for other in family.efforts if other != effort))
+        case {"thinking": {"type": "disabled"}} if not family.is_claude and "disabled" not in family.refuses:
+            return replace(family, refuses=(*family.refuses, "disabled"))  # Some servers do not say why.
     return family

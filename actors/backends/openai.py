@@ -65,6 +65,7 @@ class OpenAIBackend(HttpBackend):
         """A request that is refused for something that it can do without is sent again without it."""
         self._model = self._model or await self._first_model()
         ways, format_refused = self._ways_to_think(request.thinking), False
+        guessed = False
         while True:
             reply, body = ChatReply(stream, self._error), self._body(request, ways[0])
             response_format = None if format_refused else self._response_format(request.output, body)
@@ -82,13 +83,16 @@ class OpenAIBackend(HttpBackend):
                     ways = ways[1:]
                 elif response_format and may_be_refusal(error):
                     format_refused = True
+                elif ways[0] and error.kind == "rejected" and request.thinking not in self._thinks_with:
+                    ways, guessed = [{}], True  # Some servers do not say what they refuse.
                 else:
                     raise
         if not reply.finish or reply.finish in _BROKEN_OFF:
             raise self._cut_off()
         if format_refused:
             self._refusals.add(request.output)
-        self._thinks_with[request.thinking] = ways[0]
+        if not guessed:
+            self._thinks_with[request.thinking] = ways[0]
         in_tool_loop = bool(request.messages) and request.messages[-1].role == "tool"
         return reply.completion(keeps_reasoning=in_tool_loop or "reasoning_on_every_reply" in self._quirks)
 
