@@ -22,6 +22,7 @@ Quirk = Literal[
     "reasoning_on_every_reply",
     "signature_on_every_call",
     "short_call_ids",
+    "indexed_calls",
     "reply_after_results",
 ]
 
@@ -138,6 +139,7 @@ _DIALECTS = (
         "together",
         r"api\.together\.(xyz|ai)",
         levels=_switched(_THREE_EFFORTS, {"reasoning": {"enabled": True}}, {"reasoning": {"enabled": False}}),
+        quirks=("indexed_calls",),
     ),
     Dialect(
         "vllm",

@@ -208,6 +208,9 @@ def _adapt(message: dict[str, Any], quirks: Collection[Quirk]) -> None:
         message.setdefault("reasoning_content", " ")  # Moonshot takes an empty one as missing.
     if "signature_on_every_call" in quirks and calls:
         calls[0].setdefault("extra_content", _NO_SIGNATURE)  # Of parallel calls, only the first has one.
+    if "indexed_calls" in quirks:
+        for index, call in enumerate(calls):
+            call["index"] = index
     if "short_call_ids" in quirks:
         for call in calls:
             call["id"] = _short_id(call["id"])

@@ -404,7 +404,7 @@ async def requests_at_every_level(model, name):
 async def test_requests_fit_the_types_of_the_providers_sdk(model, name, module, kind):
     pytest.importorskip(module)
     params = getattr(importlib.import_module(f"{module}.types.chat.completion_create_params"), kind)
-    # Groq's and Together's SDKs lack it. Both send usage unasked, and are not sent it again if they refuse it.
+    # Groq's and Together's SDKs lack it. A server that refuses it is not sent it again.
     allowed = ["body.stream_options is unknown"] if module in ("groq", "together") else []
     for body in await requests_at_every_level(model, name):
         assert misfits(body, params) == allowed

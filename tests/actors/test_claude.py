@@ -309,7 +309,7 @@ async def test_the_real_claude_neither_runs_a_command_nor_reads_a_file(model, st
     resume = [*command, "--resume", "{sessionId}"]
     backend = CliBackend(command, name="claude-cli/x", resume_command=resume, env=env, cwd=tmp_path)
     async with open_host(state, [AgentSpec("main", backend)]) as host:
-        replies = [(await ask(host, text)).text for text in ("Read @private.txt", "/context")]
+        replies = [(await ask(host, text)).text for text in ("Read @private.txt", "/cost")]
     asked = json.dumps(model.requests[-1]["messages"])
     assert replies == ["ok", "ok"] and "@private.txt" in asked and "zebra-stripes" not in asked
 
