@@ -1,5 +1,6 @@
 """`trioclaw models`."""
 
+import shutil
 import sys
 import time
 from typing import Any
@@ -12,7 +13,7 @@ import actors
 from gateway.cli.output import json_option, print_json, say, table
 from gateway.config.model_review import named_models
 from gateway.config.models import Catalog
-from gateway.config.providers import PROVIDERS
+from gateway.config.providers import OLLAMA, PROVIDERS
 from gateway.config.settings import load_settings
 from gateway.demo import DemoBackend
 from gateway.migrate.trial import try_tool
@@ -95,13 +96,19 @@ def _row(catalog: Catalog, name: str) -> dict[str, Any]:
             "available": False,
             "problem": catalog.problem(name),
         }
-    problem, window = None, backend.context_window
+    problem = None
+    window: int | None = backend.context_window
     if endpoint := catalog.endpoint(name):
         # A query may hold a key.
         row |= {"api": endpoint.api, "baseUrl": urlsplit(endpoint.base_url)._replace(query="").geturl()}
         problem = f"Cannot use {name}: {endpoint.lacks_key}" if endpoint.lacks_key else None
-    elif backend.self_contained:
+        entry = catalog.entry(provider, model)
+        if endpoint.api == OLLAMA and not (entry.context_tokens or entry.context_window):
+            window = None  # It is settled with the server, at the first call.
+    elif program := catalog.program(provider):
         row["api"] = "cli"
+        if not shutil.which(program):
+            problem = f"Cannot use {name}: {program} is not found. Install it, or mend its command."
     inputs = ["text", "image"] if backend.takes_images else ["text"]
     return row | {"contextWindow": window, "input": inputs, "available": not problem, "problem": problem}
 
@@ -113,7 +120,7 @@ def _test(catalog: Catalog, name: str) -> dict[str, Any]:
         problem = (
             "Only the demo model is set up. Set a key, such as OPENAI_API_KEY, or agents.defaults.model."
         )
-    if problem or backend is None:
+    if backend is None or (problem and not backend.self_contained):  # A program may have a PATH of its own.
         return {"model": name, "ok": False, "detail": problem, "status": None, "code": "", "seconds": 0}
     result: dict[str, Any] = {"model": name, "ok": True, "status": None, "code": ""}
     try:

@@ -105,7 +105,7 @@ class Catalog:
         provider, _, model = name.partition("/")
         if not model or name == DemoBackend.name or self._is_cli(provider):
             return None
-        return endpoint_of(self._settings, provider, self._entry(provider, model))
+        return endpoint_of(self._settings, provider, self.entry(provider, model))
 
     def listed(self) -> list[str]:
         return [
@@ -123,7 +123,7 @@ class Catalog:
     def _is_cli(self, provider: str) -> bool:
         return provider in self._defaults.cli_backends or provider in _CLI_BACKENDS
 
-    def _entry(self, provider: str, model_id: str) -> schema.Model:
+    def entry(self, provider: str, model_id: str) -> schema.Model:
         listed = self._providers.get(provider, schema.Provider()).models
         return next((model for model in listed if model.id == model_id), schema.Model(model_id))
 
@@ -133,7 +133,7 @@ class Catalog:
             self._providers.get(provider, schema.Provider()),
             PROVIDERS.get(provider, providers.Known()),
         )
-        model = self._entry(provider, model_id)
+        model = self.entry(provider, model_id)
         endpoint = endpoint_of(settings, provider, model)
         api, key = endpoint.api, endpoint.key
         if isinstance(written.api_key, SecretRef) and key is None:
@@ -163,10 +163,14 @@ class Catalog:
         except ValueError as error:
             raise ValueError(f"{error}. Check baseUrl and apiKey in {path}.") from None
 
+    def program(self, provider: str) -> str | None:
+        own = self._defaults.cli_backends.get(provider, schema.CliBackend())
+        return own.command or _CLI_BACKENDS.get(provider, own).command
+
     def _make_cli(self, provider: str, model: str) -> actors.Backend:
         own = self._defaults.cli_backends.get(provider, schema.CliBackend())
         base = _CLI_BACKENDS.get(provider, schema.CliBackend())
-        if not (program := own.command or base.command):
+        if not (program := self.program(provider)):
             raise ValueError(f"set agents.defaults.cliBackends.{provider}.command.")
         args = (base.args if own.args is None else own.args) or []
         resume = (base.resume_args if own.resume_args is None else own.resume_args) or []

@@ -214,3 +214,9 @@ def test_models_test_needs_no_call_to_see_some_faults(model, monkeypatch, names,
     monkeypatch.setenv("HTTPS_PROXY", model.url.removesuffix("/v1"))
     code, shown = run("models", "test", *names)
     assert code == 1 and shown.startswith("PROBLEM") and words in shown and not model.closed_one.is_set()
+
+
+def test_a_missing_program_is_not_ready(state, tmp_path):
+    own = {"codex-cli": {"command": str(tmp_path / "absent")}}
+    write_config(state, {"agents": {"defaults": {"model": "codex-cli/default", "cliBackends": own}}})
+    assert "is not found" in run("models", "list")[1] and "Install it" in run("models", "test")[1]
