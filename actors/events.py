@@ -57,6 +57,20 @@ class ToolStarted(RunEvent, frozen=True):
     """The entry that holds the call."""
     index: int = 0
     """Its place among that entry's calls."""
+    text: str = ""
+    """With an entry's first call: what the model said before it."""
+
+
+class ClientCalled(RunEvent, frozen=True):
+    """The model has called tools that the sender runs. Give their results to `Run.give_results`, with `wait_id`.
+
+    It follows the `ToolStarted` of each call in the entry `seq`. `usage` is that of the model call that made them.
+    """
+
+    wait_id: str
+    calls: tuple[ToolCall, ...]
+    seq: int
+    usage: Usage | None = None
 
 
 class ToolEnded(RunEvent, frozen=True):

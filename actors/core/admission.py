@@ -8,6 +8,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
+from actors.core.client_tools import checked_tools
 from actors.core.routing import ids
 from actors.core.routing.keys import is_incognito
 from actors.core.routing.router import Routing, reply_route
@@ -54,6 +55,9 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         digest.update(image.data)
     if inbound.context:
         digest.update(msgspec.json.encode(inbound.context, order="sorted"))
+    client_tools = None if inbound.client_tools is None else checked_tools(inbound.client_tools)
+    if client_tools and client_tools.schemas:
+        digest.update(msgspec.json.encode(client_tools, order="sorted"))
     # Brackets are replaced so that a name cannot close its own label and fake another sender's message.
     label = one_line(safe_text(label), 160).replace("[", "(").replace("]", ")") if label else ""
     return address, Input(
@@ -72,6 +76,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         delegation=inbound.delegation,
         new_thread=inbound.new_thread,
         context=inbound.context or None,
+        client_tools=client_tools,
         notify=inbound.notify and _own_key(routing, inbound.notify, address.agent),
     )
 

@@ -1,6 +1,7 @@
 """A handle on one input, from its acknowledgement to its end."""
 
-from collections.abc import AsyncIterator, Mapping
+import hashlib
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeVar
 
@@ -9,17 +10,19 @@ import trio
 from msgspec.structs import replace
 
 from actors.agent.agent import Agent
+from actors.core.client_tools import checked_results, checked_tools
 from actors.events import Ended, RunEvent
 from actors.host import placement
 from actors.host.run_events import Reader, rebuilt
 from actors.model import shapes
 from actors.model.addresses import Address
 from actors.model.agent_commands import FindRun, GetHistory
+from actors.model.client_tools import ClientTools
 from actors.model.commands import Resolve
 from actors.model.errors import NotFound, Refused, Unavailable
 from actors.model.inputs import Outcome
 from actors.model.text import safe_text
-from actors.model.transcript import Entry
+from actors.model.transcript import Entry, ToolResult
 from actors.model.validation import check_names, checked
 
 T = TypeVar("T")
@@ -82,6 +85,20 @@ class Run:
             )
         key = (self.seen or await self.status()).key
         await placement.ask(self._owner, Resolve(self.id, wait_id, text), key)
+
+    async def give_results(
+        self, wait_id: str, results: Sequence[str | ToolResult], *, tools: ClientTools | None = None
+    ) -> None:
+        """End a `client` wait, with a result for each of its calls in their order. `tools` replace the message's.
+
+        It returns once that is committed, and cancelling it does not undo it. Repeating it is harmless, and other
+        results raise `Conflict`. Raises `NotFound` if the turn ended without them.
+        """
+        check_names(checked(wait_id, str, "wait_id"), "wait_id")
+        given = checked_results(results)
+        digest = hashlib.blake2b(msgspec.msgpack.encode(given), digest_size=16).hexdigest()
+        resolve = Resolve(self.id, wait_id, f'"{digest}"', given, tools and checked_tools(tools))
+        await placement.ask(self._owner, resolve, (self.seen or await self.status()).key)
 
     async def output(self, kind: type[T]) -> T:
         """Wait for the run's end, and return its answer as a `kind`. Raises `Refused` if it has no such answer."""

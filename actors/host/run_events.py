@@ -11,6 +11,8 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from actors import events
+from actors.core.call_events import call_events
+from actors.core.turn.completions import CALLS_MAX
 from actors.model.addresses import Address
 from actors.model.errors import Refused
 from actors.model.inputs import Outcome
@@ -80,8 +82,7 @@ def rebuilt(
             continue
         if entry.role == "assistant" and entry.text:
             found.append(events.Delta(address, run_ids, entry.text, entry.text, replace=True))
-        for index, call in enumerate(entry.calls):
-            found.append(events.ToolStarted(address, run_ids, call, entry.parent_call, entry.seq, index))
+        found += call_events(address, run_ids, entry)
         if entry.role == "tool":
             found.append(events.ToolEnded(address, run_ids, entry))
     if streamed and not outcome.ended:
@@ -95,6 +96,8 @@ def _place_of(event: events.RunEvent) -> Place | None:
             return BEGUN
         case events.ToolStarted(seq=seq, index=index) if seq:
             return seq, index
+        case events.ClientCalled(seq=seq):
+            return seq, CALLS_MAX
         case events.ToolEnded(result=result):
             return result.seq, 0
     return None

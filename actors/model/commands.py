@@ -10,8 +10,10 @@ from typing import Generic, TypeVar
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from actors.model.client_tools import ClientTools
 from actors.model.inputs import Input, Outcome
 from actors.model.session import SessionRow
+from actors.model.transcript import ToolResult
 
 T = TypeVar("T")
 
@@ -77,11 +79,16 @@ class Delete(Command[list[Path] | None], frozen=True, tag="SessionHandle.delete"
 
 
 class Resolve(Command[None], frozen=True, tag="resolve"):
-    """End a wait of this run with `value`, which is JSON text with sorted keys."""
+    """End a wait of this run with `value`, which is JSON text with sorted keys.
+
+    A `client` wait is ended with `results`, of which `value` is the digest. No other kind can be.
+    """
 
     run_id: str
     wait_id: str
     value: str
+    results: tuple[ToolResult, ...] = ()
+    tools: ClientTools | None = None
 
 
 class Rewind(Command[SessionRow], frozen=True, tag="rewind"):

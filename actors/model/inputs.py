@@ -3,6 +3,7 @@
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from actors.model.addresses import Address, Origin, Peer, Route
+from actors.model.client_tools import ClientTools
 from actors.model.transcript import Image, Usage
 from actors.model.value import Value, new_id
 from actors.model.waits import Wait
@@ -60,6 +61,7 @@ class _Options(TypedDict, total=False):
     new_thread: str
     notify: str
     context: dict[str, Any] | None
+    client_tools: ClientTools | None
 
 
 class _ChatOptions(_Options, total=False):
@@ -97,6 +99,8 @@ class Inbound(Value, frozen=True, kw_only=True):
     """The key of a session of the same agent, which is told of the result at its next turn."""
     context: dict[str, Any] | None = None
     """JSON for tools and hooks, such as who the customer is. It is stored, and never shown to the model."""
+    client_tools: ClientTools | None = None
+    """Tools that the sender runs itself. A message that has this set shares its turn with no other."""
 
     @classmethod
     def direct(
@@ -159,6 +163,7 @@ class Input(Value, frozen=True):
     """The JSON Schema that its answer must fit."""
     call_id: str = ""
     """For the kind `call`: the detached call to go on with."""
+    client_tools: ClientTools | None = None
 
 
 class Outcome(Value, frozen=True):

@@ -3,8 +3,9 @@
 from typing import Any, Literal
 
 from actors.model.addresses import Route
+from actors.model.client_tools import ClientTools
 from actors.model.inputs import Authority, Delegation
-from actors.model.transcript import ToolCall
+from actors.model.transcript import ToolCall, ToolResult
 from actors.model.value import Value
 from actors.model.waits import Wait, WaitEnd
 
@@ -44,6 +45,10 @@ class StoredWait(Value, frozen=True):
     """When the session let go of it, because nothing was left of its run."""
     shared_with: tuple[str, ...] = ()
     """The other runs of its turn, through which it can be resolved too."""
+    results: tuple[ToolResult, ...] = ()
+    """For a `client` wait, until they are in the transcript. Its `value` is then their digest."""
+    tools: ClientTools | None = None
+    """The sender's tools from here on, if they came with the results."""
 
     @property
     def key(self) -> tuple[str, str]:

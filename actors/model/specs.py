@@ -95,8 +95,13 @@ class AgentSpec(Value, frozen=True):
 
     @property
     def fixed_tools(self) -> Sequence[ToolLike]:
-        """Its tools, or none if a function chooses them for each turn."""
-        return () if callable(self.tools) else self.tools
+        """Its tools, or none if a function chooses them for each turn, unless that is also a sequence of them."""
+        return self.tools if isinstance(self.tools, Sequence) or not callable(self.tools) else ()
+
+    @property
+    def has_live_tools(self) -> bool:
+        """Whether `tools` is both a function and a sequence. It is then called again after each round of calls."""
+        return callable(self.tools) and isinstance(self.tools, Sequence)
 
     def backends(self) -> list[Backend]:
         return [self.backend, *self.fallbacks, *self.models.values()]

@@ -37,6 +37,13 @@ class ToolCall(Value, frozen=True):
     arguments: str = "{}"
 
 
+class ToolResult(Value, frozen=True):
+    """What a tool returns in place of text, to show the model pictures too."""
+
+    text: str = ""
+    images: tuple[Image, ...] = ()
+
+
 class Entry(Value, frozen=True):
     """One line of a transcript.
 
@@ -72,6 +79,8 @@ class Entry(Value, frozen=True):
     """For a summary: the compaction boundary that came with it."""
     hands_to: str = ""
     """The agent that has the conversation after this entry, if a handoff took effect here."""
+    client_calls: tuple[str, ...] = ()
+    """The ids of those `calls` that were given to the sender to run."""
 
 
 class Generation(Value, frozen=True):

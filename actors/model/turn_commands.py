@@ -34,6 +34,7 @@ class OpenWait(Command[None], frozen=True):
     label: str = ""
     timeout_s: float | None = None
     child: Child | None = None
+    client_calls: tuple[ToolCall, ...] = ()
 
 
 class Record(Command[Entry], frozen=True):

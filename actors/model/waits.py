@@ -3,10 +3,12 @@
 from typing import Literal
 
 from actors.model.addresses import Address
+from actors.model.transcript import ToolCall
 from actors.model.value import Value
 
-WaitKind = Literal["approval", "signal", "sleep", "run"]
-"""A person's decision on a call; `ctx.wait_for`; `ctx.sleep`; the end of a run that was delegated."""
+WaitKind = Literal["approval", "signal", "sleep", "run", "client"]
+"""A person's decision on a call; `ctx.wait_for`; `ctx.sleep`; the end of a run that was delegated; the
+results of tools that the sender runs."""
 
 WaitEnd = Literal["resolved", "timed-out", "cancelled"]
 
@@ -16,6 +18,7 @@ class Wait(Value, frozen=True):
 
     `Run.resolve` ends an `approval` or a `signal`. `tool` names the tool that waits, and for an approval `arguments`
     holds exactly what it will be called with, as JSON text. A `run` is one of the session `target`.
+    `Run.give_results` ends a `client` wait, with a result for each of its `calls`.
 
     A wait is `detached` once its turn has gone on without it. The call's result then comes as a later message.
     """
@@ -30,3 +33,4 @@ class Wait(Value, frozen=True):
     arguments: str = ""
     target: Address | None = None
     detached: bool = False
+    calls: tuple[ToolCall, ...] = ()

@@ -21,7 +21,7 @@ def command() -> None:
 
 @command.command("list")
 @agent_option
-@click.option("--kind", type=click.Choice(["approval", "signal", "sleep", "run"]))
+@click.option("--kind", type=click.Choice(["approval", "signal", "sleep", "run", "client"]))
 @click.option("--incognito", is_flag=True, help="List those of incognito threads instead.")
 @click.option("--limit", type=click.IntRange(1, 1000), default=100, show_default=True)
 @click.option("--offset", type=click.IntRange(0), default=0, help="Skip this many.")

@@ -102,7 +102,12 @@ def wait_for_approver(agent: str, one: actors.Wait) -> Json:
 
 def waiting_text(waits: Sequence[actors.Wait]) -> str:
     """One line on why a turn is parked. It has no arguments."""
-    reasons = {"signal": "a signal", "sleep": "a set time", "run": "another session"}
+    reasons = {
+        "signal": "a signal",
+        "sleep": "a set time",
+        "run": "another session",
+        "client": "a client's tools",
+    }
     parts = (reasons.get(one.kind) or f"approval of {one.tool} ({one.id})" for one in waits)
     return actors.one_line(f"Waiting for {', '.join(dict.fromkeys(parts)) or 'a call'}.", 1000)
 

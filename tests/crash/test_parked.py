@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from actors import AgentSpec, Conflict, Inbound, Routing, ToolCall, ToolContext, tool
+from actors import AgentSpec, ClientTools, Conflict, Inbound, Routing, ToolCall, ToolContext, ToolSchema, tool
 from actors.testing import ScriptedBackend, simulate
 
 SEEDS = int(os.environ.get("TRIOCLAW_TEST_SEEDS", "0"))
@@ -56,6 +56,8 @@ def answer(name, request):
     last = request.messages[-1].text
     if last in ("refund", "order", "delegate", "transfer"):
         return ToolCall("c1", last, "{}")
+    if last == "weather":
+        return [ToolCall("c1", last), ToolCall("c2", "refund"), ToolCall("c3", last)]
     return f"{name}: {last}"
 
 
@@ -150,5 +152,20 @@ def test_a_handoff_holds_and_a_parked_spawn_gets_its_answer():
         assert (await (await say(client, "transfer")).result()).text.startswith("care: ")
         text = (await (await say(client, "delegate")).result()).text
         assert text.startswith("care: ") and text.endswith("a task")
+
+    crash_everywhere(scenario)
+
+
+def test_the_results_of_a_clients_tools_arrive_once_beside_a_call_that_waits_for_approval():
+    tools = ClientTools((ToolSchema("weather", "", {}),))
+
+    async def scenario(client):
+        run = await client.send(Inbound.to("c17", "weather", client_tools=tools))
+        [wait], [approval] = await run.waits("client"), await run.waits("approval")
+        await client.call(lambda host: host.run("shop", run.id).give_results(wait.id, ["warm", "cold"]))
+        await run.resolve(approval.id, False)
+        assert (await run.result()).text == "shop: cold"
+        entries = (await client.session("c17").history()).entries
+        assert [one.text for one in entries if one.tool == "weather"] == ["warm", "cold"]
 
     crash_everywhere(scenario)

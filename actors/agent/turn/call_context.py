@@ -19,6 +19,7 @@ from actors.core.session.lifecycle import LABEL_MAX_CHARS
 from actors.core.session.waits import APPROVAL
 from actors.model import shapes
 from actors.model.addresses import Address
+from actors.model.client_tools import is_client_wait
 from actors.model.errors import Refused
 from actors.model.inputs import Delegation, Outcome
 from actors.model.records import StoredWait
@@ -89,6 +90,8 @@ class Context:
         label = _label(name)
         if label.startswith(APPROVAL):
             raise ToolError(f"A name that begins with {APPROVAL} is kept for approvals. Choose another.")
+        if is_client_wait(label):
+            raise ToolError(f"The name {label} is kept for the calls of a client's tools. Choose another.")
         stored = await self._wait("signal", label, None if timeout_s is None else _seconds(timeout_s))
         if stored.end != "resolved":
             raise WaitTimedOut(f"The wait for {label} has timed out.")

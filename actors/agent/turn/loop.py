@@ -90,6 +90,7 @@ class _Turn:
             return self._over_limit() or await self._compact_on_request()
         self._tools = await self._allowed_tools()
         step = ToolStep(attempt, self._tools, self._backend.context_window, self._deadline)
+        self._client = step.client
         parking = await step.run_again()
         system = None
         while parking is None and attempt.handed_to == self._agent:
@@ -105,6 +106,11 @@ class _Turn:
             if reply.calls:
                 attempt.deltas.start_over()
                 parking = await step.run(reply)
+                if parking is None and self._spec.has_live_tools:
+                    self._tools = await self._allowed_tools()
+                    step.offer(self._tools)
+            elif await self._client.refuses(reply):
+                continue
             elif (answer := await self._checked_output(reply)) is not None:
                 return answer
         return parking
@@ -287,8 +293,11 @@ class _Turn:
             results = sum(entry.role == "tool" for entry in entries)
             entries = cut_results(entries, repair.window // max(1, results))
         unsigned_before = row.last_seq + 1 if repair.unsigned else row.unsigned_before
-        messages = build_messages(entries + self._corrections, backend, unsigned_before)
+        messages = build_messages(
+            entries + self._corrections + self._client.reminders(), backend, unsigned_before
+        )
         tools = () if backend.self_contained else tuple(tool.schema for tool in self._tools.values())
+        tools += () if backend.self_contained else self._client.schemas
         own = row.backend_session
         resume = own[1] if own and own[0] == backend.name else None
         ephemeral, output = row.expires_at is not None, self._attempt.lead.output

@@ -16,16 +16,19 @@ from msgspec.structs import replace
 
 from actors.agent.turn.attempt import STORE_RETRY_S, Attempt
 from actors.agent.turn.call_context import Context
+from actors.agent.turn.client_step import ONE_AT_A_TIME, ClientStep
 from actors.agent.turn.journal import Journal
+from actors.core.client_tools import RESULT_MAX_CHARS, bounded
 from actors.core.session import turns
 from actors.model import shapes
 from actors.model.backend import ModelError
+from actors.model.client_tools import CLIENT_WAIT
 from actors.model.errors import TrioclawError, Unavailable
 from actors.model.records import DETACHED, StepRecord
 from actors.model.redaction import without_secrets
 from actors.model.text import cut_middle, decode_json, safe_text
 from actors.model.tool import Tool, ToolError
-from actors.model.transcript import Entry, ToolCall
+from actors.model.transcript import Entry, ToolCall, ToolResult
 from actors.model.turn_commands import OpenWait, Parking
 from actors.model.validation import checked
 from actors.runtime.deadlines import stop_if_overdue
@@ -34,7 +37,6 @@ from actors.runtime.supervision import leaves, report_failure
 from actors.store import steps
 
 PARALLEL_MAX = 8
-RESULT_MAX_CHARS = 100_000
 
 SKIPPED = "Skipped: a new message arrived before this call started."
 DENIED = "The call was denied, and was not run."
@@ -64,12 +66,18 @@ class ToolStep:
         self, attempt: Attempt, tools: Mapping[str, Tool], window: int, deadline: trio.CancelScope
     ) -> None:
         self.attempt, self.tools = attempt, tools
+        self.client = ClientStep(attempt, tools)
         # A result may fill about a third of the window.
         self._result_chars = min(RESULT_MAX_CHARS, window)
         self._deadline = deadline
         self._blocked_on: list[tuple[str, str]] = []
         self._verdicts: dict[ToolCall, bool | Exception] = {}
         """For each call of the present message, whether it needs approval, or the error that came of asking."""
+
+    def offer(self, tools: Mapping[str, Tool]) -> None:
+        """The agent's tools have changed between two messages of the model."""
+        self.tools = tools
+        self.client.check_names(tools)
 
     async def run(self, reply: Entry) -> Parking | None:
         """Commit the model's message and run its calls. Each has a result afterwards, unless the turn must park."""
@@ -79,7 +87,42 @@ class ToolStep:
         approvals = []
         for call in reply.calls:
             approvals += await self._approvals_for(call, Journal(attempt, call, self._call_id(call, seq), []))
+        if given := await self._calls_for_client(reply):
+            reply = replace(reply, client_calls=tuple(call.id for call in given))
+            # It belongs to the last call, and so holds the results until all are in the transcript.
+            last, name, timeout_s = given[-1], f"{CLIENT_WAIT}{seq}", self.client.tools.timeout_s
+            approvals.append(
+                OpenWait(last, self._call_id(last, seq), name, "client", last, "", timeout_s, None, given)
+            )
         return await self._run_all(await attempt.record(reply, tuple(approvals)), replay=False)
+
+    async def _calls_for_client(self, reply: Entry) -> tuple[ToolCall, ...]:
+        """Those that the sender is to run. Its other calls fail here, each with its verdict."""
+        given: list[ToolCall] = []
+        for call in reply.calls:
+            if not self.client.offers(call.name):
+                continue
+            try:
+                if given and not self.client.tools.parallel:
+                    raise _NotRun(ONE_AT_A_TIME)
+                if _arguments_of(await self._after_hooks(call)) != _arguments_of(call):
+                    raise _NotRun("A hook changed the arguments of a client's tool, so it was not run.")
+            except Exception as error:  # noqa: BLE001 - it is raised again when the call is to start
+                self._verdicts[call] = error
+            else:
+                given.append(call)
+        return tuple(given)
+
+    async def _take_client_results(self, asking: Entry, unanswered: set[str]) -> None:
+        stored = self.client.wait_of(asking)
+        if stored.end is None:
+            self._blocked_on.append((stored.call_id, stored.name))
+            return
+        for call, result in zip(stored.wait.calls, stored.results, strict=True):
+            if call.id in unanswered:
+                result, error, stop = await self._settled(call, self._result_after_hooks(call, result))
+                await self._record(call, "", result, error=error, stop=stop)
+        self.client.take_new_tools()
 
     async def run_again(self) -> Parking | None:
         """Go on with the calls that an earlier attempt left open, if there are any."""
@@ -96,18 +139,22 @@ class ToolStep:
         turn = self.attempt.row.turn
         assert turn is not None
         unanswered = {call.id for call in turn.open_calls}
-        calls = iter([call for call in asking.calls if call.id in unanswered])
+        calls = iter(
+            [call for call in asking.calls if call.id in unanswered and call.id not in asking.client_calls]
+        )
 
         async def work() -> None:
             for call in calls:
                 if self.attempt.steering and not replay:
-                    await self._record(call, "", SKIPPED, error=True, stop="skipped")
+                    await self._record(call, "", ToolResult(SKIPPED), error=True, stop="skipped")
                 else:
                     await self.call(call, asking.seq, asking.parent_call, replay)
 
         async with trio.open_nursery() as nursery:
             for _ in range(min(PARALLEL_MAX, len(asking.calls))):
                 nursery.start_soon(work)
+        if unanswered.intersection(asking.client_calls):
+            await self._take_client_results(asking, unanswered)
         if self._blocked_on:
             return Parking(tuple(self._blocked_on))
         await self._close_nested()
@@ -119,12 +166,12 @@ class ToolStep:
         call_id = self.attempt.lead.call_id if parent == DETACHED else self._call_id(call, seq)
         journal = Journal(self.attempt, call, call_id, await self._recorded_steps(call_id) if replay else [])
         with journal.scope, journal.busy():
-            text, error, stop = await self._result_of(call, journal, seq, replay, may_wait=True)
+            result, error, stop = await self._settled(call, self._run(call, journal, seq, replay, True))
         if journal.scope.cancel_called:
             await journal.save()
             self._blocked_on += [(call_id, name) for name in journal.blocked_on]
         else:
-            await self._record(call, parent, text, error=error, stop=stop)
+            await self._record(call, parent, result, error=error, stop=stop)
 
     async def _call_nested(
         self, journal: Journal, seq: int, may_wait: bool, call: ToolCall, parent: ToolCall
@@ -141,36 +188,31 @@ class ToolStep:
                 await self.attempt.record(
                     Entry("assistant", calls=(call,), parent_call=parent.id), tuple(approvals)
                 )
-            text, error, stop = await self._result_of(call, journal, seq, replay, may_wait)
-            result = await self._record(call, parent.id, text, error=error, stop=stop)
+            got, error, stop = await self._settled(call, self._run(call, journal, seq, replay, may_wait))
+            result = await self._record(call, parent.id, got, error=error, stop=stop)
         return result.text, result.error
 
-    async def _result_of(
-        self, call: ToolCall, journal: Journal, seq: int, replay: bool, may_wait: bool
-    ) -> tuple[str, bool, str]:
-        """The result's text, whether it is an error, and its `stop`. `may_wait` speaks for the tools above it."""
+    async def _settled(self, call: ToolCall, work: Awaitable[ToolResult]) -> tuple[ToolResult, bool, str]:
+        """The call's result, whether it is an error, and its `stop`."""
         try:
-            return await self._run(call, journal, seq, replay, may_wait), False, ""
+            return await work, False, ""
         except _NotRun as error:
-            return str(error), True, error.stop
+            return ToolResult(str(error)), True, error.stop
         except Exception as error:  # noqa: BLE001 - a tool's bug is its call's failure, and the model's to handle
             causes = list(leaves(error))
             if all(isinstance(cause, TrioclawError) for cause in causes):
                 cause = causes[0]
-                return (
-                    without_secrets(cause.reason if isinstance(cause, ModelError) else str(cause)),
-                    True,
-                    "",
-                )
+                text = without_secrets(cause.reason if isinstance(cause, ModelError) else str(cause))
+                return ToolResult(text), True, ""
             report_failure(f"The tool {call.name}", error)
             # Its message was not written for the model, and may hold a secret or another person's data.
-            return (
-                f"The tool failed with an internal {type(error).__name__}. It may have taken effect.",
-                True,
-                "",
-            )
+            text = f"The tool failed with an internal {type(error).__name__}. It may have taken effect."
+            return ToolResult(text), True, ""
 
-    async def _run(self, call: ToolCall, journal: Journal, seq: int, replay: bool, may_wait: bool) -> str:
+    async def _run(
+        self, call: ToolCall, journal: Journal, seq: int, replay: bool, may_wait: bool
+    ) -> ToolResult:
+        """`may_wait` speaks for the tools above it."""
         found, started = self.tools.get(call.name), f"{call.id} start"
         approval = _approval(call, journal)
         approved = journal.stored_wait(approval.name) is not None
@@ -191,24 +233,26 @@ class ToolStep:
                     raise _NotRun(DENIED, "denied")
         if found is None and journal.has_begun(call):
             raise _NotRun(WITHDRAWN, "unknown")
-        if found is None:
-            raise _NotRun(
-                f"There is no tool called {call.name}. Use one of: {', '.join(self.tools) or 'none'}."
-            )
         if isinstance(verdict := self._verdicts.get(call), Exception):
             raise verdict
+        if found is None:
+            names = [*self.tools, *(schema.name for schema in self.client.schemas if call is journal.call)]
+            raise _NotRun(f"There is no tool called {call.name}. Use one of: {', '.join(names) or 'none'}.")
 
         arguments = await self._arguments_after_hooks(found, call, journal, approved)
         if approved and not found.safe_to_repeat:
             journal.note(started, "started")
             await journal.save()
-        text = await self._run_tool(found, call, arguments, journal, seq, may_wait and found.safe_to_repeat)
+        result = await self._run_tool(found, call, arguments, journal, seq, may_wait and found.safe_to_repeat)
         if call is journal.call:
             journal.check_replayed()
+        return await self._result_after_hooks(call, result)
+
+    async def _result_after_hooks(self, call: ToolCall, result: ToolResult) -> ToolResult:
         for hook in self.attempt.services.hooks:
-            if (changed := await hook.after_tool(self.attempt.turn_context(), call, text)) is not None:
-                text = checked(changed, str, "What after_tool returned")
-        return text
+            if (changed := await hook.after_tool(self.attempt.turn_context(), call, result.text)) is not None:
+                result = replace(result, text=checked(changed, str, "What after_tool returned"))
+        return result
 
     async def _run_tool(
         self,
@@ -218,7 +262,7 @@ class ToolStep:
         journal: Journal,
         seq: int,
         may_wait: bool,
-    ) -> str:
+    ) -> ToolResult:
         def run() -> Awaitable[object]:
             nested = partial(self._call_nested, journal, seq, may_wait)
             return found.run(arguments, Context(self.attempt, journal, call, nested, may_wait=may_wait))
@@ -226,7 +270,7 @@ class ToolStep:
         limit_s = found.timeout_s or self.attempt.services.rules.spec.limits.tool_s
         await stop_if_overdue()
         with trio.move_on_after(limit_s), journal.idle() if may_wait else nullcontext():
-            return _as_text(await (retry_on_shortage(run) if found.safe_to_repeat else run()))
+            return _as_result(await (retry_on_shortage(run) if found.safe_to_repeat else run()))
         raise ToolError(
             f"The tool did not finish in {limit_s:g} s and was stopped. It may have taken effect."
         )
@@ -258,15 +302,19 @@ class ToolStep:
             f"It was not known in {limit_s:g} s whether the call needs approval, so it was not run."
         )
 
-    async def _arguments_after_hooks(
-        self, found: Tool, call: ToolCall, journal: Journal, approved: bool
-    ) -> dict[str, Any]:
+    async def _after_hooks(self, call: ToolCall) -> ToolCall:
         changed = call
         for hook in self.attempt.services.hooks:
             if (replacement := await hook.before_tool(self.attempt.turn_context(), changed)) is not None:
                 changed = replace(
                     call, arguments=checked(replacement, ToolCall, "What before_tool returned").arguments
                 )
+        return changed
+
+    async def _arguments_after_hooks(
+        self, found: Tool, call: ToolCall, journal: Journal, approved: bool
+    ) -> dict[str, Any]:
+        changed = await self._after_hooks(call)
         arguments = _arguments_of(changed)
         is_changed = changed is not call and arguments != _arguments_of(call)
         if is_changed and (approved or await self._needs_approval(found, changed, journal)):
@@ -301,11 +349,14 @@ class ToolStep:
         for left in self.attempt.row.turn.open_calls:
             await self.attempt.record(turns.unknown_result(left, UNKNOWN))
 
-    async def _record(self, call: ToolCall, parent: str, text: str, *, error: bool, stop: str = "") -> Entry:
-        text = safe_text(cut_middle(text, self._result_chars))
-        return await self.attempt.record(
-            Entry("tool", text, call_id=call.id, tool=call.name, parent_call=parent, error=error, stop=stop)
+    async def _record(
+        self, call: ToolCall, parent: str, result: ToolResult, *, error: bool, stop: str = ""
+    ) -> Entry:
+        text = safe_text(cut_middle(result.text, self._result_chars))
+        entry = Entry(
+            "tool", text, call_id=call.id, tool=call.name, parent_call=parent, error=error, stop=stop
         )
+        return await self.attempt.record(replace(entry, images=result.images))
 
     async def _take_slot_again(self) -> None:
         """A tool that waited for another run gave the slot up. Waiting for it uses none of the turn's time."""
@@ -328,9 +379,9 @@ def _arguments_of(call: ToolCall) -> dict[str, Any]:
         raise ToolError(f"The arguments are no JSON object. {type(error).__name__}: {error}") from None
 
 
-def _as_text(result: object) -> str:
-    return (
-        result
-        if isinstance(result, str)
-        else msgspec.json.encode(shapes.to_json(result, lenient=True)).decode()
-    )
+def _as_result(result: object) -> ToolResult:
+    if isinstance(result, ToolResult):
+        return bounded(replace(result, text=safe_text(result.text)))
+    if isinstance(result, str):
+        return ToolResult(result)
+    return ToolResult(msgspec.json.encode(shapes.to_json(result, lenient=True)).decode())

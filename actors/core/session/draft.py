@@ -11,6 +11,7 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from actors import events
+from actors.core.call_events import call_events
 from actors.core.delivery import channel_id, split, text_to_deliver, whole_reply
 from actors.core.routing.keys import name_of
 from actors.core.rules import Rules
@@ -162,10 +163,8 @@ class Draft:
             self.set(last_seq=entry.seq)
         self.entries.append((row.session_id, entry))
         self.events.append(events.Stored(self.address, entry, row.session_id, self.row))
-        for index, call in enumerate(entry.calls):
-            self.events.append(
-                events.ToolStarted(self.address, run_ids, call, entry.parent_call, entry.seq, index)
-            )
+        if entry.calls:
+            self.events += call_events(self.address, run_ids, entry)
         if entry.role == "tool":
             self.events.append(events.ToolEnded(self.address, run_ids, entry))
         return entry

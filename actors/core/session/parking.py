@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from actors import events
-from actors.core.session import children, turns, waits
+from actors.core.session import children, client_calls, turns, waits
 from actors.core.session.draft import Draft, is_parked, open_waits_of, report_id
 from actors.model.inputs import Input
 from actors.model.records import Caller
@@ -58,6 +58,7 @@ def tell_queued(draft: Draft, input: Input) -> None:
 def update(draft: Draft) -> None:
     """Act on whatever the last command has left in the session's waits and queue."""
     _take_reports(draft)
+    client_calls.end_if_abandoned(draft)
     steered = any(input.kind == "user" and input.mode == "steer" for input in draft.waiting)
     if steered and is_parked(draft.maybe_row, draft.waits):
         for stored in draft.waits.values():

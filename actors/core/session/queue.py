@@ -150,4 +150,5 @@ def _may_share_turn(input: Input, lead: Input) -> bool:
         and input.authority == lead.authority
         and input.context == lead.context
         and input.output == lead.output
+        and (input is lead or input.client_tools is lead.client_tools is None)
     )

@@ -6,11 +6,13 @@ no two waits of a run get one id.
 
 import hashlib
 import itertools
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from actors import events
 from actors.core.session.draft import Draft, Waits
+from actors.model.client_tools import CLIENT_WAIT, ClientTools, is_client_wait
 from actors.model.commands import Resolve
 from actors.model.errors import Conflict, NotFound, Refused
 from actors.model.inputs import Input
@@ -52,6 +54,7 @@ def open_wait(draft: Draft, wanted: OpenWait) -> None:
         arguments=wanted.tool.arguments if wanted.kind == "approval" else "",
         target=wanted.child.address if wanted.child else None,
         detached=detached,
+        calls=wanted.client_calls,
     )
     child_run = wanted.child.run_id if wanted.child else ""
     others = tuple(run_id for run_id in caller.run_ids if run_id != wait.run_id)
@@ -90,8 +93,12 @@ def resolve(draft: Draft, command: Resolve, retired: StoredWait | None) -> None:
         if one.wait.id == wait_id and run_id in (one.wait.run_id, *one.shared_with)
     )
     stored = next(live, retired)
-    if stored is None:
+    if command.results:
+        _take_results(draft, command, stored)
+    elif stored is None:
         _resolve_ahead(draft, command)
+    elif stored.wait.kind == "client":
+        raise Refused(f"The wait {wait_id} is for the results of a client's tools. Only that client ends it.")
     elif stored.wait.kind in ("sleep", "run"):
         raise Refused(f"The wait {wait_id} ends by itself. To end it sooner, stop its run.")
     elif stored.wait.kind == "approval" and command.value not in ("true", "false"):
@@ -103,6 +110,32 @@ def resolve(draft: Draft, command: Resolve, retired: StoredWait | None) -> None:
         raise Conflict(f"The wait {wait_id} is over: it {how}, and nothing waits there.")
     elif stored.value != command.value:
         raise Conflict(f"The wait {wait_id} was already resolved in another way, which stands.")
+
+
+def _take_results(draft: Draft, command: Resolve, stored: StoredWait | None) -> None:
+    if stored is None or stored.wait.kind != "client" or stored.end not in (None, "resolved"):
+        raise NotFound("The run does not wait for these results, or no longer. Send them as a new message.")
+    if len(command.results) != len(stored.wait.calls):
+        raise Refused(
+            f"There were {len(stored.wait.calls)} calls, and there are {len(command.results)} results. "
+            "Give one for each call."
+        )
+    if stored.end is None:
+        tools = command.tools
+        if tools == tools_in_force(draft.running[0], draft.waits.values()):
+            tools = None  # A long turn would otherwise hold a copy of them for each round.
+        end_wait(draft, replace(stored, results=command.results, tools=tools), "resolved", command.value)
+    elif stored.value != command.value:
+        raise Conflict("These calls already have other results, which stand. Send a new message instead.")
+
+
+def tools_in_force(lead: Input, waits: Iterable[StoredWait]) -> ClientTools | None:
+    """The sender's tools that came with the turn's latest results, or else with its message."""
+    if lead.client_tools is None:
+        return None
+    given = [one for one in waits if one.tools is not None and one.wait.run_id == lead.run_id]
+    latest = max(given, key=lambda one: int(one.wait.id.removeprefix(CLIENT_WAIT)), default=None)
+    return lead.client_tools if latest is None else latest.tools
 
 
 def end_wait(draft: Draft, stored: StoredWait, how: WaitEnd, value: str = "") -> StoredWait:
@@ -126,7 +159,7 @@ def close_call(draft: Draft, call_id: str) -> None:
     for stored in draft.waits.values():
         if stored.call_id == call_id and stored.caller is not None:
             ended = stored if stored.end else end_wait(draft, stored, "cancelled")
-            draft.put_wait(replace(ended, caller=None))
+            draft.put_wait(replace(ended, caller=None, results=()))
 
 
 def detached_calls(waits: Waits) -> dict[str, Caller]:
@@ -164,7 +197,7 @@ def _resolve_ahead(draft: Draft, command: Resolve) -> None:
     may_yet_wait = any(input.run_id == command.run_id for input in draft.inputs) or any(
         command.run_id in caller.run_ids for caller in detached_calls(draft.waits).values()
     )
-    if not may_yet_wait or command.wait_id.startswith(APPROVAL):
+    if not may_yet_wait or command.wait_id.startswith(APPROVAL) or is_client_wait(command.wait_id):
         raise NotFound(f"The run has no wait {command.wait_id}. Its status lists those that it has.")
     _refuse_if_full(draft)
     wait = Wait(command.wait_id, "signal", draft.address.key, command.run_id, draft.now)
@@ -173,6 +206,8 @@ def _resolve_ahead(draft: Draft, command: Resolve) -> None:
 
 def _id_for(draft: Draft, wanted: OpenWait, caller: Caller) -> tuple[str, StoredWait | None]:
     """The new wait's id, and the resolution that has arrived for it ahead of time, if any."""
+    if wanted.kind == "client":
+        return wanted.name, None
     if wanted.kind != "signal":
         digest = hashlib.blake2b(f"{wanted.call_id} {wanted.name}".encode(), digest_size=6).hexdigest()
         return f"{wanted.kind}-{digest}", None

@@ -32,7 +32,9 @@ def prune(entries: Sequence[Entry], window: int, pause_s: float) -> list[Entry]:
             replies.append(index)
         tokens += size(entry)
     cleared = [
-        replace(entry, text=CLEARED) if entry.role == "tool" and len(entry.text) > len(CLEARED) else entry
+        replace(entry, text=CLEARED, images=())
+        if entry.role == "tool" and (entry.images or len(entry.text) > len(CLEARED))
+        else entry
         for entry in entries[:clear_before]
     ]
     return [*cleared, *cut_results(entries[clear_before:trim_before], TRIMMED_CHARS), *entries[trim_before:]]

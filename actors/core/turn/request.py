@@ -80,7 +80,7 @@ def _leave_out(entries: Sequence[Entry], seqs: Collection[int]) -> list[Entry]:
     kept, orphans = [], set[str]()
     for entry in entries:
         if entry.role == "tool":
-            result = replace(entry, text=LEFT_OUT) if entry.seq in seqs else entry
+            result = replace(entry, text=LEFT_OUT, images=()) if entry.seq in seqs else entry
             if entry.call_id in orphans:
                 result = Entry(
                     "system", f"Your call of a tool returned:\n{result.text}", entry.seq, stop="heard"
@@ -111,7 +111,7 @@ def build_messages(entries: Sequence[Entry], backend: Backend, unsigned_before: 
                 messages.append(Entry("user", "[The conversation continues]"))
             messages.append(entry)
             if entry.calls:
-                messages += _results(entry, entries, index + 1)
+                messages += _with_images_last(_results(entry, entries, index + 1), backend)
         elif entry.role != "tool":
             messages.append(_as_user(entry, backend))
     return messages
@@ -139,6 +139,18 @@ def _results(asking: Entry, entries: Sequence[Entry], start: int) -> list[Entry]
         found.get(call.id) or Entry("tool", NO_RESULT, call_id=call.id, tool=call.name, error=True)
         for call in asking.calls
     ]
+
+
+def _with_images_last(results: list[Entry], backend: Backend) -> list[Entry]:
+    """Many providers take no image in a tool's result, so images follow the results in a message of their own."""
+    pictures = [
+        Entry("user", f"[From the result of {one.tool}, not from the user]", one.seq, images=one.images)
+        for one in results
+        if one.images
+    ]
+    if not pictures:
+        return results
+    return [*(replace(one, images=()) for one in results), *(_as_user(one, backend) for one in pictures)]
 
 
 def _as_user(entry: Entry, backend: Backend) -> Entry:
@@ -169,6 +181,6 @@ def size(entry: Entry) -> int:
 
 def cut_results(entries: Sequence[Entry], limit_chars: int) -> list[Entry]:
     return [
-        replace(entry, text=cut_middle(entry.text, limit_chars)) if entry.role == "tool" else entry
+        replace(entry, text=cut_middle(entry.text, limit_chars), images=()) if entry.role == "tool" else entry
         for entry in entries
     ]

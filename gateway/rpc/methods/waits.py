@@ -16,7 +16,7 @@ PAGE_MAX_CHARS = 4 << 20
 
 class Listing(Params, frozen=True):
     agent_id: str | None = None
-    kind: Literal["approval", "signal", "sleep", "run"] | None = None
+    kind: Literal["approval", "signal", "sleep", "run", "client"] | None = None
     incognito: bool = False
     limit: Count = 100
     offset: Whole = 0
