@@ -356,6 +356,7 @@ class ControlUi(Section, frozen=True):
 
 class Endpoints(Section, frozen=True):
     chat_completions: Switch = Switch()
+    responses: Switch = Switch()
 
 
 class Http(Section, frozen=True):

@@ -11,7 +11,7 @@ from starlette.routing import Route
 import actors
 from gateway.access.scopes import READ
 from gateway.files import has_room
-from gateway.http import bridge, completions, hooks, web
+from gateway.http import bridge, completions, hooks, responses, web
 from gateway.http.requests import HttpRefusal, as_refusal, log_in
 from gateway.state import Gateway
 
@@ -39,12 +39,13 @@ def make_app(gateway: Gateway) -> Starlette:
         route("/readyz", _ready),
         route("/metrics", _metrics),
     ]
-    if gateway.settings.config.gateway.http.endpoints.chat_completions.enabled:
-        routes += [
-            route("/v1/chat/completions", completions.complete, "POST"),
-            route("/v1/models", completions.models),
-            route("/v1/models/{id:path}", completions.models),
-        ]
+    endpoints = gateway.settings.config.gateway.http.endpoints
+    if endpoints.chat_completions.enabled:
+        routes.append(route("/v1/chat/completions", completions.complete, "POST"))
+    if endpoints.responses.enabled:
+        routes.append(route("/v1/responses", responses.respond, "POST"))
+    if endpoints.chat_completions.enabled or endpoints.responses.enabled:
+        routes += [route(path, completions.models) for path in ("/v1/models", "/v1/models/{id:path}")]
     if gateway.settings.config.hooks.enabled:
         base = gateway.settings.config.hooks.path.rstrip("/")
         routes += [route(f"{base}/agent", hooks.agent, "POST"), route(f"{base}/wake", hooks.wake, "POST")]
@@ -64,6 +65,8 @@ def _refused(path: str, refusal: HttpRefusal) -> Response:
             "error": {
                 "message": str(refusal),
                 "type": "invalid_request_error" if refusal.status < 500 else "api_error",
+                "param": None,
+                "code": refusal.code,
             }
         }
     return JSONResponse(body, refusal.status, refusal.headers)

@@ -20,9 +20,11 @@ BODY_WITHIN_S = 60
 
 
 class HttpRefusal(actors.TrioclawError):
-    def __init__(self, status: int, message: str, headers: dict[str, str] | None = None) -> None:
+    def __init__(
+        self, status: int, message: str, headers: dict[str, str] | None = None, *, code: str | None = None
+    ) -> None:
         super().__init__(message)
-        self.status, self.headers = status, headers or {}
+        self.status, self.headers, self.code = status, headers or {}, code
 
 
 def as_refusal(error: actors.TrioclawError) -> HttpRefusal:

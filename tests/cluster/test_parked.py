@@ -4,7 +4,8 @@ import json
 import shutil
 
 from tests.support.model import delta, echo
-from tests.support.process import until
+from tests.support.openai_client import ENDPOINTS, Chat, Linked, client_for
+from tests.support.process import TOKEN, until
 from tests.support.served import next_event, transcript, turn
 
 
@@ -52,3 +53,21 @@ async def test_an_approval_outlives_its_node_is_given_through_another_and_the_to
         ledger = await transcript(client, "agent:b:ledger")
         assert sum(line.startswith("user: ") and "paid" in line for line in ledger) == 2
         assert (await approver.call("waits.list"))["waits"] == []
+
+
+async def test_a_clients_tool_loop_goes_on_after_the_agents_node_dies(nodes, model):
+    calling = [delta("tool_calls", tool_calls=[{"function": {"name": "weather", "arguments": "{}"}}])]
+    model.steps = [calling, calling, echo]
+    gateway = {"port": 0, "auth": {"token": TOKEN}, "http": ENDPOINTS}
+    nodes.config |= {"agents": {"entries": {"a": {"default": True}, "b": {}}}, "gateway": gateway}
+    await nodes.start(2)
+    doomed, door = nodes.owner("a"), nodes.owner("b")
+    async with client_for(door.url.rpartition(":")[2]) as client:
+        talks = [Chat(client, True).say("Weather?"), Linked(client).say("Weather?")]
+        calls = [(await talk.ask())[1] for talk in talks]
+        assert await talks[0].keep().give(calls[0], "warm").ask() == ("re: warm", [])
+        doomed.kill()
+        await nodes.settled()
+        assert await talks[0].ask() == ("re: warm", [])
+        assert await talks[1].keep().give(calls[1], "cold").ask() == ("re: cold", [])
+    assert len(model.requests) == 4
