@@ -15,12 +15,12 @@ import gateway.rpc.methods  # noqa: F401 - fills the registry
 from gateway import VERSION, locator
 from gateway.access import tokens
 from gateway.channels.catalog import make_adapters
-from gateway.config import tools
-from gateway.config.agents import agent_specs, mcp_servers
+from gateway.config.agents import agent_specs
 from gateway.config.settings import Settings, is_loopback
 from gateway.garbage import Collector
 from gateway.http.server import Server
 from gateway.logs import log
+from gateway.mcp_tools import open_mcp_tools
 from gateway.migrate.doctor import refuse_legacy
 from gateway.protocol.socket import CLOSE_WITHIN_S
 from gateway.state import Gateway, open_gateway
@@ -48,7 +48,8 @@ async def run_gateway(
     _raise_file_limit(settings.config.agents.defaults.max_concurrent)
     async with AsyncExitStack() as stack:
         adapters = make_adapters(settings)
-        specs = agent_specs(settings, [*await _open_mcp_tools(settings, stack), *more_tools])
+        mcp_tools = await stack.enter_async_context(open_mcp_tools(settings))
+        specs = mcp_tools.add_to(agent_specs(settings, more_tools))
         _log_findings(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
         exit_nursery = await stack.enter_async_context(background())
@@ -60,6 +61,7 @@ async def run_gateway(
         (collector := Collector()).install()
         running = await stack.enter_async_context(open_gateway(settings, specs, adapters, node=node))
         exit_nursery.start_soon(collector.watch, lambda: _load_of(running))
+        mcp_tools.attach(running.host)
         shared = token or tokens.generated_token(settings.state_dir)
         location = await stack.enter_async_context(listening(running, port, shared))
         url = location.url
@@ -136,22 +138,6 @@ def _load_of(running: Gateway) -> int:
 
 async def _exit_at_next_signal(signals: AsyncIterator[int]) -> None:
     os._exit(128 + await anext(signals))
-
-
-async def _open_mcp_tools(settings: Settings, stack: AsyncExitStack) -> list[actors.Tool]:
-    """Skip any server that is unreachable: it must not keep acknowledged messages from being answered."""
-    found = []
-    for server, wanted in mcp_servers(settings):
-        try:
-            offered = await stack.enter_async_context(actors.open_mcp(server))
-        except actors.StateError as error:
-            log.warning("%s Starting without its tools.", error)
-            continue
-        for tool in offered:
-            name = tool.schema.name[len(server.name) + 2 :]
-            if tools.matches(name, wanted.include or ["*"]) and not tools.matches(name, wanted.exclude):
-                found.append(tool)
-    return found
 
 
 def _log_findings(settings: Settings) -> None:

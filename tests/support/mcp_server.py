@@ -17,4 +17,7 @@ def die() -> str:
     os._exit(1)
 
 
+if path := os.environ.get("PID_FILE"):
+    with open(path, "a") as file:
+        print(os.getpid(), file=file)
 server.run()
