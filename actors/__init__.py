@@ -25,6 +25,7 @@ from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.backend import Backend, Completion, ModelError, Request, Stream, ToolSchema
 from actors.model.channel import Channel, DeliveryError
 from actors.model.cleanup import Cleanup, Space
+from actors.model.client_tools import ClientTools
 from actors.model.cluster import Cluster, ErasableReplica, Replica
 from actors.model.dates import system_clock
 from actors.model.erasure import Erasure
@@ -50,7 +51,7 @@ from actors.model.specs import (
 )
 from actors.model.text import decode_json, one_line, safe_text
 from actors.model.tool import Tool, ToolError
-from actors.model.transcript import Entry, Generation, Image, ToolCall, Usage
+from actors.model.transcript import Entry, Generation, Image, ToolCall, ToolResult, Usage
 from actors.model.waits import Wait
 from actors.runtime.supervision import report_failure
 from actors.store.loader import Loader, open_loader
@@ -61,7 +62,7 @@ from actors.testing.auditor import Auditor, Violation
 from actors.testing.scripted import ScriptedBackend
 from actors.tools.files import FILE_TOOLS
 from actors.tools.functions import tool
-from actors.tools.mcp import McpServer
+from actors.tools.mcp_server import McpServer
 
 __all__ = [
     "COMMANDS",
@@ -78,6 +79,7 @@ __all__ = [
     "Channel",
     "Cleanup",
     "CliBackend",
+    "ClientTools",
     "Cluster",
     "Compaction",
     "Completion",
@@ -136,6 +138,7 @@ __all__ = [
     "ToolCall",
     "ToolContext",
     "ToolError",
+    "ToolResult",
     "ToolSchema",
     "TrioclawError",
     "TurnContext",
