@@ -52,6 +52,7 @@ from actors.model.specs import (
     SendRule,
     SessionPolicy,
 )
+from actors.model.spending import Price, SessionUsage, Spending, UsageReport, UsageRow
 from actors.model.text import decode_json, one_line, safe_text
 from actors.model.tool import Tool, ToolError
 from actors.model.transcript import Entry, Generation, Image, ToolCall, ToolResult, Usage
@@ -117,6 +118,7 @@ __all__ = [
     "Origin",
     "Outcome",
     "Peer",
+    "Price",
     "QueuePolicy",
     "Refused",
     "Replica",
@@ -135,7 +137,9 @@ __all__ = [
     "SessionPage",
     "SessionPolicy",
     "SessionRow",
+    "SessionUsage",
     "Space",
+    "Spending",
     "StateError",
     "StoreCopy",
     "StoreView",
@@ -150,6 +154,8 @@ __all__ = [
     "TurnContext",
     "Unavailable",
     "Usage",
+    "UsageReport",
+    "UsageRow",
     "Violation",
     "Wait",
     "ago",

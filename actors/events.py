@@ -5,6 +5,7 @@ from typing import Literal
 from actors.model.addresses import Address, Route
 from actors.model.inputs import Outcome
 from actors.model.session import SessionRow
+from actors.model.spending import Spending
 from actors.model.transcript import Entry, ToolCall, Usage
 from actors.model.value import Value
 from actors.model.waits import Wait, WaitEnd
@@ -137,6 +138,13 @@ class ModelCalled(Event, frozen=True):
     seconds: float
     usage: Usage | None = None
     error: str = ""
+
+
+class Spent(Event, frozen=True):
+    """One call to `model` has been counted. Only `Host.listen` gives it."""
+
+    model: str
+    spending: Spending
 
 
 class Ended(RunEvent, frozen=True):

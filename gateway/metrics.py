@@ -36,6 +36,7 @@ class Metrics(Collector):
         )
         ProcessCollector(registry=registry)
         registry.register(self)
+        self._spent: dict[tuple[str, str], actors.Spending] = {}
         self._turns_now, self._slowest_commit_s = 0, 0.0
         self.recent: deque[dict[str, float]] = deque(maxlen=SAMPLES_KEPT)
         """One sample a second, oldest first."""
@@ -50,6 +51,9 @@ class Metrics(Collector):
             counter = self._recoveries if event.recovered else self._turns
             counter.labels(event.address.agent).inc()
             self._turns_now += 1
+        elif isinstance(event, events.Spent):
+            labels = (event.address.agent, event.model)
+            self._spent[labels] = self._spent.get(labels, actors.Spending()) + event.spending
         elif isinstance(event, events.Committed):
             self._commits.observe(event.seconds)
             self._slowest_commit_s = max(self._slowest_commit_s, event.seconds)
@@ -70,6 +74,30 @@ class Metrics(Collector):
             )
             self._turns_now, self._slowest_commit_s = 0, 0.0
 
+    def _spending(self) -> Iterator[Metric]:
+        """The kinds of tokens do not overlap, so that they can be summed."""
+        labels = ["agent", "model"]
+        tokens = CounterMetricFamily("trioclaw_tokens", "Tokens of model calls.", labels=[*labels, "kind"])
+        cost = CounterMetricFamily(
+            "trioclaw_cost_usd", "What the calls with a known price cost.", labels=labels
+        )
+        calls = CounterMetricFamily("trioclaw_model_calls", "Model calls that were counted.", labels=labels)
+        unpriced = CounterMetricFamily("trioclaw_unpriced_calls", "Those with no known price.", labels=labels)
+        for names, spent in self._spent.items():
+            for kind, count in (
+                ("input", max(0, spent.input - spent.cached - spent.cache_written)),
+                ("cache_read", spent.cached),
+                ("cache_write", spent.cache_written),
+                ("output", max(0, spent.output - spent.reasoning)),
+                ("reasoning", spent.reasoning),
+            ):
+                tokens.add_metric([*names, kind], count)
+            if spent.unpriced < spent.calls:
+                cost.add_metric(names, spent.known_cost)
+            calls.add_metric(names, spent.calls)
+            unpriced.add_metric(names, spent.unpriced)
+        yield from (tokens, cost, calls, unpriced)
+
     def collect(self) -> Iterator[Metric]:
         state, damaged = self._host.inspect(), self._host.damaged
         failures = CounterMetricFamily(
@@ -82,6 +110,7 @@ class Metrics(Collector):
                 [failure.provider, failure.model, str(failure.status), failure.code], failure.count
             )
         yield failures
+        yield from self._spending()
         sessions = GaugeMetricFamily(
             "trioclaw_sessions", "Sessions in each state of the session machine.", labels=["agent", "state"]
         )

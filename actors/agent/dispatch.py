@@ -25,6 +25,7 @@ from actors.model.agent_commands import (
     FinishErasure,
     GetHistory,
     GetRow,
+    GetUsage,
     ListDeliveries,
     ListGenerations,
     ListJobRuns,
@@ -137,6 +138,8 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
         case ListWaits(incognito=incognito):
             store = current.incognito.store if incognito else store
             return await store.read("waits", partial(waits.listed, key=key, wanted=command))
+        case GetUsage():
+            return await current.ledger.report(command, key)
         case Search(query, keys, limit):
             return await store.search(partial(search.find, query=query, keys=keys, limit=limit))
         case ListDeliveries(limit):

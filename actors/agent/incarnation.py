@@ -22,6 +22,7 @@ from actors.agent.probing import ProbeQueue, Probing
 from actors.agent.scheduler import Scheduler
 from actors.agent.services import HostServices, SessionServices
 from actors.agent.session_table import SessionTable, publish_lost_ends
+from actors.agent.spending import Ledger
 from actors.agent.timers import DATED_PAGE, Timers
 from actors.agent.turn.prompt import Workspace
 from actors.agent.turn.recall import Recall
@@ -72,6 +73,7 @@ class Incarnation:
         self._id, self._rules, self._shared = spec.id, rules, shared
         self._commits = Mailbox[Committed]("The agent")
         self._recall = Recall(store)
+        self.ledger = Ledger(spec.id, clock, self._open_stores, self.store_for)
         self._own_turn = self._turn_services(spec, tools)
         self._handed_turns: dict[str, TurnServices] = {}
         self.timers = Timers(clock, self._read_timers, self._fire)
@@ -181,7 +183,8 @@ class Incarnation:
             directory=shared.directory,
             tool_host=shared.tool_host,
             turns_running=shared.turns_running,
-            tokens_today=self._tokens_today,
+            ledger=self.ledger,
+            price_library=shared.price_library,
         )
 
     def _turn_of(self, agent: str | None) -> TurnServices:
@@ -238,11 +241,8 @@ class Incarnation:
     def _is_draining(self) -> bool:
         return self.paused or self._shared.draining
 
-    def _tokens_today(self) -> int:
-        day = self._shared.clock() // DAY_MS
-        return self.store.tokens_on(day) + (
-            self.incognito.store.tokens_on(day) if self.incognito.opened else 0
-        )
+    def _open_stores(self) -> list[Store]:
+        return [self.store, self.incognito.store] if self.incognito.opened else [self.store]
 
     async def _read_timers(self) -> list[Timer]:
         read = partial(timers.listed, dated_limit=DATED_PAGE)

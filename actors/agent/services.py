@@ -13,6 +13,7 @@ from actors.agent.hub import Hub
 from actors.agent.model_health import ModelHealth
 from actors.agent.probing import ProbeQueue, Probing
 from actors.agent.turn.services import TurnServices
+from actors.backends.price_library import PriceLibrary
 from actors.core.deadlock import WaitGraph
 from actors.core.rules import Rules
 from actors.model.addresses import Address
@@ -52,6 +53,7 @@ class HostServices:
     hooks: tuple[Hooks, ...]
     inline: bool
     """Whether nothing may run in a thread, because time is virtual."""
+    price_library: PriceLibrary
     context: contextvars.Context = field(default_factory=contextvars.copy_context)
     """That in which the host was opened. Each task starts in a copy, so that none sees a caller's variables."""
     connections: ConnectionLimit = field(default_factory=ConnectionLimit)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, assert_never
 
 import trio
+from msgspec.structs import replace
 
 from actors import events
 from actors.agent.context import ContextCache
@@ -22,7 +23,7 @@ from actors.agent.services import SessionServices
 from actors.agent.turn.attempt import STORE_RETRY_S, Attempt, Letter
 from actors.agent.turn.loop import run_turn
 from actors.core.rules import is_private
-from actors.core.session import approvals, chat_commands, machine
+from actors.core.session import approvals, chat_commands, machine, usage
 from actors.core.session.chat_commands import ChatCommand, Findings
 from actors.core.session.effects import (
     CancelAttempt,
@@ -38,9 +39,10 @@ from actors.core.session.effects import (
 )
 from actors.core.session.machine import Decision, Facts, Idle, Parked, Running, Session
 from actors.model.addresses import Address
-from actors.model.agent_commands import ListWaits
+from actors.model.agent_commands import GetUsage, ListWaits
 from actors.model.change import Change
 from actors.model.commands import Admit, Command, Delete, Fork, Resolve, Rewind
+from actors.model.dates import DAY_MS
 from actors.model.errors import Conflict, Refused, TrioclawError, Unavailable
 from actors.model.inputs import Input
 from actors.model.redaction import error_text
@@ -184,6 +186,8 @@ class SessionActor:
     async def _apply(self, command: Command[Any]) -> object:
         """Step, commit, adopt, tell, act. Returns the result, or the `Known` input if the command repeats one."""
         facts = machine.NO_FACTS if isinstance(command, FromTurn) else await self._facts_for(command)
+        if self.attempt is not None and self.attempt.charges:
+            facts = replace(facts, charges=tuple(self.attempt.charges))
         decision = machine.step(self.session, command, self._services.clock(), facts)
         if decision.change is not None:
             if (known := await self._commit(decision.change, decision.events)) is not None:
@@ -217,6 +221,8 @@ class SessionActor:
         if decision.change is None:
             return
         self._context.follow(before.row, self.session.row, decision.change)
+        if self.attempt is not None:  # More may have been noted during the commit.
+            del self.attempt.charges[: len(decision.change.charges)]
         if decision.change.accepted:
             self._last_input_at = trio.current_time()
         if self.attempt is not None and isinstance(self.session.state, Running):
@@ -277,7 +283,14 @@ class SessionActor:
         if command.name == "context":
             private = is_private(self.session.row or SessionRow(self.address.key, "", 0, 0))
             return Findings(prompt=await turn.workspace.sizes(private, turn.tools.values()))
-        return Findings(agent_tokens=turn.tokens_today())
+        if command.name == "usage":
+            today = self._services.clock() // DAY_MS
+            own_usage = await turn.ledger.report(GetUsage(0, today), self.address.key)
+            if input.authority.role == "guest":
+                return Findings(session_usage=own_usage)
+            lately = await turn.ledger.report(GetUsage(today - usage.AGENT_DAYS + 1, today))
+            return Findings(session_usage=own_usage, agent_usage=lately)
+        return Findings(agent_tokens=turn.ledger.today().tokens)
 
     def _carry_out(self, effect: SessionEffect) -> None:
         match effect:

@@ -1,5 +1,6 @@
 """Checks on what a host is set up with, so that a mistake is refused at the start and costs no message."""
 
+import math
 from collections.abc import Sequence
 from typing import get_args
 
@@ -7,6 +8,7 @@ from actors.model.channel import Channel
 from actors.model.inputs import QueueMode
 from actors.model.session import DropPolicy
 from actors.model.specs import AgentSpec, SessionPolicy
+from actors.model.spending import COST_MAX, Price, UsageFooter
 from actors.model.text import safe_text
 
 
@@ -25,6 +27,11 @@ def check_host(policy: SessionPolicy | None, channels: Sequence[Channel]) -> Non
             "QueuePolicy.drop",
             f"one of {', '.join(get_args(DropPolicy))}",
         )
+        for footer in policy.usage_footer.values():
+            choices = get_args(UsageFooter)
+            _require(
+                footer in choices, "A value of SessionPolicy.usage_footer", f"one of {', '.join(choices)}"
+            )
     for channel in channels:
         owner = type(channel).__name__
         _require(_is_name(getattr(channel, "name", None)), f"{owner}.name", "text")
@@ -37,10 +44,32 @@ def check_agent(spec: AgentSpec) -> None:
     _require(
         isinstance(wait_s, int | float) and wait_s >= 0, "Limits.outage_wait_s", "a number of seconds, or 0"
     )
+    for name in ("session_cost_per_day", "agent_cost_per_day"):
+        limit = getattr(spec.limits, name)
+        _require(
+            limit is None or _is_amount(limit, math.inf), f"Limits.{name}", "a number of dollars, or None"
+        )
+    for model, price in spec.prices.items():
+        _require(_is_price(price), f"AgentSpec.prices[{model!r}]", "a Price, with rates of 0 or more")
     for backend in filter(None, [*spec.backends(), spec.compaction.backend]):
         owner = type(backend).__name__
         _require(_is_name(backend.name), f"{owner}.name", "text")
         _require(backend.context_window > 0, f"{owner}.context_window", "above 0")
+
+
+def _is_amount(value: object, most: float) -> bool:
+    return isinstance(value, int | float) and 0 <= value <= most
+
+
+def _is_price(price: object) -> bool:
+    if not isinstance(price, Price) or not isinstance(price.tiers, list | tuple):
+        return False
+    for tier in price.tiers:
+        is_pair = isinstance(tier, list | tuple) and len(tier) == 2
+        if not (is_pair and _is_amount(tier[0], math.inf) and _is_price(tier[1])):
+            return False
+    rates = (price.input, price.output, price.cached, price.cache_written)
+    return all(rate is None or _is_amount(rate, COST_MAX) for rate in rates)
 
 
 def _is_name(value: object) -> bool:

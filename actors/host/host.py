@@ -1,5 +1,6 @@
 """The Host: the root of the tree of tasks, and the entry point for everything outside it."""
 
+import datetime
 import inspect
 import logging
 import os
@@ -18,12 +19,13 @@ from actors.agent.agent import Agent
 from actors.agent.dispatch import clean_up
 from actors.agent.heartbeat import heartbeat_input
 from actors.agent.services import HostServices
+from actors.backends.price_library import PriceLibrary
 from actors.core.delivery import channel_id
 from actors.core.routing import ids
 from actors.core.routing.router import Routing
 from actors.core.rules import Rules
 from actors.events import Event
-from actors.host import catalog, checks, erasure, inspection, placement
+from actors.host import catalog, checks, erasure, inspection, placement, usage
 from actors.host.directory import AgentDirectory
 from actors.host.run import Run
 from actors.host.schedule import Schedule
@@ -43,6 +45,7 @@ from actors.model.listing import Hit, SessionFilter
 from actors.model.outbox import Delivery
 from actors.model.runtime_commands import Pause
 from actors.model.specs import AgentSpec, SessionPolicy
+from actors.model.spending import UsageReport
 from actors.model.text import safe_text
 from actors.model.value import new_id
 from actors.model.waits import Wait, WaitKind
@@ -129,6 +132,7 @@ async def open_host(
             deps=deps,
             hooks=tuple(hooks),
             inline=inline,
+            price_library=PriceLibrary(inline),
             draining=paused,
             closing=paused,
         )
@@ -370,6 +374,17 @@ class Host:
     ) -> list[tuple[str, Hit]]:
         """User and assistant messages that hold every word of `query`, with their agents' ids, the best first."""
         return await catalog.search_sessions(self._select_agents(agents), query, keys, limit)
+
+    async def usage(
+        self,
+        *,
+        agents: Sequence[str] | None = None,
+        since: datetime.date | None = None,
+        until: datetime.date | None = None,
+        sessions: int = 0,
+    ) -> UsageReport:
+        """What these agents, or all, have spent in these UTC days, both included, with their costliest `sessions`."""
+        return await usage.report(self._select_agents(agents), "", since, until, sessions)
 
     async def cleanup(
         self,

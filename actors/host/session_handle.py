@@ -1,18 +1,20 @@
 """A handle on one session, for looking at it and changing it from outside."""
 
+import datetime
 from pathlib import Path
 from typing import TypeVar
 
 from msgspec import UNSET, UnsetType
 
 from actors.agent.agent import Agent
-from actors.host import placement
+from actors.host import placement, usage
 from actors.model.addresses import Address, Route
 from actors.model.agent_commands import GetHistory, GetRow, ListGenerations
 from actors.model.commands import Command, Create, Delete, Fork, Notify, Patch, Recover, Reset, Rewind, Stop
 from actors.model.errors import Refused
 from actors.model.listing import PAGE_MAX_BYTES, History
 from actors.model.session import SessionRow
+from actors.model.spending import UsageReport
 from actors.model.text import safe_text
 from actors.model.transcript import Generation
 from actors.model.validation import check_names, checked
@@ -51,6 +53,12 @@ class SessionHandle:
     async def generations(self) -> list[Generation]:
         """Every session id that this key has had: the present one, then the latest first."""
         return await self._ask(ListGenerations())
+
+    async def usage(
+        self, *, since: datetime.date | None = None, until: datetime.date | None = None
+    ) -> UsageReport:
+        """What it has spent in these UTC days, both included, in all of its conversations."""
+        return await usage.report([self._agent], self.address.key, since, until, 1)
 
     def may_send(self, route: Route | None = None) -> bool:
         """Whether the send policy lets this session's replies out."""

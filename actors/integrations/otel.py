@@ -177,8 +177,7 @@ class _Spans:
             if turn.session_id:
                 attributes["gen_ai.conversation.id"] = turn.session_id
             if (used := event.usage) is not None:
-                had = turn.usage or Usage()
-                turn.usage = Usage(had.input + used.input, had.output + used.output, had.cached + used.cached)
+                turn.usage = used if turn.usage is None else turn.usage + used
         # Not `started_at`: the host's clock need not be the one that the other spans go by.
         began_ns = time.time_ns() - round(1e9 * event.seconds)
         span = self._start("chat", model, attributes, turn.span if turn else None, began_ns)
@@ -233,6 +232,10 @@ def _set_usage(span: trace.Span, usage: Usage | None) -> None:
         span.set_attribute("gen_ai.usage.input_tokens", usage.input)
         span.set_attribute("gen_ai.usage.output_tokens", usage.output)
         span.set_attribute("gen_ai.usage.cache_read.input_tokens", usage.cached)
+        if usage.cache_written:
+            span.set_attribute("gen_ai.usage.cache_creation.input_tokens", usage.cache_written)
+        if usage.reasoning:
+            span.set_attribute("gen_ai.usage.reasoning.output_tokens", usage.reasoning)
 
 
 def _without_digests(call_id: str) -> str:

@@ -26,6 +26,7 @@ from actors.agent.turn.steps import IN_STEP
 from actors.host.tool_context import ToolContext
 from actors.model import shapes
 from actors.model.tool import ToolError
+from actors.model.transcript import Usage
 
 APPROVE = "approve"
 """The argument with which the agent's tool calls itself, to have one of the agent's own calls approved."""
@@ -57,7 +58,10 @@ class Steps(AbstractCapability[Any]):
         """One step holds the request's retries and fallbacks too, since those would not go the same way twice."""
 
         async def request() -> str:
-            return ModelMessagesTypeAdapter.dump_json([await handler(request_context)]).decode()
+            await self.call.check_limits()
+            response = await handler(request_context)
+            await self.call.spend(_model_name(response, request_context), _usage_of(response))
+            return ModelMessagesTypeAdapter.dump_json([response]).decode()
 
         record = await self.call.step("model", request, safe_to_repeat=True)
         [response] = ModelMessagesTypeAdapter.validate_json(record)
@@ -161,6 +165,21 @@ class _RecordedTools(WrapperToolset[Any]):
         record, is_plain = _result_of(outcome)
         [returned] = _RETURNS.validate_json(record)
         return returned.return_value if is_plain else returned
+
+
+def _model_name(response: ModelResponse, request: ModelRequestContext) -> str:
+    """The response's own, since a fallback may have answered."""
+    provider = response.provider_name or request.model.system
+    return f"{provider}/{response.model_name or request.model.model_name}"
+
+
+def _usage_of(response: ModelResponse) -> Usage:
+    """Pydantic AI's own `cost` is an estimate, which must not come before the host's prices."""
+    used = response.usage
+    reasoning = used.output_reasoning_tokens or used.details.get("reasoning_tokens", 0)
+    return Usage(
+        used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens, reasoning
+    )
 
 
 def _step_name(what: str, ctx: RunContext[Any]) -> str:

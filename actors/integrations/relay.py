@@ -31,6 +31,7 @@ class Relay(Backend):
 
     self_contained = True
     takes_images = True
+    metered = False  # The tool counts each of its own calls.
 
     def __init__(self, name: str, tool: str) -> None:
         self.name, self._tool = name, tool

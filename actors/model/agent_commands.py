@@ -9,6 +9,7 @@ from actors.model.jobs import Job, JobRun
 from actors.model.listing import PAGE_MAX_BYTES, History, Hit, SessionFilter
 from actors.model.outbox import Delivery
 from actors.model.session import SessionRow
+from actors.model.spending import UsageReport
 from actors.model.transcript import Generation
 from actors.model.waits import Wait, WaitKind
 
@@ -102,6 +103,14 @@ class ListWaits(Command[list[Wait]], frozen=True, tag="waits"):
     incognito: bool = False
 
 
+class GetUsage(Command[UsageReport], frozen=True, tag="usage"):
+    """What the session that the command is about has spent, or with none the agent. Days count from 1970."""
+
+    first_day: int
+    last_day: int
+    sessions: int = 0
+
+
 class FindTraces(Command[Traces], frozen=True, tag="erase.find"):
     subject: Subject
 
@@ -125,6 +134,7 @@ class FinishErasure(Command[Erasure], frozen=True, tag="erase.finish"):
 AgentCommand = (
     GetRow
     | ListWaits
+    | GetUsage
     | GetHistory
     | ListGenerations
     | FindAttached

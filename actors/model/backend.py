@@ -119,6 +119,8 @@ class Backend(ABC):
     """A call that reports nothing for this long is given up."""
     self_contained: bool = False
     """The backend keeps its own history and runs its own tools, so ours are neither compacted nor offered."""
+    metered: bool = True
+    """False if it calls no model itself. Its calls are then neither counted nor stopped by a daily limit."""
 
     @abstractmethod
     async def complete(self, request: Request, stream: Stream) -> Completion:

@@ -7,6 +7,7 @@ from actors.model.inputs import Input, Outcome
 from actors.model.outbox import OutboxRow
 from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, SessionRow
+from actors.model.spending import Charge
 from actors.model.timers import Timer
 from actors.model.transcript import Entry, Generation
 from actors.model.value import Value
@@ -38,7 +39,7 @@ class Change(Value, frozen=True):
     """If set, the session's steps are deleted, but for those of these calls."""
     parked: bool = False
     was_parked: bool = False
-    tokens: int = 0
+    charges: tuple[Charge, ...] = ()
     deleted: bool = False
     erased: bool = False
     """The record of the deletion is not to hold the key."""

@@ -192,7 +192,7 @@ class Outcome(Value, frozen=True):
     waits: tuple[Wait, ...] = ()
     """What it waits for. A run that has ended may still have detached waits."""
     total_usage: Usage | None = None
-    """The tokens of all of its turn's model calls. `usage` has only those of the last."""
+    """The tokens and cost of all of its turn's model calls. `usage` has only those of the last."""
 
     @property
     def ended(self) -> bool:

@@ -4,6 +4,7 @@ from typing import Literal
 
 from actors.model.addresses import Address, Route
 from actors.model.inputs import QueueMode
+from actors.model.spending import UsageFooter
 from actors.model.transcript import Usage
 from actors.model.value import Value
 
@@ -141,6 +142,9 @@ class SessionRow(Value, frozen=True):
     """The agent whose instructions, tools and model run its turns since a handoff."""
     forked_from: tuple[Address, ...] = ()
     """For a fork: the ancestors of the session that it was copied from, and then that session."""
+    day_cost: float = 0
+    """What is known to have been spent on `day`, in US dollars."""
+    usage_footer: UsageFooter | None = None
 
 
 class Notice(Value, frozen=True):

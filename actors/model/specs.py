@@ -10,6 +10,7 @@ from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import QueueMode
 from actors.model.retention import Retention
 from actors.model.session import DropPolicy, SessionRow
+from actors.model.spending import Price, UsageFooter
 from actors.model.tool import ToolLike
 from actors.model.value import Value
 
@@ -26,6 +27,9 @@ class Limits(Value, frozen=True, kw_only=True):
     tool_rounds: int = 100
     session_tokens_per_day: int | None = None
     agent_tokens_per_day: int | None = None
+    session_cost_per_day: float | None = None
+    """In US dollars, as is the next. A call whose price is unknown counts toward neither."""
+    agent_cost_per_day: float | None = None
     subagent_turns: int = 8
     """How many turns of this agent's subagents may run at once."""
     subagent_depth: int = 5
@@ -92,6 +96,8 @@ class AgentSpec(Value, frozen=True):
     """Live objects for its tools, such as a database pool. With None, they get the host's."""
     hooks: Sequence[Hooks] = ()
     """They run after the host's."""
+    prices: Mapping[str, Price] = {}
+    """By a backend's name. They come before those of the price library."""
 
     @property
     def fixed_tools(self) -> Sequence[ToolLike]:
@@ -176,3 +182,5 @@ class SessionPolicy(Value, frozen=True, kw_only=True):
     thread_idle_s: float | None = 24 * 3600
     thread_max_age_s: float | None = None
     retention: Retention = Retention()
+    usage_footer: Mapping[str, UsageFooter] = {}
+    """What replies to chats say of their usage until `/usage` chooses: by channel, and else under `default`."""

@@ -8,6 +8,7 @@ from actors.model.addresses import Address
 from actors.model.backend import ToolSchema
 from actors.model.errors import TrioclawError
 from actors.model.inputs import Outcome
+from actors.model.transcript import Usage
 from actors.model.value import Value
 
 T = TypeVar("T")
@@ -78,6 +79,12 @@ class CallContext(Protocol):
 
     async def handoff(self, agent: str) -> None:
         """Give the conversation, and the rest of this turn, to another agent once the open calls have ended."""
+
+    async def spend(self, model: str, usage: Usage) -> None:
+        """Count a call that the tool has made to `provider/model`. Inside a step, it is committed with that step."""
+
+    async def check_limits(self) -> None:
+        """Raise `ToolError` if a daily limit is reached. Call it before the tool calls a model."""
 
     async def call(self, name: str, /, **arguments: Any) -> str:
         """Run another of the agent's tools, committed like any call. A repeat gets the recorded result."""

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from actors.model.spending import COST_DIGITS
 from actors.model.value import Value
 
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -27,6 +28,17 @@ class Usage(Value, frozen=True):
     cache_written: int = 0
     reasoning: int = 0
     cost: float | None = None
+
+    def __add__(self, other: "Usage") -> "Usage":
+        """The sum's cost is unknown if either's is."""
+        return Usage(
+            self.input + other.input,
+            self.output + other.output,
+            self.cached + other.cached,
+            self.cache_written + other.cache_written,
+            self.reasoning + other.reasoning,
+            None if self.cost is None or other.cost is None else round(self.cost + other.cost, COST_DIGITS),
+        )
 
 
 class ToolCall(Value, frozen=True):

@@ -6,7 +6,7 @@ from actors.model.commands import Command
 from actors.model.inputs import Inbound
 from actors.model.records import StepRecord
 from actors.model.session import Child
-from actors.model.transcript import Entry, ToolCall, Usage
+from actors.model.transcript import Entry, ToolCall
 from actors.model.value import Value
 from actors.model.waits import WaitKind
 
@@ -61,9 +61,7 @@ class BackendStarted(Command[None], frozen=True):
 
 
 class Spend(Command[None], frozen=True):
-    """Count tokens that belong to no entry."""
-
-    usage: Usage
+    """Commit the attempt's charges, which would otherwise wait for the next change."""
 
 
 class KeepBackendSession(Command[None], frozen=True):

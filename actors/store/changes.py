@@ -90,8 +90,8 @@ class Packed:
             if change.copy_from:
                 copied = row.last_seq - sum(owner == row.session_id for owner, _ in change.entries)
                 parts.append((entries.COPY, encode((change.copy_from, row.session_id, copied))))
-            if change.tokens:
-                parts.append((usage.ADD, encode((row.day, change.tokens))))
+        if change.charges:
+            parts += [(usage.ADD, part) for part in usage.packed(change)]
         self.change, self.parts, self.size = change, parts, sum(len(part) for _, part in parts)
 
 

@@ -188,6 +188,31 @@ CREATE TABLE steps (
     PRIMARY KEY (call_id, name)
 ) STRICT;
 CREATE INDEX steps_key ON steps (key);
+
+-- The columns after `model` are the fields of Spending. Format 1 knew only a day's tokens, which become one call.
+ALTER TABLE usage RENAME TO usage_1;
+CREATE TABLE usage (
+    key TEXT NOT NULL,
+    day INTEGER NOT NULL,
+    model TEXT NOT NULL,
+    calls INTEGER NOT NULL,
+    tokens INTEGER NOT NULL,
+    input INTEGER NOT NULL,
+    output INTEGER NOT NULL,
+    cached INTEGER NOT NULL,
+    cache_written INTEGER NOT NULL,
+    reasoning INTEGER NOT NULL,
+    unpriced INTEGER NOT NULL,
+    estimated INTEGER NOT NULL,
+    known_cost REAL NOT NULL,
+    input_cost REAL NOT NULL,
+    output_cost REAL NOT NULL,
+    cached_cost REAL NOT NULL,
+    cache_written_cost REAL NOT NULL,
+    PRIMARY KEY (key, day, model)
+) WITHOUT ROWID;
+INSERT INTO usage SELECT '', day, '', 1, tokens, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0, 0 FROM usage_1;
+DROP TABLE usage_1;
 """
 
 MIGRATIONS: Sequence[str] = (_VERSION_1 + SEARCH_INDEX, _VERSION_2)

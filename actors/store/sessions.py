@@ -25,6 +25,7 @@ DELETE FROM notices WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM timers WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM waits WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM steps WHERE key IN (SELECT value FROM json_each(:rows));
+DELETE FROM usage WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM set_aside WHERE key IN (SELECT value FROM json_each(:rows))
 """
 

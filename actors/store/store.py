@@ -16,12 +16,13 @@ import trio
 from actors.core.maintenance.revision import Revision
 from actors.model.change import Change, Committed
 from actors.model.cluster import Replica
-from actors.model.dates import WallClock
+from actors.model.dates import DAY_MS, WallClock
 from actors.model.errors import StoreDamaged, TrioclawError, Unavailable
 from actors.model.inputs import Input
 from actors.model.listing import SessionFilter
 from actors.model.records import StoredWait
 from actors.model.session import Notice, SessionRow
+from actors.model.spending import Spending
 from actors.model.timers import Timer
 from actors.model.transcript import Entry
 from actors.runtime.batcher import Batcher
@@ -74,7 +75,7 @@ class Store:
         self._contexts = Batcher(partial(self._read_many, "load contexts", entries.contexts), 32)
         self._used = trio.Event()
         self._noticed: set[str] = set()
-        self._tokens = (0, 0)
+        self._spent = (0, Spending())
         self._unindexed = 0
         self._indexed_to = -1
         self._last_writer = ("", 0)
@@ -111,11 +112,11 @@ class Store:
         if version < len(schema.MIGRATIONS):
             await self.write(lambda _: None)
 
-        def read(db: apsw.Connection) -> tuple[list[str], int, list[str], int]:
+        def read(db: apsw.Connection) -> tuple[list[str], int, list[str], Spending]:
             return inputs.keys_to_resume(db), inputs.count_parked(db), notices.keys(db), usage.on_day(db, day)
 
-        busy, self.parked, noticed, tokens = await self.read("survey", read)
-        self._noticed, self._tokens = set(noticed), (day, tokens)
+        busy, self.parked, noticed, spent = await self.read("survey", read)
+        self._noticed, self._spent = set(noticed), (day, spent)
         return busy
 
     async def commit(self, change: Change) -> inputs.Known | None:
@@ -211,8 +212,8 @@ class Store:
                 self._noticed.add(key)
         return found
 
-    def tokens_on(self, day: int) -> int:
-        return self._tokens[1] if self._tokens[0] == day else 0
+    def spent_on(self, day: int) -> Spending:
+        return self._spent[1] if self._spent[0] == day else Spending()
 
     async def index(self) -> None:
         """Bring the search index up to date, a slice at a time."""
@@ -274,8 +275,9 @@ class Store:
             self._unindexed += len(change.entries)
             if change.parked != change.was_parked:
                 self.parked += 1 if change.parked else -1
-            if change.tokens and change.row is not None:
-                self._tokens = (change.row.day, self.tokens_on(change.row.day) + change.tokens)
+            for charge in change.charges:
+                day = change.at // DAY_MS
+                self._spent = (day, self.spent_on(day) + charge.spending)
         if self._unindexed >= INDEX_AFTER_ENTRIES:
             self._index_wanted.set()
 

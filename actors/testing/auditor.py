@@ -10,9 +10,10 @@ from actors.model.addresses import Route
 from actors.model.errors import StateError
 from actors.model.inputs import Outcome
 from actors.model.outbox import Deliver
+from actors.model.spending import Spending
 from actors.model.transcript import Entry
 from actors.model.value import Value
-from actors.store import deletions, generations, leftovers, outbox
+from actors.store import deletions, generations, leftovers, outbox, usage
 from actors.store.view import StoreView
 
 _Chat = tuple[str, str, str]
@@ -22,7 +23,7 @@ _Chat = tuple[str, str, str]
 class Violation(Value, frozen=True):
     """`kind` is `lost`, `unended`, `two-ends`, `doubled`, `stale`, `order`, `tool-twice`, `delivery` or `integrity`.
 
-    A strict audit adds `unanswered`, `unheard`, `untold`, `vanished` and `leftover`.
+    A strict audit adds `unanswered`, `unheard`, `untold`, `vanished`, `leftover` and `usage`.
     """
 
     kind: str
@@ -48,6 +49,7 @@ class Auditor:
         self._ends = defaultdict[tuple[str, str], list[str]](list)
         self._effects = Counter[str]()
         self._arrivals = Counter[_Chat]()
+        self._model_calls = 0
 
     @property
     def count(self) -> int:
@@ -81,6 +83,10 @@ class Auditor:
         """A tool that is not safe to repeat took effect, under this `ToolContext.call_id`."""
         self._effects[call_id] += 1
 
+    def model_called(self) -> None:
+        """A model was called. If you note one call, note all: a strict audit then wants no more counted than made."""
+        self._model_calls += 1
+
     def delivered(self, route: Route, text: str) -> None:
         """A reply arrived, after the channel's own removal of repeats. Replies must fit one part."""
         self._arrivals[route.channel, route.to, text] += 1
@@ -104,6 +110,7 @@ class Auditor:
             for call, count in self._effects.items()
             if count > 1
         ]
+        counted = 0
         for agent in sorted(
             {agent for agent, _ in self._acknowledged} | set(StoreView.agents_in(Path(state_dir)))
         ):
@@ -120,12 +127,18 @@ class Auditor:
             found += self._check_deliveries(agent, outcomes, view)
             if self._strict:
                 found += self._check_strictly(agent, outcomes, view)
+                found += _check_usage(view, outcomes)
+                counted += view.spent()[0].calls
             by_key = defaultdict[str, dict[str, Outcome]](dict)
             for run_id in run_ids:
                 if run_id in outcomes:
                     by_key[outcomes[run_id].key][run_id] = outcomes[run_id]
             for key, own in by_key.items():
                 found += _check_transcripts(view, key, own)
+        if 0 < self._model_calls < counted:
+            found.append(
+                Violation("usage", f"{self._model_calls} model calls were made, and {counted} counted")
+            )
         return found
 
     def _check_ends(
@@ -219,6 +232,14 @@ class _Evidence(StoreView):
     def waiting_keys(self) -> set[str]:
         return {key for key, what in self.held() if what == "open wait"}
 
+    def spent(self) -> tuple[Spending, Spending]:
+        """By the agent, and by its sessions."""
+        nothing = (Spending(), Spending())
+        return self._read(lambda db: usage.counted(db) if db.pragma("user_version") >= 2 else nothing)
+
+    def orphaned_usage(self) -> list[str]:
+        return self._read(lambda db: usage.orphans(db) if db.pragma("user_version") >= 2 else [])
+
     def outbox_lanes(self) -> list[str]:
         return self._read(outbox.lanes)
 
@@ -237,6 +258,20 @@ class _Evidence(StoreView):
             if row.dead and isinstance(row.effect, Deliver)
             for part in row.effect.parts
         }
+
+
+def _check_usage(view: _Evidence, outcomes: dict[str, Outcome]) -> Iterator[Violation]:
+    """Runs that shared a turn share its usage. A deleted session takes its own count along, and not the agent's."""
+    agent, sessions = view.spent()
+    turns = {(one.key, one.ended_at, one.total_usage) for one in outcomes.values()}
+    reported = sum(used.input + used.output for _, _, used in turns if used is not None)
+    for whose, tokens in (("runs", reported), ("sessions", sessions.tokens)):
+        if tokens > agent.tokens:
+            yield Violation(
+                "usage", f"The {whose} of {view.path} used {tokens} tokens, and it has {agent.tokens}"
+            )
+    for key in view.orphaned_usage():
+        yield Violation("usage", f"{key} is deleted, and its usage is still stored")
 
 
 def _check_transcripts(view: StoreView, key: str, outcomes: dict[str, Outcome]) -> Iterator[Violation]:

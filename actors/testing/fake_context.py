@@ -9,6 +9,7 @@ from actors.host.host import Host
 from actors.model.addresses import Address
 from actors.model.inputs import Outcome
 from actors.model.tool import WaitTimedOut
+from actors.model.transcript import Usage
 
 
 class FakeContext:
@@ -17,7 +18,7 @@ class FakeContext:
     `signals` answers `wait_for` by the wait's name. `replies` answers `call` by the tool's name, `send` by the
     session's key and `spawn` by the task. An answer that is an exception is raised, and a wait with a timeout and no
     answer times out. What the tool did is kept in
-    `steps`, `slept_s`, `calls`, `sent`, `spawned` and `handed_to`.
+    `steps`, `slept_s`, `calls`, `sent`, `spawned`, `spent` and `handed_to`.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class FakeContext:
         self.calls: list[tuple[str, dict[str, Any]]] = []
         self.sent: list[tuple[Address, str]] = []
         self.spawned: list[str] = []
+        self.spent: list[tuple[str, Usage]] = []
         self.handed_to: str | None = None
 
     @property
@@ -63,6 +65,12 @@ class FakeContext:
 
     async def handoff(self, agent: str) -> None:
         self.handed_to = agent
+
+    async def spend(self, model: str, usage: Usage) -> None:
+        self.spent.append((model, usage))
+
+    async def check_limits(self) -> None:
+        pass
 
     async def call(self, name: str, /, **arguments: Any) -> str:
         self.calls.append((name, arguments))

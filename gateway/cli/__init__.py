@@ -19,6 +19,7 @@ COMMANDS = {
     "dashboard": "Print a link that opens the web app.",
     "status": "Show the gateway, its stores and recent activity.",
     "sessions": "List, read, search, export, remove and clean up sessions.",
+    "usage": "Show tokens and cost, by day, model, agent and session.",
     "channels": "Show each channel's health.",
     "deliveries": "List replies that have not arrived, and retry them.",
     "waits": "List what parked turns wait for; approve or deny tool calls.",

@@ -86,6 +86,7 @@ def _spec(
         workspace_prompt=defaults.context_injection != "never",
         heartbeat=_heartbeat(settings, agent_id),
         limits=_limits(agent, defaults),
+        prices=settings.prices,
         compaction=_compaction(defaults, catalog),
         visibility="tree" if tools.is_sandboxed(settings, agent) and visibility != "self" else visibility,
         recall=searches and _first_set(*(memory.remember_across_conversations for memory in memories)),
@@ -106,6 +107,8 @@ def _limits(agent: schema.Agent, defaults: schema.AgentDefaults) -> actors.Limit
         tool_rounds=own.tool_rounds or shared.tool_rounds or built_in.tool_rounds,
         session_tokens_per_day=own.session_tokens_per_day or shared.session_tokens_per_day,
         agent_tokens_per_day=own.agent_tokens_per_day or shared.agent_tokens_per_day,
+        session_cost_per_day=_first_set(own.session_cost_per_day, shared.session_cost_per_day),
+        agent_cost_per_day=_first_set(own.agent_cost_per_day, shared.agent_cost_per_day),
         subagent_turns=agent.subagents.max_concurrent
         or defaults.subagents.max_concurrent
         or built_in.subagent_turns,

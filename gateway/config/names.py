@@ -3,6 +3,9 @@
 SETTING_NAMES = {
     "state_dir": "TRIOCLAW_STATE_DIR",
     "Limits.turn_s": "agents.defaults.timeoutSeconds",
+    "Limits.session_cost_per_day": "agents.defaults.limits.sessionCostPerDay",
+    "Limits.agent_cost_per_day": "agents.defaults.limits.agentCostPerDay",
+    "AgentSpec.prices": "models.providers.*.models[].cost",
     "Routing.default_agent": "agents.defaults.systemAgent.agentId",
     "SessionPolicy.bind_threads": "session.threadBindings",
     "AgentSpec.spawn_agents": "subagents.allowAgents",

@@ -125,6 +125,7 @@ class Queue(Section, frozen=True):
 
 class Messages(Section, frozen=True):
     queue: Queue = Queue()
+    response_usage: Any = None
 
 
 class Commands(Section, frozen=True):
@@ -191,6 +192,7 @@ class Mcp(Section, frozen=True):
 class Model(Section, frozen=True):
     id: Name
     name: str = ""
+    cost: Any = None
     api: str | None = None
     input: list[str] | None = None
     context_window: Count | None = None
@@ -271,6 +273,8 @@ class Limits(Section, frozen=True):
     tool_timeout_seconds: Positive | None = None
     session_tokens_per_day: Count | None = None
     agent_tokens_per_day: Count | None = None
+    session_cost_per_day: Amount | None = None
+    agent_cost_per_day: Amount | None = None
 
 
 Clock = Annotated[

@@ -13,6 +13,7 @@ import msgspec
 import actors
 from gateway.config import schema
 from gateway.config.check import check_config
+from gateway.config.prices import prices, usage_footer
 from gateway.config.problems import Findings, did_you_mean
 from gateway.config.section import Secret, SecretRef
 from gateway.config.source import is_unresolved, read_config
@@ -32,6 +33,7 @@ class Settings:
     agents: Mapping[str, schema.Agent]
     routing: actors.Routing
     policy: actors.SessionPolicy
+    prices: Mapping[str, actors.Price]
 
     def secret(self, value: Secret | None) -> str | None:
         """Resolve a secret. Return None if it names an unset variable, whose name must never serve as the secret."""
@@ -81,7 +83,9 @@ def read_settings(
     config = check_config(data, findings)
     agents = _roster(config.agents, findings)
     routing, policy = _routing(config, agents, findings), _policy(config, findings)
-    settings = Settings(state_dir, config, environ, findings, agents, routing, policy)
+    settings = Settings(
+        state_dir, config, environ, findings, agents, routing, policy, prices(config, findings)
+    )
     _check_gateway(settings)
     for path in findings.ignored:
         if _RESTRICTS.search(path.rpartition(".")[2]):
@@ -191,6 +195,7 @@ def _policy(config: schema.Config, findings: Findings) -> actors.SessionPolicy:
         thread_idle_s=session.thread_bindings.idle_hours * 3600 or None,
         thread_max_age_s=session.thread_bindings.max_age_hours * 3600 or None,
         retention=_retention(session.maintenance),
+        usage_footer=usage_footer(config, findings),
         chat_commands=config.commands.text,
         notify_on_create=session.notify_on_create,
         send_by_default=session.send_policy.default == "allow",

@@ -96,7 +96,10 @@ def converted(kind: str, body: Body, *, old: bool, in_group: bool) -> actors.Ent
     with suppress(msgspec.ValidationError):  # A count that is odd or missing must not cost the message.
         used = msgspec.convert(message.usage, Used, strict=False)
         usage = actors.Usage(
-            int(used.input + used.cache_read + used.cache_write), int(used.output), int(used.cache_read)
+            int(used.input + used.cache_read + used.cache_write),
+            int(used.output),
+            int(used.cache_read),
+            int(used.cache_write),
         )
     model = "/".join(filter(None, [message.provider, message.model]))
     return actors.Entry(

@@ -113,13 +113,15 @@ def waiting_text(waits: Sequence[actors.Wait]) -> str:
 
 
 def usage(used: actors.Usage) -> Json:
-    fresh, total = used.input - used.cached, used.input + used.output
+    fresh, total = max(0, used.input - used.cached - used.cache_written), used.input + used.output
     return {
         "input": fresh,
         "output": used.output,
         "cacheRead": used.cached,
-        "cacheWrite": 0,
+        "cacheWrite": used.cache_written,
         "totalTokens": total,
+        **({"reasoning": used.reasoning} if used.reasoning else {}),
+        **({} if used.cost is None else {"cost": {"total": used.cost}}),
     }
 
 

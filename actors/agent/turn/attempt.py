@@ -17,6 +17,7 @@ from actors.model.errors import Unavailable
 from actors.model.hooks import TurnContext
 from actors.model.records import Caller
 from actors.model.session import SessionRow
+from actors.model.spending import Charge
 from actors.model.transcript import Entry
 from actors.model.turn_commands import BackendStarted, FromTurn, OpenWait, Record, Steer
 from actors.runtime.mailbox import Mailbox, Reply
@@ -54,6 +55,9 @@ class Attempt:
         self.context: list[Entry] = []
         self.said_early: list[Entry] = []
         """What the model said before its tool calls. It is kept apart from the context, which compaction shortens."""
+        self.charges: list[Charge] = []
+        """The model calls that the Session has yet to commit. It takes them along with its next change."""
+        self.own_limits = self.services.rules.spec.limits
         self.backend_started = False
         self.steering = False
         """Whether input waits to join this turn."""

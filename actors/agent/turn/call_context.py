@@ -10,13 +10,14 @@ from typing import Any
 
 import msgspec
 
-from actors.agent.turn import recorded_errors
+from actors.agent.turn import meter, recorded_errors
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.delegation import Delegator
 from actors.agent.turn.journal import Journal
 from actors.agent.turn.steps import IN_STEP, run_step
 from actors.core.session.lifecycle import LABEL_MAX_CHARS
 from actors.core.session.waits import APPROVAL
+from actors.core.turn.completions import bounded_usage
 from actors.model import shapes
 from actors.model.addresses import Address
 from actors.model.client_tools import is_client_wait
@@ -26,7 +27,7 @@ from actors.model.records import StoredWait
 from actors.model.session import Child
 from actors.model.text import one_line, safe_text
 from actors.model.tool import ToolError, WaitTimedOut
-from actors.model.transcript import ToolCall
+from actors.model.transcript import ToolCall, Usage
 from actors.model.turn_commands import HandOff, OpenWait
 from actors.model.validation import checked
 from actors.model.waits import WaitKind
@@ -101,6 +102,17 @@ class Context:
         self._refuse_in_rule()
         spec = self._attempt.services.directory.spec(checked(agent, str, "agent"))
         await self._attempt.ask(HandOff(spec.id))
+
+    async def spend(self, model: str, usage: Usage) -> None:
+        name = safe_text(checked(model, str, "model")[:NAME_MAX_CHARS])
+        used = bounded_usage(checked(usage, Usage, "usage"))
+        (await meter.meter_for(self._attempt, name)).count(used)
+        if not IN_STEP.get():
+            await meter.commit_charges(self._attempt)
+
+    async def check_limits(self) -> None:
+        if reason := await meter.over_daily_limit(self._attempt):
+            raise ToolError(reason)
 
     async def call(self, name: str, /, **arguments: Any) -> str:
         name = safe_text(checked(name, str, "name")[:128])

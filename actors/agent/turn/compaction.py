@@ -15,7 +15,7 @@ from actors.core.turn.shown import after_reasoning
 from actors.model.backend import Backend, ModelError, Request
 from actors.model.text import cut_middle, estimate_tokens
 from actors.model.transcript import Entry
-from actors.model.turn_commands import AnnounceCompaction, MarkFlushed, MoveBoundary, Spend
+from actors.model.turn_commands import AnnounceCompaction, MarkFlushed, MoveBoundary
 from actors.model.value import Value
 
 KEPT_SHARE = 0.25
@@ -164,6 +164,4 @@ async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, trans
     completion = await call_model(
         attempt, backend, Request(task, [message], max_tokens=most, ephemeral=True), shown=False
     )
-    if completion.usage is not None:
-        await attempt.ask(Spend(completion.usage))
     return "" if completion.stop == "content_filter" else after_reasoning(completion.text).strip()

@@ -9,7 +9,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from actors.agent.turn import compaction
+from actors.agent.turn import compaction, meter
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.model_call import FailedAfterActing, call_model
 from actors.agent.turn.services import tools_by_name
@@ -22,14 +22,13 @@ from actors.core.turn.pruning import prune
 from actors.core.turn.request import build_messages, cut_results, omission_steps, size, unaccepted, visible
 from actors.model import shapes
 from actors.model.backend import Backend, Completion, ModelError, Request
-from actors.model.dates import DAY_MS
 from actors.model.errors import TrioclawError
 from actors.model.redaction import error_text
 from actors.model.settings import setting
 from actors.model.text import estimate_tokens, one_line, safe_text
 from actors.model.tool import Tool
-from actors.model.transcript import Entry, Usage
-from actors.model.turn_commands import AttemptResult, DropSignatures, Failure, Spend
+from actors.model.transcript import Entry
+from actors.model.turn_commands import AttemptResult, DropSignatures, Failure
 from actors.model.validation import checked
 from actors.runtime.descriptors import retry_on_shortage
 from actors.runtime.supervision import report_failure
@@ -87,7 +86,7 @@ class _Turn:
         """Returns None once another agent is to go on."""
         attempt = self._attempt
         if attempt.lead.kind == "compact":
-            return self._over_limit() or await self._compact_on_request()
+            return await self._over_limit() or await self._compact_on_request()
         self._tools = await self._allowed_tools()
         step = ToolStep(attempt, self._tools, self._backend.context_window, self._deadline)
         self._client = step.client
@@ -97,7 +96,7 @@ class _Turn:
             if system is None:
                 system = await retry_on_shortage(self._system_prompt)
             await attempt.steer()
-            if failure := self._over_limit():
+            if failure := await self._over_limit():
                 return failure
             reply = await self._ask_any_model(system)
             if isinstance(reply, Failure):
@@ -153,7 +152,6 @@ class _Turn:
         except shapes.Mismatch as error:
             problem = one_line(safe_text(str(error)), 1000)
         attempt.deltas.start_over()
-        await attempt.ask(Spend(reply.usage or Usage()))
         self._corrections += [
             Entry("assistant", reply.text or "(nothing)"),
             Entry("system", f"That does not fit the schema: {problem}\nAnswer again, with only the JSON."),
@@ -164,20 +162,12 @@ class _Turn:
             f"The model gave no answer of the wanted type in {OUTPUT_TRIES} tries. Simplify the type."
         )
 
-    def _over_limit(self) -> Failure | None:
+    async def _over_limit(self) -> Failure | None:
         limits, row = self._spec.limits, self._attempt.row
         if row.turn is not None and row.turn.rounds >= limits.tool_rounds:
             return Failure(f"Stopped after {limits.tool_rounds} rounds of tools. Send a message to go on.")
-        today = row.day_tokens if row.day == self._services.clock() // DAY_MS else 0
-        if (most := limits.session_tokens_per_day) is not None and today >= most:
-            return Failure(
-                f"This session has used its {most:,} tokens for today. The count restarts at 00:00 UTC."
-            )
-        if (most := limits.agent_tokens_per_day) is not None and self._services.tokens_today() >= most:
-            return Failure(
-                f"This agent has used its {most:,} tokens for today. The count restarts at 00:00 UTC."
-            )
-        return None
+        reason = await meter.over_daily_limit(self._attempt) if self._backend.metered else None
+        return Failure(reason) if reason else None
 
     async def _compact_on_request(self) -> Entry | Failure:
         backend = self._backend
@@ -316,11 +306,6 @@ class _Turn:
 
     async def _reply(self, backend: Backend, request: Request, completion: Completion) -> Entry:
         attempt, services = self._attempt, self._services
-        usage = completion.usage
-        if usage is None:  # Token limits must hold on a server that reports no usage, too.
-            written = size(Entry("assistant", completion.text, calls=completion.calls))
-            usage = Usage(_size(request), written)
-            completion = replace(completion, usage=usage)
         try:
             return as_reply(
                 completion, backend.name, attempt.context, heartbeat=attempt.lead.kind == "heartbeat"
@@ -328,7 +313,6 @@ class _Turn:
         except ModelError as error:
             attempt.deltas.start_over()
             services.models.failed(backend.name, error, services.clock())
-            await attempt.ask(Spend(usage))
             raise
 
 

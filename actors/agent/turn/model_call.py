@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from actors.agent.probing import jitter
 from actors.agent.turn.attempt import Attempt
+from actors.agent.turn.meter import Meter, commit_charges, meter_for
 from actors.core.turn import completions
 from actors.events import ModelCalled
 from actors.model.backend import Backend, Completion, ModelError, Request
@@ -50,10 +51,12 @@ async def call_model(attempt: Attempt, backend: Backend, request: Request, *, sh
 
 async def _call_with_retries(attempt: Attempt, backend: Backend, request: Request, shown: bool) -> Completion:
     services, lost_s = attempt.services, 0.0
+    meter = await meter_for(attempt, backend.name) if backend.metered else None
     for backoff_s in (*RETRY_AFTER_S, None):
+        await commit_charges(attempt)
         began = trio.current_time()
         try:
-            completion = await retry_on_shortage(partial(_call_once, attempt, backend, request, shown))
+            completion = await retry_on_shortage(partial(_call_once, attempt, backend, request, shown, meter))
         except ModelError as error:
             attempt.deltas.start_over()
             _announce(attempt, backend, began, None, error.code or error.kind)
@@ -70,8 +73,9 @@ async def _call_with_retries(attempt: Attempt, backend: Backend, request: Reques
             await trio.sleep(delay_s)
         else:
             services.models.answered(backend.name)
-            _announce(attempt, backend, began, completion.usage, "")
-            return completion
+            usage = meter.count_answer(request, completion) if meter else completion.usage
+            _announce(attempt, backend, began, completion.usage and usage, "")
+            return replace(completion, usage=usage)
     raise AssertionError("the last try returns or raises")
 
 
@@ -89,16 +93,19 @@ def _is_worth_retrying(attempt: Attempt, lost_s: float, delay_s: float) -> bool:
     return not (attempt.in_outage or attempt.probes.known_down) and lost_s + delay_s <= QUICK_WITHIN_S
 
 
-async def _call_once(attempt: Attempt, backend: Backend, request: Request, shown: bool) -> Completion:
+async def _call_once(
+    attempt: Attempt, backend: Backend, request: Request, shown: bool, meter: Meter | None
+) -> Completion:
     await stop_if_overdue()
     if shown:
         attempt.deltas.start_over()
-    stream = _Stream(attempt, backend, shown)
+    stream, answer = _Stream(attempt, backend, shown), None
     try:
         with stream.silence:
             completion = await backend.complete(request, stream)
             stream.started()
-            return completions.checked_completion(completion)
+            answer = completions.checked_completion(completion)
+            return answer
         raise ModelError(
             f"{backend.name} sent nothing for {backend.silence_s:g} s.", "transient", code="silent"
         )
@@ -110,6 +117,9 @@ async def _call_once(attempt: Attempt, backend: Backend, request: Request, shown
                 str(error), reason=error.reason, status=error.status, code=error.code
             ) from None
         raise
+    finally:
+        if meter and answer is None and stream.chars:
+            meter.count_cut_off(request, stream.chars)
 
 
 class _Stream:
@@ -120,7 +130,7 @@ class _Stream:
         if any(type(hook).after_model is not Hooks.after_model for hook in attempt.services.hooks):
             self._streams = False
         self._heard_at = trio.current_time()
-        self._chars = 0
+        self.chars = 0
         self.silence = trio.move_on_at(self._heard_at + backend.silence_s)
         self.acted = False
 
@@ -138,8 +148,8 @@ class _Stream:
         now = trio.current_time()
         if added.strip():
             self._hear(now)
-        self._chars += len(added)
-        completions.check_length(self._chars)
+        self.chars += len(added)
+        completions.check_length(self.chars)
         if added and self._streams:
             self._attempt.deltas.add(added, now)
 
@@ -158,6 +168,9 @@ class _Stream:
         self.acted = True
         if self._shown:
             entry = completions.checked_activity(entry)
+            if entry.usage is not None:
+                meter = await meter_for(self._attempt, entry.model or self._backend.name)
+                entry = replace(entry, usage=meter.count(entry.usage))
             if entry.role == "assistant" and entry.text:
                 self._attempt.deltas.finish(entry.text)
                 self._attempt.deltas.start_over()

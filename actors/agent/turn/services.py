@@ -1,14 +1,16 @@
 """What a Turn is handed by its Agent."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from actors.agent.directory import Directory
 from actors.agent.hub import Hub
 from actors.agent.model_health import ModelHealth
+from actors.agent.spending import Ledger
 from actors.agent.turn.prompt import Workspace
 from actors.agent.turn.recall import Recall
+from actors.backends.price_library import PriceLibrary
 from actors.core.deadlock import WaitGraph
 from actors.core.rules import Rules
 from actors.model.dates import WallClock
@@ -47,4 +49,7 @@ class TurnServices:
     directory: Directory
     tool_host: StateOwner
     turns_running: Gauge
-    tokens_today: Callable[[], int]
+    ledger: Ledger
+    price_library: PriceLibrary
+    unpriced: set[str] = field(default_factory=set)
+    """The models whose unknown price the log has been told of."""

@@ -11,12 +11,13 @@ from typing import Literal, get_args
 from msgspec.structs import replace
 
 from actors.core.routing.keys import is_incognito, key_facts
-from actors.core.session import approvals, lifecycle, queue, reports, turns
+from actors.core.session import approvals, lifecycle, queue, reports, turns, usage
 from actors.core.session.draft import Draft
 from actors.model.errors import NotFound, Refused
 from actors.model.inputs import Input, QueueMode
 from actors.model.session import DropPolicy, QueueSetting
 from actors.model.specs import SessionPolicy
+from actors.model.spending import UsageReport
 from actors.model.transcript import Generation
 from actors.model.value import Value
 from actors.model.waits import Wait
@@ -29,6 +30,7 @@ COMMANDS = {
     "reset": "[message]: the same, keeping the model",
     "stop": ": cancel the turn and everything queued",
     "status": ": model, context, queue and recovery",
+    "usage": "[cost|tokens|full|off|reset]: show tokens and cost, now or under each reply",
     "context": "list: what the system prompt holds",
     "compact": "[instructions]: summarise the history",
     "queue": "[mode] [debounce:1s] [cap:20] [drop:old]: what messages do during a turn",
@@ -61,6 +63,8 @@ class Findings(Value, frozen=True):
     prompt: Sequence[tuple[str, int]] = ()
     agent_tokens: int = 0
     approvals: Sequence[tuple[str, Wait]] = ()
+    session_usage: UsageReport = UsageReport()
+    agent_usage: UsageReport | None = None
 
 
 def of_input(input: Input, policy: SessionPolicy) -> ChatCommand | None:
@@ -111,7 +115,7 @@ def _authorise(input: Input, command: ChatCommand) -> None:
         needs = "owner"
     elif command.name in ("stop", "compact", "sessions", "unfocus") or (
         command.name in ("queue", "model") and command.argument
-    ):
+    ) or (command.name == "usage" and usage.changes_footer(input, command.argument)):
         needs = "operator"
     else:
         return
@@ -188,6 +192,16 @@ def _queue_setting(setting: QueueSetting, argument: str) -> QueueSetting:
     return setting
 
 
+def _usage(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
+    parts = []
+    if argument.lower() in ("", "cost"):
+        parts.append(usage.summary(draft, findings.session_usage, findings.agent_usage))
+    if usage.changes_footer(input, argument):
+        _ensure_session(draft)
+        parts.append(usage.set_footer(draft, input, argument))
+    return "\n".join(parts)
+
+
 def _resume(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
     earlier = [
         generation for generation in findings.generations if generation.ended_at and generation.last_seq
@@ -212,7 +226,7 @@ def _unfocus(draft: Draft, input: Input, argument: str, findings: Findings) -> s
 
 
 def _help(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
-    lines = [f"/{name}{usage}" if usage[0] == ":" else f"/{name} {usage}" for name, usage in COMMANDS.items()]
+    lines = [f"/{name}{how}" if how[0] == ":" else f"/{name} {how}" for name, how in COMMANDS.items()]
     return "\n".join(lines)
 
 
@@ -227,6 +241,7 @@ _REPLIES: dict[str, Callable[[Draft, Input, str, Findings], str]] = {
     ),
     "model": _model,
     "queue": _queue,
+    "usage": _usage,
     "resume": _resume,
     "unfocus": _unfocus,
     "help": _help,

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from actors import events
 from actors.core.call_events import call_events
 from actors.core.delivery import channel_id, split, text_to_deliver, whole_reply
+from actors.core.pricing import as_usage
 from actors.core.routing.keys import name_of
 from actors.core.rules import Rules
 from actors.core.session.fields import OutcomeFields, RowFields, TurnFields
@@ -24,9 +25,10 @@ from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus
 from actors.model.outbox import Deliver, Effect, OutboxRow, Send
 from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, OpenTurn, SessionRow
+from actors.model.spending import COST_DIGITS, Charge
 from actors.model.text import cut_middle, one_line
 from actors.model.timers import Timer, TimerName
-from actors.model.transcript import Entry, Generation, Usage
+from actors.model.transcript import Entry, Generation
 from actors.model.waits import Wait
 
 NOTICE_MAX_CHARS = 2000
@@ -82,7 +84,7 @@ class Draft:
         self.claim: str | None = None
         self.copy_from: str | None = None
         self.forget_notices = self.erased = False
-        self.tokens = 0
+        self.charges: list[Charge] = []
         self.accepted: list[Input] = []
         self.ended: list[tuple[Input, Outcome]] = []
         self.entries: list[tuple[str, Entry]] = []
@@ -169,21 +171,24 @@ class Draft:
             self.events.append(events.ToolEnded(self.address, run_ids, entry))
         return entry
 
-    def spend(self, usage: Usage) -> None:
-        row, day, tokens = self.row, self.now // DAY_MS, usage.input + usage.output
-        self.tokens += tokens
+    def spend(self, charge: Charge) -> None:
+        """A call that was cut off is counted after its turn has ended, and perhaps after its session has."""
+        row, day, spent = self.maybe_row, self.now // DAY_MS, charge.spending
+        self.charges.append(charge)
+        self.events.append(events.Spent(self.address, charge.model, spent))
+        if row is None:
+            return
+        tokens, cost = (row.day_tokens, row.day_cost) if row.day == day else (0, 0)
         self.set(
-            input_tokens=row.input_tokens + usage.input,
-            output_tokens=row.output_tokens + usage.output,
+            input_tokens=row.input_tokens + spent.input,
+            output_tokens=row.output_tokens + spent.output,
             day=day,
-            day_tokens=tokens + (row.day_tokens if row.day == day else 0),
+            day_tokens=tokens + spent.tokens,
+            day_cost=round(cost + spent.known_cost, COST_DIGITS),
         )
-        so_far = self.turn.usage or Usage()
-        self.set_turn(
-            usage=Usage(
-                so_far.input + usage.input, so_far.output + usage.output, so_far.cached + usage.cached
-            )
-        )
+        if row.turn is not None:
+            usage = as_usage(spent)
+            self.set_turn(usage=usage if row.turn.usage is None else row.turn.usage + usage)
 
     def accept(self, input: Input) -> Input:
         input = replace(input, order=self.inputs[-1].order + 1 if self.inputs else 0)
@@ -233,7 +238,7 @@ class Draft:
         return (
             self.maybe_row is not self.before
             or self.timers is not self._timers_before
-            or bool(self.accepted or self.ended or self.notices or self.steps)
+            or bool(self.accepted or self.ended or self.notices or self.steps or self.charges)
         )
 
     def seal(self) -> Change:
@@ -270,7 +275,7 @@ class Draft:
             keep_steps_of=self._calls_with_steps(),
             parked=is_parked(row, self.waits),
             was_parked=is_parked(before, self._waits_before),
-            tokens=self.tokens,
+            charges=tuple(self.charges),
             deleted=row is None and before is not None,
             erased=self.erased,
             at=self.now,

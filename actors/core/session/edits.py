@@ -148,8 +148,8 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
             turns.join(draft, queue.steering(draft.running[0], draft.turn.id, draft.waiting))
         case BackendStarted():
             draft.set_turn(failed_starts=0)
-        case Spend(usage):
-            draft.spend(usage)
+        case Spend():
+            pass  # Every step takes the charges along.
         case KeepBackendSession(backend, session):
             draft.set(backend_session=(backend, session))
         case DropSignatures():

@@ -4,6 +4,7 @@ from typing import Literal, TypedDict
 
 from actors.model.addresses import Address, Route
 from actors.model.session import Child, OpenCall, OpenTurn, Outage, QueueSetting
+from actors.model.spending import UsageFooter
 from actors.model.transcript import Usage
 
 
@@ -45,6 +46,8 @@ class RowFields(TypedDict, total=False):
     output_tokens: int
     day: int
     day_tokens: int
+    day_cost: float
+    usage_footer: UsageFooter | None
     compactions: int
     flushed: bool
     handed_to: str | None

@@ -76,6 +76,7 @@ from actors.model.runtime_commands import (
     Wake,
 )
 from actors.model.session import Notice, OpenTurn, SessionRow
+from actors.model.spending import Charge
 from actors.model.timers import Timer, TimerName
 from actors.model.turn_commands import AttemptEnded, FromTurn
 from actors.model.value import Value
@@ -184,6 +185,8 @@ class Facts(Value, frozen=True, kw_only=True):
     """The wait that a `Resolve` names, if the session has let go of it."""
     cut: Cut | None = None
     """Where a `Rewind` or a `Fork` cuts the transcript, if there is such a session."""
+    charges: Sequence[Charge] = ()
+    """The attempt's model calls that are not yet counted."""
 
 
 class Decision(Value, frozen=True):
@@ -234,6 +237,8 @@ def step(session: Session, command: Command[Any], now: int, facts: Facts = NO_FA
     draft = Draft(
         address, rules, session.row, session.inputs, session.timers, session.waits, now, facts.streamed
     )
+    for charge in facts.charges:
+        draft.spend(charge)
     state, result = _transition(draft, session.state, command, facts)
     if draft.waits:
         parking.update(draft)

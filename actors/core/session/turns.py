@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from actors import events
 from actors.core.routing.keys import name_of
-from actors.core.session import waits
+from actors.core.session import usage, waits
 from actors.core.session.draft import Draft
 from actors.core.session.fields import OutcomeFields
 from actors.model.addresses import Route
@@ -115,10 +115,8 @@ def record(draft: Draft, entry: Entry) -> Entry:
     turn = draft.turn
     if entry.role == "assistant" and not entry.parent_call and turn.outage is not None:
         draft.set_turn(outage=None)
-    if entry.usage is not None:
-        draft.spend(entry.usage)
-        if entry.role == "assistant":
-            draft.set(context_tokens=entry.usage.input + entry.usage.output)
+    if entry.usage is not None and entry.role == "assistant":
+        draft.set(context_tokens=entry.usage.input + entry.usage.output)
     if entry.calls:
         opened = tuple(OpenCall(call.id, call.name, entry.parent_call) for call in entry.calls)
         rounds = turn.rounds if entry.parent_call else turn.rounds + 1
@@ -174,7 +172,7 @@ def answer(draft: Draft, reply: Entry, earlier: Sequence[Entry]) -> None:
     _close(
         draft,
         "answered",
-        text=reply.text,
+        text=usage.with_footer(draft, reply),
         seq=reply.seq,
         usage=reply.usage,
         earlier=tuple(entry.text for entry in earlier),

@@ -13,6 +13,7 @@ from actors.core.turn.shown import shown
 from actors.model.backend import Completion, ModelError
 from actors.model.errors import Refused
 from actors.model.settings import setting
+from actors.model.spending import COST_MAX
 from actors.model.text import safe_text
 from actors.model.transcript import Entry, ToolCall, Usage
 from actors.model.validation import check_names, checked, is_shallow, safe_json
@@ -45,7 +46,7 @@ def checked_completion(completion: Completion) -> Completion:
     return Completion(
         safe_text(completion.text),
         completion.calls,
-        completion.usage and _bounded(completion.usage),
+        completion.usage and bounded_usage(completion.usage),
         "content_filter" if completion.stop == "refusal" else safe_text(completion.stop[:64]),
         tuple(map(safe_json, completion.signed)),
     )
@@ -74,7 +75,7 @@ def checked_activity(entry: Entry) -> Entry:
         parent_call=safe_text(entry.parent_call),
         error=entry.error,
         model=safe_text(entry.model),
-        usage=entry.usage and _bounded(entry.usage),
+        usage=entry.usage and bounded_usage(entry.usage),
         stop=safe_text(entry.stop),
     )
 
@@ -122,9 +123,12 @@ def as_reply(completion: Completion, model: str, context: Sequence[Entry], *, he
     )
 
 
-def _bounded(usage: Usage) -> Usage:
-    """Clamp the counts, so that their 64-bit totals cannot overflow."""
-    return Usage(*(min(max(count, 0), TOKENS_MAX) for count in (usage.input, usage.output, usage.cached)))
+def bounded_usage(usage: Usage) -> Usage:
+    """Clamp the counts, so that their 64-bit totals cannot overflow. A cost that cannot be true is unknown."""
+    counts = (usage.input, usage.output, usage.cached, usage.cache_written, usage.reasoning)
+    input, output, cached, cache_written, reasoning = (min(max(count, 0), TOKENS_MAX) for count in counts)
+    cost = usage.cost if usage.cost is not None and 0 <= usage.cost <= COST_MAX else None
+    return Usage(input, output, cached, cache_written, reasoning, cost)
 
 
 def _with_own_id(call: ToolCall, taken: set[str]) -> ToolCall:

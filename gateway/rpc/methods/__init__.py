@@ -11,6 +11,7 @@ from gateway.rpc.methods import (
     runtime,
     system,
     tokens,
+    usage,
     waits,
 )
 
@@ -25,5 +26,6 @@ __all__ = [
     "runtime",
     "system",
     "tokens",
+    "usage",
     "waits",
 ]

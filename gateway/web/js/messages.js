@@ -31,7 +31,8 @@ function Answer({ message, results, askedAt }) {
   const facts = [
     { aborted: "Stopped", length: "Cut short", content_filter: "Filtered", stop: !textOf(message) && "No reply" }[stopReason],
     askedAt && span(timestamp - askedAt),
-    usage && `${count(usage.input + usage.cacheRead)} in, ${count(usage.output)} out`,
+    usage && `${count(usage.input + usage.cacheRead + usage.cacheWrite)} in, ${count(usage.output)} out`,
+    usage?.cost && `$${Number(usage.cost.total.toPrecision(3))}`,
     message.model,
   ];
   const calls = partsOf(message, "toolCall");
