@@ -65,15 +65,16 @@ def report(db: apsw.Connection, agent: str, key: str, first: int, last: int, ses
     select = f"""
     SELECT json_object(
         'agent', ?5, 'key', key, 'session_id', body->>'session_id', 'label', label, 'updated_at', updated_at,
-        'models', (
+        'models', json((
             SELECT json_group_object(model, json(sums)) FROM (
                 SELECT model, {_SUMS} AS sums FROM usage
                 WHERE usage.key = top.key AND day BETWEEN ?2 AND ?3 GROUP BY model
             )
-        )
+        ))
     ) AS body
     FROM (
-        SELECT key FROM usage WHERE {wanted} GROUP BY key ORDER BY total(known_cost) DESC, total(tokens) DESC, key LIMIT ?4
+        SELECT key FROM usage WHERE {wanted} GROUP BY key
+        ORDER BY total(known_cost) DESC, total(tokens) DESC, key LIMIT ?4
     ) AS top JOIN sessions USING (key)
     """
     return UsageReport(found, rows.read(db, SessionUsage, select, key, first, last, sessions, agent), count)
@@ -89,8 +90,8 @@ def counted(db: apsw.Connection) -> tuple[Spending, Spending]:
 
 def orphans(db: apsw.Connection) -> list[str]:
     """For an audit: the keys that have usage and no session."""
-    select = "SELECT DISTINCT json_quote(key) AS body FROM usage WHERE key > '' AND key NOT IN (SELECT key FROM sessions)"
-    return rows.read(db, str, select)
+    keys = "SELECT key FROM usage WHERE key > '' EXCEPT SELECT key FROM sessions"
+    return rows.read(db, str, f"SELECT json_quote(key) AS body FROM ({keys})")
 
 
 def has_before(db: apsw.Connection, before: int) -> bool:

@@ -12,6 +12,7 @@ from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 
 import pytest
+from msgspec.structs import replace
 from pydantic import BaseModel
 from pydantic_ai import Agent, BinaryContent, CallDeferred, ModelRetry, RunContext, ToolReturn
 from pydantic_ai.capabilities import Capability, ProcessEventStream
@@ -20,7 +21,18 @@ from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import DeltaToolCall, FunctionModel
 from pydantic_ai.usage import RequestUsage
 
-from actors import AgentSpec, Image, Inbound, ScriptedBackend, ToolContext, Usage, events, open_host
+from actors import (
+    AgentSpec,
+    Image,
+    Inbound,
+    Limits,
+    Price,
+    ScriptedBackend,
+    ToolContext,
+    Usage,
+    events,
+    open_host,
+)
 from actors.integrations.pydantic_ai import as_agent, as_tool
 from tests.support.process import PATIENCE_S, ROOT
 from tests.support.rig import ask, call, say
@@ -137,6 +149,17 @@ async def test_a_crash_repeats_only_the_step_that_it_cut_off_and_only_if_that_is
         assert shop.log == STEPS[: at + 1] + STEPS[at:] and outcome.text == "charged tea"
     assert outcome.total_usage == Usage(30, 6)
     assert "Buy tea." in said(shop.requests[-1]) and {"price": 3} in said(shop.requests[-1])
+
+
+@in_asyncio
+async def test_each_request_is_priced_and_a_daily_limit_stops_the_run_but_not_its_answer(state):
+    shop = Shop([("look", {"item": "tea"})])
+    prices = {"function/function:model:": Price(10_000, 0)}
+    spec = replace(shop.spec, prices=prices, limits=Limits(agent_cost_per_day=0.35))
+    async with open_host(state, [spec]) as host:
+        assert [(await ask(host, "Buy tea.", key)).total_usage.cost for key in "ab"] == [0.2, 0.2]
+        assert "daily cost limit" in (await ask(host, "Buy tea.", "c")).error
+        assert (await host.usage()).total.calls == len(shop.requests) == 4
 
 
 @in_asyncio

@@ -32,6 +32,7 @@ class Model(Backend):
             if kind != "transient" and not request.ephemeral:
                 world.made_fail(unanswered_in(request))
             raise ModelError("Away.", kind)
+        world.auditor.model_called()
         stream.text("re")
         await trio.sleep(99 if world.happens("model") else chance.uniform(0, 3))
         asked = next(message.text for message in reversed(request.messages) if message.role == "user")

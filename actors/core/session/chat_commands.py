@@ -113,9 +113,11 @@ def _authorise(input: Input, command: ChatCommand) -> None:
     needs: Literal["operator", "owner"]
     if command.name in ("new", "reset", "resume"):
         needs = "owner"
-    elif command.name in ("stop", "compact", "sessions", "unfocus") or (
-        command.name in ("queue", "model") and command.argument
-    ) or (command.name == "usage" and usage.changes_footer(input, command.argument)):
+    elif (
+        command.name in ("stop", "compact", "sessions", "unfocus")
+        or (command.name in ("queue", "model") and command.argument)
+        or (command.name == "usage" and usage.changes_footer(input, command.argument))
+    ):
         needs = "operator"
     else:
         return

@@ -145,7 +145,8 @@ async def wait(call: Call, params: Wait) -> Json:
     said = {"disposition": "visible", "text": text} if text else None
     answer = {"runId": params.run_id, "status": "ok" if outcome.status == "answered" else "error"}
     ending = {"outcome": outcome.status, "endedAt": outcome.ended_at, "error": outcome.error or None}
-    return shapes.present(answer | ending | {"terminalReply": said, "waits": waits or None})
+    used = outcome.total_usage and shapes.usage(outcome.total_usage)
+    return shapes.present(answer | ending | {"terminalReply": said, "waits": waits or None, "usage": used})
 
 
 class Abort(Params, frozen=True):
