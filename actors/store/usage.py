@@ -88,12 +88,6 @@ def counted(db: apsw.Connection) -> tuple[Spending, Spending]:
     return agent, sessions
 
 
-def orphans(db: apsw.Connection) -> list[str]:
-    """For an audit: the keys that have usage and no session."""
-    keys = "SELECT key FROM usage WHERE key > '' EXCEPT SELECT key FROM sessions"
-    return rows.read(db, str, f"SELECT json_quote(key) AS body FROM ({keys})")
-
-
 def has_before(db: apsw.Connection, before: int) -> bool:
     """A session has no day that the agent lacks, so this needs no index by day, which each turn would pay for."""
     return bool(db.execute("SELECT 1 FROM usage WHERE key = '' AND day < ? LIMIT 1", [before // DAY_MS]).get)

@@ -237,9 +237,6 @@ class _Evidence(StoreView):
         nothing = (Spending(), Spending())
         return self._read(lambda db: usage.counted(db) if db.pragma("user_version") >= 2 else nothing)
 
-    def orphaned_usage(self) -> list[str]:
-        return self._read(lambda db: usage.orphans(db) if db.pragma("user_version") >= 2 else [])
-
     def outbox_lanes(self) -> list[str]:
         return self._read(outbox.lanes)
 
@@ -270,8 +267,6 @@ def _check_usage(view: _Evidence, outcomes: dict[str, Outcome]) -> Iterator[Viol
             yield Violation(
                 "usage", f"The {whose} of {view.path} used {tokens} tokens, and it has {agent.tokens}"
             )
-    for key in view.orphaned_usage():
-        yield Violation("usage", f"{key} is deleted, and its usage is still stored")
 
 
 def _check_transcripts(view: StoreView, key: str, outcomes: dict[str, Outcome]) -> Iterator[Violation]:

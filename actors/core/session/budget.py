@@ -24,14 +24,15 @@ def exceeded(limits: Limits, row: SessionRow, agent: Spending, day: int, is_gues
         return f"This session has used its {most:,} tokens for today. {RESTARTS}"
     if (most := limits.agent_tokens_per_day) is not None and agent.tokens >= most:
         return f"This agent has used its {most:,} tokens for today. {RESTARTS}"
-    for whose, spent, limit in (
-        ("session", cost, limits.session_cost_per_day),
-        ("agent", round(agent.known_cost, COST_DIGITS), limits.agent_cost_per_day),
+    agent_cost = round(agent.known_cost, COST_DIGITS)
+    for whose, spent, limit, name in (
+        ("session", cost, limits.session_cost_per_day, setting("Limits.session_cost_per_day")),
+        ("agent", agent_cost, limits.agent_cost_per_day, setting("Limits.agent_cost_per_day")),
     ):
         if limit is not None and spent >= limit:
             if is_guest:
                 return f"This {whose} has reached its daily cost limit. {RESTARTS}"
-            cure = f"To go on sooner, raise {setting(f'Limits.{whose}_cost_per_day')}."
+            cure = f"To go on sooner, raise {name}."
             return f"This {whose} has reached its daily cost limit of {dollars(limit)}. {RESTARTS} {cure}"
     return None
 
