@@ -118,8 +118,8 @@ async def _call_once(
             ) from None
         raise
     finally:
-        if meter and answer is None and stream.chars:
-            meter.count_cut_off(request, stream.chars)
+        if meter and answer is None and (chars := stream.chars + stream.reasoning_chars):
+            meter.count_cut_off(request, chars)
 
 
 class _Stream:
@@ -130,7 +130,7 @@ class _Stream:
         if any(type(hook).after_model is not Hooks.after_model for hook in attempt.services.hooks):
             self._streams = False
         self._heard_at = trio.current_time()
-        self.chars = 0
+        self.chars = self.reasoning_chars = 0
         self.silence = trio.move_on_at(self._heard_at + backend.silence_s)
         self.acted = False
 
@@ -155,6 +155,7 @@ class _Stream:
 
     def reasoning(self, added: str) -> None:
         if added.strip():
+            self.reasoning_chars += len(added)
             self.alive()
 
     async def resumable(self, session: str) -> None:
