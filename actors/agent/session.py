@@ -288,7 +288,8 @@ class SessionActor:
             own_usage = await turn.ledger.report(GetUsage(0, today), self.address.key)
             if input.authority.role == "guest":
                 return Findings(session_usage=own_usage)
-            lately = await turn.ledger.report(GetUsage(today - usage.AGENT_DAYS + 1, today))
+            days = GetUsage(today - usage.AGENT_DAYS + 1, today, incognito=input.authority.role == "owner")
+            lately = await turn.ledger.report(days)
             return Findings(session_usage=own_usage, agent_usage=lately)
         return Findings(agent_tokens=turn.ledger.today().tokens)
 

@@ -30,11 +30,11 @@ class Ledger:
         return sum((store.spent_on(day) for store in self._stores()), Spending())
 
     async def report(self, wanted: GetUsage, key: str = "") -> UsageReport:
-        """Of the session `key`, or of the agent. Incognito sessions are in the agent's rows, and are never listed."""
+        """Of the session `key`, or of the agent. The agent's incognito sessions are never listed."""
         read = partial(usage.report, agent=self._agent, key=key, first=wanted.first_day, last=wanted.last_day)
         first, *others = [self._store_for(key)] if key else self._stores()
         found = await first.read("usage", partial(read, sessions=wanted.sessions))
-        for store in others:
+        for store in others if wanted.incognito else ():
             unlisted = await store.read("usage", partial(read, sessions=0))
             found = replace(found, rows=_merged(found.rows + unlisted.rows))
         return found

@@ -382,9 +382,15 @@ class Host:
         since: datetime.date | None = None,
         until: datetime.date | None = None,
         sessions: int = 0,
+        incognito: bool = False,
     ) -> UsageReport:
-        """What these agents, or all, have spent in these UTC days, both included, with their costliest `sessions`."""
-        return await usage.report(self._select_agents(agents), "", since, until, sessions)
+        """What these agents, or all, have spent in these UTC days, both included, with their costliest `sessions`.
+
+        With `incognito`, the rows also hold the incognito calls since each agent started.
+        """
+        return await usage.report(
+            self._select_agents(agents), "", since, until, sessions, incognito=incognito
+        )
 
     async def cleanup(
         self,

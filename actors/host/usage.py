@@ -13,7 +13,13 @@ SESSIONS_MAX = 1000
 
 
 async def report(
-    agents: Sequence[Agent], key: str, since: datetime.date | None, until: datetime.date | None, sessions: int
+    agents: Sequence[Agent],
+    key: str,
+    since: datetime.date | None,
+    until: datetime.date | None,
+    sessions: int,
+    *,
+    incognito: bool = False,
 ) -> UsageReport:
     """With a `key`, it is of that session alone."""
     if not isinstance(sessions, int) or not 0 <= sessions <= SESSIONS_MAX:
@@ -21,7 +27,9 @@ async def report(
     first, last = _day(since, datetime.date.min), _day(until, datetime.date.max)
     if first > last:
         raise Refused("The first day of the report is after its last. Swap them.")
-    parts = [await placement.ask(agent, GetUsage(first, last, sessions), key) for agent in agents]
+    parts = [
+        await placement.ask(agent, GetUsage(first, last, sessions, bool(incognito)), key) for agent in agents
+    ]
     listed = [(session.total, session) for part in parts for session in part.sessions]
     listed.sort(key=lambda item: (-item[0].known_cost, -item[0].tokens, item[1].key))
     return UsageReport(

@@ -109,6 +109,8 @@ class GetUsage(Command[UsageReport], frozen=True, tag="usage"):
     first_day: int
     last_day: int
     sessions: int = 0
+    incognito: bool = False
+    """Whether the agent's rows are to hold its incognito calls too."""
 
 
 class FindTraces(Command[Traces], frozen=True, tag="erase.find"):

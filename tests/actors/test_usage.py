@@ -314,12 +314,13 @@ async def test_incognito_counts_toward_the_limit_and_is_never_listed_or_stored(a
         await ask(host, "hi", hidden.address.key)
         assert (await hidden.usage()).total.cost == 0.1
         await hidden.delete()
-        report = await host.usage(sessions=10)
+        assert await total(host) == (1, 0.1)
+        report = await host.usage(sessions=10, incognito=True)
         assert (len(report.rows), report.total.cost, report.session_count) == (1, 0.2, 1)
         assert "daily cost limit" in (await ask(host, "more")).error
     assert b"incognito" not in on_disk(rig.state)
     async with rig.open() as host:
-        assert await total(host) == (1, 0.1)
+        assert await total(host, incognito=True) == (1, 0.1)
 
 
 async def test_days_are_forgotten_after_three_years(autojump_clock, rig):

@@ -227,7 +227,7 @@ async def test_knowing_an_incognito_key_teaches_a_non_admin_nothing(state):
         asked += [("sessions.list", {"incognito": True}), ("sessions.create", {"incognito": True})]
         asked += [("sessions.resolve", {"label": "zebra"}), ("sessions.resolve", {"shortId": key[-12:]})]
         answers = [await answer_of(client, name, **given) for name, given in asked]
-        volatile = ("ts", "durationMs", "samples")
+        volatile = ("ts", "durationMs", "samples", "updatedAt")
         return [
             {k: v for k, v in a.items() if k not in volatile} if isinstance(a, dict) else str(a)
             for a in answers

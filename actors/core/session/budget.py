@@ -24,17 +24,17 @@ def exceeded(limits: Limits, row: SessionRow, agent: Spending, day: int, is_gues
         return f"This session has used its {most:,} tokens for today. {RESTARTS}"
     if (most := limits.agent_tokens_per_day) is not None and agent.tokens >= most:
         return f"This agent has used its {most:,} tokens for today. {RESTARTS}"
-    agent_cost = round(agent.known_cost, COST_DIGITS)
-    for whose, spent, limit, name in (
-        ("session", cost, limits.session_cost_per_day, setting("Limits.session_cost_per_day")),
-        ("agent", agent_cost, limits.agent_cost_per_day, setting("Limits.agent_cost_per_day")),
-    ):
-        if limit is not None and spent >= limit:
-            if is_guest:
-                return f"This {whose} has reached its daily cost limit. {RESTARTS}"
-            cure = f"To go on sooner, raise {name}."
-            return f"This {whose} has reached its daily cost limit of {dollars(limit)}. {RESTARTS} {cure}"
+    if (limit := limits.session_cost_per_day) is not None and cost >= limit:
+        return _out_of_money("session", limit, f"raise {setting('Limits.session_cost_per_day')}", is_guest)
+    if (limit := limits.agent_cost_per_day) is not None and round(agent.known_cost, COST_DIGITS) >= limit:
+        return _out_of_money("agent", limit, f"raise {setting('Limits.agent_cost_per_day')}", is_guest)
     return None
+
+
+def _out_of_money(whose: str, limit: float, cure: str, is_guest: bool) -> str:
+    if is_guest:
+        return f"This {whose} has reached its daily cost limit. {RESTARTS}"
+    return f"This {whose} has reached its daily cost limit of {dollars(limit)}. {RESTARTS} To go on sooner, {cure}."
 
 
 def unpriced_warning(model: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 import actors
-from gateway.access.scopes import READ
+from gateway.access.scopes import ADMIN, READ
 from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Count, Params, method
 
@@ -33,7 +33,7 @@ class SessionsPeriod(Period, frozen=True):
 @method("usage.cost", READ)
 async def cost(call: Call, params: Period) -> Json:
     first, last = _days(call, params)
-    report = await call.host.usage(agents=_agents(call, params), since=first, until=last)
+    report = await _of_agents(call, params, first, last, 0)
     days, by_day = (last - first).days + 1, report.by("day")
     if days <= FILLED_DAYS_MAX:
         by_day = {str(first + datetime.timedelta(n)): actors.Spending() for n in range(days)} | by_day
@@ -45,7 +45,7 @@ async def sessions(call: Call, params: SessionsPeriod) -> Json:
     first, last = _days(call, params)
     if params.key is None:
         limit = min(params.limit, SESSIONS_MAX)
-        report = await call.host.usage(agents=_agents(call, params), since=first, until=last, sessions=limit)
+        report = await _of_agents(call, params, first, last, limit)
         listed = [_session(one) for one in report.sessions]
     else:
         report, listed = await _of_session(call, params, params.key, first, last)
@@ -105,10 +105,16 @@ def _days(call: Call, params: Period) -> tuple[datetime.date, datetime.date]:
     return max(today - datetime.timedelta(days - 1), datetime.date(1970, 1, 1)), today
 
 
-def _agents(call: Call, params: Period) -> list[str]:
+async def _of_agents(
+    call: Call, params: Period, first: datetime.date, last: datetime.date, sessions: int
+) -> actors.UsageReport:
+    """Only an admin may learn that there were incognito calls."""
     if params.agent_scope and params.agent_id:
         raise actors.Refused("Give either agentScope or agentId.")
-    return call.agents(None if params.agent_scope else params.agent_id or call.host.routing.default_agent)
+    agents = call.agents(None if params.agent_scope else params.agent_id or call.host.routing.default_agent)
+    return await call.host.usage(
+        agents=agents, since=first, until=last, sessions=sessions, incognito=call.caller.may(ADMIN)
+    )
 
 
 def _head(call: Call, first: datetime.date, last: datetime.date, report: actors.UsageReport) -> Json:
