@@ -60,7 +60,7 @@ class BackendStarted(Command[None], frozen=True):
     """The model has really begun, which refreshes the turn's recovery budget."""
 
 
-class Spend(Command[None], frozen=True):
+class CommitCharges(Command[None], frozen=True):
     """Commit the attempt's charges, which would otherwise wait for the next change."""
 
 

@@ -70,7 +70,7 @@ TURN_COMMANDS = (
     turn_commands.Record(Entry("tool", "found", call_id="c")),
     turn_commands.Steer(),
     turn_commands.BackendStarted(),
-    turn_commands.Spend(),
+    turn_commands.CommitCharges(),
     turn_commands.KeepBackendSession("cli", "1"),
     turn_commands.DropSignatures(),
     turn_commands.MarkFlushed(),

@@ -17,6 +17,7 @@ from actors import (
     AgentSpec,
     Auditor,
     Authority,
+    ClientTools,
     Compaction,
     Completion,
     Hooks,
@@ -32,6 +33,7 @@ from actors import (
     SessionPolicy,
     Spending,
     ToolContext,
+    ToolSchema,
     Usage,
     events,
     tool,
@@ -182,6 +184,13 @@ async def test_answers_that_are_thrown_away_are_counted(autojump_clock, rig):
             assert (outcome.status, outcome.total_usage.cost) == ("failed", 0.1)
         typed = await (await host.send(Inbound.to("chat", "how many?"), output=int)).result()
         assert typed.total_usage.cost == 0.2 and await total(host) == (4, 0.4)
+
+
+async def test_answers_without_a_required_call_are_counted(autojump_clock, rig):
+    tools = ClientTools((ToolSchema("find", "", {"type": "object"}),), required=True)
+    async with rig.open() as host:
+        outcome = await ask(host, "hi", client_tools=tools)
+        assert outcome.status == "failed" and await total(host) == (3, 0.3)
 
 
 async def test_a_summary_and_a_memory_flush_are_counted_under_their_own_model(autojump_clock, rig, tmp_path):

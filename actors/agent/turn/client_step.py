@@ -8,8 +8,7 @@ from actors.model.backend import ToolSchema
 from actors.model.client_tools import CLIENT_WAIT, ClientTools
 from actors.model.errors import Refused
 from actors.model.records import StoredWait
-from actors.model.transcript import Entry, Usage
-from actors.model.turn_commands import Spend
+from actors.model.transcript import Entry
 
 REQUIRED_TRIES = 3
 ONE_AT_A_TIME = (
@@ -52,12 +51,11 @@ class ClientStep:
         again = " An answer in words alone was refused." if self._misses else ""
         return [Entry("system", f"You must call the tool {names} before you answer.{again}")]
 
-    async def refuses(self, reply: Entry) -> bool:
+    def refuses(self) -> bool:
         """Whether the model must be asked again, as it has answered without a required call. Raises `Refused`."""
         if not self.tools.required:
             return False
         self._attempt.deltas.start_over()
-        await self._attempt.ask(Spend(reply.usage or Usage()))
         self._misses += 1
         if self._misses >= REQUIRED_TRIES:
             raise Refused(

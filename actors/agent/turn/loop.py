@@ -108,7 +108,7 @@ class _Turn:
                 if parking is None and self._spec.has_live_tools:
                     self._tools = await self._allowed_tools()
                     step.offer(self._tools)
-            elif await self._client.refuses(reply):
+            elif self._client.refuses():
                 continue
             elif (answer := await self._checked_output(reply)) is not None:
                 return answer

@@ -18,7 +18,7 @@ from actors.model.dates import DAY_MS
 from actors.model.spending import Charge, Price
 from actors.model.text import estimate_tokens
 from actors.model.transcript import Entry, Usage
-from actors.model.turn_commands import Spend
+from actors.model.turn_commands import CommitCharges
 
 CHARS_PER_TOKEN = 4
 
@@ -70,7 +70,7 @@ async def meter_for(attempt: Attempt, model: str) -> Meter:
 async def commit_charges(attempt: Attempt) -> None:
     """Call it before more is spent. It commits only after a call whose answer was not stored."""
     if attempt.charges:
-        await attempt.ask(Spend())
+        await attempt.ask(CommitCharges())
 
 
 async def over_daily_limit(attempt: Attempt) -> str | None:

@@ -42,6 +42,7 @@ from actors.model.turn_commands import (
     AnnounceCompaction,
     AttemptEnded,
     BackendStarted,
+    CommitCharges,
     DropSignatures,
     ExpectChild,
     HandOff,
@@ -53,7 +54,6 @@ from actors.model.turn_commands import (
     Record,
     RecordSteps,
     SettleChild,
-    Spend,
     Steer,
 )
 
@@ -148,7 +148,7 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
             turns.join(draft, queue.steering(draft.running[0], draft.turn.id, draft.waiting))
         case BackendStarted():
             draft.set_turn(failed_starts=0)
-        case Spend():
+        case CommitCharges():
             pass  # Every step takes the charges along.
         case KeepBackendSession(backend, session):
             draft.set(backend_session=(backend, session))
