@@ -53,6 +53,7 @@ from actors.model.specs import (
     SessionPolicy,
 )
 from actors.model.text import decode_json, one_line, safe_text
+from actors.model.thinking import THINKING_LEVELS, thinking_level
 from actors.model.tool import Tool, ToolError
 from actors.model.transcript import Entry, Generation, Image, ToolCall, ToolResult, Usage
 from actors.model.waits import Wait
@@ -71,6 +72,7 @@ __all__ = [
     "COMMANDS",
     "FILE_TOOLS",
     "SESSION_TOOLS",
+    "THINKING_LEVELS",
     "Address",
     "AgentSpec",
     "AnthropicBackend",
@@ -168,6 +170,7 @@ __all__ = [
     "slug",
     "sync_folder",
     "system_clock",
+    "thinking_level",
     "tool",
     "without_secrets",
 ]

@@ -1,4 +1,4 @@
-"""What a host tells its listeners. All but `Delta` follow the commit that they report."""
+"""What a host tells its listeners. All but `Delta` and `Reasoning` follow the commit that they report."""
 
 from typing import Literal
 
@@ -41,6 +41,17 @@ class Delta(RunEvent, frozen=True):
     """Provisional text of the reply: `text` is all of it so far, and `added` its new end.
 
     With `replace`, the text starts over, as it does after a tool call or a retry.
+    """
+
+    text: str
+    added: str
+    replace: bool = False
+
+
+class Reasoning(RunEvent, frozen=True):
+    """The model's reasoning in one call, with the fields of a `Delta`. It is not stored, so it cannot be read later.
+
+    It is published only if the session's `reasoning` is on, and given only to listeners and readers that ask for it.
     """
 
     text: str

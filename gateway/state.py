@@ -126,5 +126,5 @@ async def open_gateway(
         ):
             nursery.start_soon(task)
         nursery.start_soon(gateway.channels.run, node is None)
-        with host.listen(gateway.hear):
+        with host.listen(gateway.hear, reasoning=True):
             yield gateway

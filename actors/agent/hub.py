@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import trio
 
 from actors.core.routing.keys import is_incognito
-from actors.events import Delta, Ended, Event, RunEvent
+from actors.events import Delta, Ended, Event, Reasoning, RunEvent
 from actors.model.addresses import Address
 from actors.model.inputs import Outcome
 from actors.runtime.gauge import Gauge
@@ -16,6 +16,8 @@ from actors.runtime.supervision import report_failure
 
 EVENTS_KEPT_PER_RUN = 1000
 EVENTS_QUEUED_PER_LISTENER = 10_000
+
+_PROVISIONAL = (Delta, Reasoning)
 
 
 class Watch:
@@ -34,8 +36,8 @@ class Watch:
     def add(self, event: RunEvent) -> None:
         if self.outcome is not None:
             return
-        if isinstance(event, Delta) and self.events and isinstance(self.events[-1][1], Delta):
-            self.events.pop()  # Each delta holds the whole text, so the newest is enough.
+        if isinstance(event, _PROVISIONAL):
+            self._drop_outdated(type(event))
         elif isinstance(event, Ended):
             self.outcome = event.outcome
         if len(self.events) == EVENTS_KEPT_PER_RUN:
@@ -43,6 +45,14 @@ class Watch:
         self.count += 1
         self.events.append((self.count, event))
         self.wake()
+
+    def _drop_outdated(self, kind: type[RunEvent]) -> None:
+        """Each holds the whole text, so of those with no other event between them the newest is enough."""
+        events = self.events
+        if events and type(events[-1][1]) is kind:
+            events.pop()
+        elif len(events) > 1 and type(events[-2][1]) is kind and isinstance(events[-1][1], _PROVISIONAL):
+            del events[-2]
 
     def wake(self) -> None:
         if self._changed is not None:
@@ -61,6 +71,7 @@ class Hub:
         self.unheard = Gauge()
         """The events that async listeners have yet to finish with."""
         self._listeners: tuple[Callable[[Event], object], ...] = ()
+        self._reasoning_listeners: tuple[Callable[[Event], object], ...] = ()
         self._watches = weakref.WeakValueDictionary[tuple[str, str, bool], Watch]()
         self._expected: dict[tuple[Address, str], Ended] = {}
 
@@ -78,18 +89,25 @@ class Hub:
         return [end for end in self._expected.values() if end.address.agent == agent]
 
     @contextmanager
-    def listen(self, listener: Callable[[Event], object]) -> Iterator[None]:
+    def listen(self, listener: Callable[[Event], object], *, reasoning: bool = False) -> Iterator[None]:
         self._listeners += (listener,)
+        if reasoning:
+            self._reasoning_listeners += (listener,)
         try:
             yield
         finally:
             self._listeners = tuple(other for other in self._listeners if other is not listener)
+            self._reasoning_listeners = tuple(
+                other for other in self._reasoning_listeners if other is not listener
+            )
 
     @contextmanager
     def listen_in_task(
         self,
         listener: Callable[[Event], Awaitable[object]],
         start: Callable[[Callable[[], Awaitable[None]]], None],
+        *,
+        reasoning: bool = False,
     ) -> Iterator[None]:
         """Await `listener` with each event in turn, in a task that `start` starts, and that may outlast the block."""
         sender, queued = trio.open_memory_channel[Event](EVENTS_QUEUED_PER_LISTENER)
@@ -107,7 +125,7 @@ class Hub:
                 self.unheard.decrement()
 
         start(pass_on)
-        with sender, self.listen(enqueue):
+        with sender, self.listen(enqueue, reasoning=reasoning):
             yield
 
     def watch(self, agent: str, run_id: str, incognito: bool) -> Watch:
@@ -127,7 +145,7 @@ class Hub:
         if isinstance(event, Ended):
             self.forget([event])
         self.tell_watches(event)
-        for listener in self._listeners:
+        for listener in self._reasoning_listeners if type(event) is Reasoning else self._listeners:
             try:
                 listener(event)
             except Exception as error:  # noqa: BLE001 - a listener's bug must not crash the session

@@ -1,6 +1,6 @@
 """Providers' structured output: what to send for a schema, and what a server has refused.
 
-It is only a help. The system prompt has the whole schema and the host checks the answer, so a bound that a
+It is only a help. One of the messages has the whole schema and the host checks the answer, so a bound that a
 provider cannot express is left out here, and a call goes on without the parameter if need be.
 """
 

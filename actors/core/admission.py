@@ -77,6 +77,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         new_thread=inbound.new_thread,
         context=inbound.context or None,
         client_tools=client_tools,
+        thinking=inbound.thinking,
         notify=inbound.notify and _own_key(routing, inbound.notify, address.agent),
     )
 

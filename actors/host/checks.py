@@ -8,6 +8,7 @@ from actors.model.inputs import QueueMode
 from actors.model.session import DropPolicy
 from actors.model.specs import AgentSpec, SessionPolicy
 from actors.model.text import safe_text
+from actors.model.thinking import THINKING_LEVELS, ReasoningLevel
 
 
 def check_host(policy: SessionPolicy | None, channels: Sequence[Channel]) -> None:
@@ -37,6 +38,11 @@ def check_agent(spec: AgentSpec) -> None:
     _require(
         isinstance(wait_s, int | float) and wait_s >= 0, "Limits.outage_wait_s", "a number of seconds, or 0"
     )
+    levels = f"None or one of {', '.join(THINKING_LEVELS)}"
+    _require(spec.thinking in (None, *THINKING_LEVELS), "AgentSpec.thinking", levels)
+    for level in spec.thinking_by_model.values():
+        _require(level in (None, *THINKING_LEVELS), "A level of AgentSpec.thinking_by_model", levels)
+    _require(spec.reasoning in get_args(ReasoningLevel), "AgentSpec.reasoning", "off, on or stream")
     for backend in filter(None, [*spec.backends(), spec.compaction.backend]):
         owner = type(backend).__name__
         _require(_is_name(backend.name), f"{owner}.name", "text")

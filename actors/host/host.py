@@ -403,17 +403,20 @@ class Host:
         """
         return await erasure.erase(self._directory, self._shared.reading, self.state_dir, channel, peer, keys)
 
-    def listen(self, listener: Callable[[Event], object]) -> AbstractContextManager[None]:
+    def listen(
+        self, listener: Callable[[Event], object], *, reasoning: bool = False
+    ) -> AbstractContextManager[None]:
         """Call `listener` with every event while the block lasts. It must not block.
 
         An async one is awaited in a task of its own, one event after another, and holds up no turn.
+        `Reasoning` events are given only with `reasoning`.
         """
         if inspect.iscoroutinefunction(listener):
             context = copy_context()
             return self._shared.hub.listen_in_task(
-                listener, lambda task: context.run(self._nursery.start_soon, task)
+                listener, lambda task: context.run(self._nursery.start_soon, task), reasoning=reasoning
             )
-        return self._shared.hub.listen(listener)
+        return self._shared.hub.listen(listener, reasoning=reasoning)
 
     async def drain(self, within_s: float) -> None:
         """Refuse new input, give running turns that long to end, and pause the rest. Cannot be undone."""

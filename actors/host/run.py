@@ -120,13 +120,14 @@ class Run:
                 await self._changed()
         return self._watch.outcome
 
-    async def events(self, after: str | None = None) -> AsyncIterator[RunEvent]:
+    async def events(self, after: str | None = None, *, reasoning: bool = False) -> AsyncIterator[RunEvent]:
         """The run's events, up to `Ended`: all of them, or those after the one with the id `after`.
 
         Any reader may begin at any time, also in a later process, and is given what it has missed from the transcript.
         A slow one gets deltas merged. One that resumes gets the text so far and the open waits again.
+        With `reasoning` it gets `Reasoning` events too, if the session or its agent has them on.
         """
-        reader, watch = Reader(after), self._watch
+        reader, watch = Reader(after, reasoning), self._watch
         with self._following():
             await self._catch_up()
             position, must_rebuild = 0, bool(after) or watch.missing_up_to >= 0

@@ -23,18 +23,20 @@ Place = tuple[int, int]
 BEGUN: Place = (0, 1)
 """The place of a reader that has seen the turn begin, and no tool call."""
 
+_TEXTS = (events.Delta, events.Reasoning)
 _ID = re.compile(r"([0-9]{1,18})\.([0-9]{1,4})\.([0-9]{1,18})")
 
 
 class Reader:
-    def __init__(self, after: str | None) -> None:
+    def __init__(self, after: str | None, wants_reasoning: bool = False) -> None:
         found = _ID.fullmatch(after) if isinstance(after, str) else None
         if after and found is None:
             raise Refused("That is not an event's id. Give the id of the last event that you got, or none.")
         seq, index, self._count = map(int, found.groups()) if found else (0, 0, 0)
         self._place: Place = (seq, index)
-        self._shown: str | None = None if found else ""
-        """The text that it has been given. None if that is unknown."""
+        self._shown: dict[type, str] = {} if found else {events.Delta: "", events.Reasoning: ""}
+        """The text of each kind that it has been given, where that is known."""
+        self._wants_reasoning = wants_reasoning
         self._waits: set[str] = set()
 
     def has_seen(self, event: events.RunEvent) -> bool:
@@ -48,13 +50,13 @@ class Reader:
         self._place, self._count = _place_of(event) or self._place, self._count + 1
         if isinstance(event, events.WaitOpened):
             self._waits.add(event.wait.id)
-        elif isinstance(event, events.Delta):
-            shown = self._shown
+        elif isinstance(event, _TEXTS):
+            shown = self._shown.get(type(event))
             if shown is not None and event.text.startswith(shown) and not (event.replace and shown):
                 event = replace(event, added=event.text[len(shown) :], replace=False)
             else:
                 event = replace(event, added=event.text, replace=True)
-            self._shown = event.text
+            self._shown[type(event)] = event.text
         return replace(event, id=f"{self._place[0]}.{self._place[1]}.{self._count}")
 
     def unseen(self, happened: Sequence[events.RunEvent]) -> list[events.RunEvent]:
@@ -65,7 +67,9 @@ class Reader:
         return [
             event
             for number, event in enumerate(happened)
-            if not self.has_seen(event) and not (number < last_seen and isinstance(event, events.Delta))
+            if not self.has_seen(event)
+            and not (number < last_seen and isinstance(event, _TEXTS))
+            and (self._wants_reasoning or not isinstance(event, events.Reasoning))
         ]
 
 

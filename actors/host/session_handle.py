@@ -81,9 +81,14 @@ class SessionHandle:
         archived: bool | None = None,
         unread: bool | None = None,
         expected_session_id: str | None = None,
+        thinking: str | UnsetType | None = UNSET,
+        reasoning: str | UnsetType | None = UNSET,
     ) -> SessionRow:
-        """Change the settings that are given. Archiving stops the session's work and unpins it."""
-        checked(Patch(label=label, model=model), Patch, "session")
+        """Change the settings that are given. Archiving stops the session's work and unpins it.
+
+        `thinking` and `reasoning` take the levels of `/think` and `/reasoning`, or None for the agent's.
+        """
+        checked(Patch(label=label, model=model, thinking=thinking, reasoning=reasoning), Patch, "session")
         wanted = Patch(
             label=label,
             model=model,
@@ -91,6 +96,8 @@ class SessionHandle:
             pinned=pinned,
             archived=archived,
             unread=unread,
+            thinking=thinking,
+            reasoning=reasoning,
             expected_session_id=expected_session_id,
         )
         return await self._ask(wanted)

@@ -27,7 +27,7 @@ except ImportError as error:
         "actors.integrations.pydantic_ai needs Pydantic AI. Run: pip install 'trioclaw[pydantic-ai]'"
     ) from error
 
-from actors.agent.turn.loop import OUTPUT_RULE
+from actors.core.turn.asides import OUTPUT_RULE
 from actors.host.tool_context import ToolContext
 from actors.integrations.pydantic_steps import APPROVE, Steps, ToolSteps, answer_text
 from actors.integrations.relay import Relay, with_usage

@@ -35,7 +35,7 @@ class Request(Value, frozen=True):
     ephemeral: bool = False
     """The backend must keep no trace of this call."""
     output: dict[str, Any] | None = None
-    """A JSON Schema that the final answer must fit. `system` says so too, and the host checks the answer."""
+    """A JSON Schema that the final answer must fit. One of `messages` says so too, and the host checks the answer."""
     thinking: Thinking | None = None
     """How much the model should reason. A backend takes its nearest level. None leaves it to the provider."""
 

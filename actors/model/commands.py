@@ -50,6 +50,8 @@ class Patch(Command[SessionRow], frozen=True, kw_only=True, tag="SessionHandle.p
     pinned: bool | None = None
     archived: bool | None = None
     unread: bool | None = None
+    thinking: str | UnsetType | None = UNSET
+    reasoning: str | UnsetType | None = UNSET
     expected_session_id: str | None = None
 
 

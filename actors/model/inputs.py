@@ -3,6 +3,7 @@
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from actors.model.addresses import Address, Origin, Peer, Route
+from actors.model.backend import Thinking
 from actors.model.client_tools import ClientTools
 from actors.model.transcript import Image, Usage
 from actors.model.value import Value, new_id
@@ -62,6 +63,7 @@ class _Options(TypedDict, total=False):
     notify: str
     context: dict[str, Any] | None
     client_tools: ClientTools | None
+    thinking: Thinking | None
 
 
 class _ChatOptions(_Options, total=False):
@@ -101,6 +103,8 @@ class Inbound(Value, frozen=True, kw_only=True):
     """JSON for tools and hooks, such as who the customer is. It is stored, and never shown to the model."""
     client_tools: ClientTools | None = None
     """Tools that the sender runs itself. A message that has this set shares its turn with no other."""
+    thinking: Thinking | None = None
+    """How hard the model thinks about this message, whatever the session's level."""
 
     @classmethod
     def direct(
@@ -164,6 +168,7 @@ class Input(Value, frozen=True):
     call_id: str = ""
     """For the kind `call`: the detached call to go on with."""
     client_tools: ClientTools | None = None
+    thinking: Thinking | None = None
 
 
 class Outcome(Value, frozen=True):

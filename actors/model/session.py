@@ -3,7 +3,9 @@
 from typing import Literal
 
 from actors.model.addresses import Address, Route
+from actors.model.backend import Thinking
 from actors.model.inputs import QueueMode
+from actors.model.thinking import ReasoningLevel
 from actors.model.transcript import Usage
 from actors.model.value import Value
 
@@ -141,6 +143,9 @@ class SessionRow(Value, frozen=True):
     """The agent whose instructions, tools and model run its turns since a handoff."""
     forked_from: tuple[Address, ...] = ()
     """For a fork: the ancestors of the session that it was copied from, and then that session."""
+    thinking: Thinking | None = None
+    reasoning: ReasoningLevel | None = None
+    """For this and `thinking`, None leaves the agent's level in force."""
 
 
 class Notice(Value, frozen=True):

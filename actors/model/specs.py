@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from actors.model.addresses import Route
-from actors.model.backend import Backend
+from actors.model.backend import Backend, Thinking
 from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import QueueMode
 from actors.model.retention import Retention
 from actors.model.session import DropPolicy, SessionRow
+from actors.model.thinking import ReasoningLevel
 from actors.model.tool import ToolLike
 from actors.model.value import Value
 
@@ -92,6 +93,12 @@ class AgentSpec(Value, frozen=True):
     """Live objects for its tools, such as a database pool. With None, they get the host's."""
     hooks: Sequence[Hooks] = ()
     """They run after the host's."""
+    thinking: Thinking | None = None
+    """How hard its models think, unless a session or a message says otherwise. None leaves it to the provider."""
+    thinking_by_model: Mapping[str, Thinking | None] = {}
+    """Exceptions to `thinking`, by a backend's name."""
+    reasoning: ReasoningLevel = "off"
+    """With `on` or `stream`, its sessions publish `Reasoning` events, unless they say otherwise."""
 
     @property
     def fixed_tools(self) -> Sequence[ToolLike]:
@@ -122,6 +129,10 @@ class AgentSpec(Value, frozen=True):
         """The session's backends, in the order to try them. A model that it chose or locked gets no fallbacks."""
         chain = [self.backend_for(row.model), *(() if row.model or row.model_locked else self.fallbacks)]
         return list({id(backend): backend for backend in chain}.values())  # A backend need not be hashable.
+
+    def thinking_for(self, backend: Backend) -> Thinking | None:
+        """The level of a session that has none of its own."""
+        return self.thinking_by_model.get(backend.name, self.thinking)
 
     def model_names(self) -> list[str]:
         return list(dict.fromkeys(b.name for b in self.backends()))

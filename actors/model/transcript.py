@@ -44,6 +44,23 @@ class ToolResult(Value, frozen=True):
     images: tuple[Image, ...] = ()
 
 
+class Quote(Value, frozen=True, array_like=True, omit_defaults=False):
+    """Where an excerpt is: an entry of a generation, and the first character of it."""
+
+    session_id: str
+    seq: int
+    start: int
+
+
+class Aside(Value, frozen=True):
+    """A message that only the model is sent, ahead of the entry whose seq is `before`. It has text or quotes."""
+
+    before: int
+    role: Literal["system", "assistant"] = "system"
+    text: str = ""
+    quotes: tuple[Quote, ...] = ()
+
+
 class Entry(Value, frozen=True):
     """One line of a transcript.
 
@@ -81,6 +98,8 @@ class Entry(Value, frozen=True):
     """The agent that has the conversation after this entry, if a handoff took effect here."""
     client_calls: tuple[str, ...] = ()
     """The ids of those `calls` that were given to the sender to run."""
+    asides: tuple[Aside, ...] = ()
+    """For a reply: what its request was the first to hold besides the transcript. Later requests repeat that."""
 
 
 class Generation(Value, frozen=True):

@@ -19,7 +19,7 @@ import apsw
 from actors.core.routing.keys import key_facts
 from actors.model.errors import StateError
 from actors.model.listing import Hit
-from actors.model.transcript import Entry
+from actors.model.transcript import Entry, Quote
 from actors.model.value import Value
 from actors.store import rows
 from actors.store.entries import PURGE_SLICE_ROWS
@@ -231,6 +231,20 @@ def newest(db: apsw.Connection, matches: Sequence[str], limit: int) -> list[list
         return rows.read(db, list[Found], select, rows.text(matches), limit, INDEXED_MAX_CHARS)
 
 
+def quoted(db: apsw.Connection, quotes: Sequence[Quote]) -> list[tuple[Quote, str, str, str]]:
+    """Each quote whose source is still there, with that session's key, the entry's role and the excerpt."""
+    select = """
+    SELECT json_array(json(quote.value), generations.key, entries.body->>'role',
+        coalesce(substr(entries.body->>'text', (quote.value->>2) + 1, ?2), '')) AS body
+    FROM json_each(?1) AS quote
+    CROSS JOIN entries ON entries.session_id = quote.value->>0 AND seq = quote.value->>1
+    CROSS JOIN generations ON generations.session_id = entries.session_id
+    WHERE generations.key IS NOT NULL AND json_valid(entries.body)
+    """
+    found = rows.read(db, tuple[Quote, str, str, str], select, rows.text(quotes), SNIPPET_CHARS + 1)
+    return [(quote, key, role, excerpt(text, quote.start)) for quote, key, role, text in found]
+
+
 def private_match(term: str, outside: str) -> str:
     return f"(text:{_phrase(term)} AND scope:private) NOT scope:{_scope(outside)}"
 
@@ -268,13 +282,29 @@ def hit(found: Found, terms: Sequence[str], within_chars: int = INDEXED_MAX_CHAR
     head = entry.text if entry.text.isascii() else entry.text[:within_chars]
     plain = folded(head)
     score = sum(1 + math.log1p(plain.count(term)) for term in terms) / math.log(len(plain) + 100) * 5
+    start = _excerpt_start(head, plain, terms)
+    snippet = excerpt(entry.text[start : start + SNIPPET_CHARS + 1], start)
+    return Hit(found.key, found.session_id, entry.seq, entry.role, entry.at, snippet, round(score, 3))
+
+
+def quote_of(found: Found, terms: Sequence[str], within_chars: int) -> tuple[Quote, str]:
+    """Where `hit` would take its snippet from, and that snippet."""
+    text = found.entry.text
+    head = text if text.isascii() else text[:within_chars]
+    start = _excerpt_start(head, folded(head), terms)
+    start = min(start, INDEXED_MAX_CHARS - SNIPPET_CHARS - 1)  # `found` ends there, and its entry may not.
+    return Quote(found.session_id, found.entry.seq, start), excerpt(
+        text[start : start + SNIPPET_CHARS + 1], start
+    )
+
+
+def _excerpt_start(head: str, plain: str, terms: Sequence[str]) -> int:
     place = min((at for term in terms if (at := plain.find(term)) >= 0), default=0)
     # Folding changes the length of some text; the same share of the way in is near enough.
-    start = max(0, place * len(head) // max(len(plain), 1) - SNIPPET_CHARS // 4)
-    end = start + SNIPPET_CHARS
-    snippet = " ".join(entry.text[start:end].split())
-    if start > 0:
-        snippet = "…" + snippet
-    if end < len(entry.text):
-        snippet += "…"
-    return Hit(found.key, found.session_id, entry.seq, entry.role, entry.at, snippet, round(score, 3))
+    return max(0, place * len(head) // max(len(plain), 1) - SNIPPET_CHARS // 4)
+
+
+def excerpt(rest: str, start: int) -> str:
+    """`rest` is an entry's text from the character `start` on."""
+    words = " ".join(rest[:SNIPPET_CHARS].split())
+    return ("…" if start else "") + words + ("…" if len(rest) > SNIPPET_CHARS else "")

@@ -10,6 +10,7 @@ from gateway.config import schema, tools
 from gateway.config.models import Catalog, model_choice
 from gateway.config.section import overlaid
 from gateway.config.settings import Settings, check_timezone
+from gateway.config.thinking import thinking_options
 from gateway.config.units import duration_ms
 from gateway.demo import DemoBackend
 
@@ -94,6 +95,7 @@ def _spec(
             name.lower()
             for name in _first_set(agent.subagents.allow_agents, defaults.subagents.allow_agents, [])
         ],
+        **thinking_options(settings, agent_id),
     )
 
 

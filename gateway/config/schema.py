@@ -221,6 +221,14 @@ class ModelOptions(Section, frozen=True):
     params: dict[str, Any] = {}
 
 
+class AgentModelParams(Section, frozen=True):
+    thinking: Any = None
+
+
+class AgentModel(Section, frozen=True):
+    params: AgentModelParams = AgentModelParams()
+
+
 class ModelPolicy(Section, frozen=True):
     allow: list[str] = []
 
@@ -301,12 +309,15 @@ class AgentCommon(Section, frozen=True):
     subagents: Subagents = Subagents()
     limits: Limits = Limits()
     model_policy: ModelPolicy | None = None
+    thinking_default: Any = None
+    reasoning_default: Any = None
 
 
 class Agent(AgentCommon, frozen=True):
     id: Name | None = None
     name: str | None = None
     default: bool = False
+    models: dict[str, AgentModel] = {}
     tools: AgentTools = AgentTools()
     memory: Memory = Memory()
 

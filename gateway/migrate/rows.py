@@ -38,6 +38,7 @@ class _Row(msgspec.Struct, rename="camel"):
     model_override: str | None = None
     model_provider: str | None = None
     model: str | None = None
+    thinking_level: Any = None
     parent_session_key: str | None = None
     spawned_by: str | None = None
     status: str | None = None
@@ -88,11 +89,19 @@ def converted(agent: str, found: Found, notes: Notes) -> actors.SessionRow:
         archive_reason=(row.archive_reason or "legacy") if row.archived_at else None,
         model="/".join(filter(None, model)) if model[1] else None,
         model_locked=bool(row.model_selection_locked),
+        thinking=_thinking(row.thinking_level),
         parent_key=parent.key if parent else None,
         lineage=(spawner,) if spawner else (),
         context_tokens=int(row.total_tokens or 0),
         compactions=row.compaction_count or 0,
     )
+
+
+def _thinking(written: object) -> Any:
+    try:
+        return actors.thinking_level(written) if isinstance(written, str) else None
+    except actors.Refused:
+        return None
 
 
 def own_key(agent: str, written: str, spellings: str = "") -> str:

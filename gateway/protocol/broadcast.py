@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 
 import trio
 
@@ -29,6 +30,8 @@ TICK_PARTS = 200
 TICK_GAP_S = 0.05
 RUNS, ROWS, WAITS = "runs", "rows", "waits"
 
+_BEHIND, _BEHIND_IN_REASONING = attrgetter("behind"), attrgetter("behind_in_reasoning")
+
 
 def session_topic(address: actors.Address) -> str:
     return f"session {address.agent} {address.key}"
@@ -46,6 +49,7 @@ class Subscriber:
         self.sessions: set[actors.Address] = set()
         self.behind: set[str] = set()
         """The ids of the runs in which this client has missed a delta."""
+        self.behind_in_reasoning: set[str] = set()
         self._seq = 0
 
     def send(self, open_event: bytes) -> None:
@@ -226,12 +230,16 @@ class Broadcast:
         if isinstance(event, events.Delta):
             _delta(audience, head | {"state": "delta", "message": shapes.reply(event.text, now)}, event)
             return
+        if isinstance(event, events.Reasoning):
+            _reasoning(audience, head | {"stream": "thinking", "ts": now}, event)
+            return
         if activity := _activity(event, now):
             _send(audience, "agent", head | {"stream": activity[0], "data": activity[1], "ts": now})
         if isinstance(event, events.Ended):
             _send(audience, "chat", head | _ending(event.outcome))
             for subscriber in audience:
                 subscriber.behind.discard(run_id)
+                subscriber.behind_in_reasoning.discard(run_id)
 
 
 def _send(audience: Collection[Subscriber], name: str, payload: Json) -> None:
@@ -240,22 +248,38 @@ def _send(audience: Collection[Subscriber], name: str, payload: Json) -> None:
         subscriber.send(event)
 
 
-def _delta(audience: set[Subscriber], payload: Json, event: events.Delta) -> None:
-    """A slow client misses deltas, and then gets one that replaces the whole text."""
-    run_id = payload["runId"]
+def _by_progress(
+    audience: set[Subscriber], behind_of: Callable[[Subscriber], set[str]], run_id: str, replace: bool
+) -> tuple[list[Subscriber], list[Subscriber]]:
+    """Who gets a text's new end, and who all of it. A slow client misses deltas, and then gets the whole text."""
     in_step, catching_up = [], []
     for subscriber in audience:
+        behind = behind_of(subscriber)
         if subscriber.socket.buffered > DELTAS_BELOW_BYTES:
-            subscriber.behind.add(run_id)
-        elif event.replace or run_id in subscriber.behind:
-            subscriber.behind.discard(run_id)
+            behind.add(run_id)
+        elif replace or run_id in behind:
+            behind.discard(run_id)
             catching_up.append(subscriber)
         else:
             in_step.append(subscriber)
+    return in_step, catching_up
+
+
+def _delta(audience: set[Subscriber], payload: Json, event: events.Delta) -> None:
+    in_step, catching_up = _by_progress(audience, _BEHIND, payload["runId"], event.replace)
     if in_step:
         _send(in_step, "chat", payload | {"deltaText": event.added})
     if catching_up:
         _send(catching_up, "chat", payload | {"deltaText": event.text, "replace": True})
+
+
+def _reasoning(audience: set[Subscriber], payload: Json, event: events.Reasoning) -> None:
+    in_step, catching_up = _by_progress(audience, _BEHIND_IN_REASONING, payload["runId"], event.replace)
+    if in_step:
+        _send(in_step, "agent", payload | {"data": {"text": event.text, "delta": event.added}})
+    if catching_up:
+        whole = {"text": event.text, "delta": event.text, "replace": True}
+        _send(catching_up, "agent", payload | {"data": whole})
 
 
 def _activity(event: events.RunEvent, now: int) -> tuple[str, Json] | None:

@@ -27,10 +27,21 @@ def model(backend: actors.Backend) -> Json:
     return {"modelProvider": provider, "model": name, "contextTokens": backend.context_window}
 
 
+def defaults(spec: actors.AgentSpec) -> Json:
+    """What a new session of this agent has, and the levels that a client may offer for it."""
+    levels = {
+        "thinkingDefault": spec.thinking_for(spec.backend),
+        "thinkingLevels": [{"id": level, "label": level} for level in actors.THINKING_LEVELS],
+        "thinkingOptions": actors.THINKING_LEVELS,
+    }
+    return model(spec.backend) | present(levels)
+
+
 def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
     facts = actors.key_facts(row.key)
     kind = "group" if facts.kind == "group" else "direct"
     parent_agent = row.lineage[-1].agent if row.lineage else spec.id
+    backend = spec.backend_for(row.model)
     fields = {
         "key": row.key,
         "agentId": spec.id,
@@ -69,6 +80,9 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "outputTokens": row.output_tokens,
         "compactionCount": row.compactions,
         "modelSelectionLocked": row.model_locked or None,
+        "thinkingLevel": row.thinking,
+        "thinkingDefault": spec.thinking_for(backend),
+        "reasoningLevel": row.reasoning or (None if spec.reasoning == "off" else spec.reasoning),
         "parentSessionKey": row.parent_key,
         "parentAgentId": row.parent_key and parent_agent,
         "spawnedBy": row.lineage[-1].key if row.lineage else None,
@@ -76,7 +90,7 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "expiresAt": row.expires_at,
         "spawnDepth": len(row.lineage),
     }
-    return present(fields) | model(spec.backend_for(row.model))
+    return present(fields) | model(backend)
 
 
 def wait(agent: str, wait: actors.Wait) -> Json:

@@ -312,7 +312,19 @@ class Model:
             name,
             ADDRESS.key,
             name,
-            choose(["hi"] * 12 + ["/status", "/stop", "/new", "/new hi", "/model spare", "/queue nonsense"]),
+            choose(
+                ["hi"] * 12
+                + [
+                    "/status",
+                    "/stop",
+                    "/new",
+                    "/new hi",
+                    "/model spare",
+                    "/queue nonsense",
+                    "/think low",
+                    "/think high hi",
+                ]
+            ),
             at=self.now,
             mode=choose(["steer", "followup", "collect", "collect", "interrupt"]),
             authority=Authority("owner"),
@@ -426,6 +438,7 @@ def test_the_model_finds_a_planted_bug(monkeypatch, owner, name, bug):
         Create("label"),
         Patch(label=None),
         Patch(pinned=True),
+        Patch(thinking="high", reasoning=None),
         Stop("run"),
         Reset(),
         Recover(),

@@ -13,7 +13,7 @@ from actors.backends.framing import ChunkedBody, PeerError
 from actors.backends.sse import EventParser
 from actors.core.turn.shown import shown, shown_so_far
 from actors.store import search
-from tests.support.rig import ask
+from tests.support.rig import ask, recalled_in
 
 
 def junk(chance, pieces, most=12):
@@ -181,5 +181,5 @@ async def test_no_long_run_of_marks_is_ever_normalised(autojump_clock, rig, monk
         await ask(host, "zebra invoice a" + marks[0] * 2000 + marks[1] * 2000, "one")
         await ask(host, "the zebra invoice?", "two")
         await trio.sleep(1)
-        assert "zebra invoice" in rig.backend.requests[-1].system and await host.search("zebra invoice")
+        assert "zebra invoice" in recalled_in(rig.backend.requests[-1]) and await host.search("zebra invoice")
     assert 0 < max(longest) <= 100

@@ -7,7 +7,20 @@ import trio
 
 from actors import SESSION_TOOLS, AgentSpec, Inbound, Limits, Origin, Peer, Routing, SessionFilter
 from actors.store import search
-from tests.support.rig import ask, call, echo, go_idle, hang, lines, say, settle, slow, tell, text_in
+from tests.support.rig import (
+    ask,
+    call,
+    echo,
+    go_idle,
+    hang,
+    lines,
+    recalled_in,
+    say,
+    settle,
+    slow,
+    tell,
+    text_in,
+)
 
 
 def use(name, **arguments):
@@ -142,20 +155,20 @@ async def test_visibility_decides_whose_sessions_the_tools_find(autojump_clock, 
 
 
 async def test_recall_joins_private_conversations_and_leaves_groups_out(autojump_clock, rig):
-    async def system_for(inbound):
+    async def recall_for(inbound):
         await tell(host, inbound)
-        return rig.backend.requests[-1].system
+        return recalled_in(rig.backend.requests[-1])
 
     async with rig.open(routing=Routing(dm_scope="main")) as host:
         await ask(host, "my zebra is called PRIVATE", "dashboard:1")
-        assert await system_for(Inbound.to("dashboard:1", "the zebra again")) == ""
-        assert await system_for(Inbound.group("irc", "#a", "x", "our zebra is called PUBLIC")) == ""
-        recalled = await system_for(Inbound.direct("sms", "me", "what is the zebra called?"))
+        assert await recall_for(Inbound.to("dashboard:1", "the zebra again")) == ""
+        assert await recall_for(Inbound.group("irc", "#a", "x", "our zebra is called PUBLIC")) == ""
+        recalled = await recall_for(Inbound.direct("sms", "me", "what is the zebra called?"))
         assert "PRIVATE" in recalled and "PUBLIC" not in recalled
     async with rig.open(routing=Routing(dm_scope="main", group_scope="main")) as host:
-        assert await system_for(Inbound.group("irc", "#a", "x", "zebra MIXED")) == ""
-        assert await system_for(Inbound.direct("sms", "me", "zebra?")) == ""
-        assert "MIXED" not in await system_for(Inbound.to("dashboard:2", "zebra?"))
+        assert await recall_for(Inbound.group("irc", "#a", "x", "zebra MIXED")) == ""
+        assert await recall_for(Inbound.direct("sms", "me", "zebra?")) == ""
+        assert "MIXED" not in await recall_for(Inbound.to("dashboard:2", "zebra?"))
 
 
 @pytest.mark.parametrize(("second", "warnings"), [("ann", 0), ("bob", 1)])
@@ -166,7 +179,7 @@ async def test_recall_between_two_peoples_threads_is_warned_of_once(
         for thread, sender in enumerate(["ann", second, second], 1):
             origin = Origin("slack", Peer("direct", sender), thread_id=thread)
             await tell(host, Inbound(text="about my zebra", id=str(thread), origin=origin))
-    assert "zebra" in rig.backend.requests[-1].system
+    assert "zebra" in recalled_in(rig.backend.requests[-1])
     assert caplog.text.count("session.dmScope") == warnings and "zebra" not in caplog.text
 
 
@@ -178,6 +191,6 @@ async def test_recall_costs_a_lone_conversation_no_write_and_misses_nothing(auto
             await ask(host, text, "one")
         assert len(slices) == 1
         await ask(host, "the zebra? My quokka is HIDDEN", "two")
-        assert "SECRET" in rig.backend.requests[-1].system
+        assert "SECRET" in recalled_in(rig.backend.requests[-1])
         await ask(host, "the quokka?", "one")
-        assert "HIDDEN" in rig.backend.requests[-1].system
+        assert "HIDDEN" in recalled_in(rig.backend.requests[-1])

@@ -6,6 +6,7 @@ import trio
 
 from actors import AgentSpec, Inbound, QueuePolicy, ScriptedBackend, SessionPolicy, ToolCall, open_host
 from actors.agent.session import LEAVE_AFTER_S
+from actors.core.turn.asides import RECALL_HEAD
 
 EPOCH_MS = 1_800_000_000_000  # 2027-01-15 08:00 UTC
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -57,6 +58,10 @@ def queue(mode, **more):
 
 def text_in(request):
     return "\n".join([request.system, *(message.text for message in request.messages)])
+
+
+def recalled_in(request):
+    return "\n".join(message.text for message in request.messages if message.text.startswith(RECALL_HEAD))
 
 
 async def say(host, text, key="chat", **more):

@@ -70,6 +70,11 @@ def pinned_reader(state):
         yield
 
 
+def is_on_disk(data, state):
+    """Call it only once the host has closed."""
+    return any(data in path.read_bytes() for path in state.rglob("*") if path.is_file())
+
+
 def everything_in(state):
     """Each row, with each of its generations and their entries, the live one last."""
     found = {}

@@ -61,6 +61,8 @@ class Attempt:
         self.deltas = Deltas(
             self.services.hub, self.address, self.run_ids, replace=recovering or self.in_outage
         )
+        self.showed_reasoning = recovering or row.turn.waiting or row.turn.rounds > 0
+        """Whether clients may still show the reasoning of an earlier call."""
         self._mailbox = mailbox
         self.update(session)
 

@@ -44,13 +44,13 @@ class ClientStep:
         self._misses = 0
         self.check_names(self._own_names)
 
-    def reminders(self) -> list[Entry]:
-        """What a request ends with while a call is required. It is not stored."""
+    def reminder(self) -> str:
+        """What a request ends with while a call is required."""
         if not self.tools.required:
-            return []
+            return ""
         names = " or ".join(schema.name for schema in self.schemas)
         again = " An answer in words alone was refused." if self._misses else ""
-        return [Entry("system", f"You must call the tool {names} before you answer.{again}")]
+        return f"You must call the tool {names} before you answer.{again}"
 
     async def refuses(self, reply: Entry) -> bool:
         """Whether the model must be asked again, as it has answered without a required call. Raises `Refused`."""

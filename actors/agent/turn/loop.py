@@ -10,6 +10,7 @@ import trio
 from msgspec.structs import replace
 
 from actors.agent.turn import compaction
+from actors.agent.turn.asides import Asides
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.model_call import FailedAfterActing, call_model
 from actors.agent.turn.services import tools_by_name
@@ -38,7 +39,6 @@ from actors.store.entries import CONTEXT_MAX_ENTRIES
 T = TypeVar("T")
 
 OUTPUT_TRIES = 3
-OUTPUT_RULE = "Give your final answer as one JSON value and nothing else. It must fit this JSON Schema:\n"
 COMPACTIONS_PER_CALL = 2
 CUTS_PER_CALL = 3
 COMPACT_ABOVE_SHARE = 0.8
@@ -80,8 +80,10 @@ class _Turn:
         self._backend = self._spec.backend_for(attempt.row.model)
         self._tools: Mapping[str, Tool] = {}
         self._compact_ahead = self._spec.compaction.ahead
-        self._corrections: list[Entry] = []
-        """Answers that did not fit the wanted type, and what was wrong with each. They are not stored."""
+        self._thinking = attempt.lead.thinking or attempt.row.thinking
+        """Read once, since some providers refuse a change of level within a tool loop."""
+        self._asides = Asides(attempt)
+        self._misfits = 0
 
     async def run(self) -> AttemptResult | None:
         """Returns None once another agent is to go on."""
@@ -96,31 +98,36 @@ class _Turn:
         while parking is None and attempt.handed_to == self._agent:
             if system is None:
                 system = await retry_on_shortage(self._system_prompt)
+                await retry_on_shortage(self._asides.recall)
             await attempt.steer()
             if failure := self._over_limit():
                 return failure
+            if reminder := self._client.reminder():
+                self._asides.remind(reminder)
             reply = await self._ask_any_model(system)
             if isinstance(reply, Failure):
                 return reply
             attempt.deltas.finish(reply.text)
             if reply.calls:
                 attempt.deltas.start_over()
-                parking = await step.run(reply)
+                parking = await step.run(self._asides.store_with(reply))
                 if parking is None and self._spec.has_live_tools:
                     self._tools = await self._allowed_tools()
                     step.offer(self._tools)
             elif await self._client.refuses(reply):
                 continue
             elif (answer := await self._checked_output(reply)) is not None:
-                return answer
+                return self._asides.store_with(answer) if isinstance(answer, Entry) else answer
         return parking
 
     async def _allowed_tools(self) -> Mapping[str, Tool]:
         tools, denied = self._services.tools, self._attempt.lead.authority.deny_tools
         if callable(self._spec.tools):
-            tools = tools_by_name(
-                self._spec.id, await _awaited(self._spec.tools(self._attempt.turn_context()))
-            )
+            chosen = await _awaited(self._spec.tools(self._attempt.turn_context()))
+            found = tools_by_name(self._spec.id, chosen)
+            # The same tools in another order would be another prefix. Those of MCP servers, named `server__tool`,
+            # go last, since a provider that takes only so many tools gets the first.
+            tools = {name: found[name] for name in sorted(found, key=lambda name: ("__" in name, name))}
         if not denied:
             return tools
         return {
@@ -130,18 +137,14 @@ class _Turn:
         }
 
     async def _system_prompt(self) -> str:
+        """Nothing that differs from turn to turn belongs here, as it would spoil the provider's cache. See `Asides`."""
         attempt, private = self._attempt, is_private(self._attempt.row)
         instructions = self._spec.instructions
         if not isinstance(instructions, str):
             written = await _awaited(instructions(attempt.turn_context()))
             instructions = safe_text(checked(written, str, "What AgentSpec.instructions returned"))
         alone = self._services.turns_running.value == 1
-        parts = [await self._services.workspace.prompt(instructions, private, alone=alone)]
-        if private and attempt.lead.kind == "user" and self._services.rules.recalls:
-            parts.append(await self._services.recall.section(attempt.lead))
-        if attempt.lead.output is not None:
-            parts.append(OUTPUT_RULE + msgspec.json.encode(attempt.lead.output).decode())
-        return "\n\n".join(filter(None, parts))
+        return await self._services.workspace.prompt(instructions, private, alone=alone)
 
     async def _checked_output(self, reply: Entry) -> Entry | Failure | None:
         """Returns None if the reply is not of the wanted type, and the model is to be asked again."""
@@ -154,11 +157,10 @@ class _Turn:
             problem = one_line(safe_text(str(error)), 1000)
         attempt.deltas.start_over()
         await attempt.ask(Spend(reply.usage or Usage()))
-        self._corrections += [
-            Entry("assistant", reply.text or "(nothing)"),
-            Entry("system", f"That does not fit the schema: {problem}\nAnswer again, with only the JSON."),
-        ]
-        if len(self._corrections) < 2 * OUTPUT_TRIES:
+        correction = f"That does not fit the schema: {problem}\nAnswer again, with only the JSON."
+        self._asides.correct(reply.text or "(nothing)", correction)
+        self._misfits += 1
+        if self._misfits < OUTPUT_TRIES:
             return None
         return Failure(
             f"The model gave no answer of the wanted type in {OUTPUT_TRIES} tries. Simplify the type."
@@ -254,6 +256,8 @@ class _Turn:
         if any(message.signed for message in request.messages):
             repair.unsigned = True
             return True
+        if self._asides.drop_new_quotes():
+            return True
         steps = omission_steps(
             visible(self._attempt.context, backend.name), backend.name, self._attempt.run_ids
         )
@@ -293,15 +297,16 @@ class _Turn:
             results = sum(entry.role == "tool" for entry in entries)
             entries = cut_results(entries, repair.window // max(1, results))
         unsigned_before = row.last_seq + 1 if repair.unsigned else row.unsigned_before
-        messages = build_messages(
-            entries + self._corrections + self._client.reminders(), backend, unsigned_before
-        )
+        messages = build_messages(self._asides.among(entries), backend, unsigned_before)
         tools = () if backend.self_contained else tuple(tool.schema for tool in self._tools.values())
         tools += () if backend.self_contained else self._client.schemas
         own = row.backend_session
         resume = own[1] if own and own[0] == backend.name else None
         ephemeral, output = row.expires_at is not None, self._attempt.lead.output
-        return Request(system, messages, tools, resume=resume, ephemeral=ephemeral, output=output)
+        thinking = self._thinking or self._spec.thinking_for(backend)
+        return Request(
+            system, messages, tools, resume=resume, ephemeral=ephemeral, output=output, thinking=thinking
+        )
 
     def _nearly_full(self, request: Request, window: int) -> bool:
         """Judge by the last request's real size, plus an estimate of the messages that came after it."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from actors.agent.probing import jitter
 from actors.agent.turn.attempt import Attempt
+from actors.agent.turn.reasoning import ReasoningDeltas
 from actors.core.turn import completions
 from actors.events import ModelCalled
 from actors.model.backend import Backend, Completion, ModelError, Request
@@ -98,6 +99,8 @@ async def _call_once(attempt: Attempt, backend: Backend, request: Request, shown
         with stream.silence:
             completion = await backend.complete(request, stream)
             stream.started()
+            if stream.thoughts is not None:
+                stream.thoughts.flush()
             return completions.checked_completion(completion)
         raise ModelError(
             f"{backend.name} sent nothing for {backend.silence_s:g} s.", "transient", code="silent"
@@ -110,6 +113,9 @@ async def _call_once(attempt: Attempt, backend: Backend, request: Request, shown
                 str(error), reason=error.reason, status=error.status, code=error.code
             ) from None
         raise
+    finally:
+        if stream.thoughts is not None:
+            stream.thoughts.close()
 
 
 class _Stream:
@@ -119,6 +125,8 @@ class _Stream:
         self._streams = shown and attempt.lead.kind != "heartbeat"
         if any(type(hook).after_model is not Hooks.after_model for hook in attempt.services.hooks):
             self._streams = False
+        wanted = (attempt.row.reasoning or attempt.services.rules.spec.reasoning) != "off"
+        self.thoughts = ReasoningDeltas(attempt) if wanted and self._streams else None
         self._heard_at = trio.current_time()
         self._chars = 0
         self.silence = trio.move_on_at(self._heard_at + backend.silence_s)
@@ -141,11 +149,17 @@ class _Stream:
         self._chars += len(added)
         completions.check_length(self._chars)
         if added and self._streams:
+            if self.thoughts is not None:
+                self.thoughts.add_output(added)
             self._attempt.deltas.add(added, now)
 
     def reasoning(self, added: str) -> None:
+        if type(added) is not str:
+            added = checked(added, str, "The text given to Stream.reasoning")
         if added.strip():
             self.alive()
+        if self.thoughts is not None:
+            self.thoughts.add(added)
 
     async def resumable(self, session: str) -> None:
         self.alive()

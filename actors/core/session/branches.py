@@ -45,6 +45,7 @@ def fork(draft: Draft, wanted: Fork, cut: Cut | None) -> None:
         forked_from=tuple(dict.fromkeys(ancestors)),
         model=source.model,
         model_locked=source.model_locked,
+        thinking=source.thinking,
         senders=source.senders,
         # A private key must not open the workspace's memory, or recall, to a history that was kept from them.
         took_group_input=not is_private(source),

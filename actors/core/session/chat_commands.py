@@ -11,12 +11,13 @@ from typing import Literal, get_args
 from msgspec.structs import replace
 
 from actors.core.routing.keys import is_incognito, key_facts
-from actors.core.session import approvals, lifecycle, queue, reports, turns
+from actors.core.session import approvals, lifecycle, queue, reports, thinking, turns
 from actors.core.session.draft import Draft
 from actors.model.errors import NotFound, Refused
 from actors.model.inputs import Input, QueueMode
 from actors.model.session import DropPolicy, QueueSetting
 from actors.model.specs import SessionPolicy
+from actors.model.thinking import reasoning_level
 from actors.model.transcript import Generation
 from actors.model.value import Value
 from actors.model.waits import Wait
@@ -33,6 +34,8 @@ COMMANDS = {
     "compact": "[instructions]: summarise the history",
     "queue": "[mode] [debounce:1s] [cap:20] [drop:old]: what messages do during a turn",
     "model": "[name]: show or switch the model",
+    "think": "[level] [message]: show or set how hard the model thinks, or set it for one message",
+    "reasoning": "[on|off]: show or set whether connected clients see the model's reasoning",
     "sessions": ": list this chat's earlier conversations",
     "resume": "<number>: return to one of them",
     "unfocus": ": detach this thread from its subagent",
@@ -40,6 +43,7 @@ COMMANDS = {
     "help": ": this list",
 }
 
+_ALIASES = {"t": "think", "thinking": "think", "reason": "reasoning"}
 _COMMAND = re.compile(r"/([a-z]+)(?:@\w+)?(?::\s*|\s+|$)", re.IGNORECASE)
 
 
@@ -49,7 +53,7 @@ class ChatCommand(Value, frozen=True):
 
     @property
     def may_start_turn(self) -> bool:
-        return self.name in ("new", "reset", "compact")
+        return self.name in ("new", "reset", "compact", "think")
 
 
 class Findings(Value, frozen=True):
@@ -73,8 +77,10 @@ def parse(text: str, policy: SessionPolicy) -> ChatCommand | None:
     if not policy.chat_commands:
         return None
     text = text.strip()
-    if (match := _COMMAND.match(text)) and (name := match[1].lower()) in COMMANDS:
-        return ChatCommand(name, text[match.end() :])
+    if match := _COMMAND.match(text):
+        name = match[1].lower()
+        if (name := _ALIASES.get(name, name)) in COMMANDS:
+            return ChatCommand(name, text[match.end() :])
     for trigger in policy.reset_triggers:
         start, rest = text[: len(trigger)], text[len(trigger) :]
         if trigger and start.lower() == trigger.lower() and (not rest or rest[0].isspace()):
@@ -98,6 +104,8 @@ def run(draft: Draft, input: Input, command: ChatCommand, findings: Findings) ->
         queue.admit(draft, replace(input, kind="compact", text=command.argument))
     elif command.name in ("new", "reset"):
         _start_again(draft, input, command)
+    elif command.name == "think":
+        _think(draft, input, command.argument)
     else:
         draft.end(input, "answered", text=_REPLIES[command.name](draft, input, command.argument, findings))
 
@@ -107,10 +115,10 @@ def _authorise(input: Input, command: ChatCommand) -> None:
         # A guest's own chat is no exception here, or a customer could approve their own refund.
         raise Refused("Only an owner may use /approve.")
     needs: Literal["operator", "owner"]
-    if command.name in ("new", "reset", "resume"):
+    if command.name in ("new", "reset", "resume") or (command.name == "reasoning" and command.argument):
         needs = "owner"
     elif command.name in ("stop", "compact", "sessions", "unfocus") or (
-        command.name in ("queue", "model") and command.argument
+        command.name in ("queue", "model", "think") and command.argument
     ):
         needs = "operator"
     else:
@@ -155,6 +163,25 @@ def _model(draft: Draft, input: Input, argument: str, findings: Findings) -> str
         return f"Model set to {spec.backend_for(draft.row.model).name}."
     current = spec.backend_for(draft.maybe_row.model if draft.maybe_row else None).name
     return f"Model: {current}\nAvailable: {', '.join(spec.model_names())}\nSwitch with /model <name> or /model default."
+
+
+def _think(draft: Draft, input: Input, argument: str) -> None:
+    level, message = thinking.level_and_message(argument)
+    if message or input.images:
+        queue.admit(draft, replace(input, text=message, thinking=level or input.thinking))
+    elif argument:
+        _ensure_session(draft)
+        draft.set(thinking=level)
+        draft.end(input, "answered", text=thinking.thinking_set(draft))
+    else:
+        draft.end(input, "answered", text=thinking.thinking_help(draft))
+
+
+def _reasoning(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
+    if argument:
+        _ensure_session(draft)
+        draft.set(reasoning=reasoning_level(argument))
+    return f"{thinking.reasoning_line(draft)}. It streams only to connected clients, and never to a chat."
 
 
 def _queue(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
@@ -226,6 +253,7 @@ _REPLIES: dict[str, Callable[[Draft, Input, str, Findings], str]] = {
         draft, input, argument, findings.approvals
     ),
     "model": _model,
+    "reasoning": _reasoning,
     "queue": _queue,
     "resume": _resume,
     "unfocus": _unfocus,

@@ -3,7 +3,9 @@
 from typing import Literal, TypedDict
 
 from actors.model.addresses import Address, Route
+from actors.model.backend import Thinking
 from actors.model.session import Child, OpenCall, OpenTurn, Outage, QueueSetting
+from actors.model.thinking import ReasoningLevel
 from actors.model.transcript import Usage
 
 
@@ -27,6 +29,8 @@ class RowFields(TypedDict, total=False):
     read_at: int
     model: str | None
     model_locked: bool
+    thinking: Thinking | None
+    reasoning: ReasoningLevel | None
     backend_session: tuple[str, str] | None
     queue: QueueSetting
     dropped: tuple[str, ...]

@@ -11,6 +11,7 @@ from actors.model.errors import NotFound, Refused
 from actors.model.inputs import Delegation, Input
 from actors.model.session import SessionRow
 from actors.model.text import one_line, safe_text
+from actors.model.thinking import reasoning_level, thinking_level
 from actors.model.transcript import Generation
 from actors.model.value import new_id
 
@@ -144,6 +145,10 @@ def patch(draft: Draft, wanted: Patch) -> None:
         set_model(draft, wanted.model)
     if wanted.model_locked:
         draft.set(model_locked=True)
+    if wanted.thinking is not UNSET:
+        draft.set(thinking=thinking_level(wanted.thinking))
+    if wanted.reasoning is not UNSET:
+        draft.set(reasoning=reasoning_level(wanted.reasoning))
     if wanted.archived:
         turns.stop(draft, "The session was archived.")
         draft.set(archived_at=row.archived_at or now, archive_reason="manual", pinned_at=None)

@@ -151,4 +151,5 @@ def _may_share_turn(input: Input, lead: Input) -> bool:
         and input.context == lead.context
         and input.output == lead.output
         and (input is lead or input.client_tools is lead.client_tools is None)
+        and input.thinking == lead.thinking
     )

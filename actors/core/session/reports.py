@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from actors.core.rules import is_private
-from actors.core.session import freshness, queue, recovery
+from actors.core.session import freshness, queue, recovery, thinking
 from actors.core.session.draft import Draft
 from actors.model.dates import DAY_MS, HOUR_MS, MINUTE_MS
 from actors.model.inputs import Input
@@ -49,6 +49,7 @@ def status(draft: Draft, input: Input, state: str, agent_tokens: int) -> str:
         if row
         else "Conversation: none yet",
         f"Model: {backend.name}" + "".join(f", then {other.name}" for other in spec.fallbacks),
+        f"{thinking.thinking_line(draft)}. {thinking.reasoning_line(draft)}",
         f"Context: {used:,} of {backend.context_window:,} tokens ({100 * used // backend.context_window}%), "
         f"{row.compactions if row else 0} compactions",
         f"Tokens today: {_against(today, spec.limits.session_tokens_per_day)} here, "

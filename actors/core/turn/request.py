@@ -20,6 +20,7 @@ SUMMARY_HEAD = "[Summary of the conversation so far]\n"
 
 
 LEFT_OUT = "[This is left out, since the model's provider refused it]"
+QUOTE_TOKENS = 60
 
 _TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -176,6 +177,8 @@ def size(entry: Entry) -> int:
         tokens += 8 + estimate_tokens(call.arguments)
     for image in entry.images:
         tokens += max(800, len(image.data) // 1000)
+    for aside in entry.asides:
+        tokens += 4 + estimate_tokens(aside.text) + QUOTE_TOKENS * len(aside.quotes)
     return tokens
 
 

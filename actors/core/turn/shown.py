@@ -54,6 +54,8 @@ _BEGUN_TOKEN = re.compile(
 )
 _BEGUN_TOKEN_MAX_CHARS = 180
 _TOKEN_START = re.compile(r"[<\[*NH]")
+_BEGUN_TAG = re.compile(r"(?:<[^<>\n]{0,120})?")
+_END_TAG_MAX_CHARS = 20
 
 
 class Shown(Value, frozen=True):
@@ -84,6 +86,31 @@ def after_reasoning(output: str) -> str:
     output = output.lstrip()
     first = _TOKENS.match(output)
     return output[_end_of(_REASONING_END, output, first.end()) :] if first and first["reasoning"] else output
+
+
+class LeadingReasoning:
+    """Picks out the reasoning that an output opens with, in tags, from the output's chunks."""
+
+    def __init__(self) -> None:
+        self.over = False
+        self._held, self._inside = "", False
+
+    def take(self, added: str) -> str:
+        held = self._held + added
+        if not self._inside:
+            held = held.lstrip()
+            first = _TOKENS.match(held)
+            if not (first and first["reasoning"]):
+                self._held, self.over = held, not _BEGUN_TAG.fullmatch(held)
+                return ""
+            self._inside, held = True, held[first.end() :].lstrip()
+        if end := _REASONING_END.search(held):
+            self.over = True
+            return held[: end.start()]
+        begun = held.rfind("<", -_END_TAG_MAX_CHARS)
+        cut = len(held) if begun < 0 else begun
+        self._held = held[cut:]
+        return held[:cut]
 
 
 def shown_so_far(output: str) -> str:

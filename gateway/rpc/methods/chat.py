@@ -32,6 +32,7 @@ class Message(Params, frozen=True, kw_only=True):
     agent_id: str | None = None
     attachments: list[Attachment] = []
     queue_mode: Literal["steer", "followup", "collect", "interrupt"] | None = None
+    thinking: str | None = None
 
 
 class Send(Message, frozen=True, kw_only=True):
@@ -55,6 +56,7 @@ async def admit(call: Call, params: Message, timeout_s: float = 0) -> actors.Run
         authority=call.caller.authority,
         queue_mode=params.queue_mode,
         timeout_s=timeout_s or None,
+        thinking=actors.thinking_level(params.thinking) if params.thinking else None,
         images=tuple(actors.Image(one.mime_type.lower(), one.content) for one in params.attachments),
     )
     run = await call.host.send(inbound)
@@ -239,7 +241,9 @@ async def history(call: Call, params: History) -> Json:
         "totalMessages": page.total,
         "hasMore": next_offset < page.total,
         "nextOffset": next_offset if next_offset < page.total else None,
-        "defaults": shapes.model(spec.backend),
+        "defaults": shapes.defaults(spec),
+        "thinkingLevel": (row and row.thinking)
+        or spec.thinking_for(spec.backend_for(row.model if row else None)),
         "sessionInfo": shapes.session(spec, row) if row else None,
         "inFlightRun": {"runId": row.turn.id, "text": page.streamed} if row and row.turn else None,
     }

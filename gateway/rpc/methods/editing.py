@@ -36,6 +36,7 @@ class Create(Params, frozen=True):
     attachments: list[chat.Attachment] = []
     idempotency_key: str | None = None
     incognito: bool = False
+    thinking_level: str | None = None
 
 
 @method("sessions.create", WRITE)
@@ -43,6 +44,7 @@ async def create(call: Call, params: Create) -> Json:
     # A repeat under one idempotency key must find the session that the first try made.
     name = uuid.uuid5(uuid.NAMESPACE_URL, params.idempotency_key) if params.idempotency_key else uuid.uuid4()
     agent = params.agent_id or (None if params.key else call.gateway.default_agent)
+    thinking = actors.thinking_level(params.thinking_level)
     if params.incognito:
         call.require(ADMIN)
         # A key that the client proposes only selects the agent, since it could belong to a thread that has ended.
@@ -62,6 +64,8 @@ async def create(call: Call, params: Create) -> Json:
     row = await session.create(
         label=params.label, model=params.model, parent_key=None if parent == address.key else parent
     )
+    if thinking is not None:
+        row = await session.patch(thinking=thinking)
     answer = _changed(call, session, row) | {"runStarted": False}
     if not params.message.strip() and not params.attachments:
         return answer
@@ -82,12 +86,14 @@ class Patch(OneSession, frozen=True):
     pinned: bool | None = None
     archived: bool | None = None
     unread: bool | None = None
+    thinking_level: str | UnsetType | None = UNSET
+    reasoning_level: str | UnsetType | None = UNSET
     expected_session_id: str | None = None
 
 
 @method("sessions.patch", WRITE)
 async def patch(call: Call, params: Patch) -> Json:
-    if params.model_selection_locked is not None:
+    if params.model_selection_locked is not None or params.reasoning_level is not UNSET:
         call.require(ADMIN)
     session = call.session(params.key, params.agent_id)
     row = await session.patch(
@@ -97,6 +103,8 @@ async def patch(call: Call, params: Patch) -> Json:
         pinned=params.pinned,
         archived=params.archived,
         unread=params.unread,
+        thinking=params.thinking_level,
+        reasoning=params.reasoning_level,
         expected_session_id=params.expected_session_id,
     )
     return _changed(call, session, row)

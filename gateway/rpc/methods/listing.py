@@ -65,7 +65,7 @@ async def list_sessions(call: Call, params: List) -> Json:
         "limitApplied": params.limit,
         "nextOffset": next_offset if next_offset < page.total else None,
         "hasMore": next_offset < page.total,
-        "defaults": shapes.model(host.spec(params.agent_id or call.gateway.default_agent).backend),
+        "defaults": shapes.defaults(host.spec(params.agent_id or call.gateway.default_agent)),
         "sessions": [shapes.session(host.spec(agent), row) for agent, row in page.rows],
     }
 
