@@ -6,6 +6,7 @@ SETTING_NAMES = {
     "Routing.default_agent": "agents.defaults.systemAgent.agentId",
     "SessionPolicy.bind_threads": "session.threadBindings",
     "AgentSpec.spawn_agents": "subagents.allowAgents",
+    "Compaction.backend": "agents.defaults.compaction.model",
     "api_key": "apiKey",
     "base_url": "baseUrl",
     "class": "api setting",

@@ -5,7 +5,7 @@ import random
 import pytest
 import trio
 
-from actors import Compaction, Entry, Image, ModelError, Routing, events
+from actors import Compaction, Completion, Entry, Image, ModelError, Routing, events
 from actors.agent.turn.compaction import REMEMBER, SUMMARISE
 from actors.core.turn.request import build_messages, size, visible
 from tests.support.rig import (
@@ -62,8 +62,20 @@ async def test_overflow_errors_compact_a_model_whose_window_is_smaller_than_conf
 
 @pytest.mark.parametrize(
     "summary",
-    [ModelError("HTTP 500"), "", hang, slow(60, ModelError("late")), "long " * 20_000],
-    ids=range(5),
+    [
+        ModelError("HTTP 500"),
+        "",
+        hang,
+        slow(60, ModelError("late")),
+        "long " * 20_000,
+        Completion("The user asked for", stop="length"),
+        Completion("The user", stop="content_filter"),
+        Completion("I cannot help.", stop="refusal"),
+        Completion("", stop="length"),
+        "<think>What matters is",
+        "<|channel|>analysis<|message|>What matters is",
+    ],
+    ids=range(11),
 )
 async def test_a_failed_compaction_is_shown_and_moves_nothing(autojump_clock, rig, summary):
     rig.script(with_summariser(summary))
@@ -76,6 +88,32 @@ async def test_a_failed_compaction_is_shown_and_moves_nothing(autojump_clock, ri
         assert [(await one.result()).text for one in during] == ["re: a", "re: b"]
         assert "notice: Compaction failed" in "".join(await lines(host))
     assert all(f"marker-{number} " in text_in(rig.backend.requests[-1]) for number in range(100))
+
+
+async def test_a_summariser_that_must_think_gets_more_room_once(autojump_clock, rig):
+    rig.spec = {"thinking": "max"}
+    rig.script(
+        with_summariser(
+            lambda request: "whole" if request.max_tokens > 5000 else Completion("wh", stop="length")
+        )
+    )
+    async with rig.open() as host:
+        await talk(host, 5)
+        assert (await ask(host, "/compact")).text.startswith("Compacted")
+        assert "summary: whole" in await lines(host)
+    assert [request.thinking for request in rig.backend.requests[-3:]] == ["max", "off", "off"]
+
+
+@pytest.mark.parametrize("stop", ["length", "content_filter"])
+async def test_notes_that_were_cut_short_are_not_remembered(autojump_clock, rig, tmp_path, stop):
+    rig.spec, rig.options["routing"] = {"workspace": tmp_path / "w"}, Routing(dm_scope="main")
+    cut = Completion("Is allergic to no", stop=stop)
+    rig.script(with_summariser("short", lambda request: cut if request.system == REMEMBER else "ok"))
+    async with rig.open() as host:
+        await talk(host, 5)
+        assert (await ask(host, "/compact")).text.startswith("Compacted")
+    assert {one.thinking for one in rig.backend.requests if one.system == REMEMBER} == {"off"}
+    assert not list(tmp_path.glob("w/memory/*"))
 
 
 async def test_a_huge_result_and_a_useless_summariser_cannot_loop(autojump_clock, rig):

@@ -1,6 +1,6 @@
 """Compaction: older entries give way, in requests, to a summary of them.
 
-The boundary moves in the commit that stores the summary, and only if that is shorter than what it replaces.
+The boundary moves in the commit that stores the summary, and only if that is whole and shorter than what it replaces.
 Anything less, a crash included, leaves the history as it was.
 """
 
@@ -11,8 +11,9 @@ from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.model_call import call_model
 from actors.core.rules import is_private
 from actors.core.turn.request import size, visible
-from actors.core.turn.shown import after_reasoning
-from actors.model.backend import Backend, ModelError, Request
+from actors.core.turn.shown import after_reasoning, shown
+from actors.model.backend import Backend, Completion, ModelError, Request
+from actors.model.settings import setting
 from actors.model.text import cut_middle, estimate_tokens
 from actors.model.transcript import Entry
 from actors.model.turn_commands import AnnounceCompaction, MarkFlushed, MoveBoundary, Spend
@@ -24,6 +25,8 @@ PASS_SHARE = 0.5
 """The share of the context window that the transcript may fill in one request to the summariser."""
 PASSES_MAX = 8
 SUMMARY_MAX_TOKENS = 4096
+SECOND_TRY_MAX_TOKENS = 16_000
+"""Some models cannot stop thinking, and their thoughts count against the limit."""
 SMALLER_WINDOWS = 3
 NOTHING = "NO_REPLY"
 
@@ -159,11 +162,25 @@ async def _flush_memory(attempt: Attempt, backend: Backend, window: int, older: 
 
 
 async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, transcript: str) -> str:
-    most = max(64, min(SUMMARY_MAX_TOKENS, window // 10))
+    """Raises `ModelError` for an answer that was cut short, since what it lacks would be lost for good."""
     message = Entry("user", f"<conversation>\n{transcript}\n</conversation>")
-    completion = await call_model(
-        attempt, backend, Request(task, [message], max_tokens=most, ephemeral=True), shown=False
-    )
+    most, more = max(64, min(SUMMARY_MAX_TOKENS, window // 10)), min(SECOND_TRY_MAX_TOKENS, window // 4)
+    completion = await _call(attempt, backend, task, message, most)
+    if completion.stop == "length" and more > most:
+        completion = await _call(attempt, backend, task, message, more)
+    if completion.stop == "length":
+        raise ModelError(
+            f"the model reached its length limit. Choose another as {setting('Compaction.backend')}",
+            code="length",
+        )
+    if completion.stop == "content_filter":
+        raise ModelError("the provider's content filter stopped the model", code="content_filter")
+    return after_reasoning(completion.text).strip() if shown(completion.text).text else ""
+
+
+async def _call(attempt: Attempt, backend: Backend, task: str, message: Entry, max_tokens: int) -> Completion:
+    request = Request(task, [message], max_tokens=max_tokens, ephemeral=True, thinking="off")
+    completion = await call_model(attempt, backend, request, shown=False)
     if completion.usage is not None:
         await attempt.ask(Spend(completion.usage))
-    return "" if completion.stop == "content_filter" else after_reasoning(completion.text).strip()
+    return completion
