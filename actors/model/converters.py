@@ -46,7 +46,7 @@ class Converter:
     def schema(self) -> dict[str, Any]:
         with _defining(self._label):
             schema = self._adapter.json_schema() if self._adapter else msgspec.json.schema(self._reading.hint)
-            return _described(_rooted(schema), [self._reading])
+            return _with_sets_sorted(_described(_rooted(schema), [self._reading]))
 
     def decode(self, data: bytes) -> Any:
         """Raises `Mismatch`."""
@@ -86,7 +86,7 @@ class Arguments:
             self._model = _pydantic().create_model("Arguments", **modelled) if modelled else None
             if self._model:
                 self._add_to_schema(self._model)
-            _described(self.schema, readings)
+            _with_sets_sorted(_described(self.schema, readings))
 
     def _add_to_schema(self, model: Any) -> None:
         ours = self.schema.get("$defs", {})
@@ -158,6 +158,17 @@ def _rooted(schema: dict[str, Any]) -> dict[str, Any]:
     if msgspec.json.encode(reference) not in msgspec.json.encode(definitions):
         del definitions[name]
     return _rooted(root | {"$defs": definitions}) if definitions else root
+
+
+def _with_sets_sorted(schema: dict[str, Any]) -> dict[str, Any]:
+    """A set's order differs in each process, so a default that is one would change a request's prefix at a restart."""
+    for rule in (schema, *schema.get("$defs", {}).values()):
+        for field in rule.get("properties", {}).values():
+            if isinstance(field, dict) and isinstance(field.get("default"), list):
+                choices = (field, *field.get("anyOf", ()))
+                if any(isinstance(one, dict) and one.get("uniqueItems") for one in choices):
+                    field["default"] = sorted(field["default"], key=repr)
+    return schema
 
 
 def _described(schema: dict[str, Any], readings: list[Reading]) -> dict[str, Any]:

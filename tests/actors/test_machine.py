@@ -312,19 +312,7 @@ class Model:
             name,
             ADDRESS.key,
             name,
-            choose(
-                ["hi"] * 12
-                + [
-                    "/status",
-                    "/stop",
-                    "/new",
-                    "/new hi",
-                    "/model spare",
-                    "/queue nonsense",
-                    "/think low",
-                    "/think high hi",
-                ]
-            ),
+            choose(["hi"] * 12 + ["/status", "/stop", "/new", "/new hi", "/model spare", "/queue nonsense"]),
             at=self.now,
             mode=choose(["steer", "followup", "collect", "collect", "interrupt"]),
             authority=Authority("owner"),

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from actors import AgentSpec, AnthropicBackend, Inbound, ModelError, OpenAIBackend, Routing, open_host
+from actors import AgentSpec, AnthropicBackend, Inbound, ModelError, OpenAIBackend, Routing, open_host, tool
 from actors.agent.turn.compaction import SUMMARISE
 from actors.core.turn.asides import OUTPUT_RULE
 from tests.support.model import delta, event, streamed
@@ -115,6 +115,15 @@ async def test_each_request_begins_with_the_last_also_after_a_restart(state, mod
     assert len({json.dumps(json.loads(data).get("system")) for data in sent}) == 1
     quoted = [sent[-1].count(name) for name in (b"Zed", b"is Quinn", b"is Wal")]
     assert quoted == [chat == "private"] * 3 and (b"[bob] Name" in sent[-1]) == (chat == "group")
+
+
+def test_a_default_that_is_a_set_has_one_order_in_every_process():
+    @tool
+    async def sort(letters: frozenset[str] = frozenset("qwertyuiop"), kept: tuple[str, ...] = ("b", "a")):
+        pass
+
+    defaults = [field["default"] for field in sort.schema.parameters["properties"].values()]
+    assert [list(default) for default in defaults] == [sorted("qwertyuiop"), ["b", "a"]]
 
 
 async def test_a_kill_in_a_tool_loop_keeps_the_quotations_that_the_model_had(autojump_clock, rig):
