@@ -11,7 +11,7 @@ from actors import AgentSpec, AnthropicBackend, Inbound, ModelError, OpenAIBacke
 from actors.agent.turn.compaction import SUMMARISE
 from actors.core.turn.asides import OUTPUT_RULE
 from tests.support.model import delta, event, streamed
-from tests.support.rig import ask, call, echo, hang, recalled_in, say, tell, text_in
+from tests.support.rig import ask, call, echo, hang, recalled_in, say, settle, tell, text_in
 from tests.support.stores import is_on_disk
 
 SHARED = Routing(dm_scope="main")
@@ -132,10 +132,11 @@ async def test_a_kill_in_a_tool_loop_keeps_the_quotations_that_the_model_had(aut
         await ask(host, "my zebra is Zed", "one")
         rig.script(call("weigh", '{"animal": "zebra"}'), hang)
         await say(host, "weigh the zebra", id="k")
-    before = rig.backend.requests[-1]
-    rig.script("ok")
-    async with rig.open() as host:
+        await settle()
+        before = rig.backend.requests[-1]
+        rig.script("ok")
         await ask(host, "my other zebra is Zoe", "two")
+    async with rig.open() as host:
         await host.run("main", "k").result()
     assert "Zed" in recalled_in(before) and rig.backend.requests[-1] == before
 
