@@ -7,7 +7,18 @@ from itertools import pairwise
 
 import pytest
 
-from actors import AgentSpec, AnthropicBackend, Inbound, ModelError, OpenAIBackend, Routing, open_host, tool
+from actors import (
+    AgentSpec,
+    AnthropicBackend,
+    ClientTools,
+    Inbound,
+    ModelError,
+    OpenAIBackend,
+    Routing,
+    ToolSchema,
+    open_host,
+    tool,
+)
 from actors.agent.turn.compaction import SUMMARISE
 from actors.core.turn.asides import OUTPUT_RULE
 from tests.support.model import delta, event, streamed
@@ -115,6 +126,20 @@ async def test_each_request_begins_with_the_last_also_after_a_restart(state, mod
     assert len({json.dumps(json.loads(data).get("system")) for data in sent}) == 1
     quoted = [sent[-1].count(name) for name in (b"Zed", b"is Quinn", b"is Wal")]
     assert quoted == [chat == "private"] * 3 and (b"[bob] Name" in sent[-1]) == (chat == "group")
+
+
+async def test_the_reminder_of_a_required_call_stays_where_it_was(autojump_clock, rig):
+    rig.script("No need.", call("look"), "Sunny.")
+    offered = (ToolSchema("look", "", {"type": "object"}),)
+    async with rig.open() as host:
+        run = await say(host, "Weather?", client_tools=ClientTools(offered, required=True))
+        await settle()
+        (wait,) = (await run.status()).waits
+        await run.give_results(wait.id, ["sun"], tools=ClientTools(offered))
+        assert (await run.result()).text == "Sunny."
+    assert len(rig.backend.requests) == 3 and "must call" in rig.backend.requests[0].messages[-1].text
+    for before, after in pairwise(rig.backend.requests):
+        assert after.messages[: len(before.messages)] == before.messages
 
 
 def test_a_default_that_is_a_set_has_one_order_in_every_process():

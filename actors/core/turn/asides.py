@@ -1,4 +1,4 @@
-"""What a model is sent besides the transcript: recall, the rule for a typed answer, and corrections of such an answer.
+"""What a model is sent besides the transcript: recall, the rule for a typed answer, corrections and reminders.
 
 A provider caches a request's beginning, and may bind its signed thinking to all that came before. So what was once sent
 must be sent again, in the same place. An aside is therefore stored with the first reply that saw it, in that reply's
