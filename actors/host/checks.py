@@ -10,6 +10,7 @@ from actors.model.session import DropPolicy
 from actors.model.specs import AgentSpec, SessionPolicy
 from actors.model.spending import COST_MAX, Price, UsageFooter
 from actors.model.text import safe_text
+from actors.model.thinking import THINKING_LEVELS, ReasoningLevel
 
 
 def check_host(policy: SessionPolicy | None, channels: Sequence[Channel]) -> None:
@@ -44,6 +45,11 @@ def check_agent(spec: AgentSpec) -> None:
     _require(
         isinstance(wait_s, int | float) and wait_s >= 0, "Limits.outage_wait_s", "a number of seconds, or 0"
     )
+    levels = f"None or one of {', '.join(THINKING_LEVELS)}"
+    _require(spec.thinking in (None, *THINKING_LEVELS), "AgentSpec.thinking", levels)
+    for level in spec.thinking_by_model.values():
+        _require(level in (None, *THINKING_LEVELS), "A level of AgentSpec.thinking_by_model", levels)
+    _require(spec.reasoning in get_args(ReasoningLevel), "AgentSpec.reasoning", "off, on or stream")
     for name in ("session_cost_per_day", "agent_cost_per_day"):
         limit = getattr(spec.limits, name)
         _require(

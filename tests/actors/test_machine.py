@@ -425,6 +425,7 @@ def test_the_model_finds_a_planted_bug(monkeypatch, owner, name, bug):
         Create("label"),
         Patch(label=None),
         Patch(pinned=True),
+        Patch(thinking="high", reasoning=None),
         Stop("run"),
         Reset(),
         Recover(),

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from actors.agent.probing import jitter
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.meter import Meter, commit_charges, meter_for
+from actors.agent.turn.reasoning import ReasoningDeltas
 from actors.core.turn import completions
 from actors.events import ModelCalled
 from actors.model.backend import Backend, Completion, ModelError, Request
@@ -104,6 +105,8 @@ async def _call_once(
         with stream.silence:
             completion = await backend.complete(request, stream)
             stream.started()
+            if stream.thoughts is not None:
+                stream.thoughts.flush()
             answer = completions.checked_completion(completion)
             return answer
         raise ModelError(
@@ -120,6 +123,8 @@ async def _call_once(
     finally:
         if meter and answer is None and (chars := stream.chars + stream.reasoning_chars):
             meter.count_cut_off(request, chars)
+        if stream.thoughts is not None:
+            stream.thoughts.close()
 
 
 class _Stream:
@@ -129,6 +134,8 @@ class _Stream:
         self._streams = shown and attempt.lead.kind != "heartbeat"
         if any(type(hook).after_model is not Hooks.after_model for hook in attempt.services.hooks):
             self._streams = False
+        wanted = (attempt.row.reasoning or attempt.services.rules.spec.reasoning) != "off"
+        self.thoughts = ReasoningDeltas(attempt) if wanted and self._streams else None
         self._heard_at = trio.current_time()
         self.chars = self.reasoning_chars = 0
         self.silence = trio.move_on_at(self._heard_at + backend.silence_s)
@@ -151,12 +158,18 @@ class _Stream:
         self.chars += len(added)
         completions.check_length(self.chars)
         if added and self._streams:
+            if self.thoughts is not None:
+                self.thoughts.add_output(added)
             self._attempt.deltas.add(added, now)
 
     def reasoning(self, added: str) -> None:
+        if type(added) is not str:
+            added = checked(added, str, "The text given to Stream.reasoning")
         if added.strip():
             self.reasoning_chars += len(added)
             self.alive()
+        if self.thoughts is not None:
+            self.thoughts.add(added)
 
     async def resumable(self, session: str) -> None:
         self.alive()
