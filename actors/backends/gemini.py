@@ -31,7 +31,6 @@ _STOPS = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 _GARBLED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
 _BROKEN_OFF = ("", "OTHER", "FINISH_REASON_UNSPECIFIED")
 _RETRY_DELAY = re.compile(rb'"retryDelay":\s*"(\d{1,9}(?:\.\d+)?)s"')
-_WINDOW = re.compile(rb"maximum number of tokens allowed \(?(\d{1,9})")
 
 
 class _Garbled(ModelError):
@@ -144,8 +143,6 @@ class GeminiBackend(NegotiatingBackend):
             retry_after_s = retry_after_s or float(delay[1])
         error = super()._error(401 if b"API_KEY_INVALID" in body else status, body, retry_after_s)
         error.status = status
-        if window := _WINDOW.search(body):
-            error.window = int(window[1]) or None
         return error
 
 

@@ -23,6 +23,8 @@ DEFAULT_WINDOW = 16_384
 """Ollama reserves the whole window's memory as it loads a model: 2 GiB for this many tokens of Llama 3.1 8B."""
 WORTH_COMPACTING_SHARE = 0.25
 """If a reply runs into the end of the window, and the history fills this much of it, compacting makes room."""
+REPEATS_MAX = 30
+"""Ollama ends a stream, with no last line and no error, when the model repeats one token more often than this."""
 
 _NOT_OPTIONS = ("think", "keep_alive", "format", "logprobs", "top_logprobs", "truncate", "shift")
 _LEVELS = {"minimal": "low", "low": "low", "medium": "medium", "high": "high", "xhigh": "high", "max": "high"}
@@ -87,6 +89,14 @@ class OllamaBackend(ChatFallbackBackend):
         self.context_window = self._wanted_window or self.context_window
         self.takes_images, self._wanted_images = takes_images is not False, takes_images
         self._shown: _Shown | None = None
+        self._warned_of_tools = False
+
+    async def complete(self, request: Request, stream: Stream) -> Completion:
+        completion = await super().complete(request, stream)
+        if self._has_api is False:  # The default window is for a server that is told of it.
+            self.context_window = self._wanted_window or OpenAIBackend.context_window
+            self.takes_images = bool(self._wanted_images)
+        return completion
 
     async def _complete_natively(self, request: Request, stream: Stream) -> Completion:
         if self._shown is None or not self._has_api:
@@ -96,6 +106,9 @@ class OllamaBackend(ChatFallbackBackend):
         if self._shown and self._shown.model_info and self._prompt_tokens(request) > window:
             raise self._overflow()
         completion = await self._negotiate("/api/chat", request, stream)
+        if request.tools and not self._can("tools", self._refused) and not self._warned_of_tools:
+            self._warned_of_tools = True
+            log.warning("%s cannot call tools, so it is offered none. Choose a model that can.", self.name)
         if (usage := completion.usage) is None:
             return completion
         out_of_room = completion.stop == "length" and usage.input + usage.output >= window - 1
@@ -121,8 +134,7 @@ class OllamaBackend(ChatFallbackBackend):
         return _Shown()  # A proxy may let only chats through. Any other fault will show in the chat too.
 
     def _adopt(self, shown: _Shown) -> None:
-        info, before = shown.model_info or {}, self._shown
-        self._shown = shown
+        self._shown, info = shown, shown.model_info or {}
         trained = info.get(f"{info.get('general.architecture')}.context_length") or next(
             (value for name, value in info.items() if name.endswith(".context_length")), None
         )
@@ -134,8 +146,6 @@ class OllamaBackend(ChatFallbackBackend):
         self.context_window = min(window, most or window)
         if self._wanted_images is None:
             self.takes_images = self._can("vision")
-        if not self._can("tools") and shown != before:
-            log.warning("%s cannot call tools, so it is offered none", self.name)
 
     def _can(self, capability: str, refused: Collection[str] = ()) -> bool:
         listed = self._shown.capabilities if self._shown else None
@@ -309,7 +319,10 @@ class _Reply(Reply):
 
     def completion(self) -> Completion | None:
         if (last := self._last) is None:
-            return None
+            # A model that is stuck is no outage: it would get stuck again on every retry.
+            tail = [piece.strip() for piece in (self._text or self._thinking)[-REPEATS_MAX:]]
+            is_stuck = len(tail) == REPEATS_MAX and len(set(tail)) == 1
+            return Completion("".join(self._text), tuple(self._calls), stop="length") if is_stuck else None
         usage = Usage(last.prompt_eval_count, last.eval_count or 0) if last.prompt_eval_count else None
         # A model wants back the thinking that led to a call. Its template drops any other.
         signed = ({"thinking": "".join(self._thinking)},) if self._calls and self._thinking else ()

@@ -88,8 +88,8 @@ class ResponsesBackend(ChatFallbackBackend):
             body["reasoning"] = reasoning
         if _SEALED not in refused:
             body["include"] = list(dict.fromkeys([*body.get("include", ()), "reasoning.encrypted_content"]))
-        if most := request.max_tokens or self._max_tokens:
-            body["max_output_tokens"] = max(most, OUTPUT_MIN_TOKENS)
+        if limit := self._limit(request):
+            body["max_output_tokens"] = limit
         if request.tools:
             # Left to itself, the API makes a tool strict, and with that every optional argument required.
             body["tools"] = [
@@ -105,6 +105,10 @@ class ResponsesBackend(ChatFallbackBackend):
         ):
             body["text"] = {"format": _text_format(wanted)} | section(body, "text")
         return body
+
+    def _limit(self, request: Request) -> int | None:
+        most = request.max_tokens or self._max_tokens or self._params.get("max_output_tokens")
+        return max(most, OUTPUT_MIN_TOKENS) if isinstance(most, int) else None
 
     def _reasoning(self, request: Request, refused: Collection[str]) -> dict[str, Any]:
         reasoning, level = section(self._params, "reasoning"), request.thinking
@@ -144,7 +148,7 @@ class ResponsesBackend(ChatFallbackBackend):
             yield from (_SUMMARY, *map(level_token, _EFFORTS))
 
     def _reply(self, request: Request, stream: Stream) -> Reply:
-        return _Reply(stream, self._error, only_last_message=request.output is not None)
+        return _Reply(stream, self._error, self._limit(request), only_last_message=request.output is not None)
 
     def _error(self, status: int, body: bytes, retry_after_s: float | None = None) -> ModelError:
         # This 404 is about replayed reasoning. As a rejection, it makes the turn go on without that.
@@ -219,10 +223,15 @@ _EVENT, _RESPONSE = msgspec.json.Decoder(_Event), msgspec.json.Decoder(_Response
 
 class _Reply(Reply):
     def __init__(
-        self, stream: Stream, error: Callable[[int, bytes], ModelError], *, only_last_message: bool
+        self,
+        stream: Stream,
+        error: Callable[[int, bytes], ModelError],
+        limit: int | None,
+        *,
+        only_last_message: bool,
     ) -> None:
         super().__init__(stream)
-        self._error, self._only_last_message = error, only_last_message
+        self._error, self._limit, self._only_last_message = error, limit, only_last_message
         self._items: list[Item] = []
         self._final: _Response | None = None
         self._text_gap = self._reasoning_gap = ""
@@ -292,14 +301,16 @@ class _Reply(Reply):
         text = BETWEEN_MESSAGES.join(texts) or "".join(self._text)
         if not self.has_text:
             self._say(text)
-        reason = (final.incomplete_details or {}).get("reason")
+        reason, usage = (final.incomplete_details or {}).get("reason"), _usage(final.usage)
+        # llama.cpp and Ollama call a response completed even when the limit has cut it.
+        at_limit = usage is not None and usage.output == self._limit
         if reason == "content_filter" or (calls and any(item.is_refusal for item in items)):
             stop = "content_filter"
-        elif final.status == "incomplete" or any(item.status == "incomplete" for item in items):
+        elif at_limit or "incomplete" in (final.status, *(item.status for item in items)):
             stop = "length"
         else:
             stop = "stop"
-        return Completion(text, calls, _usage(final.usage), stop, outline(items) if stop == "stop" else ())
+        return Completion(text, calls, usage, stop, outline(items) if stop == "stop" else ())
 
 
 def _usage(reported: Any) -> Usage | None:

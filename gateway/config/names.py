@@ -9,6 +9,7 @@ SETTING_NAMES = {
     "api_key": "apiKey",
     "base_url": "baseUrl",
     "class": "api setting",
+    "context_window": "contextWindow",
     "ephemeral_args": "ephemeralArgs",
     "max_tokens": "maxTokens",
 }

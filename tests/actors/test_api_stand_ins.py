@@ -78,7 +78,9 @@ def test_ollama_reads_its_stream(api):
 def test_google_reads_the_gemini_stream_from_the_same_path(api):
     from google import genai
 
-    with genai.Client(vertexai=False, api_key="key", http_options={"base_url": api.root, "api_version": "v1beta"}) as client:
+    with genai.Client(
+        vertexai=False, api_key="key", http_options={"base_url": api.root, "api_version": "v1beta"}
+    ) as client:
         chunks = list(client.models.generate_content_stream(model="m", contents="hi"))
     assert chunks[-2].candidates[0].content.parts[0].thought_signature == b"sealed by gemini"
     assert (chunks[-1].function_calls[0].args, chunks[-1].usage_metadata.thoughts_token_count) == (

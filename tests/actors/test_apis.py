@@ -365,6 +365,12 @@ async def test_a_refusal_is_shown_and_its_calls_are_not_run(api):
     assert (await complete(make("responses", api))).stop == "content_filter"
 
 
+async def test_a_completed_response_that_used_every_token_counts_as_cut(api):
+    api.steps = [Answer(calls=CALLS)]
+    stops = [(await complete(make("responses", api, max_tokens=most))).stop for most in (30, 31)]
+    assert stops == ["length", "stop"]
+
+
 async def test_a_response_that_is_not_streamed_is_read_with_what_xai_billed(api):
     usage = {"input_tokens": 9, "output_tokens": 1, "total_tokens": 50, "cost_in_usd_ticks": 25_000_000}
     whole = {"object": "response", "status": "completed", "output": [message_item("Hi.")], "usage": usage}
@@ -390,7 +396,7 @@ async def test_a_server_without_the_api_is_asked_for_chat_completions_from_then_
     backend, api.missing = make(kind, api), {path: answer, "/api/show": (404, {}, "")}
     assert [(await complete(backend)).text for _ in range(2)] == ["ok", "ok"]
     assert api.paths[-3:] == [path, "/v1/chat/completions", "/v1/chat/completions"]
-    assert api.heads[-1][1]["authorization"] == "Bearer the-secret-key"
+    assert api.heads[-1][1]["authorization"] == "Bearer the-secret-key" and backend.context_window == 128_000
 
 
 @pytest.mark.parametrize("kind", ["responses", "ollama"])
@@ -424,6 +430,12 @@ async def test_ollamas_window_is_set_and_known(api, shown, options, window):
     body = api.requests[1]
     assert (backend.context_window, body["options"]["num_ctx"]) == (window, window)
     assert (body["truncate"], body["shift"], api.paths.count("/api/show")) == (False, False, 1)
+
+
+async def test_a_model_that_ollama_stops_for_repeating_itself_is_no_outage(api):
+    api.steps = [apis.ollama(Answer("00"))[:1] * 32]
+    done = await complete(make("ollama", api))
+    assert (done.text, done.stop) == ("0" * 32, "length")
 
 
 async def test_ollama_is_never_sent_a_prompt_that_an_older_server_would_cut(api):

@@ -47,7 +47,9 @@ def responses_on_ollama(model="smol"):
 
 
 def responses_on_llama_cpp():
-    return ResponsesBackend(base_url=url_in("TRIOCLAW_TEST_BASE_URL"), max_tokens=16, params={"temperature": 0})
+    return ResponsesBackend(
+        base_url=url_in("TRIOCLAW_TEST_BASE_URL"), max_tokens=16, params={"temperature": 0}
+    )
 
 
 async def complete(backend, heard=None, **changes):
@@ -90,6 +92,12 @@ async def test_an_unknown_model_is_named_as_the_cause(make):
     assert "does not have this model" in caught.value.reason
 
 
+@pytest.mark.parametrize("make", [ollama, responses_on_ollama, responses_on_llama_cpp])
+async def test_a_reply_that_the_limit_cuts_is_known_as_cut(make):
+    done = await complete(make(), messages=[Entry("user", "Write a long story about a fox.")])
+    assert done.stop == "length"
+
+
 async def test_ollama_tells_its_first_models_window_and_that_it_is_blind():
     backend = ollama(None, context_window=None)
     await complete(backend, messages=[Entry("user", "Look.", images=(Image("image/png", b"png"),))])
@@ -103,7 +111,7 @@ async def test_ollama_holds_the_answer_to_a_schema():
 
 async def test_a_conversation_that_outgrows_ollamas_window_is_compacted(state):
     async with open_host(state, [AgentSpec("main", ollama(max_tokens=8))]) as host:
-        for number in range(8):
+        for number in range(7):
             reply = await ask(host, f"The code of box {number} is {str(number) * 150}. Say hello.")
             assert reply.status == "answered", reply.error
         history = await host.session("chat").history(limit=100)

@@ -1,0 +1,73 @@
+"""One conversation moves through every model API. The stand-in checks each request against the official SDK."""
+
+import json
+
+from tests.support.api_rules import NO_SIGNATURE, seal
+from tests.support.apis import Answer, ApiServer
+from tests.support.process import until
+from tests.support.served import transcript
+
+APIS = {
+    "responses": "openai-responses",
+    "gemini": "google-generative-ai",
+    "ollama": "ollama",
+    "chat": "openai-completions",
+    "anthropic": "anthropic-messages",
+}
+IMAGE = {"type": "image", "mimeType": "image/png", "content": "cG5n"}
+
+
+async def test_a_conversation_with_tools_an_image_and_reasoning_survives_a_kill_and_a_move_to_each_api(
+    process,
+):
+    """Each model makes two calls, and the gateway is killed as the results go back. The next model ends that turn."""
+
+    def hang(body):
+        api.released.wait()
+        return []
+
+    with ApiServer() as api:
+        providers = {
+            name: {
+                "baseUrl": api.url if kind.startswith("openai") else api.root,
+                "api": kind,
+                "models": [{"id": "m", "input": ["text", "image"]}],
+            }
+            for name, kind in APIS.items()
+        }
+        process.config["models"] = {"providers": providers}
+        order, sent = [*APIS, "responses"], []
+        for number, name in enumerate(order):
+            is_first, is_last = number == 0, number == len(APIS)
+            calls = (("write", {"path": f"{name}.txt", "content": name}), ("session_status", {}))
+            api.steps = [] if is_first else [Answer(f"Answer {number - 1}", "Nearly done.")]
+            api.steps += [Answer("Working.", "Two calls.", calls), hang]
+            api.requests.clear()
+            process.config["agents"] = {"defaults": {"model": f"{name}/m", "thinkingDefault": "medium"}}
+            await process.start()
+            async with process.connect() as client:
+                if not is_first:
+                    end = await client.call("agent.wait", runId=f"run {number - 1}", timeoutMs=60_000)
+                    assert end["status"] == "ok", end
+                if is_last:
+                    lines = await transcript(client, "chat")
+                else:
+                    message = {"message": f"Question {number}", "attachments": [IMAGE] if is_first else []}
+                    await client.call(
+                        "chat.send", sessionKey="chat", idempotencyKey=f"run {number}", **message
+                    )
+                    await until(lambda: len(api.requests) == (3 if number else 2))  # noqa: B023
+                process.kill()
+            sent.append(json.dumps(api.requests[-1]))
+
+    for number, (name, body) in enumerate(zip(order, sent, strict=True)):
+        assert IMAGE["content"] in body and body.count("Working.") == min(number + 1, len(APIS)), name
+        assert [maker for maker in APIS if seal(maker) in body] == (
+            [] if name in ("ollama", "chat") else [name]
+        )
+    assert sent[1].count(NO_SIGNATURE) == 1
+    said = [line for line in lines if line.startswith(("user", "assistant: Answer"))]
+    assert said == [
+        line for n in range(len(APIS)) for line in (f"user: Question {n}", f"assistant: Answer {n}")
+    ]
+    assert len(list(process.state.rglob("*.txt"))) == len(APIS)
