@@ -200,5 +200,7 @@ def _request_params(options: schema.ModelOptions | None, api: str) -> dict[str, 
     }
     if api == providers.MESSAGES and (thinking := written.get("thinking", "off")) != "off":
         params["thinking"] = thinking if isinstance(thinking, dict) else {"type": "adaptive"}
+    if api == providers.OLLAMA:
+        params |= {key: written[key] for key in ("num_ctx", "keep_alive", "think") if key in written}
     extra = written.get("extra_body", written.get("extraBody"))
     return params | extra if isinstance(extra, dict) else params

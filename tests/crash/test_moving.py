@@ -36,6 +36,7 @@ async def test_a_conversation_with_tools_an_image_and_reasoning_survives_a_kill_
             for name, kind in APIS.items()
         }
         process.config["models"] = {"providers": providers}
+        options = {"ollama/m": {"params": {"num_ctx": 40_000}}}
         order, sent = [*APIS, "responses"], []
         for number, name in enumerate(order):
             is_first, is_last = number == 0, number == len(APIS)
@@ -43,7 +44,7 @@ async def test_a_conversation_with_tools_an_image_and_reasoning_survives_a_kill_
             api.steps = [] if is_first else [Answer(f"Answer {number - 1}", "Nearly done.")]
             api.steps += [Answer("Working.", "Two calls.", calls), hang]
             api.requests.clear()
-            process.config["agents"] = {"defaults": {"model": f"{name}/m", "thinkingDefault": "medium"}}
+            process.config["agents"] = {"defaults": {"model": f"{name}/m", "thinkingDefault": "medium", "models": options}}
             await process.start()
             async with process.connect() as client:
                 if not is_first:
@@ -65,7 +66,7 @@ async def test_a_conversation_with_tools_an_image_and_reasoning_survives_a_kill_
         assert [maker for maker in APIS if seal(maker) in body] == (
             [] if name in ("ollama", "chat") else [name]
         )
-    assert sent[1].count(NO_SIGNATURE) == 1
+    assert sent[1].count(NO_SIGNATURE) == 1 and '"num_ctx": 40000' in sent[2]
     said = [line for line in lines if line.startswith(("user", "assistant: Answer"))]
     assert said == [
         line for n in range(len(APIS)) for line in (f"user: Question {n}", f"assistant: Answer {n}")

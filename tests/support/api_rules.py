@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Annotated, Any, Literal, Required, Union, get_args, get_origin
 
-from typing_extensions import get_type_hints, is_typeddict
+from tests.support.sdk_types import misfits
 
 NO_SIGNATURE = "skip_thought_signature_validator"
 
@@ -21,35 +21,6 @@ NO_SIGNATURE = "skip_thought_signature_validator"
 def seal(api):
     """The signature that the stand-in for `api` puts on its reasoning."""
     return base64.b64encode(f"sealed by {api}".encode()).decode()
-
-
-@cache
-def _fields(kind):
-    hints = get_type_hints(kind, include_extras=True)
-    return hints, {name for name, hint in hints.items() if get_origin(hint) is Required}
-
-
-def misfit(value, kind, path="body"):
-    """Why `value` is not of `kind`, which is made of TypedDicts. Empty if it is."""
-    origin, inner = get_origin(kind), get_args(kind)
-    if origin in (Required, Annotated):
-        return misfit(value, inner[0], path)
-    if origin in (Union, types.UnionType):
-        reasons = [misfit(value, choice, path) for choice in inner]
-        return " or ".join(dict.fromkeys(reasons))[:2000] if all(reasons) else ""
-    if is_typeddict(kind) and isinstance(value, dict):
-        hints, required = _fields(kind)
-        if odd := (value.keys() - hints.keys()) | (required - value.keys()):
-            return f"{path} has or lacks {sorted(odd)}"
-        parts = [(value[name], hints[name], f"{path}.{name}") for name in value]
-    elif origin in (dict, Mapping) and isinstance(value, dict):
-        parts = [(part, inner[1], f"{path}.{name}") for name, part in value.items()]
-    elif origin and origin is not Literal and issubclass(origin, Iterable) and isinstance(value, list):
-        parts = [(part, inner[0], f"{path}[{index}]") for index, part in enumerate(value)]
-    else:
-        fits = kind in (Any, object, type(value)) or (kind is float and type(value) is int)
-        return "" if fits or (origin is Literal and value in inner) else f"{path} has a wrong value"
-    return next(filter(None, (misfit(*part) for part in parts)), "")
 
 
 def _check_tools(schemas):
@@ -76,7 +47,7 @@ def _check_pairs(steps):
 def check_responses(body):
     from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
-    assert not (why := misfit(body, ResponseCreateParamsStreaming)), why
+    assert not (why := misfits(body, ResponseCreateParamsStreaming)), why
     assert body["store"] is False and body.get("max_output_tokens", 16) >= 16
     _check_tools([tool["parameters"] for tool in body.get("tools", ())])
     items, steps, reasoned = body["input"], [], False
@@ -98,7 +69,7 @@ def check_responses(body):
 def check_chat(body):
     from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
-    assert not (why := misfit(body, CompletionCreateParamsStreaming)), why
+    assert not (why := misfits(body, CompletionCreateParamsStreaming)), why
     _check_tools([tool["function"]["parameters"] for tool in body.get("tools", ())])
     steps = []
     for message in body["messages"]:
@@ -110,7 +81,7 @@ def check_chat(body):
 def check_anthropic(body):
     from anthropic.types.message_create_params import MessageCreateParamsStreaming
 
-    assert not (why := misfit(body, MessageCreateParamsStreaming)), why
+    assert not (why := misfits(body, MessageCreateParamsStreaming)), why
     _check_tools([tool["input_schema"] for tool in body.get("tools", ())])
     steps = []
     for index, message in enumerate(body["messages"]):
