@@ -44,7 +44,9 @@ async def test_a_conversation_with_tools_an_image_and_reasoning_survives_a_kill_
             api.steps = [] if is_first else [Answer(f"Answer {number - 1}", "Nearly done.")]
             api.steps += [Answer("Working.", "Two calls.", calls), hang]
             api.requests.clear()
-            process.config["agents"] = {"defaults": {"model": f"{name}/m", "thinkingDefault": "medium", "models": options}}
+            process.config["agents"] = {
+                "defaults": {"model": f"{name}/m", "thinkingDefault": "medium", "models": options}
+            }
             await process.start()
             async with process.connect() as client:
                 if not is_first:

@@ -7,11 +7,7 @@ The SDKs are imported where they are used, since that takes seconds.
 import base64
 import json
 import re
-import types
 import warnings
-from collections.abc import Iterable, Mapping
-from functools import cache
-from typing import Annotated, Any, Literal, Required, Union, get_args, get_origin
 
 from tests.support.sdk_types import misfits
 
