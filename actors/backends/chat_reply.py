@@ -69,7 +69,7 @@ class _Call:
 class ChatReply:
     def __init__(self, stream: Stream, error: Callable[[int, bytes], ModelError]) -> None:
         self._stream, self._error = stream, error
-        self.begun = self.has_text = self._refused = False
+        self.begun = self.has_text = self._refused = self._declined = False
         self.finish = ""
         self._text: list[str] = []
         self._reasoning: list[str] = []
@@ -105,7 +105,9 @@ class ChatReply:
     def _add_delta(self, delta: _Delta) -> None:
         if delta.reasoning_content or delta.reasoning or delta.reasoning_details:
             self._add_reasoning(delta)
-        text = delta.content or delta.refusal
+        text = delta.content
+        if not text and delta.refusal:
+            text, self._declined = delta.refusal, True
         if isinstance(text, list):
             self._stream.alive()
             for part in text:
@@ -184,7 +186,9 @@ class ChatReply:
             signed["message"] = {self._reasoning_field: "".join(self._reasoning)}
         calls = tuple(ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls)
         stop = _CUT_SHORT.get(self.finish.lower(), "stop")
-        return Completion("".join(self._text), calls, self._usage, stop, (signed,) if signed else ())
+        return Completion(
+            "".join(self._text), calls, self._usage, stop, (signed,) if signed else (), self._declined
+        )
 
 
 def _whole(detail: dict[str, Any], pieces: list[str]) -> dict[str, Any]:

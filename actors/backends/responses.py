@@ -304,13 +304,14 @@ class _Reply(Reply):
         reason, usage = (final.incomplete_details or {}).get("reason"), _usage(final.usage)
         # llama.cpp and Ollama call a response completed even when the limit has cut it.
         at_limit = usage is not None and usage.output == self._limit
-        if reason == "content_filter" or (calls and any(item.is_refusal for item in items)):
+        declined = any(item.is_refusal for item in items)
+        if reason == "content_filter" or (calls and declined):
             stop = "content_filter"
         elif at_limit or "incomplete" in (final.status, *(item.status for item in items)):
             stop = "length"
         else:
             stop = "stop"
-        return Completion(text, calls, usage, stop, outline(items) if stop == "stop" else ())
+        return Completion(text, calls, usage, stop, outline(items) if stop == "stop" else (), declined)
 
 
 def _usage(reported: Any) -> Usage | None:

@@ -48,6 +48,8 @@ class Completion(Value, frozen=True):
     usage: Usage | None = None
     stop: str = "stop"
     signed: tuple[dict[str, Any], ...] = ()
+    declined: bool = False
+    """The provider marks `text` as a refusal. A person is shown it, but it is never taken for a summary."""
 
 
 class Stream(Protocol):

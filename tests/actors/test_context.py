@@ -5,9 +5,23 @@ import random
 import pytest
 import trio
 
-from actors import Compaction, Completion, Entry, Image, ModelError, Routing, events
+from actors import (
+    AgentSpec,
+    Compaction,
+    Completion,
+    Entry,
+    Image,
+    ModelError,
+    OpenAIBackend,
+    ResponsesBackend,
+    Routing,
+    events,
+    open_host,
+)
 from actors.agent.turn.compaction import REMEMBER, SUMMARISE
 from actors.core.turn.request import build_messages, size, visible
+from tests.support.apis import message_item, response_events
+from tests.support.model import delta
 from tests.support.rig import (
     StrictBackend,
     ask,
@@ -88,6 +102,17 @@ async def test_a_failed_compaction_is_shown_and_moves_nothing(autojump_clock, ri
         assert [(await one.result()).text for one in during] == ["re: a", "re: b"]
         assert "notice: Compaction failed" in "".join(await lines(host))
     assert all(f"marker-{number} " in text_in(rig.backend.requests[-1]) for number in range(100))
+
+
+@pytest.mark.parametrize("kind", [OpenAIBackend, ResponsesBackend])
+async def test_a_providers_refusal_is_no_summary(state, model, kind):
+    refusal = message_item("", content=[{"type": "refusal", "refusal": "I will not."}])
+    model.steps = [
+        [delta("stop", refusal="I will not.")] if kind is OpenAIBackend else response_events([refusal])
+    ]
+    async with open_host(state, [AgentSpec("main", kind("m", base_url=model.url))]) as host:
+        assert {reply.text for reply in await talk(host, 3)} == {"I will not."}
+        assert (await ask(host, "/compact")).text == "Not compacted: the model refused."
 
 
 async def test_a_summariser_that_must_think_gets_more_room_once(autojump_clock, rig):

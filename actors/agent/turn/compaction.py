@@ -175,6 +175,8 @@ async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, trans
         )
     if completion.stop == "content_filter":
         raise ModelError("the provider's content filter stopped the model", code="content_filter")
+    if completion.declined:
+        raise ModelError("the model refused", code="refusal")
     return after_reasoning(completion.text).strip() if shown(completion.text).text else ""
 
 

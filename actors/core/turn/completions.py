@@ -49,6 +49,7 @@ def checked_completion(completion: Completion) -> Completion:
         completion.usage and bounded_usage(completion.usage),
         "content_filter" if completion.stop == "refusal" else safe_text(completion.stop[:64]),
         tuple(map(safe_json, completion.signed)),
+        completion.declined,
     )
 
 
