@@ -66,22 +66,18 @@ class PlanExecutor:
     async def delete(self, work: Callable[[apsw.Connection], T]) -> T:
         """Run one slice of deleting or vacuuming, and shut the gate so that the next needs a new checkpoint."""
         await self.pass_gate()
-        began, before = trio.current_time(), self.store.last_write
         result = await self.store.with_sound_index(partial(self.store.write, work))
         self.gate.shut(self.store.writer.sequence)
-        await self._rest(began, before)
         return result
 
     async def reclaim(self, *, vacuum: bool) -> None:
         """Remove what deleted sessions left behind, and give the free pages back."""
         if await self.store.read("unpurged", search.has_unpurged):
-            while await self.delete(search.purge_slice):
-                pass
-            while vacuum and await self.delete(search.merge_slice):
-                pass
+            await self._delete_all(search.purge_slice)
+            if vacuum:
+                await self._delete_all(search.merge_slice)
         if vacuum and (await self.store.read("free pages", space.free_bytes))[0]:
-            while await self.delete(space.vacuum_slice):
-                pass
+            await self._delete_all(space.vacuum_slice)
 
     async def remove_files(self, steps: list[Step]) -> None:
         await self.pass_gate()
@@ -90,12 +86,10 @@ class PlanExecutor:
     async def carry_out(self, plan: Callable[[], Awaitable[list[Step]]]) -> tuple[list[Step], list[Step]]:
         """Make a plan and apply it. Returns its steps, and those that were not skipped. Raises `Deferred`."""
         for quiet_s in (*QUIET_S, None):
-            began, before = trio.current_time(), self.store.last_write
             with self.store.revision() as revision:
                 if not (steps := await plan()):
                     return [], []
                 if (applied := await self._apply(steps, revision)) is not None:
-                    await self._rest(began, before)
                     return steps, applied
                 if quiet_s is not None:
                     await _quiet(revision, [step.name for step in steps], quiet_s)
@@ -119,10 +113,17 @@ class PlanExecutor:
             self.gate.shut(store.writer.sequence)
         return steps
 
-    async def _rest(self, began: float, write_before: int) -> None:
-        """If sessions wrote during the last slice, sleep so that they have the store at least half of the time."""
-        if self.store.last_write != write_before:
-            await trio.sleep(min(trio.current_time() - began, REST_MAX_S))
+    async def _delete_all(self, work: Callable[[apsw.Connection], bool]) -> None:
+        """Run slices until one says that it was the last.
+
+        These slices are all the Writer's work. So if sessions are writing, this rests for as long as each one took.
+        """
+        while True:
+            began, before = trio.current_time(), self.store.last_write
+            if not await self.delete(work):
+                return
+            if self.store.last_write != before:
+                await trio.sleep(min(trio.current_time() - began, REST_MAX_S))
 
 
 async def _quiet(revision: Revision, keys: list[str], quiet_s: float) -> None:
