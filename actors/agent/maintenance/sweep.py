@@ -23,7 +23,7 @@ from actors.model.retention import Step
 from actors.store import ageing, archive_files, deletions, inputs, sessions, set_aside, space, usage, waits
 from actors.store.archive_files import ArchiveFile
 
-SLICE_STEPS = 400
+SLICE_STEPS = 200
 RUNS_KEPT_MS = 2 * DAY_MS
 DELETIONS_KEPT_MS = RUNS_KEPT_MS + DAY_MS
 """A deletion explains why the transcripts of ended runs are gone, so it outlasts them."""
