@@ -20,6 +20,8 @@ class Usage(Value, frozen=True):
 
     `input` counts those that were read from the provider's cache, `cached`, and those written to it, `cache_written`.
     `output` counts the `reasoning` too. `cost` is in US dollars, and None if it is not known.
+
+    Two are equal if their `input`, `output` and `cached` are, so that a comparison need not name the other fields.
     """
 
     input: int = 0
@@ -28,6 +30,19 @@ class Usage(Value, frozen=True):
     cache_written: int = 0
     reasoning: int = 0
     cost: float | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Usage) and self._counts == other._counts
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self._counts)
+
+    @property
+    def _counts(self) -> tuple[int, int, int]:
+        return self.input, self.output, self.cached
 
     def __add__(self, other: "Usage") -> "Usage":
         """The sum's cost is unknown if either's is."""

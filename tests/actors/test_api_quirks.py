@@ -3,12 +3,12 @@
 import json
 
 import pytest
+from msgspec.structs import astuple
 
 from actors import (
     Entry,
     Image,
     ToolCall,
-    Usage,
 )
 from tests.support import apis
 from tests.support.api_calls import (
@@ -86,7 +86,7 @@ async def test_a_response_that_is_not_streamed_is_read_with_what_xai_billed(api)
     whole = {"object": "response", "status": "completed", "output": [message_item("Hi.")], "usage": usage}
     api.steps, heard = [(200, {}, whole)], Heard()
     done = await complete(make("responses", api), heard=heard)
-    assert (done.text, heard.said, done.usage) == ("Hi.", "Hi.", Usage(9, 41, cost=0.0025))
+    assert (done.text, heard.said, astuple(done.usage)) == ("Hi.", "Hi.", (9, 41, 0, 0, 0, 0.0025))
 
 
 @pytest.mark.parametrize(("kind", "path"), [("responses", "/v1/responses"), ("ollama", "/api/chat")])

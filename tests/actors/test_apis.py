@@ -4,7 +4,7 @@ import json
 from typing import get_args
 
 import pytest
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from actors import (
     Entry,
@@ -57,7 +57,8 @@ async def test_text_and_reasoning_stream_apart_however_the_bytes_are_cut(api, ki
     whole = b"".join(getattr(apis, kind)(Answer("é😀 two", "hm hm")))
     api.steps, heard = [[whole[at : at + 7] for at in range(0, len(whole), 7)]], Heard()
     done = await complete(make(kind, api), heard=heard)
-    assert (done.text, heard.said, heard.thought, done.usage) == ("é😀 two", "é😀 two", "hm hm", usage)
+    assert (done.text, heard.said, heard.thought) == ("é😀 two", "é😀 two", "hm hm")
+    assert astuple(done.usage) == astuple(usage)
     path, headers, _ = api.heads[-1]
     assert headers[header].endswith("the-secret-key") and "secret" not in path
 

@@ -7,6 +7,7 @@ from typing import get_args
 import jsonschema
 import openai
 import pytest
+from msgspec.structs import astuple
 from openai.types.chat import ChatCompletionChunk
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
@@ -381,7 +382,7 @@ DETAILS = {
 )
 async def test_usage_has_its_kinds_and_what_was_billed(model, more, usage):
     model.steps = [chat("ok", chunk(usage=COUNTS | more))]
-    assert (await answer(backend(model), Request("", HI))).usage == usage
+    assert astuple((await answer(backend(model), Request("", HI))).usage) == astuple(usage)
 
 
 async def requests_at_every_level(model, name):

@@ -6,6 +6,7 @@ import sys
 from typing import get_args
 
 import pytest
+from msgspec.structs import astuple
 
 from actors import (
     AgentSpec,
@@ -203,7 +204,7 @@ async def test_an_image_of_too_many_bytes_becomes_a_note(model):
 async def test_reasoning_is_streamed_and_counted(model):
     model.steps, heard = [messages(thought("hm"), said("ok"))], Listener()
     reply = await answer(claude(model), Request("", HI), heard)
-    assert (heard.thoughts, reply.text, reply.usage) == (["hm"], "ok", Usage(115, 7, 100, 10, 3))
+    assert (heard.thoughts, reply.text, astuple(reply.usage)) == (["hm"], "ok", (115, 7, 100, 10, 3, None))
 
 
 INTERLEAVED = messages(

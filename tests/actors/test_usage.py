@@ -12,6 +12,7 @@ import genai_prices
 import pytest
 import trio
 from genai_prices.data_snapshot import get_snapshot
+from msgspec.structs import astuple
 
 from actors import (
     AgentSpec,
@@ -85,7 +86,14 @@ async def test_each_kind_of_token_has_its_price_in_the_run_the_session_and_the_a
     rig.script(calling("look"), paid(usage=Usage(1000, 100, 600, 300, 40)))
     async with rig.open() as host:
         outcome = await ask(host, "hi")
-        assert outcome.usage.cost == 0.176 and outcome.total_usage == Usage(1500, 150, 600, 300, 40, 0.276)
+        assert outcome.usage.cost == 0.176 and astuple(outcome.total_usage) == (
+            1500,
+            150,
+            600,
+            300,
+            40,
+            0.276,
+        )
     async with rig.open() as host:
         report = await host.usage(sessions=5)
         assert report == await host.session("chat").usage()
@@ -163,7 +171,7 @@ async def test_a_total_that_is_partly_unknown_says_so(autojump_clock, rig):
     rig.script(calling("look"), ModelError("no"))
     rig.spec["fallbacks"] = [ScriptedBackend(paid(), name="other/spare")]
     async with rig.open() as host:
-        assert (await ask(host, "hi")).total_usage == Usage(1000, 100)
+        assert astuple((await ask(host, "hi")).total_usage) == (1000, 100, 0, 0, 0, None)
         report = await host.usage()
         assert (report.total.cost, report.total.cost_text) == (None, "at least $0.10")
         assert [one.cost_text for one in report.by("model").values()] == ["unknown", "$0.10"]
