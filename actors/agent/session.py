@@ -355,7 +355,7 @@ class SessionActor:
         with attempt.scope:
             result = await self._load_context(attempt)
             if result is None:
-                await self._services.start_throttle.wait((self.address.agent, attempt.recovering))
+                await self._services.start_throttle.wait(self.address.agent, attempt.recovering)
                 result = await run_turn(attempt)
         ended = AttemptEnded(attempt.number, result, attempt.backend_started, tuple(attempt.said_early))
         self.mailbox.post((ended, None))

@@ -70,12 +70,14 @@ class SessionTable:
         # Those that wait only because slots are kept for other agents do not count.
         if waiting >= self._max_waiting and waiting - slots.shares_used(but=self._agent) >= self._max_waiting:
             raise Unavailable(f"The agent {self._agent} has {waiting} messages waiting. Try again shortly.")
+        queue = self._admission_queue
+        queue.note_message(self._agent, self._arrivals + slots.waiting_in(lane) + slots.held_by(self._agent))
         self._arrivals += 1
         if key in self._arriving:
             self._arriving[key].append((command, reply))
         else:
             self._arriving[key] = [(command, reply)]
-            self._admission_queue.enter(lane, partial(self._let_in, key))
+            queue.enter(lane, partial(self._let_in, key), quiet=queue.is_quiet(self._agent))
 
     def post(self, key: str, command: Command[Any], reply: Reply[Any] | None, room: float = math.inf) -> None:
         """Post a command now, behind the session's messages that are still in the admission queue.

@@ -4,8 +4,8 @@ Trio gives every ready task one step in each pass, so with a thousand turns begu
 dozen steps waits for a thousand others. Letting a few in with each pass keeps passes short however much waits.
 It is no limit on the rate: a loop with little to do makes its passes at once.
 
-Fewer to a pass means smaller batches, which cost more for each turn. So the passes are kept very short only while an
-agent with a long queue has a neighbour with none.
+Fewer to a pass means smaller batches, which cost more for each turn. So passes are kept very short only while a busy
+agent has a quiet neighbour, whose own work does not queue.
 """
 
 import math
@@ -23,12 +23,13 @@ FLOOD = 512
 SPARSE_S = 0.001
 """Work that arrives at least this long after the last does not queue."""
 BACKLOG_MAX = 12
-"""Nothing enters while the stores' threads have more jobs than this, or they would hold up the work that has begun."""
-LONG_LANE = 8
+"""Nothing enters while the stores' threads have more jobs than this, which would hold up the work that has begun."""
+QUIET_BELOW = 4
+"""An agent is quiet if it had fewer messages than this under way when its last one came."""
 NEIGHBOUR_S = 10
-"""How long an agent counts as a neighbour after its last message."""
-NEIGHBOUR_PASSES = 3
-"""How many passes go by between two entries from a long queue while there is a neighbour."""
+"""How long after that message it counts as a neighbour."""
+NEIGHBOUR_PASSES = 2
+"""How many passes of the loop go by between two entries while there is one."""
 URGENT_PASSES = 8
 """How many passes of the loop go by between two entries while something urgent is under way."""
 
@@ -40,7 +41,9 @@ class AdmissionQueue:
         self._backlog = backlog or Gauge()
         self._lanes = FairQueue[Callable[[], None]]()
         self._wanted = trio.Event()
-        self._entered_at = self._neighbour_until = -math.inf
+        self._entered_at = self._quiet_entered_at = -math.inf
+        self._quiet: dict[str, float] = {}
+        """When each quiet agent had its last message, the latest last."""
         self._urgent = 0
 
     @property
@@ -49,22 +52,30 @@ class AdmissionQueue:
 
     @property
     def has_neighbour(self) -> bool:
-        """Whether a long queue is being held back for the sake of an agent that has none."""
-        return self._is_long and trio.current_time() < self._neighbour_until
+        """With many lanes waiting there is no one agent to hold back, and they only take turns."""
+        latest = next(reversed(self._quiet.values()), -math.inf)
+        return self._lanes.lanes <= PER_PASS and trio.current_time() < latest + NEIGHBOUR_S
 
-    @property
-    def _is_long(self) -> bool:
-        return len(self._lanes) > LONG_LANE * self._lanes.lanes
+    def is_quiet(self, agent: str) -> bool:
+        return agent in self._quiet
 
-    def enter(self, lane: Hashable, go: Callable[[], None]) -> None:
+    def note_message(self, agent: str, under_way: int) -> None:
+        self._quiet.pop(agent, None)
+        if under_way < QUIET_BELOW:
+            self._quiet[agent] = trio.current_time()
+
+    def enter(self, lane: Hashable, go: Callable[[], None], *, quiet: bool = False) -> None:
         """Call `go` in its turn, which is now if work is sparse. It must not raise."""
         now = trio.current_time()
-        if not self._lanes and now - self._entered_at >= SPARSE_S and self._backlog.value <= BACKLOG_MAX:
+        if quiet:
+            is_sparse = self._lanes.lanes <= PER_PASS and now - self._quiet_entered_at >= SPARSE_S
+        else:
+            is_sparse = not self._lanes and now - self._entered_at >= SPARSE_S
+        if is_sparse and self._backlog.value <= BACKLOG_MAX:
             self._entered_at = now
+            self._quiet_entered_at = now if quiet else self._quiet_entered_at
             go()
         else:
-            if self._is_long and not self._lanes.has(lane):
-                self._neighbour_until = now + NEIGHBOUR_S
             self._lanes.add(lane, go)
             self._wanted.set()
 

@@ -20,8 +20,6 @@ class FairQueue(Generic[T]):
         """How many lanes have something waiting."""
         return len(self._lanes)
 
-    def has(self, lane: Hashable) -> bool:
-        return lane in self._lanes
 
     def add(self, lane: Hashable, item: T) -> None:
         self._lanes.setdefault(lane, deque()).append(item)

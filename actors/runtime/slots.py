@@ -37,6 +37,9 @@ class SlotPool:
         self.waiting += 1
         return False
 
+    def held_by(self, owner: str) -> int:
+        return self._held_by[owner]
+
     def waiting_in(self, lane: Hashable) -> int:
         return len(self._lanes.get(lane, ()))
 

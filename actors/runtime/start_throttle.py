@@ -3,11 +3,14 @@
 Asking the model is most of a turn's work, and a sender who waits for an acknowledgement would queue behind it at each
 of a dozen steps. So while any is awaited, turns begin their work only now and then, and none is held for long.
 Those that are held to the end go together, which at saturation is also the cheapest way to run them.
+
+That would stall a quiet agent. While there is one, its turns are not held, and the others' go through the admission
+queue instead.
 """
 
 import math
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import trio
@@ -41,8 +44,13 @@ class StartThrottle:
             if self._lanes and not self._awaited:
                 self._changed.set()
 
-    async def wait(self, lane: Hashable) -> None:
-        if (self._awaited or self._lanes) and not self._admission_queue.has_neighbour:
+    async def wait(self, agent: str, recovering: bool) -> None:
+        lane, queue = (agent, recovering), self._admission_queue
+        if queue.has_neighbour:
+            if not queue.is_quiet(agent):
+                queue.enter((lane, "start"), (entered := trio.Event()).set)
+                await entered.wait()
+        elif self._awaited or self._lanes:
             if not self._lanes:
                 self._changed.set()
             released = trio.Event()

@@ -21,7 +21,7 @@ async def start_throttle(nursery):
 
 
 async def start(start_throttle, lane, started):
-    await start_throttle.wait(lane)
+    await start_throttle.wait(lane, False)
     started.append((lane, trio.current_time()))
 
 
