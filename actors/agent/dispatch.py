@@ -94,7 +94,7 @@ async def _admit(agent: Agent, command: Admit) -> tuple[Outcome, bool]:
     current, now = await agent.living(), shared.clock()
     attached = current.threads.find(input.route, now) if command.routed and input.route else None
     input = replace(input, key=attached or input.key, at=now)
-    reply = Reply[tuple[Outcome, bool]]()
+    reply: Reply[tuple[Outcome, bool]] = Reply()
     if chat_commands.parse(input.text, agent.rules.policy):
         current.sessions.post(input.key, Admit(input), reply, CONTROL_ROOM)
         precedence = shared.admission_queue.urgent
@@ -106,7 +106,7 @@ async def _admit(agent: Agent, command: Admit) -> tuple[Outcome, bool]:
 
 
 async def _ask_session(agent: Agent, key: str, command: Command[Any]) -> object:
-    reply = Reply[object]()
+    reply: Reply[object] = Reply()
     current = await agent.living()
     current.sessions.post(key, command, reply, CONTROL_ROOM)
     if not isinstance(command, Delete):

@@ -74,7 +74,7 @@ async def remove(current: Incarnation, held: Holdings) -> None:
             await current.scheduler.remove(job_id)
     for key in held.sessions:
         await trio.lowlevel.checkpoint_if_cancelled()  # The same cancellation may have stopped the agent.
-        reply = Reply[None]()
+        reply: Reply[None] = Reply()
         current.sessions.post(key, Erase(), reply)
         await reply.wait()
     try:

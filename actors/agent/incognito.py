@@ -114,7 +114,7 @@ class Incognito:
             if (thread_ended := self._threads.get(thread)) is not None:
                 await self._wait_for_end(thread_ended, row.expires_at or 0)
             while True:
-                reply = Reply[object]()
+                reply: Reply[object] = Reply()
                 with suppress(TrioclawError):
                     self._sessions.post(row.key, Delete(), reply)
                     await reply.wait()

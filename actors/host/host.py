@@ -488,7 +488,7 @@ async def _pause(agents: list[Agent], sends_within_s: float = SENDS_END_WITHIN_S
     for current in filter(None, [agent.incarnation for agent in agents]):
         current.paused = True
         for actor in current.sessions.actors.values():
-            reply = Reply[None]()
+            reply: Reply[None] = Reply()
             actor.mailbox.post((Pause(), reply))
             replies.append(reply)
     with trio.move_on_after(PAUSE_WITHIN_S):

@@ -22,7 +22,7 @@ class Batcher(Generic[Q, A]):
         self._mailbox = Mailbox[tuple[Q, Reply[A]]]("A reader")
 
     async def ask(self, question: Q) -> A:
-        reply = Reply[A]()
+        reply: Reply[A] = Reply()
         self._mailbox.post((question, reply))
         return await reply.wait()
 

@@ -58,7 +58,7 @@ class _Commit:
 
     def __init__(self, change: Change) -> None:
         self.packed = changes.Packed(change)
-        self.reply = Reply[Known | None]()
+        self.reply: Reply[Known | None] = Reply()
 
 
 class _Job(Generic[T]):
@@ -69,7 +69,7 @@ class _Job(Generic[T]):
         then: Callable[[T], None] | None = None,
     ) -> None:
         self.work, self.transaction, self.then = work, transaction, then
-        self.reply = Reply[T]()
+        self.reply: Reply[T] = Reply()
 
 
 class Writer:

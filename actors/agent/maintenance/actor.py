@@ -111,7 +111,7 @@ class Maintenance:
             self._mailbox.post(_DueSooner())
 
     async def ask(self, options: PassOptions) -> Cleanup:
-        reply = Reply[Cleanup]()
+        reply: Reply[Cleanup] = Reply()
         self._mailbox.post(_PassRequest(options, reply), REQUESTS_MAX)
         return await reply.wait()
 

@@ -120,7 +120,7 @@ class Attempt:
     async def ask(self, command: Command[T]) -> T:
         """Have the Session commit a command. A full disk is waited out, since the turn cannot go on without it."""
         while True:
-            reply = Reply[T]()
+            reply: Reply[T] = Reply()
             self._mailbox.post((FromTurn(self.number, command), reply))
             try:
                 return await reply.wait()
