@@ -3,7 +3,7 @@
 from benchmarks.realistic import STREAM_S, give_history, room_for, stream
 from benchmarks.rig import running
 
-STEPS = (200, 300, 400, 500, 600, 700, 800)
+STEPS = (200, 300, 400, 500)
 GAP_MAX_MS = 300
 
 

@@ -14,6 +14,9 @@ FOLDER = Path(os.environ.get("TRIOCLAW_BENCH_REFEREE", ROOT.parent / "shared" / 
 OURS, FLOOR = shlex.join(TRIOCLAW), shlex.join([sys.executable, str(FOLDER / "floor.py")])
 
 
+RELEASE = {"the last release": command} if (command := os.environ.get("TRIOCLAW_BENCH_RELEASED")) else {}
+
+
 def compare(commands, rounds, **shape):
     """The gateways take turns, so that a slow minute hits them all. Each gets its median round."""
     if not FOLDER.is_dir():

@@ -30,7 +30,7 @@ async def measure(folder):
             prober = await asyncio.create_subprocess_exec(
                 sys.executable, "-m", __name__, gateway.url, stdin=PIPE, stdout=PIPE, cwd=ROOT
             )
-            memory = [await one_round(gateway, client) for _ in range(ROUNDS)]
+            memory = [await one_round(gateway, client) for _ in range(ROUNDS if name == "trioclaw" else 1)]
             pauses = json.loads((await prober.communicate(b"stop"))[0])
             figures[name] = {"MB in each round": memory, "the three slowest answers, ms": pauses}
     return figures

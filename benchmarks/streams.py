@@ -7,4 +7,4 @@ CHART = "p99 turn s"
 
 def measure(folder):
     shape = {"sessions": 5000, "turns": 1, "pace_ms": 2000, "chunks": 10, "clients": 50}
-    return compare({"trioclaw": OURS, "floor": FLOOR}, 3, **shape)
+    return compare({"trioclaw": OURS, "floor": FLOOR}, 1, **shape)

@@ -13,8 +13,8 @@ from collections.abc import Callable
 
 import trio
 
-THRESHOLDS = (5000, 1, 2)
-"""Most of a turn's objects are freed before the first is reached. At most about 50,000 are new to a full collection."""
+THRESHOLDS = (15_000, 0, 1)
+"""Most of a turn's objects are freed before the first is reached. At most about 75,000 are new to a full collection."""
 SLOW_S = 0.015
 LOOK_EVERY_S = 60
 

@@ -29,7 +29,9 @@ def clean_environment(monkeypatch, tmp_path):
         ) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.delenv("TRIOCLAW_GATEWAY_TOKEN", raising=False)
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Or each process would compile the source again.
+    monkeypatch.delenv(
+        "PYTHONDONTWRITEBYTECODE", raising=False
+    )  # Or each process would compile the source again.
     monkeypatch.setenv("TRIOCLAW_STATE_DIR", str(tmp_path / "state"))
 
 

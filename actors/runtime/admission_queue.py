@@ -28,7 +28,7 @@ QUIET_BELOW = 4
 """An agent is quiet if it had fewer messages than this under way when its last one came."""
 NEIGHBOUR_S = 10
 """How long after that message it counts as a neighbour."""
-NEIGHBOUR_PASSES = 2
+NEIGHBOUR_PASSES = 4
 """How many passes of the loop go by between two entries while there is one."""
 URGENT_PASSES = 8
 """How many passes of the loop go by between two entries while something urgent is under way."""

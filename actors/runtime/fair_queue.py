@@ -20,7 +20,6 @@ class FairQueue(Generic[T]):
         """How many lanes have something waiting."""
         return len(self._lanes)
 
-
     def add(self, lane: Hashable, item: T) -> None:
         self._lanes.setdefault(lane, deque()).append(item)
         self._count += 1
