@@ -1,13 +1,15 @@
-"""A quiet agent's turns: alone, beside 400 realistic streams, and beside an agent that is saturated."""
+"""A quiet agent's turns: alone, beside 400 streams, and beside an agent that is saturated."""
 
 import asyncio
+import json
 import random
 
 from benchmarks.common import percentile_ms
-from benchmarks.realistic import give_history, room_for, stream
+from benchmarks.realistic import STREAM, room_for, stream
 from benchmarks.rig import beside_the_release, closed_loop, running, timed
 
 STREAMS, HOT_SESSIONS, PAUSE_S = 400, 2000, 0.05
+PLAIN_STREAM = json.dumps(STREAM)
 
 
 async def quiet_beside(client, work):
@@ -22,13 +24,12 @@ async def measure(folder):
     agents, figures = room_for(STREAMS, entries={"main": {"default": True}, "quiet": {}}), {}
     for name, command in beside_the_release().items():
         async with running(folder / name, command, agents=agents) as (gateway, client):
-            await give_history(gateway, client, STREAMS)
             quiet = await gateway.connect(scoped=True)
             await quiet.call("sessions.messages.subscribe", key="agent:quiet:main")
             figures[f"{name}, alone"] = await quiet_beside(quiet, asyncio.sleep(5))
             figures[f"{name}, beside streams"] = await quiet_beside(
-                quiet, stream(gateway, client, STREAMS, 4)
+                quiet, stream(gateway, client, STREAMS, 3, text=PLAIN_STREAM)
             )
-            saturated = closed_loop(gateway, client, HOT_SESSIONS, 4, "agent:main:hot{session}")
+            saturated = closed_loop(gateway, client, HOT_SESSIONS, 2, "agent:main:hot{session}")
             figures[f"{name}, beside saturation"] = await quiet_beside(quiet, saturated)
     return figures

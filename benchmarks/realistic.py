@@ -22,12 +22,12 @@ async def give_history(gateway, client, sessions):
     await closed_loop(gateway, client, sessions, 25, text=EARLIER)
 
 
-async def stream(gateway, client, sessions, turns, spread_s=STREAM_S):
+async def stream(gateway, client, sessions, turns, spread_s=STREAM_S, text=REALISTIC):
     """The sessions begin evenly over `spread_s`. Those that begin together share commits, and so cost less."""
 
     async def converse(number):
         await asyncio.sleep(spread_s * number / sessions)
-        return [await client.turn(f"agent:main:s{number}", REALISTIC) for _ in range(turns)]
+        return [await client.turn(f"agent:main:s{number}", text) for _ in range(turns)]
 
     cpu = gateway.cpu_s()
     ended = [*itertools.chain(*await asyncio.gather(*map(converse, range(sessions))))]

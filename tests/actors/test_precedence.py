@@ -5,7 +5,13 @@ from collections import Counter
 import pytest
 import trio
 
-from actors.runtime.admission_queue import PER_PASS, URGENT_PASSES, AdmissionQueue
+from actors.runtime.admission_queue import (
+    NEIGHBOUR_PASSES,
+    NEIGHBOUR_S,
+    PER_PASS,
+    URGENT_PASSES,
+    AdmissionQueue,
+)
 from actors.runtime.start_throttle import GAP_S, HOLD_MAX_S, StartThrottle
 
 
@@ -62,3 +68,32 @@ async def test_less_enters_in_the_passes_of_something_urgent_and_no_time_is_lost
     with admission_queue.urgent():
         assert 0 < await entries_in(40) <= PER_PASS * (40 // URGENT_PASSES)
     assert await entries_in(40) >= PER_PASS * 38 and trio.current_time() == 0
+
+
+async def test_a_quiet_agent_passes_a_busy_ones_queues_and_slows_them_only_for_a_while(
+    autojump_clock, nursery, started
+):
+    queue, entered = AdmissionQueue(), Counter()
+    nursery.start_soon(queue.run)
+    nursery.start_soon((throttle := StartThrottle(queue)).run)
+
+    async def busy_entries_in(passes):
+        entered.clear()
+        for number in range(200):
+            queue.note_message("busy", under_way=number)
+            queue.enter("busy", lambda: entered.update(["busy"]))
+        for _ in range(passes):
+            await trio.lowlevel.checkpoint()
+        return entered["busy"]
+
+    assert await busy_entries_in(40) >= PER_PASS * 38
+    queue.note_message("quiet", under_way=0)
+    queue.enter("quiet", lambda: entered.update(["quiet"]), quiet=queue.is_quiet("quiet"))
+    assert entered["quiet"] == 1
+    with throttle.acknowledging():
+        await start(throttle, "quiet", started)
+        assert await busy_entries_in(40) <= 40 // NEIGHBOUR_PASSES
+        await start(throttle, "busy", started)
+    assert started == [("quiet", 0), ("busy", 0)]
+    await trio.sleep(NEIGHBOUR_S)
+    assert await busy_entries_in(40) >= PER_PASS * 38
