@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -11,6 +12,11 @@ from tests.support.rig import Rig
 from tests.support.services import run_synapse
 
 COMPAT = Path(__file__).parents[2] / "shared" / "compat"
+
+
+def pytest_collection_finish():
+    """The providers' SDKs are large, and every full collection would walk them."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -82,6 +82,7 @@ class CancelAtStep(trio.abc.Instrument):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="open files are listed through /proc")
+@pytest.mark.long
 def test_cancellation_at_any_step_leaves_no_thread_and_no_file(tmp_path):
     def model(request):
         last = request.messages[-1]

@@ -197,6 +197,7 @@ async def test_a_slot_that_is_running_at_a_failover_has_one_run(nodes, model):
     assert "missed" in [slot["status"] for slot in slots]
 
 
+@pytest.mark.long
 async def test_a_channels_connection_moves_in_mid_traffic_and_is_kept_by_one_node(nodes, http_server):
     telegram, said = Telegram(http_server), []
     nodes.config |= {"channels": telegram.config, "agents": THREE}
@@ -304,6 +305,7 @@ async def test_a_lone_gateway_joins_and_its_agent_is_taken_back_out(nodes, tmp_p
     assert len(list(plain.rglob("*.zst"))) == 1 and nodes.status()["agents"] == []
 
 
+@pytest.mark.long
 def test_a_short_stress_run_on_three_nodes_finds_nothing(postgres):
     faults = "wipe,freeze,postgres"
     done = trioclaw("stress", "--cluster", "3", "--kills", "3", "--faults", faults, "--json", patience_s=280)

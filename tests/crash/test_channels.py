@@ -79,6 +79,7 @@ async def test_on_the_bridge_each_message_gets_exactly_one_reply(process, model,
 
 
 @pytest.mark.parametrize("kind", [Telegram, Slack])
+@pytest.mark.long
 async def test_with_no_idempotency_key_a_reply_is_repeated_once_at_most(
     process, model, http_server, nursery, kind
 ):

@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from tests.support.process import trioclaw
 
 
+@pytest.mark.long
 def test_a_short_run_has_every_fault_finds_nothing_and_leaves_the_users_state_alone(state, tmp_path):
     done = trioclaw(
         "stress",

@@ -4,12 +4,15 @@ import itertools
 import subprocess
 import sys
 
+import pytest
+
 from actors import StoreView
 from actors.store.archives import zstd
 from tests.support.process import PATIENCE_S, ROOT
 from tests.support.stores import fill, row
 
 
+@pytest.mark.long
 def test_every_session_is_whole_or_gone_with_its_archive_file(tmp_path):
     rows = [row(f"cron:{number}", now=1000) for number in range(3)]
     for fatal_step in itertools.count():

@@ -275,6 +275,7 @@ def test_config_and_workspace_are_copied_only_where_we_have_none(state, source):
 
 
 @pytest.mark.parametrize("write", [write_legacy, write_current])
+@pytest.mark.long
 def test_kills_at_random_points_change_nothing(state, source, tmp_path, monkeypatch, write):
     write(
         source,

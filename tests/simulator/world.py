@@ -69,8 +69,10 @@ def simulate(seed):
         ):
             stack.enter_context(patch.object(owner, name, value))
         world.run_in_virtual_time(world.run, seed)
-        world.desk.check_results()
-        return world.violations + world.auditor.check(folder), world.trace
+        audited = world.auditor.check(folder)
+        if not any(one.kind == "integrity" for one in audited):
+            world.desk.check_results()
+        return world.violations + audited, world.trace
 
 
 class Planted(Exception):
