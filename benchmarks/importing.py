@@ -28,7 +28,7 @@ def sessions(count):
 def measure(folder):
     figures = {}
     for name, write in (("sessions.json", write_legacy), ("SQLite", write_current)):
-        for count in (2500, 10_000):
+        for count in (1000, 4000):
             source, state = folder / "source", folder / "state"
             write(source, sessions(count))
             size = sum(path.stat().st_size for path in source.rglob("*"))
