@@ -20,11 +20,12 @@ from gateway.config.settings import Settings, is_loopback
 from gateway.garbage import Collector
 from gateway.http.server import Server
 from gateway.logs import log
-from gateway.mcp_tools import open_mcp_tools
 from gateway.migrate.doctor import refuse_legacy
 from gateway.protocol.socket import CLOSE_WITHIN_S
 from gateway.state import Gateway, open_gateway
 from gateway.tasks import background
+from gateway.tools.mcp import open_mcp_tools
+from gateway.tools.toolbox import with_tools
 
 DRAIN_WITHIN_S = 8
 """Less than the ten seconds after which a container is killed, which would count as a crash."""
@@ -49,7 +50,8 @@ async def run_gateway(
     async with AsyncExitStack() as stack:
         adapters = make_adapters(settings)
         mcp_tools = await stack.enter_async_context(open_mcp_tools(settings))
-        specs = mcp_tools.add_to(agent_specs(settings, more_tools))
+        specs = await stack.enter_async_context(with_tools(settings, agent_specs(settings, more_tools)))
+        specs = mcp_tools.add_to(specs)
         _log_findings(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
         exit_nursery = await stack.enter_async_context(background())

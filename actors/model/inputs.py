@@ -1,5 +1,6 @@
 """A message in its three forms: on its way in, acknowledged, and ended."""
 
+from fnmatch import fnmatch
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from actors.model.addresses import Address, Origin, Peer, Route
@@ -29,6 +30,11 @@ class Authority(Value, frozen=True):
 
     role: Literal["guest", "operator", "owner"] = "guest"
     deny_tools: tuple[str, ...] = ()
+
+    def allows(self, tool: str) -> bool:
+        """Whether `deny_tools` leaves this tool. Whoever is denied `write` is denied `edit`."""
+        names = ("edit", "write") if tool == "edit" else (tool.lower(),)
+        return not any(fnmatch(name, glob.lower()) for name in names for glob in self.deny_tools)
 
 
 class Delegation(Value, frozen=True):

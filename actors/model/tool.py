@@ -4,10 +4,10 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, overload
 
-from actors.model.addresses import Address
+from actors.model.addresses import Address, Route
 from actors.model.backend import ToolSchema
 from actors.model.errors import TrioclawError
-from actors.model.inputs import Outcome
+from actors.model.inputs import Authority, Outcome
 from actors.model.transcript import Usage
 from actors.model.value import Value
 
@@ -50,6 +50,14 @@ class CallContext(Protocol):
     @property
     def context(self) -> dict[str, Any]:
         """The `context` of the message that began the turn. It is empty if there was none."""
+
+    @property
+    def authority(self) -> Authority:
+        """What the sender of the message that began the turn may do."""
+
+    @property
+    def route(self) -> Route | None:
+        """The chat that this message came from, if any."""
 
     @property
     def deps(self) -> Any:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from actors.host.host import Host
-from actors.model.addresses import Address
-from actors.model.inputs import Outcome
+from actors.model.addresses import Address, Route
+from actors.model.inputs import Authority, Outcome
 from actors.model.tool import WaitTimedOut
 from actors.model.transcript import Usage
 
@@ -31,7 +31,10 @@ class FakeContext:
         agent: str = "main",
         call_id: str = "call-1",
         workspace: Path | None = None,
+        authority: Authority | None = None,
+        route: Route | None = None,
     ) -> None:
+        self.authority, self.route = authority or Authority("owner"), route
         self.context, self.deps, self.agent = dict(context or {}), deps, agent
         self.call_id, self.workspace = call_id, workspace
         self.session = Address(agent, f"agent:{agent}:test")

@@ -1,7 +1,7 @@
 """From the config's roster to the specs that a host runs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +13,9 @@ from gateway.config.settings import Settings, check_timezone
 from gateway.config.thinking import thinking_options
 from gateway.config.units import duration_ms
 from gateway.demo import DemoBackend
+
+_OPTIONS: dict[str, Callable[[Settings, str], object]] = {}
+"""By optional tool: the function that reads its keys for an agent, and reports their mistakes."""
 
 
 def agent_specs(settings: Settings, mcp_tools: Sequence[actors.Tool] = ()) -> list[actors.AgentSpec]:
@@ -74,7 +77,8 @@ def _spec(
     backend = catalog.backend(primary, path, required=True)
     fallbacks = [catalog.backend(name, f"{path}.fallbacks", required=False) for name in names]
     visibility, others = config.tools.sessions.visibility, config.tools.agent_to_agent
-    reaches = others.enabled and tools.matches(agent_id, others.allow or ["*"])
+    reaches = others.enabled and tools.fits(agent_id, others.allow or ["*"])
+    _check_optional_tools(settings, agent_id)
     memories = (agent.memory.search, config.memory.search)
     searches = _first_set(*(memory.enabled for memory in memories), True)
     return actors.AgentSpec(
@@ -98,6 +102,13 @@ def _spec(
         ],
         **thinking_options(settings, agent_id),
     )
+
+
+def _check_optional_tools(settings: Settings, agent_id: str) -> None:
+    """Their keys are checked only where they are turned on, since elsewhere they have always been ignored."""
+    for name in tools.optional_tools(settings, agent_id):
+        if read_options := _OPTIONS.get(name):
+            read_options(settings, agent_id)
 
 
 def _limits(agent: schema.Agent, defaults: schema.AgentDefaults) -> actors.Limits:

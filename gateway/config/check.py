@@ -10,7 +10,7 @@ from msgspec import inspect as kinds
 
 from gateway.config.problems import Findings, child, did_you_mean
 from gateway.config.schema import Config
-from gateway.config.section import Section, Strict
+from gateway.config.section import S, Section, Strict
 
 # A misspelling of one of these sections is an error: ignoring it would silently drop the restrictions in it.
 _MUST_NOT_BE_MISSED = ("session", "bindings", "tools")
@@ -22,6 +22,21 @@ def check_config(data: Any, findings: Findings) -> Config:
     """The config without whatever is wrong in it, so that later checks can add their findings."""
     value = _check(data, kinds.type_info(Config), "", findings)
     return Config() if value is _BAD else msgspec.convert(value, Config)
+
+
+def check_later(section: type[S], data: Any, path: str, findings: Findings, *, only_warn: bool = False) -> S:
+    """Check a part that the schema takes as `Any`, because a config with a mistake in it has always been accepted.
+
+    What is wrong in it is left out, so all fields of `section` need defaults.
+    """
+    own = Findings(findings.file)
+    value = _BAD if data is None else _check(data, kinds.type_info(section), path, own)
+    for problem in own.errors:
+        (findings.warn if only_warn else findings.error)(problem.path, problem.message)
+    for problem in own.warnings:
+        findings.warn(problem.path, problem.message)
+    findings.ignored += [key for key in own.ignored if key not in findings.ignored]
+    return section() if value is _BAD else msgspec.convert(value, section)
 
 
 def _check(value: Any, expected: kinds.Type, path: str, findings: Findings) -> Any:

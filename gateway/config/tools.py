@@ -12,38 +12,96 @@ from msgspec.structs import replace
 
 import actors
 from gateway.config import schema
+from gateway.config.problems import did_you_mean
 from gateway.config.settings import Settings
 
-_FILES = [one.schema.name for one in actors.FILE_TOOLS]
+OPTIONAL = ("exec", "web_fetch", "web_search", "automations", "message")
+"""Offered only if `tools.enable` names them. A config that allowed them before they existed must gain no power."""
+
+_FILES = ["read", "write", "edit"]
 _SESSIONS = [one.schema.name for one in actors.SESSION_TOOLS]
+_SHELL = ["exec", "process"]
+_WEB = ["web_fetch", "web_search"]
 _MCP = ["*__*"]
 _GROUPS = {
     "group:fs": _FILES,
+    "group:runtime": _SHELL,
+    "group:web": _WEB,
+    "group:memory": ["memory_search"],
+    "group:automation": ["automations"],
+    "group:messaging": ["message"],
     "group:sessions": _SESSIONS,
-    "group:openclaw": _SESSIONS,
+    "group:openclaw": [*_SESSIONS, *_WEB, "memory_search", "automations", "message"],
     "group:plugins": _MCP,
     "bundle-mcp": _MCP,
+    "bash": ["bash", "exec"],
+    "cron": ["cron", "automations"],
 }
 _PROFILES = {
     "minimal": ["session_status"],
-    "messaging": [*_SESSIONS, *_MCP],
-    "coding": [*_FILES, *_SESSIONS, *_MCP],
+    "messaging": [*_SESSIONS, *_MCP, "message"],
+    "coding": [*_FILES, *_SESSIONS, *_MCP, *_SHELL, *_WEB, "memory_search", "automations"],
     "full": ["*"],
 }
+_ALSO_NEEDS = {"edit": "write", "process": "exec"}
 
 
 def is_sandboxed(settings: Settings, agent: schema.Agent) -> bool:
     return (agent.sandbox.mode or settings.config.agents.defaults.sandbox.mode or "off") != "off"
 
 
+def optional_tools(settings: Settings, agent_id: str) -> list[str]:
+    """Those of `OPTIONAL` that the agent gets."""
+    turned_on = enabled(settings, agent_id)
+    return [name for name in OPTIONAL if name in turned_on and permits(settings, agent_id, name)]
+
+
+def enabled(settings: Settings, agent_id: str) -> set[str]:
+    """What `tools.enable` names for this agent, before its policy narrows that."""
+    names = set[str]()
+    for path, part in _sections(settings, agent_id):
+        for written in part.enable:
+            found = {"exec" if name == "process" else name for name in expanded([written])} & set(OPTIONAL)
+            if not found:
+                hint = did_you_mean(written, OPTIONAL) or f" Name only these: {', '.join(OPTIONAL)}."
+                settings.findings.error(f"{path}.enable", f'"{written}" cannot be turned on.{hint}')
+            names |= found
+    return names
+
+
+def permits(settings: Settings, agent_id: str, name: str) -> bool:
+    """Whether the agent's policy lets it have a tool of this name."""
+    return _all_permit(_limits(settings, agent_id), name)
+
+
 def allowed_tools(settings: Settings, agent_id: str, offered: Iterable[actors.Tool]) -> list[actors.Tool]:
+    limits = _limits(settings, agent_id)
+    allowed = [one for one in offered if _all_permit(limits, one.schema.name)]
+    return [
+        replace(one, needs_approval=True) if is_guarded(settings, agent_id, one.schema.name) else one
+        for one in allowed
+    ]
+
+
+def is_guarded(settings: Settings, agent_id: str, name: str) -> bool:
+    """Whether `tools.requireApproval` holds for it. What guards `write` guards `edit`."""
+    guarded = [*settings.config.tools.require_approval, *settings.agents[agent_id].tools.require_approval]
+    return matches(name, guarded) or (name == "edit" and matches("write", guarded))
+
+
+def _sections(settings: Settings, agent_id: str) -> list[tuple[str, schema.AgentTools]]:
+    own = settings.agents[agent_id].tools
+    return [("tools", settings.config.tools), (f"agents.entries.{agent_id}.tools", own)]
+
+
+def _limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:
     agent, shared = settings.agents[agent_id], settings.config.tools
     own = agent.tools
     lists: list[schema.ToolList] = [
         schema.ToolList(own.profile or shared.profile, also_allow=[*shared.also_allow, *own.also_allow]),
         *(schema.ToolList(None, part.allow, part.also_allow, part.deny) for part in (shared, own)),
     ]
-    for path, part in (("tools", shared), (f"agents.entries.{agent_id}.tools", own)):
+    for path, part in _sections(settings, agent_id):
         narrower = {
             "byProvider": [*part.by_provider.values()],
             "toolsBySender": [*part.tools_by_sender.values()],
@@ -58,11 +116,7 @@ def allowed_tools(settings: Settings, agent_id: str, offered: Iterable[actors.To
                 lists += found
     if is_sandboxed(settings, agent):
         lists += _sandbox_limits(settings, agent_id)
-    allowed = [one for one in offered if all(_permits(limit, one.schema.name) for limit in lists)]
-    guarded = [*shared.require_approval, *own.require_approval]
-    return [
-        replace(one, needs_approval=True) if matches(one.schema.name, guarded) else one for one in allowed
-    ]
+    return lists
 
 
 def _sandbox_limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:
@@ -77,6 +131,10 @@ def _sandbox_limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:
     return [schema.ToolList(deny=denied), config.tools.sandbox.tools, agent.tools.sandbox.tools]
 
 
+def _all_permit(limits: list[schema.ToolList], name: str) -> bool:
+    return all(_permits(limit, one) for limit in limits for one in {name, _ALSO_NEEDS.get(name, name)})
+
+
 def _permits(limit: schema.ToolList, name: str) -> bool:
     if matches(name, limit.deny):
         return False
@@ -85,7 +143,11 @@ def _permits(limit: schema.ToolList, name: str) -> bool:
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(name.lower(), glob) for glob in expanded(patterns))
+    return fits(name, expanded(patterns))
+
+
+def fits(name: str, globs: Sequence[str]) -> bool:
+    return any(fnmatchcase(name.lower(), glob.strip().lower()) for glob in globs)
 
 
 def expanded(patterns: Sequence[str]) -> list[str]:

@@ -15,8 +15,8 @@ from msgspec.structs import replace
 from actors import Image, McpServer, ToolError, open_mcp
 from gateway.config.agents import agent_specs
 from gateway.config.settings import load_settings
-from gateway.mcp_tools import open_mcp_tools
 from gateway.state import open_gateway
+from gateway.tools.mcp import open_mcp_tools
 from tests.support import model as wire
 from tests.support.mcp_http import PNG, HttpServer
 from tests.support.process import ROOT, until, write_config

@@ -17,6 +17,7 @@ from gateway.protocol.client import connect
 from gateway.protocol.shapes import text_of
 from gateway.service import listening
 from gateway.state import open_gateway
+from gateway.tools.toolbox import with_tools
 from tests.support.process import PATIENCE_S, TOKEN, write_config
 from tests.support.rig import StrictBackend, echo
 
@@ -54,6 +55,7 @@ async def serve(state, config=None, *steps, **spec):
     specs = [msgspec.structs.replace(one, backend=backend, **spec) for one in agent_specs(settings)]
     with trio.fail_after(PATIENCE_S), setting_names(SETTING_NAMES):
         async with (
+            with_tools(settings, specs) as specs,
             open_gateway(settings, specs, make_adapters(settings)) as gateway,
             listening(gateway, 0, TOKEN) as location,
         ):

@@ -60,6 +60,7 @@ class Context:
         self.session, self.agent, self.context, self.deps = turn.session, turn.agent, turn.context, turn.deps
         self.call_id = journal.call_id + call.id.removeprefix(journal.call.id)
         self.workspace: Path | None = attempt.services.rules.spec.workspace
+        self.authority, self.route = attempt.lead.authority, attempt.lead.route
         self.host = attempt.services.tool_host
         self._attempt, self._journal, self._call = attempt, journal, call
         self._run_nested, self._may_wait = run_nested, may_wait

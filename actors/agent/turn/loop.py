@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from typing import TypeVar
 
 import msgspec
@@ -120,20 +119,16 @@ class _Turn:
         return parking
 
     async def _allowed_tools(self) -> Mapping[str, Tool]:
-        tools, denied = self._services.tools, self._attempt.lead.authority.deny_tools
+        tools, authority = self._services.tools, self._attempt.lead.authority
         if callable(self._spec.tools):
             chosen = await _awaited(self._spec.tools(self._attempt.turn_context()))
             found = tools_by_name(self._spec.id, chosen)
             # The same tools in another order would be another prefix. Those of MCP servers, named `server__tool`,
             # go last, since a provider that takes only so many tools gets the first.
             tools = {name: found[name] for name in sorted(found, key=lambda name: ("__" in name, name))}
-        if not denied:
+        if not authority.deny_tools:
             return tools
-        return {
-            name: tool
-            for name, tool in tools.items()
-            if not any(fnmatch(name.lower(), glob.lower()) for glob in denied)
-        }
+        return {name: tool for name, tool in tools.items() if authority.allows(name)}
 
     async def _system_prompt(self) -> str:
         """Nothing that differs from turn to turn belongs here, as it would spoil the provider's cache. See `Asides`."""

@@ -45,9 +45,7 @@ class McpTools:
             for (server, wanted), listed in zip(self._servers, lists, strict=True):
                 for tool in listed:
                     name = tool.schema.name[len(server.name) + 2 :]
-                    if tools.matches(name, wanted.include or ["*"]) and not tools.matches(
-                        name, wanted.exclude
-                    ):
+                    if tools.fits(name, wanted.include or ["*"]) and not tools.fits(name, wanted.exclude):
                         self._offered.append(tool)
         return self._offered
 

@@ -1,0 +1,42 @@
+"""Gives each agent the tools that its config turns on."""
+
+import importlib
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+import trio
+from msgspec.structs import replace
+
+import actors
+from gateway.config import tools
+from gateway.config.settings import Settings
+from gateway.tasks import background
+
+MODULES = {
+    "exec": "gateway.tools.shell",
+    "web_fetch": "gateway.tools.fetch",
+    "web_search": "gateway.tools.search",
+    "automations": "gateway.tools.automations",
+    "message": "gateway.tools.message",
+}
+"""Each has `tools_for(settings, agent_id, nursery)`, and is imported only if an agent gets its tool."""
+
+
+@asynccontextmanager
+async def with_tools(
+    settings: Settings, specs: Sequence[actors.AgentSpec]
+) -> AsyncIterator[list[actors.AgentSpec]]:
+    """The specs with their optional tools, whose background work ends with the block. Raises `ConfigError`."""
+    async with background() as nursery:
+        equipped = [_equipped(settings, spec, nursery) for spec in specs]
+        settings.findings.raise_errors()
+        yield equipped
+
+
+def _equipped(settings: Settings, spec: actors.AgentSpec, nursery: trio.Nursery) -> actors.AgentSpec:
+    offered: list[actors.Tool] = []
+    for name in tools.optional_tools(settings, spec.id):
+        offered += importlib.import_module(MODULES[name]).tools_for(settings, spec.id, nursery)
+    if not offered:
+        return spec
+    return replace(spec, tools=[*spec.fixed_tools, *tools.allowed_tools(settings, spec.id, offered)])
