@@ -68,6 +68,7 @@ from actors.testing.scripted import ScriptedBackend
 from actors.tools.files import FILE_TOOLS
 from actors.tools.functions import tool
 from actors.tools.mcp_server import McpServer
+from actors.tools.workspace import decode_text, read_inside
 
 __all__ = [
     "COMMANDS",
@@ -162,6 +163,7 @@ __all__ = [
     "Wait",
     "ago",
     "decode_json",
+    "decode_text",
     "events",
     "is_incognito",
     "keep_secret",
@@ -170,6 +172,7 @@ __all__ = [
     "open_host",
     "open_loader",
     "open_mcp",
+    "read_inside",
     "report_failure",
     "safe_text",
     "setting_names",

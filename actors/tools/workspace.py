@@ -2,27 +2,50 @@
 
 A name proves nothing: a loop of links can make it resolve wrongly, and a folder can become a link after the check.
 So a resolved name is opened one folder at a time from the workspace's root, following no link.
+
+Everything here waits for the disk, so call it in a thread.
 """
 
+import errno
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from stat import S_ISLNK
+from stat import S_ISDIR, S_ISLNK, S_ISREG
+from typing import BinaryIO
 
 from actors.model.text import safe_text
-from actors.model.tool import CallContext, ToolError
+from actors.model.tool import ToolError
 
 PATH_MAX_CHARS = 4096
 
 
+def read_inside(workspace: Path, state_dir: Path, path: str, max_bytes: int) -> bytes:
+    """The first `max_bytes` of a regular file in the workspace, checked as the tool `read` checks. Call it in a thread.
+
+    Raises `ToolError` if `path` leads outside or into the state folder. Raises `IsADirectoryError` for a folder,
+    `FileNotFoundError` for a pipe or device as for a missing file, and any other `OSError` as it comes.
+    """
+    with locate(workspace, state_dir, path) as (folder, name), open_regular(folder, name) as file:
+        # A read sets aside all the memory that it asks for.
+        return file.read(min(max_bytes, os.fstat(file.fileno()).st_size))
+
+
+def decode_text(data: bytes) -> str:
+    """A text file in UTF-8, UTF-16 or UTF-32, without its BOM and with `\\n` for CRLF. Bad bytes become U+FFFD."""
+    return safe_text(data.decode(json.detect_encoding(data), "replace")).replace("\r\n", "\n")
+
+
 @contextmanager
-def locate(context: CallContext, path: str, *, create_folders: bool = False) -> Iterator[tuple[int, str]]:
+def locate(
+    workspace: Path, state_dir: Path, path: str, *, create_folders: bool = False
+) -> Iterator[tuple[int, str]]:
     """An open folder inside the workspace, and the name of `path` in it. Open that name with `O_NOFOLLOW`.
 
     Raises `ToolError` for a path that leads outside, and `OSError`.
     """
-    root, parts = _resolve(context, path)
+    root, parts = _resolve(workspace, state_dir, path)
     *folders, name = parts or (".",)
     if create_folders:
         root.mkdir(parents=True, exist_ok=True)
@@ -42,13 +65,31 @@ def locate(context: CallContext, path: str, *, create_folders: bool = False) -> 
         os.close(folder)
 
 
-def _resolve(context: CallContext, path: str) -> tuple[Path, tuple[str, ...]]:
+def open_regular(folder: int, name: str) -> BinaryIO:
+    """Open what `locate` found, for reading, if it is a regular file."""
+    _require_regular(os.lstat(name, dir_fd=folder).st_mode, name)
+    # It may have been swapped since. Without O_NONBLOCK, opening a named pipe would wait for a writer.
+    opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+    try:
+        _require_regular(os.fstat(opened).st_mode, name)
+    except OSError:
+        os.close(opened)
+        raise
+    return open(opened, "rb")
+
+
+def _require_regular(mode: int, name: str) -> None:
+    if S_ISDIR(mode):
+        raise IsADirectoryError(errno.EISDIR, "Is a directory", name)
+    if not S_ISREG(mode):
+        raise FileNotFoundError(errno.ENOENT, "Not a regular file", name)
+
+
+def _resolve(workspace: Path, state_dir: Path, path: str) -> tuple[Path, tuple[str, ...]]:
     """The workspace, and the way from it to `path`. The state folder is closed even to a workspace above it."""
-    if context.workspace is None:
-        raise ToolError("This agent has no workspace.")
     if len(path) > PATH_MAX_CHARS:
         raise ToolError(f"A path has at most {PATH_MAX_CHARS} characters. Use a shorter one.")
-    root, state = context.workspace.resolve(), context.host.state_dir.resolve()
+    root, state = workspace.resolve(), state_dir.resolve()
     target = Path(os.path.realpath(root / safe_text(path)))
     in_state = state.is_relative_to(root) and target.is_relative_to(state)
     # Closing a live database as a plain file would also drop this process's locks on it.
