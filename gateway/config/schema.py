@@ -316,6 +316,7 @@ class AgentCommon(Section, frozen=True):
     model_policy: ModelPolicy | None = None
     thinking_default: Any = None
     reasoning_default: Any = None
+    skills: Any = None
 
 
 class Agent(AgentCommon, frozen=True):
@@ -430,6 +431,7 @@ class Config(Section, frozen=True):
     commands: Commands = Commands()
     tools: Tools = Tools()
     mcp: Mcp = Mcp()
+    skills: Any = None
     memory: Memory = Memory()
     channels: Channels = Channels()
     hooks: Hooks = Hooks()
