@@ -216,7 +216,7 @@ DROP TABLE usage_1;
 """
 
 MIGRATIONS: Sequence[str] = (_VERSION_1 + SEARCH_INDEX, _VERSION_2)
-"""Script n takes a database from version n to n + 1, in one transaction. A released one never changes."""
+"""Script n takes a database from version n to n + 1. A released one never changes."""
 
 
 def store_path(state_dir: Path, agent: str) -> Path:
@@ -235,8 +235,11 @@ def stored_version(path: Path) -> int:
         db = apsw.Connection(str(path), apsw.SQLITE_OPEN_READONLY)
         try:
             db.set_busy_timeout(BUSY_TIMEOUT_MS)
-            owner, version = db.pragma("application_id"), int(db.pragma("user_version"))
-            empty = not db.execute("SELECT count(*) FROM sqlite_schema").get
+            # One statement, since the Writer may be making the store just now.
+            owner, version, empty = db.execute(
+                "SELECT application_id, user_version, NOT EXISTS (SELECT * FROM sqlite_schema) "
+                "FROM pragma_application_id, pragma_user_version"
+            ).get
         finally:
             db.close()
     except apsw.Error as error:
@@ -251,7 +254,7 @@ def stored_version(path: Path) -> int:
             f"{path} is from a newer trioclaw (format {version}; this one knows {len(MIGRATIONS)}), and is left "
             "untouched. Upgrade with: pip install --upgrade <the source that you installed trioclaw from>"
         )
-    return version
+    return int(version)
 
 
 def unusable(path: Path, error: apsw.Error) -> StoreAway:
@@ -295,11 +298,12 @@ def open_for_writing(path: Path | None) -> apsw.Connection:
         if path is None:
             db.pragma("max_page_count", MEMORY_MAX_BYTES // db.pragma("page_size"))
         db.pragma("journal_size_limit", WAL_KEPT_BYTES)
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            with db:
-                db.execute(script).fetchall()
+        if version < len(MIGRATIONS):
+            with db:  # All at once, so that a reader never finds a new store in an older format.
+                for script in MIGRATIONS[version:]:
+                    db.execute(script).fetchall()
                 db.pragma("application_id", APPLICATION_ID)
-                db.pragma("user_version", number)
+                db.pragma("user_version", len(MIGRATIONS))
     except BaseException:
         db.close()
         raise

@@ -3,6 +3,7 @@
 import os
 import stat
 import threading
+from functools import partial
 
 import apsw
 import pytest
@@ -226,3 +227,32 @@ async def test_a_store_that_breaks_while_its_readers_are_paused_is_reopened(rig,
                     await say(host, "two")
             await settle()
             assert (await ask(host, "three")).text == "re: three"
+
+
+def test_a_reader_finds_a_store_that_is_being_made_either_absent_or_whole(tmp_path, monkeypatch):
+    """Before each statement of one side, the other side does all of its work."""
+    seen, other_side = set(), []
+
+    def before_statement(*_):
+        if other_side:
+            other_side.pop()()
+        return True
+
+    def read_again(path):
+        seen.add(schema.stored_version(path))
+        other_side.append(lambda: read_again(path))
+
+    def make_after(statements, path):
+        if statements:
+            other_side.append(lambda: make_after(statements - 1, path))
+        else:
+            schema.open_for_writing(path).close()
+
+    monkeypatch.setattr(apsw, "connection_hooks", [lambda db: db.set_exec_trace(before_statement)])
+    for statements in range(4):
+        schema.create(path := schema.store_path(tmp_path, f"a{statements}"))
+        other_side[:] = [partial(make_after, statements, path)]
+        seen.add(schema.stored_version(path))
+    other_side[:] = [partial(read_again, path := schema.store_path(tmp_path, "read"))]
+    schema.open_for_writing(path).close()
+    assert seen == {0, len(schema.MIGRATIONS)}
