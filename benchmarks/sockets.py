@@ -11,11 +11,11 @@ from tests.support.process import ROOT
 SOCKETS, AT_ONCE, ROUNDS = 10_000, 20, 10
 
 
-async def one_round(gateway, client):
+async def one_round(gateway, client, number):
     sockets = []
     while len(sockets) < SOCKETS:
         sockets += await asyncio.gather(*(gateway.connect(scoped=True) for _ in range(AT_ONCE)))
-    await closed_loop(gateway, client, 10, 100)
+    await closed_loop(gateway, client, 10, 20, f"agent:main:r{number}-{{session}}")
     megabytes = gateway.mb()
     while sockets:
         await asyncio.gather(*(sockets.pop().link.close() for _ in range(AT_ONCE)))
@@ -30,7 +30,8 @@ async def measure(folder):
             prober = await asyncio.create_subprocess_exec(
                 sys.executable, "-m", __name__, gateway.url, stdin=PIPE, stdout=PIPE, cwd=ROOT
             )
-            memory = [await one_round(gateway, client) for _ in range(ROUNDS if name == "trioclaw" else 1)]
+            rounds = range(ROUNDS if name == "trioclaw" else 1)
+            memory = [await one_round(gateway, client, number) for number in rounds]
             pauses = json.loads((await prober.communicate(b"stop"))[0])
             figures[name] = {"MB in each round": memory, "the three slowest answers, ms": pauses}
     return figures

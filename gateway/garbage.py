@@ -7,6 +7,7 @@ so everything is collected after all if memory doubles while the load does not g
 """
 
 import gc
+import itertools
 import sys
 import time
 from collections.abc import Callable
@@ -17,6 +18,9 @@ THRESHOLDS = (15_000, 0, 1)
 """Most of a turn's objects are freed before the first is reached. At most about 75,000 are new to a full collection."""
 SLOW_S = 0.015
 LOOK_EVERY_S = 60
+BUSY_S = 0.25
+"""A second that takes this much CPU ends with a collection. Python starts one only when allocations outrun frees, so
+while sockets come and go at the same rate, unseen objects would pile up for one long pause."""
 
 
 class Collector:
@@ -33,9 +37,13 @@ class Collector:
 
     async def watch(self, load: Callable[[], int]) -> None:
         """`load` counts what memory is rightly spent on."""
-        while True:
-            await trio.sleep(LOOK_EVERY_S)
-            self.look(load())
+        for second in itertools.count(1):
+            began = time.thread_time()
+            await trio.sleep(1)
+            if time.thread_time() - began > BUSY_S:
+                gc.collect()
+            if second % LOOK_EVERY_S == 0:
+                self.look(load())
 
     def look(self, load: int) -> None:
         if load > self._most_load:

@@ -30,6 +30,8 @@ NEIGHBOUR_S = 10
 """How long after that message it counts as a neighbour."""
 NEIGHBOUR_PASSES = 4
 """How many passes of the loop go by between two entries while there is one."""
+NEIGHBOUR_GAP_S = 0.002
+"""Fewer go by if they take this long. Streams make passes long, and new turns must still begin as fast as they come."""
 URGENT_PASSES = 8
 """How many passes of the loop go by between two entries while something urgent is under way."""
 
@@ -94,14 +96,19 @@ class AdmissionQueue:
             if self._urgent:
                 await trio.lowlevel.checkpoint()
 
+    async def _spare_neighbour(self) -> None:
+        until = trio.current_time() + NEIGHBOUR_GAP_S
+        for _ in range(NEIGHBOUR_PASSES):
+            if trio.current_time() < until:
+                await trio.lowlevel.checkpoint()
+
     async def run(self) -> None:
         while True:
             await self._wanted.wait()
             await self._backlog.wait_until_at_most(BACKLOG_MAX)
             await self.give_way()
             if sparing := self.has_neighbour:
-                for _ in range(NEIGHBOUR_PASSES):
-                    await trio.lowlevel.checkpoint()
+                await self._spare_neighbour()
             for _ in range(min(len(self._lanes), 1 if sparing or self.flooded else PER_PASS)):
                 go = self._lanes.take()
                 go()
