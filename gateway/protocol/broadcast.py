@@ -154,10 +154,11 @@ class Broadcast:
         while True:
             due = max(due + frames.TICK_S, trio.current_time())
             await trio.sleep_until(due)
-            everyone = list(self.subscribers)
-            for part in range(min(len(everyone), TICK_PARTS)):
+            # Each batch is let go once it is sent, or the clients that have left would all be freed in one step.
+            batches = _batches(list(self.subscribers))
+            for part in range(len(batches)):
                 await trio.sleep_until(due + part * TICK_GAP_S)
-                _send(everyone[part::TICK_PARTS], "tick", {"ts": self._host.now()})
+                _send(batches.pop(), "tick", {"ts": self._host.now()})
 
     async def shut_down(self) -> None:
         """Tell every client, and wait until all have gone."""
@@ -240,6 +241,10 @@ class Broadcast:
             for subscriber in audience:
                 subscriber.behind.discard(run_id)
                 subscriber.behind_in_reasoning.discard(run_id)
+
+
+def _batches(everyone: list[Subscriber]) -> list[list[Subscriber]]:
+    return [everyone[part::TICK_PARTS] for part in range(min(len(everyone), TICK_PARTS))]
 
 
 def _send(audience: Collection[Subscriber], name: str, payload: Json) -> None:
