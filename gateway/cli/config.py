@@ -10,6 +10,7 @@ from gateway.cli.output import json_option, print_json, say
 from gateway.config.agents import agent_specs, mcp_servers
 from gateway.config.problems import ConfigError
 from gateway.config.settings import load_settings
+from gateway.tools.python import check_python_tools
 
 
 @click.group("config")
@@ -29,6 +30,7 @@ def validate(file: Path | None, as_json: bool) -> None:
         settings = load_settings(file=file and file.absolute())
         make_adapters(settings)
         mcp_servers(settings)
+        check_python_tools(settings)
         agent_specs(settings)
     except ConfigError as error:
         if as_json:

@@ -5,7 +5,7 @@ import click
 import actors
 from gateway.cli.output import json_option, print_json, say
 from gateway.config.settings import load_settings
-from gateway.security_review import SEVERITIES, review
+from gateway.security.review import SEVERITIES, review
 
 
 @click.group("security")

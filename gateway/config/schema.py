@@ -154,6 +154,7 @@ class AgentToAgent(Section, frozen=True):
 
 
 class AgentTools(ToolList, frozen=True):
+    python: list[Name] = []
     enable: list[str] = []
     require_approval: list[str] = []
     by_provider: dict[str, ToolList] = {}

@@ -23,6 +23,9 @@ _SESSIONS = [one.schema.name for one in actors.SESSION_TOOLS]
 _SHELL = ["exec", "process"]
 _WEB = ["web_fetch", "web_search"]
 _MCP = ["*__*"]
+PYTHON_PREFIX = "python__"
+"""To a policy, a Python tool also has its name with this before it, and so is a plugin as an MCP tool is."""
+BUILT_IN = frozenset([*_FILES, *_SESSIONS, *_SHELL, *OPTIONAL, "memory_search"])
 _GROUPS = {
     "group:fs": _FILES,
     "group:runtime": _SHELL,
@@ -59,7 +62,7 @@ def optional_tools(settings: Settings, agent_id: str) -> list[str]:
 def enabled(settings: Settings, agent_id: str) -> set[str]:
     """What `tools.enable` names for this agent, before its policy narrows that."""
     names = set[str]()
-    for path, part in _sections(settings, agent_id):
+    for path, part in sections(settings, agent_id):
         for written in part.enable:
             found = {"exec" if name == "process" else name for name in expanded([written])} & set(OPTIONAL)
             if not found:
@@ -69,18 +72,36 @@ def enabled(settings: Settings, agent_id: str) -> set[str]:
     return names
 
 
+def expected_by(part: schema.AgentTools) -> list[str]:
+    """The optional tools that this section would give an agent in OpenClaw, by naming or by configuring them."""
+    patterns = [*part.allow, *part.also_allow, *(_PROFILES[part.profile] if part.profile else [])]
+    if part.exec:
+        patterns.append("exec")
+    if isinstance(web := getattr(part, "web", None), dict):
+        patterns += [f"web_{key}" for key, value in web.items() if not _is_switched_off(value)]
+    return [name for name in OPTIONAL if matches(name, patterns)]
+
+
+def _is_switched_off(section: object) -> bool:
+    return isinstance(section, dict) and section.get("enabled") is False
+
+
 def permits(settings: Settings, agent_id: str, name: str) -> bool:
     """Whether the agent's policy lets it have a tool of this name."""
     return _all_permit(_limits(settings, agent_id), name)
 
 
-def allowed_tools(settings: Settings, agent_id: str, offered: Iterable[actors.Tool]) -> list[actors.Tool]:
-    limits = _limits(settings, agent_id)
-    allowed = [one for one in offered if _all_permit(limits, one.schema.name)]
-    return [
-        replace(one, needs_approval=True) if is_guarded(settings, agent_id, one.schema.name) else one
-        for one in allowed
-    ]
+def allowed_tools(
+    settings: Settings, agent_id: str, offered: Iterable[actors.Tool], *, python: bool = False
+) -> list[actors.Tool]:
+    limits, allowed = _limits(settings, agent_id), []
+    for tool in offered:
+        name = tool.schema.name
+        aliases = [PYTHON_PREFIX + name] if python else []
+        if _all_permit(limits, name, *aliases):
+            guarded = any(is_guarded(settings, agent_id, one) for one in (name, *aliases))
+            allowed.append(replace(tool, needs_approval=True) if guarded else tool)
+    return allowed
 
 
 def is_guarded(settings: Settings, agent_id: str, name: str) -> bool:
@@ -89,7 +110,7 @@ def is_guarded(settings: Settings, agent_id: str, name: str) -> bool:
     return matches(name, guarded) or (name == "edit" and matches("write", guarded))
 
 
-def _sections(settings: Settings, agent_id: str) -> list[tuple[str, schema.AgentTools]]:
+def sections(settings: Settings, agent_id: str) -> list[tuple[str, schema.AgentTools]]:
     own = settings.agents[agent_id].tools
     return [("tools", settings.config.tools), (f"agents.entries.{agent_id}.tools", own)]
 
@@ -101,7 +122,7 @@ def _limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:
         schema.ToolList(own.profile or shared.profile, also_allow=[*shared.also_allow, *own.also_allow]),
         *(schema.ToolList(None, part.allow, part.also_allow, part.deny) for part in (shared, own)),
     ]
-    for path, part in _sections(settings, agent_id):
+    for path, part in sections(settings, agent_id):
         narrower = {
             "byProvider": [*part.by_provider.values()],
             "toolsBySender": [*part.tools_by_sender.values()],
@@ -131,15 +152,18 @@ def _sandbox_limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:
     return [schema.ToolList(deny=denied), config.tools.sandbox.tools, agent.tools.sandbox.tools]
 
 
-def _all_permit(limits: list[schema.ToolList], name: str) -> bool:
-    return all(_permits(limit, one) for limit in limits for one in {name, _ALSO_NEEDS.get(name, name)})
-
-
-def _permits(limit: schema.ToolList, name: str) -> bool:
-    if matches(name, limit.deny):
+def _all_permit(limits: list[schema.ToolList], name: str, *aliases: str) -> bool:
+    if name in _ALSO_NEEDS and not _all_permit(limits, _ALSO_NEEDS[name]):
         return False
+    return all(_permits(limit, [name, *aliases]) for limit in limits)
+
+
+def _permits(limit: schema.ToolList, names: list[str]) -> bool:
+    def is_in(patterns: Sequence[str]) -> bool:
+        return any(matches(name, patterns) for name in names)
+
     allow_lists = [_PROFILES[limit.profile or "full"], limit.allow or ["*"]]
-    return all(matches(name, [*allowed, *limit.also_allow]) for allowed in allow_lists)
+    return not is_in(limit.deny) and all(is_in([*allowed, *limit.also_allow]) for allowed in allow_lists)
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:

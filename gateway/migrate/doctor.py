@@ -20,8 +20,10 @@ from gateway.migrate import legacy, retired
 from gateway.migrate.found import Note
 from gateway.migrate.importing import Import
 from gateway.migrate.trial import try_answer
-from gateway.security_review import loose_files
+from gateway.security.review import loose_files
 from gateway.stores import view_of
+from gateway.tools.python import check_python_tools
+from gateway.tools.review import expected_but_off
 
 ROWS_NAMED = 10
 
@@ -52,6 +54,7 @@ def check_files(state_dir: Path) -> Iterator[Check]:
     config, default_agent = state_dir / "openclaw.json", "main"
     try:
         settings = load_settings(state_dir)
+        check_python_tools(settings)
         agent_specs(settings)
     except ConfigError as error:
         edits = _retired_keys(config)
@@ -66,6 +69,7 @@ def check_files(state_dir: Path) -> Iterator[Check]:
             "config", True, (f"{config} is valid." if config.exists() else "There is none.") + warnings
         )
         yield from _check_providers(settings)
+        yield from (Check("tools", True, line) for line in expected_but_off(settings))
         if settings.config.cluster is not None:
             yield from _check_cluster(settings)
     loose = list(loose_files(state_dir))

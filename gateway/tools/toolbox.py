@@ -11,6 +11,7 @@ import actors
 from gateway.config import tools
 from gateway.config.settings import Settings
 from gateway.tasks import background
+from gateway.tools.python import python_tools
 
 MODULES = {
     "exec": "gateway.tools.shell",
@@ -37,6 +38,5 @@ def _equipped(settings: Settings, spec: actors.AgentSpec, nursery: trio.Nursery)
     offered: list[actors.Tool] = []
     for name in tools.optional_tools(settings, spec.id):
         offered += importlib.import_module(MODULES[name]).tools_for(settings, spec.id, nursery)
-    if not offered:
-        return spec
-    return replace(spec, tools=[*spec.fixed_tools, *tools.allowed_tools(settings, spec.id, offered)])
+    added = [*tools.allowed_tools(settings, spec.id, offered), *python_tools(settings, spec.id)]
+    return replace(spec, tools=[*spec.fixed_tools, *added]) if added else spec

@@ -9,7 +9,7 @@ from gateway.config.agents import agent_specs
 from gateway.config.problems import ConfigError
 from gateway.config.settings import load_settings
 from gateway.config.units import duration_ms, duration_text
-from gateway.security_review import review
+from gateway.security.review import review
 from tests.support.process import trioclaw, write_config
 from tests.support.rig import hang, say
 from tests.support.served import serve

@@ -7,25 +7,17 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
 import actors
 from gateway import locator
 from gateway.access import tokens
-from gateway.config.agents import agent_specs, workspace_of
+from gateway.config.agents import agent_specs
 from gateway.config.channels import Account, accounts
 from gateway.config.settings import Settings, is_loopback
+from gateway.security import tools
+from gateway.security.finding import Finding
 from gateway.stores import view_of
 
 SEVERITIES = ("critical", "warn", "info")
-
-
-class Finding(msgspec.Struct, frozen=True, rename="camel"):
-    check_id: str
-    severity: Literal["critical", "warn", "info"]
-    title: str
-    detail: str
-    remediation: str
 
 
 def review(settings: Settings) -> list[Finding]:
@@ -34,7 +26,7 @@ def review(settings: Settings) -> list[Finding]:
         *_sharing(settings),
         *_channels(settings),
         *_auth(settings),
-        *_tools(settings, specs),
+        *tools.review(settings, specs),
         *_modes(settings.state_dir),
     ]
     found += [
@@ -140,53 +132,6 @@ def _auth(settings: Settings) -> Iterator[Finding]:
             "A page can try tokens from a browser.",
             cure,
         )
-
-
-def _tools(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Finding]:
-    has_groups = any(
-        account.keys.group_policy == "open" or account.keys.groups
-        for account in accounts(settings.config.channels)
-    )
-    if settings.routing.isolates_dms:
-        yield from _tools_across_dms(settings, specs)
-    elif has_groups:
-        yield from _tools_in_groups(specs)
-
-
-def _tools_in_groups(specs: list[actors.AgentSpec]) -> Iterator[Finding]:
-    for spec in specs:
-        names = {one.schema.name for one in spec.fixed_tools if isinstance(one, actors.Tool)}
-        has_session_tools = any(one.schema.name in names for one in actors.SESSION_TOOLS)
-        if spec.visibility in (None, "agent", "all") and has_session_tools:
-            detail = f"A member of a group can have {spec.id} read its main session, and every other."
-            cure = 'Set tools.sessions.visibility to "tree".'
-            yield Finding(
-                "tools.sessions.visibility_wide", "warn", "Groups see private sessions", detail, cure
-            )
-
-
-def _tools_across_dms(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Finding]:
-    for spec in specs:
-        names = {one.schema.name for one in spec.fixed_tools if isinstance(one, actors.Tool)}
-        if spec.visibility in ("agent", "all") and any(name.startswith("sessions_") for name in names):
-            detail = f"Direct messages are isolated, but the tools of {spec.id} can read everyone's sessions."
-            cure = 'Set tools.sessions.visibility to "tree".'
-            yield Finding(
-                "tools.sessions.visibility_wide", "warn", "Session tools see other people", detail, cure
-            )
-        if spec.recall:
-            detail = f"Direct messages are isolated, but {spec.id} quotes one person's to another."
-            cure = "Remove memory.search.rememberAcrossConversations."
-            yield Finding("memory.recall_shared", "warn", "Recall crosses people", detail, cure)
-        if "write" in names:
-            detail = f"What one person has {spec.id} write to {workspace_of(settings, spec.id)} reaches all others."
-            yield Finding(
-                "tools.workspace_shared",
-                "info",
-                "People share a workspace",
-                detail,
-                'Add "write" to tools.deny.',
-            )
 
 
 def _modes(state_dir: Path) -> Iterator[Finding]:

@@ -1,0 +1,1 @@
+"""`trioclaw security audit`."""

@@ -1,0 +1,139 @@
+"""Tools written in Python, from the modules, files and entry points that `tools.python` names."""
+
+import functools
+import importlib.util
+import pkgutil
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from msgspec.structs import replace
+
+import actors
+from gateway.config import tools
+from gateway.config.agents import workspace_of
+from gateway.config.settings import Settings
+
+ENTRY_POINTS = "trioclaw.tools"
+
+
+class _Unusable(Exception):
+    pass
+
+
+def python_tools(settings: Settings, agent_id: str) -> list[actors.Tool]:
+    """Those that the agent's policy allows. This runs the user's code, and adds what is wrong to the findings."""
+    found: dict[str, actors.Tool] = {}
+    for path, part in tools.sections(settings, agent_id):
+        for index, source in enumerate(part.python):
+            try:
+                for one in _load(settings, source.strip()):
+                    name = one.schema.name
+                    if name in tools.BUILT_IN or found.setdefault(name, one).function is not one.function:
+                        raise _Unusable(f'Another tool is named "{name}". Rename it with @tool(name=...).')
+            except _Unusable as error:
+                settings.findings.error(f"{path}.python.{index}", str(error))
+    return [_as_plugin(one) for one in tools.allowed_tools(settings, agent_id, found.values(), python=True)]
+
+
+def check_python_tools(settings: Settings) -> None:
+    for agent_id in settings.agents:
+        python_tools(settings, agent_id)
+
+
+def _load(settings: Settings, source: str) -> list[actors.Tool]:
+    location, _, attribute = source.partition(":")
+    try:
+        if location.endswith(".py"):
+            module = _run_file(_safe_file(settings, location))
+            loaded = getattr(module, attribute) if attribute else module
+        elif load := _entry_points().get(source):
+            loaded = load()
+        else:
+            loaded = pkgutil.resolve_name(source if attribute else f"{source}:")
+        found = _tools_in(loaded)
+    except _Unusable:
+        raise
+    except (Exception, SystemExit) as error:  # noqa: BLE001 - the user's code may raise anything
+        raise _Unusable(_explain(source, error)) from None
+    if not found:
+        raise _Unusable(
+            f'{source} has no tool. Mark a function with @actors.tool, or name it: "{location}:my_function".'
+        )
+    return found
+
+
+def _entry_points() -> dict[str, Callable[[], Any]]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry.load for entry in entry_points(group=ENTRY_POINTS)}
+
+
+def _safe_file(settings: Settings, written: str) -> Path:
+    """The gateway runs this file with all of its own rights, so no agent may be able to change it."""
+    named = settings.path(written)
+    if not named.is_file():
+        raise _Unusable(f"There is no file {named}. A relative path starts at the config's folder.")
+    state, file = settings.state_dir.resolve(), named.resolve()
+    for agent_id in settings.agents:
+        workspace = workspace_of(settings, agent_id).resolve()
+        is_closed = state.is_relative_to(workspace) and file.is_relative_to(state)
+        if file.is_relative_to(workspace) and not is_closed:
+            raise _Unusable(
+                f"{named} is in the workspace of {agent_id}, where the model could rewrite it. Move it out."
+            )
+    return file
+
+
+@functools.cache
+def _run_file(file: Path) -> ModuleType:
+    # A file may be named like an installed module, and must not take its place.
+    spec = importlib.util.spec_from_file_location(f"trioclaw_tools_{len(sys.modules)}_{file.stem}", file)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _tools_in(loaded: Any) -> list[actors.Tool]:
+    if isinstance(loaded, ModuleType):
+        names = getattr(loaded, "__all__", [name for name in vars(loaded) if not name.startswith("_")])
+        values = [getattr(loaded, name) for name in names]
+        return [one for one in values if isinstance(one, actors.Tool) and not _is_ours(one)]
+    listed = loaded if isinstance(loaded, list | tuple) else [loaded]
+    if not all(callable(one) for one in listed):
+        raise _Unusable("This is not a tool. Name a module, a function, or a list of functions.")
+    return [one if isinstance(one, actors.Tool) else actors.tool(one) for one in listed]
+
+
+def _is_ours(tool: actors.Tool) -> bool:
+    """A module may import a built-in tool in order to call it."""
+    return getattr(tool.function, "__module__", "").partition(".")[0] == "actors"
+
+
+def _explain(source: str, error: BaseException) -> str:
+    if isinstance(error, ModuleNotFoundError):
+        return (
+            f"Cannot load {source}: there is no module {error.name}. Install it for {sys.executable}. "
+            "A file's name must end in .py."
+        )
+    if isinstance(error, SyntaxError):
+        return f"Cannot load {source}: {error.msg}, at {error.filename}:{error.lineno}. Mend that line."
+    frames = [one for one in traceback.extract_tb(error.__traceback__) if one.name == "<module>"]
+    place = f", at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    message = actors.without_secrets(str(error)).rstrip(".")
+    return f"Cannot load {source}: {type(error).__name__}: {message}{place}. Mend it, or remove the entry."
+
+
+def _as_plugin(tool: actors.Tool) -> actors.Tool:
+    """A group that denies `group:plugins` denies a pattern, which only this tool's longer name fits."""
+
+    async def run(arguments: dict[str, Any], context: actors.ToolContext) -> object:
+        if not context.authority.allows(tools.PYTHON_PREFIX + tool.schema.name):
+            raise actors.ToolError(f"The tool {tool.schema.name} is not allowed in this chat.")
+        return await tool.run(arguments, context)
+
+    return replace(tool, run=run)
