@@ -105,6 +105,8 @@ class AgentSpec(Value, frozen=True):
     """With `on` or `stream`, its sessions publish `Reasoning` events, unless they say otherwise."""
     prices: Mapping[str, Price] = {}
     """By a backend's name. They come before those of the price library."""
+    readable_folders: Sequence[Path] | Callable[[], Sequence[Path]] = ()
+    """Folders outside the workspace that `read` may also read. A function is called in a thread, at such a read."""
 
     @property
     def fixed_tools(self) -> Sequence[ToolLike]:

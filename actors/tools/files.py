@@ -4,13 +4,13 @@ import os
 import secrets
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from stat import S_ISDIR, S_ISREG
 from typing import TextIO
 
+from actors.model.file_scope import scope_of
 from actors.model.tool import CallContext, ToolError
 from actors.tools.functions import tool
-from actors.tools.workspace import locate
+from actors.tools.workspace import locate, workspace_of
 
 READ_MAX_CHARS = 100_000
 
@@ -20,7 +20,9 @@ def read(context: CallContext, path: str, offset: int = 1, limit: int = 2000) ->
     """Read a text file in the workspace, `limit` lines from line `offset`, or list a folder."""
     missing = ToolError(f"There is no file {path}. Read its folder to see what is there.")
     try:
-        with locate(_workspace(context), context.host.state_dir, path) as (folder, name):
+        with locate(
+            workspace_of(context), context.host.state_dir, path, also=scope_of(context).readable_folders
+        ) as (folder, name):
             # Without O_NONBLOCK, opening a named pipe would wait for a writer.
             opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         try:
@@ -37,12 +39,6 @@ def read(context: CallContext, path: str, offset: int = 1, limit: int = 2000) ->
         raise missing from None
     except OSError as error:
         raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _workspace(context: CallContext) -> Path:
-    if context.workspace is None:
-        raise ToolError("This agent has no workspace.")
-    return context.workspace
 
 
 def _listing(folder: int) -> str:
@@ -72,7 +68,10 @@ def _lines(file: TextIO, first: int, limit: int) -> str:
 def write(context: CallContext, path: str, content: str) -> str:
     """Create or replace a text file in the workspace."""
     try:
-        with locate(_workspace(context), context.host.state_dir, path, create_folders=True) as (folder, name):
+        with locate(workspace_of(context), context.host.state_dir, path, create_folders=True) as (
+            folder,
+            name,
+        ):
             _replace(folder, name, content)
     except IsADirectoryError:
         raise ToolError(f"{path} is a folder. Name a file.") from None

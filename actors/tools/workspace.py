@@ -15,8 +15,9 @@ from pathlib import Path
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import BinaryIO
 
+from actors.model.file_scope import Folders
 from actors.model.text import safe_text
-from actors.model.tool import ToolError
+from actors.model.tool import CallContext, ToolError
 
 PATH_MAX_CHARS = 4096
 
@@ -33,19 +34,26 @@ def read_inside(workspace: Path, state_dir: Path, path: str, max_bytes: int) -> 
 
 
 def decode_text(data: bytes) -> str:
-    """A text file in UTF-8, UTF-16 or UTF-32, without its BOM and with `\\n` for CRLF. Bad bytes become U+FFFD."""
-    return safe_text(data.decode(json.detect_encoding(data), "replace")).replace("\r\n", "\n")
+    """A text file in UTF-8, UTF-16 or UTF-32, without its BOM and with `\\n` to end lines. Bad bytes become U+FFFD."""
+    text = safe_text(data.decode(json.detect_encoding(data), "replace"))
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def workspace_of(context: CallContext) -> Path:
+    if context.workspace is None:
+        raise ToolError("This agent has no workspace.")
+    return context.workspace
 
 
 @contextmanager
 def locate(
-    workspace: Path, state_dir: Path, path: str, *, create_folders: bool = False
+    workspace: Path, state_dir: Path, path: str, *, create_folders: bool = False, also: Folders = ()
 ) -> Iterator[tuple[int, str]]:
     """An open folder inside the workspace, and the name of `path` in it. Open that name with `O_NOFOLLOW`.
 
-    Raises `ToolError` for a path that leads outside, and `OSError`.
+    It may `also` lie in one of these folders. Raises `ToolError` for a path that leads outside, and `OSError`.
     """
-    root, parts = _resolve(workspace, state_dir, path)
+    root, parts = _resolve(workspace, state_dir, path, also)
     *folders, name = parts or (".",)
     if create_folders:
         root.mkdir(parents=True, exist_ok=True)
@@ -85,17 +93,42 @@ def _require_regular(mode: int, name: str) -> None:
         raise FileNotFoundError(errno.ENOENT, "Not a regular file", name)
 
 
-def _resolve(workspace: Path, state_dir: Path, path: str) -> tuple[Path, tuple[str, ...]]:
-    """The workspace, and the way from it to `path`. The state folder is closed even to a workspace above it."""
+def _resolve(workspace: Path, state_dir: Path, path: str, also: Folders) -> tuple[Path, tuple[str, ...]]:
+    """The folder that holds `path`, and the way from it to `path`."""
     if len(path) > PATH_MAX_CHARS:
         raise ToolError(f"A path has at most {PATH_MAX_CHARS} characters. Use a shorter one.")
-    root, state = workspace.resolve(), state_dir.resolve()
-    target = Path(os.path.realpath(root / safe_text(path)))
+    root, state, written = _real(workspace), _real(state_dir), safe_text(path)
+    if written.startswith("~/") and not os.path.lexists(root / "~"):
+        written = os.path.expanduser(written)
+    target = _real(root / written)
+    if _holds(root, state, target):
+        return root, target.relative_to(root).parts
+    for folder in also() if callable(also) else also:
+        # Whoever can write to the workspace could replace a folder in it with a link to anywhere.
+        movable = any(_holds(root, state, _real(above)) for above in Path(folder).absolute().parents)
+        if movable and not _is_closed(Path(folder), root, state):
+            continue
+        if _holds(other := _real(folder), state, target):
+            return other, target.relative_to(other).parts
+    raise _outside(path)
+
+
+def _holds(root: Path, state: Path, target: Path) -> bool:
+    """The state folder is closed even to a root above it."""
     in_state = state.is_relative_to(root) and target.is_relative_to(state)
     # Closing a live database as a plain file would also drop this process's locks on it.
-    if not target.is_relative_to(root) or in_state or target.name.startswith("openclaw-agent.sqlite"):
-        raise _outside(path)
-    return root, target.relative_to(root).parts
+    return (
+        target.is_relative_to(root) and not in_state and not target.name.startswith("openclaw-agent.sqlite")
+    )
+
+
+def _is_closed(folder: Path, root: Path, state: Path) -> bool:
+    """Whether it lies in a state folder that lies in the workspace, and so is out of the workspace's reach."""
+    return state.is_relative_to(root) and folder.absolute().is_relative_to(state)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
 
 
 def _refuse_link(folder: int, name: str, path: str) -> None:

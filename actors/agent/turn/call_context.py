@@ -15,6 +15,8 @@ from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.delegation import Delegator
 from actors.agent.turn.journal import Journal
 from actors.agent.turn.steps import IN_STEP, run_step
+from actors.core.client_tools import RESULT_MAX_CHARS
+from actors.core.rules import is_private
 from actors.core.session.lifecycle import LABEL_MAX_CHARS
 from actors.core.session.waits import APPROVAL
 from actors.core.turn.completions import bounded_usage
@@ -22,6 +24,7 @@ from actors.model import shapes
 from actors.model.addresses import Address
 from actors.model.client_tools import is_client_wait
 from actors.model.errors import Refused
+from actors.model.file_scope import FileScope
 from actors.model.inputs import Delegation, Outcome
 from actors.model.records import StoredWait
 from actors.model.session import Child
@@ -66,6 +69,12 @@ class Context:
         self._run_nested, self._may_wait = run_nested, may_wait
         self._delegator = Delegator(attempt, journal, call)
         self._counts = Counter[str]()
+
+    @property
+    def file_scope(self) -> FileScope:
+        spec, row = self._attempt.services.rules.spec, self._attempt.row
+        window = spec.backend_for(row.model).context_window
+        return FileScope(spec.readable_folders, is_private(row), min(RESULT_MAX_CHARS, window))
 
     async def step(self, name: str, function: Callable[[], Any], *, safe_to_repeat: bool = False) -> Any:
         if not callable(function):
