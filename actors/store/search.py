@@ -8,8 +8,6 @@ so that visibility is part of the match and applies before any limit.
 import hashlib
 import logging
 import math
-import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Literal
@@ -21,6 +19,7 @@ from actors.model.errors import StateError
 from actors.model.listing import Hit
 from actors.model.transcript import Entry, Quote
 from actors.model.value import Value
+from actors.model.words import UNSPACED, folded
 from actors.store import rows
 from actors.store.entries import PURGE_SLICE_ROWS
 from actors.store.schema import SEARCH_INDEX
@@ -36,15 +35,6 @@ RANKED_CHARS = 500_000
 CANDIDATES = 200
 SNIPPET_CHARS = 200
 
-# Scripts written without spaces, and Hangul, whose words carry their endings: each character is a token.
-_UNSPACED = re.compile(
-    "([\u0e00-\u0eff\u1100-\u11ff\u3005\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\uf900-\ufaff"
-    "\U00020000-\U0003ffff])"
-)
-_JOINER = "\u034f"
-_ACCENTS = re.compile("[\u0300-\u034e\u0350-\u036f]")
-# Every combining mark is in this class, as are the two letters that decompose into one.
-_LONG_RUN = re.compile(r"(?:[^\w\x00-\x7f]|[\uff9e\uff9f]){30}")
 
 log = logging.getLogger("trioclaw")
 
@@ -60,21 +50,11 @@ class Found(Value, frozen=True, array_like=True):
     entry: Entry
 
 
-def folded(text: str) -> str:
-    """Text as it is compared: without case, accents or width."""
-    if text.isascii():
-        return text.lower()
-    # Normalising sorts each run of marks, in quadratic time. A joiner ends a run, as in Unicode's stream-safe format.
-    text = _LONG_RUN.sub(rf"\g<0>{_JOINER}", text)
-    bare = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
-    return unicodedata.normalize("NFC", bare).replace(_JOINER, "").casefold()
-
-
 def _tokens(text: str) -> str:
     if text.isascii():
         return text
     # Folding can make one character eighteen.
-    return " ".join(_UNSPACED.split(folded(text)[: 3 * INDEXED_MAX_CHARS]))
+    return " ".join(UNSPACED.split(folded(text)[: 3 * INDEXED_MAX_CHARS]))
 
 
 def _scope(key: str) -> str:

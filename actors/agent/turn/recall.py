@@ -23,6 +23,7 @@ from actors.model.errors import TrioclawError
 from actors.model.inputs import Input
 from actors.model.session import SessionRow
 from actors.model.transcript import Quote
+from actors.model.words import FILLER, folded
 from actors.runtime.batcher import Batcher
 from actors.store import search, sessions
 from actors.store.store import Store
@@ -38,12 +39,6 @@ COMMON_KEPT = 10_000
 
 # Words of three letters or more; and, where a script has no spaces, each pair of characters.
 _TERM = re.compile(r"[^\W_\u3040-\u9fff]{3,}|(?=([\u3040-\u9fff]{2}))")
-_FILLER = frozenset(
-    """about after again all also and any are because been before but can could did does for from had has have
-    hello her him his how into its just know like more not now our out please said she should some tell than
-    thank thanks that the their them then there these they this was were what when where which who why will
-    with would yes you your""".split()  # noqa: SIM905
-)
 
 log = logging.getLogger("trioclaw")
 
@@ -72,8 +67,8 @@ class Recall:
 
     async def look_up(self, input: Input, earlier: Sequence[Quote], *, find_more: bool) -> Recalled:
         """`earlier` are the conversation's quotes so far. The turn goes on without any if the store fails."""
-        text = search.folded(input.text[:2000]) if find_more else ""
-        words = {match[1] or match[0] for match in _TERM.finditer(text)} - _FILLER
+        text = folded(input.text[:2000]) if find_more else ""
+        words = {match[1] or match[0] for match in _TERM.finditer(text)} - FILLER
         terms = sorted(self._uncommon(sorted(words)), key=len, reverse=True)[:TERMS_MAX]
         if terms or earlier:
             with suppress(TrioclawError):
