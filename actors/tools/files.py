@@ -1,50 +1,82 @@
-"""`read` and `write`, confined to the agent's workspace."""
+"""`read` and `write`, confined to the agent's workspace, and the lists of the tools that work there."""
 
+import io
+import itertools
+import json
 import os
-import secrets
 from contextlib import suppress
-from functools import partial
-from stat import S_ISDIR, S_ISREG
-from typing import TextIO
 
 from actors.model.file_scope import scope_of
+from actors.model.text import safe_text
 from actors.model.tool import CallContext, ToolError
+from actors.model.transcript import ToolResult
+from actors.tools import media
+from actors.tools.edit import edit
 from actors.tools.functions import tool
-from actors.tools.workspace import locate, workspace_of
+from actors.tools.memory import memory_search
+from actors.tools.paging import Page, is_binary, text_page
+from actors.tools.saving import lock_for, replace_file
+from actors.tools.workspace import locate, open_folder, open_regular, workspace_of
 
-READ_MAX_CHARS = 100_000
+HEAD_BYTES = 8192
+"""A file's kind is told from this much of its start."""
+NOTICES_MAX_CHARS = 300
+LISTED_MAX = 100_000
 
 
 @tool(safe_to_repeat=True)
-def read(context: CallContext, path: str, offset: int = 1, limit: int = 2000) -> str:
-    """Read a text file in the workspace, `limit` lines from line `offset`, or list a folder."""
-    missing = ToolError(f"There is no file {path}. Read its folder to see what is there.")
+def read(
+    context: CallContext,
+    path: str,
+    offset: int = 1,
+    limit: int = 2000,
+    cursor: int = 0,
+    optional: bool = False,
+) -> str | ToolResult:
+    """Read a text file, image or PDF, or list a folder. `offset` and `limit` count lines, or a PDF's pages."""
+    scope, workspace = scope_of(context), workspace_of(context)
+    room = max(scope.result_chars - NOTICES_MAX_CHARS, NOTICES_MAX_CHARS)
+    page = Page(max(offset, 1), max(limit, 1), max(cursor, 0), room)
     try:
-        with locate(
-            workspace_of(context), context.host.state_dir, path, also=scope_of(context).readable_folders
-        ) as (folder, name):
-            # Without O_NONBLOCK, opening a named pipe would wait for a writer.
-            opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        try:
-            mode = os.fstat(opened).st_mode
-            if S_ISDIR(mode):
-                return _listing(opened)
-            if not S_ISREG(mode):
-                raise missing
-            with open(opened, encoding="utf-8-sig", errors="replace", closefd=False) as file:
-                return _lines(file, max(offset, 1), limit)
-        finally:
-            os.close(opened)
+        with locate(workspace, context.host.state_dir, path, also=scope.readable_folders) as (folder, name):
+            with suppress(IsADirectoryError):
+                return _read_file(folder, name, path, page)
+            return text_page(io.StringIO(_listing(folder, name)), page)
     except (FileNotFoundError, NotADirectoryError):
-        raise missing from None
+        if optional:
+            return f"There is no file {path}."
+        raise ToolError(f"There is no file {path}. Read its folder to see what is there.") from None
     except OSError as error:
         raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _listing(folder: int) -> str:
-    with os.scandir(folder) as items:
-        names = sorted(f"{item.name}/" if _is_folder(item) else item.name for item in items)
-    return "\n".join(names) or "(empty)"
+def _read_file(folder: int, name: str, path: str, page: Page) -> str | ToolResult:
+    with open_regular(folder, name) as file:
+        head = os.pread(file.fileno(), HEAD_BYTES, 0)
+        if media_type := media.image_type(head):
+            return media.read_image(file, media_type, path)
+        if media.is_pdf(head, name):
+            return media.read_pdf(file, path, page)
+        if is_binary(head):
+            raise ToolError(
+                f"{path} is a binary file of {os.fstat(file.fileno()).st_size:,} bytes. "
+                "Only text, images and PDFs can be read, so convert it to one of those."
+            )
+        with io.TextIOWrapper(file, json.detect_encoding(head), "replace") as lines:
+            text = text_page(lines, page)
+    if "\ufffd" in text:
+        return f"{text}\n[Each \ufffd stands for bytes that could not be read. The file may not be in UTF-8]"
+    return text
+
+
+def _listing(parent: int, name: str) -> str:
+    with open_folder(parent, name) as items:
+        names = sorted(
+            f"{item.name}/" if _is_folder(item) else item.name for item in itertools.islice(items, LISTED_MAX)
+        )
+    if len(names) == LISTED_MAX:
+        names.append(f"[Only {LISTED_MAX:,} names are listed]")
+    return safe_text("\n".join(names)) or "(empty)"
 
 
 def _is_folder(item: os.DirEntry[str]) -> bool:
@@ -53,26 +85,18 @@ def _is_folder(item: os.DirEntry[str]) -> bool:
     return False
 
 
-def _lines(file: TextIO, first: int, limit: int) -> str:
-    text = ""
-    for number, line in enumerate(iter(partial(file.readline, READ_MAX_CHARS), ""), 1):
-        if number < first:
-            continue
-        if number >= first + limit or (text and len(text) + len(line) > READ_MAX_CHARS):
-            return f"{text}[More follows. Read on with offset={number}]"
-        text += line
-    return text
-
-
 @tool
 def write(context: CallContext, path: str, content: str) -> str:
     """Create or replace a text file in the workspace."""
     try:
-        with locate(workspace_of(context), context.host.state_dir, path, create_folders=True) as (
-            folder,
-            name,
+        with (
+            locate(workspace_of(context), context.host.state_dir, path, create_folders=True) as (
+                folder,
+                name,
+            ),
+            lock_for(folder, name),
         ):
-            _replace(folder, name, content)
+            replace_file(folder, name, content.encode())
     except IsADirectoryError:
         raise ToolError(f"{path} is a folder. Name a file.") from None
     except OSError as error:
@@ -80,26 +104,6 @@ def write(context: CallContext, path: str, content: str) -> str:
     return f"Wrote {len(content)} characters to {path}."
 
 
-def _replace(folder: int, name: str, content: str) -> None:
-    """A crash leaves the old file or the new, whole."""
-    mode = None
-    with suppress(FileNotFoundError):
-        mode = os.lstat(name, dir_fd=folder).st_mode
-    if mode is not None and S_ISDIR(mode):
-        raise IsADirectoryError
-    draft = f".{secrets.token_hex(8)}.part"
-    try:
-        with open(draft, "x", encoding="utf-8", opener=partial(os.open, mode=0o666, dir_fd=folder)) as file:
-            if mode is not None:
-                os.fchmod(file.fileno(), mode)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, name, src_dir_fd=folder, dst_dir_fd=folder)
-    except OSError:
-        with suppress(OSError):
-            os.unlink(draft, dir_fd=folder)
-        raise
-
-
 FILE_TOOLS = (read, write)
+"""This never grows, or an upgrade would give a program's agents a new power."""
+WORKSPACE_TOOLS = (read, write, edit, memory_search)

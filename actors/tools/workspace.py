@@ -86,6 +86,17 @@ def open_regular(folder: int, name: str) -> BinaryIO:
     return open(opened, "rb")
 
 
+@contextmanager
+def open_folder(folder: int, name: str) -> Iterator[Iterator[os.DirEntry[str]]]:
+    """The entries of what `locate` found, if it is a folder."""
+    opened = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+    try:
+        with os.scandir(opened) as items:
+            yield items
+    finally:
+        os.close(opened)
+
+
 def _require_regular(mode: int, name: str) -> None:
     if S_ISDIR(mode):
         raise IsADirectoryError(errno.EISDIR, "Is a directory", name)
