@@ -65,7 +65,7 @@ from actors.store.schema import sync_folder
 from actors.store.view import StoreView
 from actors.testing.auditor import Auditor, Violation
 from actors.testing.scripted import ScriptedBackend
-from actors.tools.files import FILE_TOOLS
+from actors.tools.files import FILE_TOOLS, WORKSPACE_TOOLS
 from actors.tools.functions import tool
 from actors.tools.mcp_server import McpServer
 from actors.tools.workspace import decode_text, read_inside
@@ -75,6 +75,7 @@ __all__ = [
     "FILE_TOOLS",
     "SESSION_TOOLS",
     "THINKING_LEVELS",
+    "WORKSPACE_TOOLS",
     "Address",
     "AgentSpec",
     "AnthropicBackend",

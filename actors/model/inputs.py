@@ -32,8 +32,8 @@ class Authority(Value, frozen=True):
     deny_tools: tuple[str, ...] = ()
 
     def allows(self, tool: str) -> bool:
-        """Whether `deny_tools` leaves this tool. Whoever is denied `write` is denied `edit`."""
-        names = ("edit", "write") if tool == "edit" else (tool.lower(),)
+        """Whether `deny_tools` leaves this tool. Denying `write` denies `edit`, and `read` `memory_search`."""
+        names = (tool.lower(), {"edit": "write", "memory_search": "read"}.get(tool, tool.lower()))
         return not any(fnmatch(name, glob.lower()) for name in names for glob in self.deny_tools)
 
 

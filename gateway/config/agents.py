@@ -21,7 +21,7 @@ _OPTIONS: dict[str, Callable[[Settings, str], object]] = {}
 def agent_specs(settings: Settings, mcp_tools: Sequence[actors.Tool] = ()) -> list[actors.AgentSpec]:
     """Raises `ConfigError` if a model cannot be used. Opens no connection."""
     catalog = Catalog(settings)
-    offered = [*actors.SESSION_TOOLS, *actors.FILE_TOOLS, *mcp_tools]
+    offered = [*actors.SESSION_TOOLS, *actors.WORKSPACE_TOOLS, *mcp_tools]
     specs = [_spec(settings, agent_id, catalog, offered) for agent_id in settings.agents]
     settings.findings.raise_errors()
     return specs
@@ -81,6 +81,8 @@ def _spec(
     _check_optional_tools(settings, agent_id)
     memories = (agent.memory.search, config.memory.search)
     searches = _first_set(*(memory.enabled for memory in memories), True)
+    if not searches:
+        offered = [one for one in offered if one.schema.name != "memory_search"]
     return actors.AgentSpec(
         agent_id,
         backend or DemoBackend(settings.findings.file),

@@ -155,6 +155,9 @@ def _sandbox_limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:
 def _all_permit(limits: list[schema.ToolList], name: str, *aliases: str) -> bool:
     if name in _ALSO_NEEDS and not _all_permit(limits, _ALSO_NEEDS[name]):
         return False
+    # Before there was a search of the notes, denying `read` was the way to keep them from the model.
+    if name == "memory_search" and any(matches("read", limit.deny) for limit in limits):
+        return False
     return all(_permits(limit, [name, *aliases]) for limit in limits)
 
 
