@@ -1,16 +1,18 @@
 """`edit`: replacing parts of a file, once however often the call runs.
 
-A file and the store cannot be changed in one commit. So a first step records fingerprints of the file as it is and
-as it will be, and a second changes it. When the second runs again after a crash, the file shows whether it had done so.
+A file and the store cannot be changed in one commit. So a first step creates an empty draft beside the file, and a
+second fills the draft and renames it over the file. The rename applies the edit and removes the draft at once, so when
+the second step runs again after a crash, the draft tells whether it had done so, whatever has changed the file since.
 """
 
 import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 import trio
@@ -20,7 +22,7 @@ from actors.model.tool import CallContext, Tool, ToolError
 from actors.model.value import Value
 from actors.tools.functions import refuse_unknown
 from actors.tools.replacements import Document, Replacement
-from actors.tools.saving import lock_for, replace_file
+from actors.tools.saving import create_draft, lock_for, replace_file
 from actors.tools.workspace import locate, open_regular, workspace_of
 
 FILE_MAX_BYTES = 10 << 20
@@ -53,22 +55,37 @@ class _Call(Value, frozen=True):
     edits: Annotated[list[Replacement], msgspec.Meta(min_length=1, max_length=EDITS_MAX)]
 
 
-class _Fingerprint(Value, frozen=True):
-    digest: str
-    counts: list[int]
-    """Of each old and new text. They still tell when something else has since changed another part of the file."""
-
-
 class _Plan(Value, frozen=True):
-    before: _Fingerprint
-    after: _Fingerprint
+    """How to tell whether the edit was applied if its draft is gone."""
+
+    folder_inode: int
+    modified_ns: int
+    digest_before: str
+    digest_after: str
+
+
+class _File(NamedTuple):
+    folder: int
+    name: str
+    data: bytes
+    modified_ns: int
 
 
 async def _run(arguments: dict[str, Any], context: CallContext) -> str:
     call = _call_of(arguments)
     async with _queue_for(workspace_of(context)):
         plan = await context.step("plan", partial(_plan, context, call), safe_to_repeat=True)
-        await context.step("apply", partial(_apply, context, call, plan), safe_to_repeat=True)
+        try:
+            applied = await context.step("apply", partial(_apply, context, call, plan), safe_to_repeat=True)
+        except ToolError:
+            # Only once the failure is recorded, or a rerun would take the missing draft for a success.
+            await context.step("discard", partial(_discard, context, call), safe_to_repeat=True)
+            raise
+    if not applied:
+        raise ToolError(
+            f"This call was interrupted and {call.path} has changed, so it is unknown whether it holds this edit. "
+            "Read it before you repeat the edit."
+        )
     return f"Made {len(call.edits)} replacement{'s' if len(call.edits) > 1 else ''} in {call.path}."
 
 
@@ -103,51 +120,68 @@ def _queue_for(workspace: Path) -> trio.StrictFIFOLock:
 
 
 def _plan(context: CallContext, call: _Call) -> _Plan:
-    with _held(context, call.path) as (_, _, data):
-        edited = Document(data).replaced(call.edits)
-        if edited == data:
+    with _held(context, call.path) as file:
+        edited = Document(file.data).replaced(call.edits)
+        if edited == file.data:
             raise ToolError("Each newText is the same as what it replaces.")
-        return _Plan(_fingerprint(data, call), _fingerprint(edited, call))
+        create_draft(file.folder, _draft_name(context))
+        return _Plan(os.fstat(file.folder).st_ino, file.modified_ns, _digest(file.data), _digest(edited))
 
 
-def _apply(context: CallContext, call: _Call, plan: _Plan) -> None:
-    with _held(context, call.path) as (folder, name, data):
-        applied = _is_applied(_fingerprint(data, call), plan)
-        if applied is False:
-            replace_file(folder, name, Document(data).replaced(call.edits), call_id=context.call_id)
-    if applied is None:
-        raise ToolError(
-            f"Something else changed {call.path} meanwhile, so it is unknown whether it holds this edit. "
-            "Read it before you repeat the edit."
-        )
+def _apply(context: CallContext, call: _Call, plan: _Plan) -> bool:
+    """Returns False if it cannot tell whether the edit is applied, and so has left the file alone."""
+    draft = _draft_name(context)
+    with _held(context, call.path) as file:
+        if not _exists(file.folder, draft):
+            # A copy of the workspace, as on another node, may never have had the draft. And someone may delete it.
+            is_copy, digest = os.fstat(file.folder).st_ino != plan.folder_inode, _digest(file.data)
+            untouched = digest == plan.digest_before and (is_copy or file.modified_ns == plan.modified_ns)
+            if not untouched:
+                return not is_copy or digest == plan.digest_after
+        replace_file(file.folder, file.name, Document(file.data).replaced(call.edits), draft)
+    return True
 
 
-def _is_applied(now: _Fingerprint, plan: _Plan) -> bool | None:
-    """None if the file does not tell."""
-    if now in (plan.before, plan.after):
-        return now == plan.after
-    as_before, as_after = now.counts == plan.before.counts, now.counts == plan.after.counts
-    return None if as_before == as_after else as_after
+def _discard(context: CallContext, call: _Call) -> None:
+    with (
+        suppress(OSError, ToolError),
+        locate(workspace_of(context), context.host.state_dir, call.path) as (folder, _),
+    ):
+        os.unlink(_draft_name(context), dir_fd=folder)
 
 
-def _fingerprint(data: bytes, call: _Call) -> _Fingerprint:
-    return _Fingerprint(hashlib.sha256(data).hexdigest(), Document(data).counts(call.edits))
+def _draft_name(context: CallContext) -> str:
+    return f".{_digest(context.call_id.encode())[:16]}.part"
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _exists(folder: int, name: str) -> bool:
+    try:
+        os.lstat(name, dir_fd=folder)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 @contextmanager
-def _held(context: CallContext, path: str) -> Iterator[tuple[int, str, bytes]]:
-    """The file's folder, name and bytes. No other tool changes it while the block lasts."""
+def _held(context: CallContext, path: str) -> Iterator[_File]:
+    """No other tool changes the file while the block lasts."""
     try:
         with (
             locate(workspace_of(context), context.host.state_dir, path) as (folder, name),
             lock_for(folder, name),
         ):
-            with open_regular(folder, name) as file:
-                data = file.read(FILE_MAX_BYTES + 1)
+            with open_regular(folder, name) as opened:
+                file = _File(
+                    folder, name, opened.read(FILE_MAX_BYTES + 1), os.fstat(opened.fileno()).st_mtime_ns
+                )
             try:
-                if len(data) > FILE_MAX_BYTES:
+                if len(file.data) > FILE_MAX_BYTES:
                     raise ToolError(f"It has over {FILE_MAX_BYTES >> 20} MiB. Split it first.")
-                yield folder, name, data
+                yield file
             except ToolError as error:
                 raise ToolError(f"{path} was not changed. {error}") from None
     except (FileNotFoundError, NotADirectoryError):

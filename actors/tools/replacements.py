@@ -51,11 +51,6 @@ class Document:
         self._raw = raw
         self.text = _with_plain_endings(raw)
 
-    def counts(self, replacements: Sequence[Replacement]) -> list[int]:
-        """How often each old and each new text occurs."""
-        texts = [_typed(text) for one in replacements for text in (one.old_text, one.new_text)]
-        return [self.text.count(text) if text else 0 for text in texts]
-
     def replaced(self, replacements: Sequence[Replacement]) -> bytes:
         """Raises `ToolError` unless each old text occurs once, apart from the others."""
         spans = sorted(self._find(_typed(one.old_text), number) for number, one in enumerate(replacements))

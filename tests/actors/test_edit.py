@@ -109,6 +109,12 @@ async def test_the_other_forms_that_models_send_are_taken(bench):
     assert file.read_text() == "1 2 3"
 
 
+async def test_the_edits_of_a_message_run_in_order(bench):
+    file = bench.put("a", "0")
+    await bench.run(*(edit_of("a", (str(number), str(number + 1))) for number in range(9)))
+    assert file.read_text() == "9"
+
+
 async def test_no_edit_is_lost_among_those_of_several_sessions_and_agents(bench):
     """The agents know the folder by two names, so only the file's own lock is between them."""
     file = bench.put("a", "".join(f"<{number}>" for number in range(16)))
@@ -132,18 +138,15 @@ async def test_no_edit_is_lost_among_those_of_several_sessions_and_agents(bench)
 
 
 def test_a_kill_at_any_commit_leaves_each_edit_applied_once(bench):
-    """The first two could be applied again without an error, and the last needs the one before it."""
-    grow = edit_of("a", ("list:", "list:\n- tea"))
-    calls = calls_of(grow, grow, edit_of("a", ("old", "new")), edit_of("a", ("new", "newer")))
+    """Each could be applied again without an error, and the file alone does not tell the two apart."""
+    calls = calls_of(*[edit_of("a", ("list:", "list: tea"))] * 2)
 
     async def scenario(client):
-        file = bench.put("a", "list:\nold\n")
+        file = bench.put("a", "list:")
         await (await client.send(Inbound.to("chat", "go"))).result()
-        results = [
-            entry for entry in (await client.session("chat").history()).entries if entry.role == "tool"
-        ]
-        assert [entry.text for entry in results] == ["Made 1 replacement in a."] * 4
-        assert file.read_text() == "list:\n- tea\n- tea\nnewer\n"
+        entries = (await client.session("chat").history()).entries
+        assert [entry.text for entry in entries if entry.role == "tool"] == ["Made 1 replacement in a."] * 2
+        assert file.read_text() == "list: tea tea"
 
     model = ScriptedBackend(in_order(calls, "done"))
     simulate([AgentSpec("main", model, tools=WORKSPACE_TOOLS, workspace=bench.workspace)], scenario)
@@ -152,12 +155,16 @@ def test_a_kill_at_any_commit_leaves_each_edit_applied_once(bench):
 @pytest.mark.parametrize(
     ("saved", "meanwhile", "result", "text"),
     [
-        (True, lambda text: text + "!", "Made 1", "list: tea!"),
-        (False, lambda text: text + "!", "Made 1", "list: tea!"),
-        (True, lambda text: "gone", "unknown whether", "gone"),
+        (True, "changed", "Made 1", "list: tea!"),
+        (False, "changed", "Made 1", "list: tea!"),
+        (False, "emptied", "not in the file", ""),
+        (False, "cleaned", "Made 1", "list: tea"),
+        (False, "copied", "Made 1", "list: tea"),
+        (True, "copied", "Made 1", "list: tea"),
+        (True, "copied and changed", "unknown whether", "list: tea!"),
     ],
 )
-async def test_a_change_by_someone_else_during_a_crash_is_kept(
+async def test_what_happens_to_the_workspace_during_a_crash_does_not_repeat_or_lose_an_edit(
     autojump_clock, rig, bench, monkeypatch, saved, meanwhile, result, text
 ):
     file, replace_file = bench.put("a", "list:"), edit_module.replace_file
@@ -175,10 +182,19 @@ async def test_a_change_by_someone_else_during_a_crash_is_kept(
             run = await say(host, "go")
             await trio.sleep(1)
     monkeypatch.setattr(edit_module, "replace_file", replace_file)
-    file.write_text(meanwhile(file.read_text()))
+    if "copied" in meanwhile:
+        original = bench.workspace.rename(bench.workspace.with_name("original"))
+        bench.put("a", (original / "a").read_text())
+    if "changed" in meanwhile:
+        file.write_text(file.read_text() + "!")
+    if meanwhile == "emptied":
+        file.write_text("")
+    if meanwhile == "cleaned":
+        next(bench.workspace.glob(".*.part")).unlink()
     async with rig.open() as host:
         await host.run("main", run.id).result()
     assert result in rig.backend.requests[-1].messages[-1].text and file.read_text() == text
+    assert os.listdir(bench.workspace) == ["a"]
 
 
 async def test_whoever_is_denied_write_cannot_edit_through_a_tool_or_a_subagent(bench):

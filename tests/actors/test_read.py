@@ -109,7 +109,7 @@ async def test_further_folders_can_be_read_but_not_changed_or_left(bench, tmp_pa
 
 async def test_a_workspace_above_the_state_folder_reaches_only_its_readable_part(bench, tmp_path):
     skill, config = bench.put("../state/skills/a.md", "Brew."), bench.put("../state/config", "hidden")
-    bench.spec = {"workspace": tmp_path, "readable_folders": [skill.parent]}
+    bench.spec = {"workspace": tmp_path, "readable_folders": [bench.state / "skills"]}
     shown, refused = await bench.run(reading(skill), reading(config))
     assert shown == "Brew." and "outside the workspace" in refused
 
