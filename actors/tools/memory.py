@@ -102,7 +102,7 @@ class _Notes:
 
     def _paths(self) -> list[str]:
         """Links to folders below `memory/` are not followed, since they could form a loop."""
-        folders, paths, left = ["memory"], [], NAMES_MAX
+        folders, paths, left = ["memory"], list[str](), NAMES_MAX
         for folder in folders:
             try:
                 with locate(self._workspace, self._state_dir, folder) as found, open_folder(*found) as items:
