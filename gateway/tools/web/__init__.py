@@ -1,0 +1,1 @@
+"""The parts of `web_fetch` and `web_search`."""
