@@ -31,6 +31,8 @@ def clean_environment(monkeypatch, tmp_path):
                 "TELEGRAM_",
                 "SLACK_",
                 "MATRIX_",
+                "BRAVE_",
+                "SEARXNG_",
             )
         ) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)

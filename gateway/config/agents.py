@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 import actors
-from gateway.config import schema, tools
+from gateway.config import schema, tools, web
 from gateway.config.models import Catalog, model_choice
 from gateway.config.section import overlaid
 from gateway.config.settings import Settings, check_timezone
@@ -14,7 +14,10 @@ from gateway.config.thinking import thinking_options
 from gateway.config.units import duration_ms
 from gateway.demo import DemoBackend
 
-_OPTIONS: dict[str, Callable[[Settings, str], object]] = {}
+_OPTIONS: dict[str, Callable[[Settings, str], object]] = {
+    "web_fetch": web.fetch_options,
+    "web_search": web.search_options,
+}
 """By optional tool: the function that reads its keys for an agent, and reports their mistakes."""
 
 

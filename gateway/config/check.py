@@ -73,6 +73,8 @@ def _check_section(value: dict[str, Any], kind: kinds.StructType, path: str, fin
         if key in fields:
             if (checked := _check(item, fields[key].type, where, findings)) is not _BAD:
                 result[key] = checked
+            if key in section.unused:
+                findings.ignored.append(where)
         elif key in section.retired:
             cure = f"Run `trioclaw doctor --fix`, which puts {section.retired[key]} in its place."
             findings.error(where, f"This key is retired. {cure}")

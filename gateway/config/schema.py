@@ -164,8 +164,10 @@ class AgentTools(ToolList, frozen=True):
 
 
 class Tools(AgentTools, frozen=True):
+    unused = ("web",)
     sessions: SessionTools = SessionTools()
     agent_to_agent: AgentToAgent = AgentToAgent()
+    web: Any = None
 
 
 class ToolFilter(Section, frozen=True):
@@ -420,6 +422,7 @@ class Cluster(Strict, frozen=True):
 
 
 class Config(Section, frozen=True):
+    unused = ("plugins",)
     env: dict[str, Any] = {}
     gateway: Gateway = Gateway()
     cluster: Cluster | None = None
@@ -436,3 +439,4 @@ class Config(Section, frozen=True):
     memory: Memory = Memory()
     channels: Channels = Channels()
     hooks: Hooks = Hooks()
+    plugins: Any = None

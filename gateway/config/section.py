@@ -14,7 +14,7 @@ Name = Annotated[str, Meta(pattern=r"\S", description="text that is not blank")]
 
 class Section(msgspec.Struct, frozen=True, rename="camel"):
     unused: ClassVar[tuple[str, ...]] = ()
-    """Keys that are valid in OpenClaw and have no effect here."""
+    """Keys that are valid in OpenClaw and have no effect here. One that is also a field has none until it is read."""
     retired: ClassVar[dict[str, str]] = {}
     """Keys that OpenClaw once had, and what stands in their place."""
 
