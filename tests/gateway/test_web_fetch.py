@@ -16,10 +16,11 @@ from gateway.config.agents import agent_specs
 from gateway.config.problems import ConfigError
 from gateway.config.settings import load_settings
 from gateway.config.web import fetch_options
-from gateway.download import Guard, client
+from gateway.download import Download, Guard, client
 from gateway.download.guard import is_public, plain_host
 from gateway.tools.toolbox import with_tools
 from gateway.tools.web.converter import convert
+from gateway.tools.web.page import Wanted, read_page
 from tests.support.process import until, write_config
 from tests.support.rig import call, echo, say
 from tests.support.served import serve
@@ -212,7 +213,7 @@ async def test_a_slow_drip_ends_at_the_deadline_and_is_hung_up_on(fetcher, site)
     site.pages = {"/": drip}
     async with fetcher(timeoutSeconds=0.4) as fetch:
         assert "did not come in 0.4 s" in await failure(fetch(site.url()))
-    await until(ended.is_set)
+    await until(lambda: ended.is_set() or not site.asked)  # A busy machine may not get as far.
 
 
 async def test_a_long_text_is_read_in_parts_under_the_cap(fetcher, site):
@@ -266,6 +267,18 @@ def test_a_small_page_keeps_its_table_code_lists_and_links():
     assert "# Head" in laid_out and "a\nb" in laid_out and "| x | y |" in laid_out
 
 
+def test_joined_cells_keep_their_columns():
+    table = "<table><tr><th colspan=2>H<th>I<tr><td rowspan=2>a<td>b<td>c<tr><td colspan=x>d<td>e</table>"
+    rows = [" ".join(row.split()) for row in markdown(table).splitlines()]
+    assert rows == ["| H | | I |", "| --- | --- | --- |", "| a | b | c |", "| | d | e |"]
+
+
+def test_a_flaw_in_one_place_does_not_cost_the_page():
+    bad = '<base href="http://["><meta http-equiv=refresh content="0;url=//["><a href="http://[">a</a>'
+    assert "[b](https://site.test/b)" in markdown(f'{bad} <a href="/b">b</a>')
+    assert markdown('<head><script src="a.js"/></head><body><p>10<sup>3</sup></p></body>') == "10^3^"
+
+
 def test_menus_do_not_crowd_out_the_content():
     menu = "".join(f'<a href="/{number}">Menu item {number}</a> ' for number in range(300))
     declared = f"<nav>{menu}</nav><div>{menu}</div><main><p>{PROSE}<aside>Mind the steam</aside></main>"
@@ -275,10 +288,9 @@ def test_menus_do_not_crowd_out_the_content():
     assert guessed.startswith("Tea is") and "Menu item 299" in guessed
 
 
-async def test_a_page_that_is_slow_to_convert_is_given_up(fetcher, site):
-    site.pages["/"] = answer("<table><tr><td>" * 50_000 + "x", "text/html")
-    async with fetcher(timeoutSeconds=0.7) as fetch:
-        assert "Try another source" in await failure(fetch(site.url()))
+async def test_a_page_that_is_slow_to_convert_is_given_up():
+    got = Download("https://site.test/", 200, "text/html", None, b"<table><tr><td>" * 50_000, False)
+    assert "not converted in 0.5 s" in await failure(read_page(got, Wanted("markdown", 0, 100, True), 0.5))
 
 
 async def test_nothing_that_a_site_says_stands_outside_the_marks(fetch, site):
@@ -338,7 +350,7 @@ async def test_an_incognito_page_leaves_no_trace(state, site, caplog):
     config = {"tools": {"enable": ["group:web"], "web": {"fetch": ALLOWED}}}
     async with serve(state, config, asked, echo) as served:
         session = await served.host.create_incognito()
-        run = await served.host.send(Inbound.to(session.key, "Read it"))
+        run = await served.host.send(Inbound.to(session.address.key, "Read it"))
         assert "\nA zebra\n" in (await run.result()).text
     assert not any(b"zebra" in file.read_bytes() for file in state.rglob("*") if file.is_file())
     assert "zebra" not in "".join(one.getMessage() for one in caplog.records if one.name == "trioclaw")

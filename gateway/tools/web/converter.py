@@ -5,9 +5,12 @@ It reads a line of JSON and then the body, and writes a `Page` as JSON.
 
 import json
 import os
+import re
 import resource
 import sys
 from contextlib import suppress
+from functools import partial
+from urllib.parse import urljoin
 
 import turbohtml
 from turbohtml import Document, Element, Markdown, PlainText
@@ -18,8 +21,9 @@ MEMORY_MAX_BYTES = 1 << 30
 TITLE_MAX_CHARS = 256
 FEW_CHARS = 200
 MENU_CHARS = 1000
+SPAN_MAX = 100
 
-_NO_TEXT = "script, style, template, svg, iframe, noembed, noframes, datalist"
+_NO_TEXT = "script, style, template, svg, iframe, noembed, noframes, select, datalist"
 # React sends parts of a page in hidden blocks with such ids, and a tab is one click away.
 _HIDDEN = (
     ':is([hidden], [style*="display:none" i], [style*="display: none" i], [style*="visibility:hidden" i], '
@@ -29,7 +33,11 @@ _SURROUNDINGS = (
     ":is(nav, footer, aside, dialog, [role=navigation], [role=contentinfo], [role=search])"
     ":not(main *, article *, [role=main] *, blockquote *):not(:has(main, article, h1))"
 )
-_MARKDOWN = Markdown(escaping=Markdown.Escaping(asterisks=False, underscores=False))
+_MARKDOWN = Markdown(
+    inline=Markdown.Inline(sup="^"), escaping=Markdown.Escaping(asterisks=False, underscores=False)
+)
+# XHTML may write these so. To an HTML parser they would hold the rest of the page.
+_SELF_CLOSED = re.compile(r"<(?:script|style|title|iframe|textarea)\b[^<>]*/>")
 
 
 def main() -> None:
@@ -62,7 +70,7 @@ def _decoded(body: bytes, charset: str | None) -> str:
 
 def convert(html: str, url: str, mode: str, *, main_only: bool) -> tuple[str, str]:
     """The page's title and text."""
-    document = turbohtml.parse(html)
+    document = turbohtml.parse(_SELF_CLOSED.sub("", html))
     document.remove(_NO_TEXT)
     heading = document.select_one("title")
     title = " ".join(heading.text.split())[:TITLE_MAX_CHARS] if heading is not None else ""
@@ -75,16 +83,28 @@ def convert(html: str, url: str, mode: str, *, main_only: bool) -> tuple[str, st
         if main_only:
             content = _main_part(content)
         _open_layout_tables(content)
+        for table in content.select("table:has([colspan], [rowspan])"):
+            _split_spans(table)
         text = content.to_markdown(_MARKDOWN) if mode == "markdown" else content.to_text(PlainText())
-    if len(text) < FEW_CHARS and (refresh := document.meta_refresh(url)) and refresh[1] != url:
-        text += f"\n\nThis page forwards to {refresh[1]}"
+    with suppress(ValueError):
+        if len(text) < FEW_CHARS and (refresh := document.meta_refresh(url)) and refresh[1] != url:
+            text += f"\n\nThis page forwards to {refresh[1]}"
     return title, text.strip()
 
 
 def _make_links_absolute(document: Document, url: str) -> None:
     document.remove('img[src^="data:" i]')
     document.strip_tags('a[href^="javascript:" i], a[href^="data:" i]')
-    document.resolve_links(document.base_url(url))
+    with suppress(ValueError):
+        url = document.base_url(url)
+    document.rewrite_links(partial(_absolute, url))
+
+
+def _absolute(base: str, link: str) -> str:
+    """The library's own way gives up the whole page for one link that is no URL."""
+    with suppress(ValueError):
+        return urljoin(base, link.strip()).replace(" ", "%20")
+    return link
 
 
 def _size(element: Element) -> int:
@@ -126,6 +146,27 @@ def _open_layout_tables(content: Element) -> None:
             for part in [*(one for one in parts if one.closest("table") == table), table]:
                 part.wrap(Element("div"))
                 part.unwrap()
+
+
+def _split_spans(table: Element) -> None:
+    """Markdown has no joined cells, so the library would keep the table as HTML, with all of its styling."""
+    covered_until: dict[int, int] = {}
+    for number, row in enumerate(table.select("tr")):
+        column = 0
+        for cell in row.select("th, td"):
+            while covered_until.get(column, 0) > number:
+                cell.insert_before(Element("td"))
+                column += 1
+            width, height = _take_span(cell, "colspan"), _take_span(cell, "rowspan")
+            for _ in range(width - 1):
+                cell.insert_after(Element(cell.tag))
+            covered_until |= dict.fromkeys(range(column, column + width), number + height)
+            column += width
+
+
+def _take_span(cell: Element, name: str) -> int:
+    digits = re.match(r"\s*([0-9]{1,6})", str(cell.attrs.pop(name, "")))
+    return min(max(int(digits[1]), 1), SPAN_MAX) if digits else 1
 
 
 if __name__ == "__main__":
