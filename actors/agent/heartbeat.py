@@ -4,12 +4,12 @@ import re
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
-from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import trio
 
 from actors.agent.directory import Directory
+from actors.agent.workspace_files import WorkspaceFiles
 from actors.model.addresses import Route
 from actors.model.agent_commands import GetRow
 from actors.model.dates import WallClock
@@ -21,10 +21,17 @@ from actors.runtime.threads import Executor
 
 CHECKLIST = "HEARTBEAT.md"
 CHECKLIST_MAX_CHARS = 20_000
-_NOTHING_TO_DO = re.compile(r"(?:\s|#[^\n]*|<!--.*?-->|[-*] *+(?:\[ ?\])?(?=[^\S\n]*+(?:\n|$)))*+", re.DOTALL)
+_NOTHING_TO_DO = re.compile(
+    r"""(?: \s | \#[^\n]* | <!--.*?-->
+          | (?: (?:[-*+]++|[0-9]++[.)])[ ]*+(?:\[[ xX]?\])? | (?:```|~~~)\w* ) (?=[^\S\n]*+(?:\n|$))
+        )*+""",
+    re.DOTALL | re.VERBOSE,
+)
 
 
-async def beat_forever(spec: AgentSpec, directory: Directory, clock: WallClock, reading: Executor) -> None:
+async def beat_forever(
+    spec: AgentSpec, files: WorkspaceFiles | None, directory: Directory, clock: WallClock, reading: Executor
+) -> None:
     """A heartbeat that passes while the host is down is not made up, so it needs no durable timer.
 
     Slots are counted from the epoch and name their runs, so a restart cannot double one.
@@ -37,9 +44,9 @@ async def beat_forever(spec: AgentSpec, directory: Directory, clock: WallClock, 
         await trio.sleep(max(0, slot - clock()) / 1000)
         with suppress(TrioclawError):
             if is_active(beat, slot):
-                checklist = await reading.run(partial(_checklist, spec.workspace))
-                if checklist or not beat.needs_checklist:
-                    await _beat(spec, beat, directory, slot, checklist)
+                checklist = await reading.run(partial(_checklist, files))
+                if _has_work(beat, checklist):
+                    await _beat(spec, beat, directory, slot, checklist or "")
         await trio.sleep(0.002)  # The date may lag Trio's clock a little, and would give the same slot again.
 
 
@@ -65,11 +72,16 @@ def is_active(beat: Heartbeat, moment: int) -> bool:
     return start <= now < end if start <= end else not end <= now < start
 
 
-def _checklist(workspace: Path | None) -> str:
-    """Read the workspace's checklist. One with only headings, comments and empty bullets counts as empty."""
+def _has_work(beat: Heartbeat, checklist: str | None) -> bool:
+    """A checklist without a task says that there is nothing to do, unless the prompt itself asks for something."""
+    if checklist:
+        return True
+    return not beat.needs_checklist and (checklist is None or beat.prompt != Heartbeat().prompt)
+
+
+def _checklist(files: WorkspaceFiles | None) -> str | None:
+    """None if there is none to read. One with only headings, comments, fences and empty bullets is empty."""
     with suppress(OSError):
-        if workspace is not None:
-            with (workspace / CHECKLIST).open(encoding="utf-8-sig", errors="replace") as file:
-                text = file.read(1 << 20)
+        if files is not None and (text := files.read(CHECKLIST)) is not None:
             return "" if _NOTHING_TO_DO.fullmatch(text) else cut_middle(text.strip(), CHECKLIST_MAX_CHARS)
-    return ""
+    return None

@@ -126,7 +126,8 @@ class Incarnation:
             self._spawn("The scheduler", self.scheduler.run)
             spec = self._rules.spec
             if spec.heartbeat and spec.heartbeat.every_s:
-                beat = partial(beat_forever, spec, shared.directory, shared.clock, shared.reading)
+                files = self._own_turn.workspace.files
+                beat = partial(beat_forever, spec, files, shared.directory, shared.clock, shared.reading)
                 self._spawn("The heartbeat", beat)
 
         for row in found.bound:
@@ -176,7 +177,7 @@ class Incarnation:
             inline=shared.inline,
             hub=shared.hub,
             store_for=self.store_for,
-            workspace=Workspace(spec, shared.reading),
+            workspace=Workspace(spec, shared.reading, shared.tool_host.state_dir),
             recall=self._recall,
             models=shared.models,
             wait_graph=shared.wait_graph,

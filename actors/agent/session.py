@@ -22,7 +22,6 @@ from actors.agent.probing import jitter
 from actors.agent.services import SessionServices
 from actors.agent.turn.attempt import STORE_RETRY_S, Attempt, Letter
 from actors.agent.turn.loop import run_turn
-from actors.core.rules import is_private
 from actors.core.session import approvals, chat_commands, machine, usage
 from actors.core.session.chat_commands import ChatCommand, Findings
 from actors.core.session.effects import (
@@ -38,6 +37,7 @@ from actors.core.session.effects import (
     slot_for,
 )
 from actors.core.session.machine import Decision, Facts, Idle, Parked, Running, Session
+from actors.core.turn.prompt_files import names_for
 from actors.model.addresses import Address
 from actors.model.agent_commands import GetUsage, ListWaits
 from actors.model.change import Change
@@ -281,8 +281,9 @@ class SessionActor:
             earlier = partial(generations.of_key, key=self.address.key, limit=GENERATIONS_MAX)
             return Findings(generations=await self._store.read("generations", earlier))
         if command.name == "context":
-            private = is_private(self.session.row or SessionRow(self.address.key, "", 0, 0))
-            return Findings(prompt=await turn.workspace.sizes(private, turn.tools.values()))
+            row = self.session.row or SessionRow(self.address.key, "", 0, 0)
+            names = names_for(turn.rules.spec.prompt, row, input)
+            return Findings(prompt=await turn.workspace.sizes(names, turn.tools.values()))
         if command.name == "usage":
             today = self._services.clock() // DAY_MS
             own_usage = await turn.ledger.report(GetUsage(0, today), self.address.key)

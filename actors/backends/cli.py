@@ -4,6 +4,7 @@ It reads the lines of `claude -p --output-format stream-json` and of `codex exec
 standard input, never in an argument.
 """
 
+import hashlib
 import os
 import re
 import subprocess
@@ -27,6 +28,8 @@ from actors.model.transcript import Entry, ToolCall, Usage
 from actors.runtime.guest import on_trio
 
 ACTIVITY_MAX_CHARS = 20_000
+
+NEW_SYSTEM = "[Your instructions have changed. These replace the earlier ones.]\n"
 
 _LINE = msgspec.json.Decoder(dict[str, Any])
 _SESSION_ID = re.compile(r"\w[\w.:-]{0,199}", re.ASCII)
@@ -73,28 +76,30 @@ class CliBackend(Backend):
             unseen = request.messages[replies[-1] + 1 :] if replies else request.messages
             command = [part.replace("{sessionId}", request.resume) for part in self._resume_command]
             output = _Output(stream, resumable=True)
-            await self._run(command, _prompt("", unseen), output)
+            last_reply = request.messages[replies[-1]] if replies else None
+            await self._run(command, _prompt(_news_of(request.system, last_reply), unseen), output)
             if output.begun or not output.error:
-                return self._completion(output, request.messages[replies[-1]] if replies else None)
+                return self._completion(output, request.system, last_reply)
             # The program has lost that session. A new one is given the whole history.
         output = _Output(stream, resumable=not request.ephemeral)
         command = [*self._command, *(self._ephemeral_args if request.ephemeral else ())]
         await self._run(command, _prompt(request.system, request.messages), output)
-        return self._completion(output, None)
+        return self._completion(output, request.system, None)
 
-    def _completion(self, output: "_Output", last_reply: Entry | None) -> Completion:
+    def _completion(self, output: "_Output", system: str, last_reply: Entry | None) -> Completion:
         if output.refused:
             return Completion(usage=output.usage, stop="content_filter")
         if output.error:
             raise program_error(self.name, output.error)
+        told = {"system": _digest(system)} if self._resume_command else {}
         if not output.totals:
-            return Completion(output.text, usage=output.usage)
+            return Completion(output.text, usage=output.usage, signed=(told,) if told else ())
         # Codex sums its usage over the thread. The sums are stored with the reply, so they outlast a restart.
         before = _totals_at(last_reply, output.session)
         used = [now - then for now, then in zip(output.totals, before, strict=True)]
         if min(used) < 0:
             used = output.totals
-        kept = {"thread": output.session, "totals": output.totals}
+        kept = {"thread": output.session, "totals": output.totals, **told}
         return Completion(output.text, usage=Usage(*used), signed=(kept,))
 
     async def _run(self, command: list[str], prompt: str, output: "_Output") -> None:
@@ -170,6 +175,18 @@ async def _feed(stdin: trio.abc.SendStream, data: bytes) -> None:
 async def _keep_tail(stderr: trio.abc.ReceiveStream, tail: bytearray) -> None:
     async for data in stderr:
         tail[:] = (tail + data)[-400:]
+
+
+def _digest(system: str) -> str:
+    return hashlib.blake2b(safe_text(system).encode(), digest_size=8).hexdigest()
+
+
+def _news_of(system: str, last_reply: Entry | None) -> str:
+    """What a resumed session needs of the system prompt: it has the one that its last reply was given under."""
+    if last_reply is None:
+        return ""
+    told = last_reply.signed[0].get("system") if last_reply.signed else None
+    return "" if (told or _digest("")) == _digest(system) else NEW_SYSTEM + system
 
 
 def _prompt(system: str, messages: Sequence[Entry]) -> str:

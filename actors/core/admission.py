@@ -16,7 +16,7 @@ from actors.model import shapes
 from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.errors import Refused
 from actors.model.inputs import Inbound, Input
-from actors.model.text import one_line, safe_text
+from actors.model.text import as_label, safe_text
 from actors.model.transcript import IMAGE_TYPES
 from actors.model.validation import check_names, checked
 
@@ -33,6 +33,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
     _check_content(inbound)
     ids.valid_id(inbound.id, "idempotency key")
     run_id, route, person, label = inbound.id, inbound.route, "", inbound.sender_name
+    person_name = ""
     if (origin := inbound.origin) is not None:
         if inbound.agent is not None:
             routing = replace(routing, default_agent=inbound.agent)
@@ -43,7 +44,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         address, run_id = Address(routed.agent, routed.key), _run_id(origin, route, run_id)
         if origin.peer is not None and ids.peer_kind(origin.peer.kind) == "direct":
             person = routed.linked_as or f"{ids.channel_name(origin.channel)}:{ids.trimmed(origin.peer.id)}"
-            label = ""
+            person_name, label = label, ""
         elif inbound.sender:
             label = f"{label} ({inbound.sender})" if label else inbound.sender
     if inbound.session is not None or origin is None:
@@ -58,8 +59,6 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
     client_tools = None if inbound.client_tools is None else checked_tools(inbound.client_tools)
     if client_tools and client_tools.schemas:
         digest.update(msgspec.json.encode(client_tools, order="sorted"))
-    # Brackets are replaced so that a name cannot close its own label and fake another sender's message.
-    label = one_line(safe_text(label), 160).replace("[", "(").replace("]", ")") if label else ""
     return address, Input(
         run_id,
         address.key,
@@ -68,7 +67,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         kind=inbound.kind,
         mode=inbound.queue_mode,
         route=route,
-        sender=label,
+        sender=as_label(label),
         person=person,
         authority=inbound.authority,
         images=tuple(inbound.images),
@@ -78,6 +77,8 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         context=inbound.context or None,
         client_tools=client_tools,
         thinking=inbound.thinking,
+        model=inbound.model and safe_text(inbound.model[:SENDER_MAX_CHARS]),
+        person_name=as_label(person_name),
         notify=inbound.notify and _own_key(routing, inbound.notify, address.agent),
     )
 

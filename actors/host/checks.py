@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 from actors.model.channel import Channel
+from actors.model.dates import local_time
 from actors.model.inputs import QueueMode
 from actors.model.session import DropPolicy
 from actors.model.specs import AgentSpec, SessionPolicy
@@ -57,7 +58,11 @@ def check_agent(spec: AgentSpec) -> None:
         )
     for model, price in spec.prices.items():
         _require(_is_price(price), f"AgentSpec.prices[{model!r}]", "a Price, with rates of 0 or more")
-    for backend in filter(None, [*spec.backends(), spec.compaction.backend]):
+    if spec.prompt is not None:
+        for name in ("file_max_chars", "total_max_chars"):
+            _require(_is_count(getattr(spec.prompt, name)), f"PromptPolicy.{name}", "a whole number above 0")
+    _require(_is_zone(spec.timezone), "AgentSpec.timezone", 'None or an IANA name, such as "Europe/Berlin"')
+    for backend in spec.all_backends():
         owner = type(backend).__name__
         _require(_is_name(backend.name), f"{owner}.name", "text")
         _require(backend.context_window > 0, f"{owner}.context_window", "above 0")
@@ -76,6 +81,14 @@ def _is_price(price: object) -> bool:
             return False
     rates = (price.input, price.output, price.cached, price.cache_written)
     return all(rate is None or _is_amount(rate, COST_MAX) for rate in rates)
+
+
+def _is_zone(name: str | None) -> bool:
+    try:
+        local_time(0, name)
+    except (KeyError, OSError, TypeError, ValueError):
+        return False
+    return True
 
 
 def _is_name(value: object) -> bool:

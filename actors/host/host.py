@@ -150,7 +150,7 @@ async def open_host(
         finally:
             with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
                 for spec in host.agents.values():
-                    for backend in filter(None, [*spec.backends(), spec.compaction.backend]):
+                    for backend in spec.all_backends():
                         try:
                             await backend.aclose()
                         except Exception as error:  # noqa: BLE001 - the others are still to be closed

@@ -9,6 +9,7 @@ from actors.core.routing.keys import is_incognito, key_facts
 from actors.core.rules import Rules
 from actors.host.tool_context import ToolContext
 from actors.model.addresses import Address
+from actors.model.dates import local_time
 from actors.model.errors import Refused
 from actors.model.inputs import Outcome
 from actors.model.listing import SessionFilter
@@ -197,12 +198,16 @@ async def sessions_spawn(
 async def session_status(
     context: ToolContext, sessionKey: str | None = None, agentId: str | None = None
 ) -> dict[str, Any]:
-    """Show a session's model, token use and queue. By default, this session's."""
+    """Show the exact time, and a session's model, token use and queue. By default, this session's."""
     address, row = await _View(context).find(sessionKey, agentId)
     if row is None:
         raise ToolError(f"There is no session {address.key}. Use sessions_list.")
     backend = context.host.spec(address.agent).backend_for(row.model)
+    zone = context.host.spec(context.session.agent).timezone
+    now = local_time(context.host.now(), zone)
     return _shown(address.agent, row) | {
+        "now": f"{now:%A} {now.isoformat()}",
+        "timezone": zone or now.tzname(),
         "model": backend.name,
         "contextTokens": row.context_tokens,
         "contextWindow": backend.context_window,

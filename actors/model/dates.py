@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 WallClock = Callable[[], int]
 """The present, in Unix milliseconds."""
@@ -14,3 +16,8 @@ DAY_MS = 24 * HOUR_MS
 def system_clock() -> int:
     """The date, in Unix milliseconds."""
     return time.time_ns() // 1_000_000
+
+
+def local_time(moment: int, zone: str | None) -> datetime:
+    """The date in the zone with that IANA name, or in the host's."""
+    return datetime.fromtimestamp(moment // 1000, UTC).astimezone(ZoneInfo(zone) if zone else None)

@@ -70,6 +70,7 @@ class _Options(TypedDict, total=False):
     context: dict[str, Any] | None
     client_tools: ClientTools | None
     thinking: Thinking | None
+    model: str | None
 
 
 class _ChatOptions(_Options, total=False):
@@ -111,6 +112,8 @@ class Inbound(Value, frozen=True, kw_only=True):
     """Tools that the sender runs itself. A message that has this set shares its turn with no other."""
     thinking: Thinking | None = None
     """How hard the model thinks about this message, whatever the session's level."""
+    model: str | None = None
+    """One of the agent's models, to be tried for this message before the session's own."""
 
     @classmethod
     def direct(
@@ -175,6 +178,9 @@ class Input(Value, frozen=True):
     """For the kind `call`: the detached call to go on with."""
     client_tools: ClientTools | None = None
     thinking: Thinking | None = None
+    model: str | None = None
+    person_name: str = ""
+    """What the `person` calls themselves."""
 
 
 class Outcome(Value, frozen=True):

@@ -60,6 +60,8 @@ class OpenTurn(Value, frozen=True):
     handoff: str | None = None
     """The agent that gets the conversation once the open calls have their results."""
     usage: Usage | None = None
+    model: str | None = None
+    """The name of the backend to try before the session's own."""
 
     @property
     def waiting(self) -> bool:
@@ -150,6 +152,8 @@ class SessionRow(Value, frozen=True):
     day_cost: float = 0
     """What is known to have been spent on `day`, in US dollars."""
     usage_footer: UsageFooter | None = None
+    carry_from: str | None = None
+    """The id of the generation that a reset ended, until a turn has tried to summarise it."""
 
 
 class Notice(Value, frozen=True):

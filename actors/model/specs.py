@@ -42,7 +42,8 @@ class Compaction(Value, frozen=True, kw_only=True):
     Without `ahead`, it is summarised only on an overflow error or on request. With `memory_flush`, lasting
     facts are first saved to the workspace; None means yes, unless direct messages are isolated, because
     all private sessions read those notes. With `prune_after_s`, old tool results are trimmed in requests
-    once the provider's prompt cache has had that long to expire.
+    once the provider's prompt cache has had that long to expire. With `carry_over`, the first turn after a
+    reset is given a summary of the conversation that ended.
     """
 
     ahead: bool = True
@@ -50,13 +51,26 @@ class Compaction(Value, frozen=True, kw_only=True):
     memory_flush: bool | None = None
     prune_after_s: float | None = None
     backend: Backend | None = None
+    carry_over: bool = False
+
+
+class PromptPolicy(Value, frozen=True, kw_only=True):
+    """Gives an agent an assistant's context: when and where each message was sent, and more of its workspace.
+
+    The limits are for each of the workspace's files, and for all together. `for_group` gives the instructions that
+    hold in a group's chat, if any.
+    """
+
+    file_max_chars: int = 20_000
+    total_max_chars: int = 60_000
+    for_group: Callable[[Route], str] | None = None
 
 
 class Heartbeat(Value, frozen=True, kw_only=True):
     """A turn of the main session every `every_s`, unless it is busy. It is given the workspace's `HEARTBEAT.md`.
 
     What it has to say goes to `target`; `"last"` is where the main session last heard from a person.
-    `active_hours` is a start and an end, such as `("08:00", "22:00")`.
+    `active_hours` is a start and an end, such as `("08:00", "22:00")`. `backend` is tried before the session's.
     """
 
     every_s: float | None = 1800
@@ -65,6 +79,7 @@ class Heartbeat(Value, frozen=True, kw_only=True):
     needs_checklist: bool = False
     active_hours: tuple[str, str] | None = None
     timezone: str | None = None
+    backend: Backend | None = None
 
 
 class AgentSpec(Value, frozen=True):
@@ -107,6 +122,11 @@ class AgentSpec(Value, frozen=True):
     """By a backend's name. They come before those of the price library."""
     readable_folders: Sequence[Path] | Callable[[], Sequence[Path]] = ()
     """Folders outside the workspace that `read` may also read. A function is called in a thread, at such a read."""
+    untrusted_workspace: bool = False
+    """Set it if commands run in the workspace. Only regular files inside it are then opened, and no link leads out."""
+    prompt: PromptPolicy | None = None
+    timezone: str | None = None
+    """The IANA name of its user's time zone. None is the host's."""
 
     @property
     def fixed_tools(self) -> Sequence[ToolLike]:
@@ -121,6 +141,11 @@ class AgentSpec(Value, frozen=True):
     def backends(self) -> list[Backend]:
         return [self.backend, *self.fallbacks, *self.models.values()]
 
+    def all_backends(self) -> list[Backend]:
+        """Also those that no session can choose."""
+        others = [self.compaction.backend, self.heartbeat.backend if self.heartbeat else None]
+        return [*self.backends(), *filter(None, others)]
+
     def find_model(self, name: str) -> Backend | None:
         """The backend that a person means by `name`: `provider/model`, an alias, or a model's id alone."""
         known = {b.name: b for b in self.backends()} | dict(self.models)
@@ -134,8 +159,13 @@ class AgentSpec(Value, frozen=True):
         return (self.find_model(model) if model else None) or self.backend
 
     def backends_for(self, row: SessionRow) -> list[Backend]:
-        """The session's backends, in the order to try them. A model that it chose or locked gets no fallbacks."""
+        """The session's backends, in the order to try them. A model that it chose or locked gets no fallbacks.
+
+        The open turn's own model comes first, unless the session's is locked.
+        """
         chain = [self.backend_for(row.model), *(() if row.model or row.model_locked else self.fallbacks)]
+        if row.turn is not None and row.turn.model and not row.model_locked:
+            chain = [one for one in self.all_backends() if one.name == row.turn.model][:1] + chain
         return list({id(backend): backend for backend in chain}.values())  # A backend need not be hashable.
 
     def thinking_for(self, backend: Backend) -> Thinking | None:

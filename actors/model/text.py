@@ -48,6 +48,11 @@ def one_line(text: str, limit: int) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
+def as_label(name: str) -> str:
+    """A name that others chose, on one line. It has no brackets, so it cannot close its label and fake another."""
+    return one_line(safe_text(name), 160).replace("[", "(").replace("]", ")") if name else ""
+
+
 def cut_middle(text: str, limit: int) -> str:
     """`text` with its middle left out, and marked so, if it is longer than `limit` characters."""
     if len(text) <= limit:

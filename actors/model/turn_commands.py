@@ -92,6 +92,12 @@ class MoveBoundary(Command[None], frozen=True):
     tokens: int
 
 
+class CarryOver(Command[None], frozen=True):
+    """End the try to summarise the generation before a reset. `entry` is the summary, or says why there is none."""
+
+    entry: Entry | None
+
+
 class ExpectChild(Command[None], frozen=True):
     """Delegate a run: send `inbound`, and accept the report of its result."""
 

@@ -76,6 +76,7 @@ TURN_COMMANDS = (
     turn_commands.MarkFlushed(),
     turn_commands.AnnounceCompaction("start", "Compacting"),
     turn_commands.MoveBoundary(Entry("summary", "short"), 1, 1),
+    turn_commands.CarryOver(Entry("summary", "earlier")),
     turn_commands.ExpectChild(CHILD, Inbound.to("x", "task")),
     turn_commands.SettleChild(CHILD),
     turn_commands.HandOff("other"),
@@ -397,7 +398,11 @@ def explore(seeds):
 
 def test_every_command_in_every_state_agrees_with_the_model_and_every_input_ends_once():
     assert {name.split()[0] for name in STATES} == {kind.__name__ for kind in machine.State.__subclasses__()}
-    assert set(product(STATES, COMMANDS)) - explore(range(400)) == set()
+    missed = set(product(STATES, COMMANDS)) - explore(range(400))
+    # Any new command changes what each seed does, so a rare pair may need a few seeds more.
+    for seed in range(400, 2000):
+        missed = missed and missed - explore([seed])
+    assert missed == set()
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import trio
 from actors import AgentSpec, Inbound, QueuePolicy, ScriptedBackend, SessionPolicy, ToolCall, open_host
 from actors.agent.session import LEAVE_AFTER_S
 from actors.core.turn.asides import RECALL_HEAD
+from actors.core.turn.envelopes import ENVELOPE_HEAD
 
 EPOCH_MS = 1_800_000_000_000  # 2027-01-15 08:00 UTC
 MINUTE, HOUR, DAY = 60, 3600, 86_400
@@ -58,6 +59,10 @@ def queue(mode, **more):
 
 def text_in(request):
     return "\n".join([request.system, *(message.text for message in request.messages)])
+
+
+def without_envelopes(request):
+    return [message for message in request.messages if not message.text.startswith(ENVELOPE_HEAD)]
 
 
 def recalled_in(request):

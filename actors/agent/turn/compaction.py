@@ -15,6 +15,7 @@ from actors.core.turn.shown import after_reasoning, shown
 from actors.model.backend import Backend, Completion, ModelError, Request
 from actors.model.settings import setting
 from actors.model.text import cut_middle, estimate_tokens
+from actors.model.tool import ToolError
 from actors.model.transcript import Entry
 from actors.model.turn_commands import AnnounceCompaction, MarkFlushed, MoveBoundary
 from actors.model.value import Value
@@ -153,12 +154,19 @@ async def _flush_memory(attempt: Attempt, backend: Backend, window: int, older: 
         return
     await attempt.ask(MarkFlushed())
     try:
-        pieces = passes(older, window)
-        notes = await _ask(attempt, backend, window, REMEMBER, cut_middle("".join(pieces), len(pieces[0])))
+        notes = await ask_in_one_pass(attempt, backend, window, REMEMBER, older)
         if notes and NOTHING not in notes:
             await services.workspace.remember(notes, services.clock())
-    except (ModelError, OSError) as error:
+    except (ModelError, OSError, ToolError) as error:
         log.warning("The memory flush of %s failed with %s", row.key, type(error).__name__)
+
+
+async def ask_in_one_pass(
+    attempt: Attempt, backend: Backend, window: int, task: str, entries: Sequence[Entry]
+) -> str:
+    """The middle of a transcript that is too long for one request is left out. Raises `ModelError`."""
+    pieces = passes(entries, window)
+    return await _ask(attempt, backend, window, task, cut_middle("".join(pieces), len(pieces[0])))
 
 
 async def _ask(attempt: Attempt, backend: Backend, window: int, task: str, transcript: str) -> str:

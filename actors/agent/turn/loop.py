@@ -11,13 +11,15 @@ from msgspec.structs import replace
 from actors.agent.turn import compaction, meter
 from actors.agent.turn.asides import Asides
 from actors.agent.turn.attempt import Attempt
+from actors.agent.turn.carry_over import carry_over
 from actors.agent.turn.model_call import FailedAfterActing, call_model
 from actors.agent.turn.services import tools_by_name
 from actors.agent.turn.tool_step import ToolStep
 from actors.core.routing.keys import name_of
-from actors.core.rules import is_private
 from actors.core.session import failures, recovery
 from actors.core.turn.completions import as_reply
+from actors.core.turn.envelopes import with_envelopes
+from actors.core.turn.prompt_files import group_of, names_for
 from actors.core.turn.pruning import prune
 from actors.core.turn.request import build_messages, cut_results, omission_steps, size, unaccepted, visible
 from actors.model import shapes
@@ -75,7 +77,10 @@ class _Turn:
     def __init__(self, attempt: Attempt, deadline: trio.CancelScope, agent: str | None) -> None:
         self._attempt, self._deadline, self._agent = attempt, deadline, agent
         self._services, self._spec = attempt.services, attempt.services.rules.spec
-        self._backend = self._spec.backend_for(attempt.row.model)
+        self._own_backend = self._spec.backend_for(attempt.row.model)
+        self._backend = self._spec.backends_for(attempt.row)[0]
+        self._visitor = None if self._backend is self._own_backend else self._backend
+        """The model of this turn alone. The session's history is never compacted to fit it."""
         self._tools: Mapping[str, Tool] = {}
         self._compact_ahead = self._spec.compaction.ahead
         self._thinking = attempt.lead.thinking or attempt.row.thinking
@@ -97,6 +102,8 @@ class _Turn:
             if system is None:
                 system = await retry_on_shortage(self._system_prompt)
                 await retry_on_shortage(self._asides.recall)
+                if attempt.row.carry_from is not None and not await self._over_limit():
+                    await carry_over(attempt, self._own_backend, self._deadline.deadline)
             await attempt.steer()
             if failure := await self._over_limit():
                 return failure
@@ -132,13 +139,19 @@ class _Turn:
 
     async def _system_prompt(self) -> str:
         """Nothing that differs from turn to turn belongs here, as it would spoil the provider's cache. See `Asides`."""
-        attempt, private = self._attempt, is_private(self._attempt.row)
+        attempt, policy = self._attempt, self._spec.prompt
         instructions = self._spec.instructions
         if not isinstance(instructions, str):
             written = await _awaited(instructions(attempt.turn_context()))
             instructions = safe_text(checked(written, str, "What AgentSpec.instructions returned"))
         alone = self._services.turns_running.value == 1
-        return await self._services.workspace.prompt(instructions, private, alone=alone)
+        names = names_for(policy, attempt.row, attempt.lead)
+        system = await self._services.workspace.prompt(instructions, names, alone=alone)
+        if policy and policy.for_group and (group := group_of(attempt.row, attempt.lead)):
+            rules = checked(policy.for_group(group), str, "What PromptPolicy.for_group returned").strip()
+            if rules:
+                return f"{system}\n\n# In this group\n\n{safe_text(rules)}".lstrip()
+        return system
 
     async def _checked_output(self, reply: Entry) -> Entry | Failure | None:
         """Returns None if the reply is not of the wanted type, and the model is to be asked again."""
@@ -213,7 +226,8 @@ class _Turn:
         """Raises `ModelError` once nothing is left to shorten or to leave out."""
         attempt, repair = self._attempt, _Repair(backend.context_window)
         request = self._request(backend, system, repair)
-        ahead = self._compact_ahead and not backend.self_contained and not attempt.in_outage
+        compacts = not backend.self_contained and backend is not self._visitor
+        ahead = self._compact_ahead and compacts and not attempt.in_outage
         if ahead and self._nearly_full(request, repair.window):
             self._compact_ahead = not (await compaction.compact(attempt, backend, repair.window)).problem
             await attempt.steer()
@@ -223,7 +237,7 @@ class _Turn:
                 completion = await call_model(attempt, backend, request, shown=True)
                 break
             except ModelError as error:
-                if error.kind == "overflow" and not backend.self_contained:
+                if error.kind == "overflow" and compacts:
                     await self._shorten(backend, request, repair, error)
                 elif error.kind != "rejected" or not self._leave_more_out(backend, request, repair):
                     raise
@@ -282,7 +296,10 @@ class _Turn:
             results = sum(entry.role == "tool" for entry in entries)
             entries = cut_results(entries, repair.window // max(1, results))
         unsigned_before = row.last_seq + 1 if repair.unsigned else row.unsigned_before
-        messages = build_messages(self._asides.among(entries), backend, unsigned_before)
+        entries = self._asides.among(entries)
+        if self._spec.prompt is not None:
+            entries = with_envelopes(entries, self._spec.timezone)
+        messages = build_messages(entries, backend, unsigned_before)
         tools = () if backend.self_contained else tuple(tool.schema for tool in self._tools.values())
         tools += () if backend.self_contained else self._client.schemas
         own = row.backend_session

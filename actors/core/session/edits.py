@@ -42,6 +42,7 @@ from actors.model.turn_commands import (
     AnnounceCompaction,
     AttemptEnded,
     BackendStarted,
+    CarryOver,
     CommitCharges,
     DropSignatures,
     ExpectChild,
@@ -160,6 +161,10 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
             _announce_compaction(draft, phase, safe_text(text))
         case MoveBoundary(summary, first_kept, tokens):
             _move_boundary(draft, summary, first_kept, tokens)
+        case CarryOver(carried):
+            draft.set(carry_from=None)
+            if carried is not None:
+                draft.append(carried)
         case ExpectChild(child, inbound):
             children.expect(draft, child, inbound)
         case SettleChild(child):

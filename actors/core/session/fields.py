@@ -56,6 +56,7 @@ class RowFields(TypedDict, total=False):
     flushed: bool
     handed_to: str | None
     forked_from: tuple[Address, ...]
+    carry_from: str | None
 
 
 class TurnFields(TypedDict, total=False):

@@ -54,7 +54,7 @@ def roll_over_if_stale(draft: Draft, first: Input) -> None:
     if first.kind != "user" or not resets or draft.row.expires_at is not None:
         return
     if freshness.stale_reason(freshness.rule_for_input(policy, first), draft.row, first.at):
-        replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
+        _reset(draft, still_to_carry=draft.row.carry_from)
 
 
 def start_again(draft: Draft) -> None:
@@ -63,9 +63,17 @@ def start_again(draft: Draft) -> None:
         return
     turns.stop(draft, "The session was reset.")
     if draft.row.expires_at is None:
-        replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
+        _reset(draft)
     else:  # An incognito session is removed: an earlier generation would keep what the reset should erase.
         remove(draft)
+
+
+def _reset(draft: Draft, still_to_carry: str | None = None) -> None:
+    """The next turn writes the summary, so that a reset never waits for a model."""
+    ended = draft.row
+    replace_generation(draft, Generation(new_id(), draft.address.key, draft.now))
+    if draft.rules.spec.compaction.carry_over:
+        draft.set(carry_from=still_to_carry or (ended.session_id if ended.last_seq else None))
 
 
 def remove(draft: Draft) -> None:
@@ -114,16 +122,23 @@ def replace_generation(draft: Draft, new: Generation) -> None:
         compactions=0,
         flushed=False,
         handed_to=None,
+        carry_from=None,
     )
     draft.forget_notices, draft.reason = True, "reset"
 
 
+def known_model(draft: Draft, name: str | None) -> str | None:
+    """The full name of one of the agent's models, or None for the default. Raises `Refused`."""
+    spec = draft.rules.spec
+    if not name or name.lower() == "default":
+        return None
+    if (backend := spec.find_model(name)) is None:
+        raise Refused(f"That model is not configured. Choose one of: {', '.join(spec.model_names())}.")
+    return backend.name
+
+
 def set_model(draft: Draft, name: str | None) -> None:
-    spec, model = draft.rules.spec, None
-    if name and name.lower() != "default":
-        if (backend := spec.find_model(name)) is None:
-            raise Refused(f"That model is not configured. Choose one of: {', '.join(spec.model_names())}.")
-        model = backend.name
+    model = known_model(draft, name)
     if draft.row.model_locked and model != draft.row.model:
         raise Refused("This session's model is locked. Unlock it, or use another session.")
     draft.set(model=model)

@@ -42,6 +42,8 @@ def admit(draft: Draft, input: Input) -> None:
         draft.notify(input.key, input.run_id, input.text)
         draft.end(input, "answered")
         return
+    if input.model is not None:
+        input = replace(input, model=lifecycle.known_model(draft, input.model))
     _open_session(draft, input)
     rule = settings(draft.rules.policy.queue, draft.row, input)
     # Only a person steers or interrupts. What a program sends gets a turn of its own.
@@ -152,4 +154,5 @@ def _may_share_turn(input: Input, lead: Input) -> bool:
         and input.output == lead.output
         and (input is lead or input.client_tools is lead.client_tools is None)
         and input.thinking == lead.thinking
+        and input.model == lead.model
     )

@@ -10,6 +10,7 @@ from actors.core.routing.keys import name_of
 from actors.core.session import usage, waits
 from actors.core.session.draft import Draft
 from actors.core.session.fields import OutcomeFields
+from actors.core.turn.envelopes import source_of
 from actors.model.addresses import Route
 from actors.model.inputs import Input, RunStatus
 from actors.model.outbox import Cancel
@@ -31,7 +32,8 @@ def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> No
     run_ids = tuple(input.run_id for input in batch)
     timeout_s = batch[0].timeout_s
     deadline = draft.now + round(1000 * min(timeout_s, 1e12)) if timeout_s else None
-    draft.set(turn=OpenTurn(run_ids, draft.now, deadline=deadline), status="running", error="")
+    turn = OpenTurn(run_ids, draft.now, deadline=deadline, model=_model_for(draft, batch[0]))
+    draft.set(turn=turn, status="running", error="")
     draft.reason = draft.reason or "start"
     draft.events.append(_started(draft, recovered=False))
     if batch[0].kind == "compact":
@@ -45,6 +47,13 @@ def begin(draft: Draft, batch: Sequence[Input], notices: Sequence[Notice]) -> No
         lines = [f"{note.text} ({note.count} times)" if note.count > 1 else note.text for note in notices]
         draft.append(Entry("system", "\n".join(lines), stop="heard"))
     _enter(draft, batch)
+
+
+def _model_for(draft: Draft, lead: Input) -> str | None:
+    beat = draft.rules.spec.heartbeat
+    if lead.model is None and lead.kind == "heartbeat" and beat is not None and beat.backend is not None:
+        return beat.backend.name
+    return lead.model
 
 
 def _started(draft: Draft, *, recovered: bool) -> events.TurnStarted:
@@ -74,7 +83,13 @@ def _enter(draft: Draft, batch: Sequence[Input]) -> None:
         role: Literal["system", "user"] = "system" if input.kind in ("report", "heartbeat") else "user"
         draft.append(
             Entry(
-                role, input.text, at=input.at, run_id=input.run_id, sender=input.sender, images=input.images
+                role,
+                input.text,
+                at=input.at,
+                run_id=input.run_id,
+                sender=input.sender,
+                images=input.images,
+                source="" if draft.rules.spec.prompt is None else source_of(input),
             )
         )
         if input.kind == "user":
