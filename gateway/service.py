@@ -21,6 +21,7 @@ from gateway.garbage import Collector
 from gateway.http.server import Server
 from gateway.logs import log
 from gateway.migrate.doctor import refuse_legacy
+from gateway.migrate.starter import create_workspaces
 from gateway.protocol.socket import CLOSE_WITHIN_S
 from gateway.state import Gateway, open_gateway
 from gateway.tasks import background
@@ -53,6 +54,7 @@ async def run_gateway(
         specs = await stack.enter_async_context(with_tools(settings, agent_specs(settings, more_tools)))
         specs = mcp_tools.add_to(specs)
         _log_findings(settings)
+        create_workspaces(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
         exit_nursery = await stack.enter_async_context(background())
         node = None

@@ -8,10 +8,12 @@ from typing import Any, Literal
 import actors
 from gateway.config import schema, tools, web
 from gateway.config.models import Catalog, model_choice
+from gateway.config.prompt import Prompts, heartbeat_model
 from gateway.config.section import overlaid
 from gateway.config.settings import Settings, check_timezone
 from gateway.config.thinking import thinking_options
 from gateway.config.units import duration_ms
+from gateway.config.workspaces import untrusted_workspaces
 from gateway.demo import DemoBackend
 
 _OPTIONS: dict[str, Callable[[Settings, str], object]] = {
@@ -25,7 +27,9 @@ def agent_specs(settings: Settings, mcp_tools: Sequence[actors.Tool] = ()) -> li
     """Raises `ConfigError` if a model cannot be used. Opens no connection."""
     catalog = Catalog(settings)
     offered = [*actors.SESSION_TOOLS, *actors.WORKSPACE_TOOLS, *mcp_tools]
-    specs = [_spec(settings, agent_id, catalog, offered) for agent_id in settings.agents]
+    prompts = Prompts(settings)
+    untrusted = untrusted_workspaces(settings, {one: workspace_of(settings, one) for one in settings.agents})
+    specs = [_spec(settings, one, catalog, offered, prompts, one in untrusted) for one in settings.agents]
     settings.findings.raise_errors()
     return specs
 
@@ -69,7 +73,12 @@ def _first_set(*values: Any) -> Any:
 
 
 def _spec(
-    settings: Settings, agent_id: str, catalog: Catalog, offered: list[actors.Tool]
+    settings: Settings,
+    agent_id: str,
+    catalog: Catalog,
+    offered: list[actors.Tool],
+    prompts: Prompts,
+    untrusted: bool,
 ) -> actors.AgentSpec:
     config, agent = settings.config, settings.agents[agent_id]
     defaults = config.agents.defaults
@@ -93,11 +102,12 @@ def _spec(
         fallbacks=[other for other in fallbacks if other is not None],
         models=catalog.choices(agent.model_policy or defaults.model_policy),
         workspace=workspace_of(settings, agent_id),
-        workspace_prompt=defaults.context_injection != "never",
-        heartbeat=_heartbeat(settings, agent_id),
+        untrusted_workspace=untrusted,
+        **prompts.options(agent_id),
+        heartbeat=_heartbeat(settings, agent_id, catalog, prompts.user_timezone),
         limits=_limits(agent, defaults),
         prices=settings.prices,
-        compaction=_compaction(defaults, catalog),
+        compaction=_compaction(defaults, catalog, prompts.carry_over),
         visibility="tree" if tools.is_sandboxed(settings, agent) and visibility != "self" else visibility,
         recall=searches and _first_set(*(memory.remember_across_conversations for memory in memories)),
         reach=[name.lower() for name in others.allow or ["*"]] if reaches else [],
@@ -136,7 +146,7 @@ def _limits(agent: schema.Agent, defaults: schema.AgentDefaults) -> actors.Limit
     )
 
 
-def _compaction(defaults: schema.AgentDefaults, catalog: Catalog) -> actors.Compaction:
+def _compaction(defaults: schema.AgentDefaults, catalog: Catalog, carry_over: bool) -> actors.Compaction:
     written, pruning = defaults.compaction, defaults.context_pruning
     model = (
         catalog.backend(written.model, "agents.defaults.compaction.model", required=False)
@@ -149,10 +159,13 @@ def _compaction(defaults: schema.AgentDefaults, catalog: Catalog) -> actors.Comp
         backend=model,
         memory_flush=written.memory_flush.enabled,
         prune_after_s=duration_ms(pruning.ttl, "m") / 1000 if pruning.mode == "cache-ttl" else None,
+        carry_over=carry_over,
     )
 
 
-def _heartbeat(settings: Settings, agent_id: str) -> actors.Heartbeat:
+def _heartbeat(
+    settings: Settings, agent_id: str, catalog: Catalog, user_timezone: str | None
+) -> actors.Heartbeat:
     """A heartbeat with no configured interval runs only for the default agent, and only while it has a checklist."""
     own, shared = settings.agents[agent_id].heartbeat, settings.config.agents.defaults.heartbeat
     beat, findings = overlaid(shared, own), settings.findings
@@ -171,6 +184,9 @@ def _heartbeat(settings: Settings, agent_id: str) -> actors.Heartbeat:
     hours = beat.active_hours
     timezone = hours.timezone if hours and hours.timezone not in ("user", "local") else None
     check_timezone(timezone, f"{path}.activeHours.timezone", findings)
+    if hours and hours.timezone in (None, "user"):
+        timezone = user_timezone
+    model = heartbeat_model(settings, agent_id)
     return actors.Heartbeat(
         every_s=duration_ms(every, "m") / 1000 or None,
         prompt=beat.prompt or actors.Heartbeat().prompt,
@@ -178,4 +194,5 @@ def _heartbeat(settings: Settings, agent_id: str) -> actors.Heartbeat:
         needs_checklist=beat.every is None,
         active_hours=(hours.start, hours.end) if hours else None,
         timezone=timezone,
+        backend=catalog.backend(*model, required=False) if model else None,
     )

@@ -1,7 +1,7 @@
 """The `channels` section. An account under `accounts` takes whatever it does not set from its service."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -24,6 +24,7 @@ class Group(Section, frozen=True):
     allow_from: Senders | None = None
     users: Senders | None = None
     tools: GroupTools | None = None
+    system_prompt: Any = None
 
 
 class GroupWithTopics(Group, frozen=True):

@@ -8,6 +8,7 @@ from gateway.config import schema
 from gateway.config.endpoints import endpoint_of
 from gateway.config.models import Catalog
 from gateway.config.problems import ConfigError, Findings
+from gateway.config.prompt import heartbeat_model
 from gateway.config.settings import Settings, read_settings
 
 
@@ -25,6 +26,8 @@ def named_models(settings: Settings, catalog: Catalog) -> dict[str, list[str]]:
         add(primary, "default" if agent == default else f"agent:{agent}")
         for name in fallbacks:
             add(name, "fallback")
+        if beat := heartbeat_model(settings, agent):
+            add(beat[0], "heartbeat")
     add(defaults.compaction.model, "compaction")
     for name, options in defaults.models.items():
         add(name, f"alias:{options.alias}" if options.alias else "configured")

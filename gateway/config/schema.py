@@ -307,6 +307,7 @@ class Heartbeat(Section, frozen=True):
     to: str | int | None = None
     account_id: str | None = None
     active_hours: ActiveHours | None = None
+    model: Any = None
 
 
 class AgentCommon(Section, frozen=True):
@@ -319,6 +320,8 @@ class AgentCommon(Section, frozen=True):
     model_policy: ModelPolicy | None = None
     thinking_default: Any = None
     reasoning_default: Any = None
+    bootstrap_max_chars: Any = None
+    bootstrap_total_max_chars: Any = None
     skills: Any = None
 
 
@@ -329,6 +332,7 @@ class Agent(AgentCommon, frozen=True):
     models: dict[str, AgentModel] = {}
     tools: AgentTools = AgentTools()
     memory: Memory = Memory()
+    context_injection: Any = None
 
 
 class SystemAgent(Section, frozen=True):
@@ -343,6 +347,9 @@ class AgentDefaults(AgentCommon, frozen=True):
     timeout_seconds: Amount = 172_800
     outage_wait_seconds: Amount = 900
     context_injection: str = "always"
+    user_timezone: Any = None
+    skip_bootstrap: Any = None
+    skip_optional_bootstrap_files: Any = None
     system_agent: SystemAgent = SystemAgent()
     compaction: Compaction = Compaction()
     context_pruning: Pruning = Pruning()
@@ -410,6 +417,7 @@ class Hooks(Section, frozen=True):
     allowed_session_key_prefixes: list[str] = msgspec.field(default_factory=lambda: ["hook:"])
     allowed_agent_ids: list[str] = msgspec.field(default_factory=lambda: ["*"])
     default_session_key: Name | None = None
+    internal: Any = None
 
 
 class Cluster(Strict, frozen=True):

@@ -27,6 +27,7 @@ class _Agent(_Hook, frozen=True, kw_only=True):
     session_mode: Literal["isolated", "persistent"] | None = None
     deliver: bool = True
     timeout_seconds: Seconds = 0
+    model: str | None = None
 
 
 class _Wake(_Hook, frozen=True, kw_only=True):
@@ -49,6 +50,7 @@ async def agent(gateway: Gateway, request: Request) -> Response:
         kind="system",
         sender_name=f"Webhook {hook.name}".strip(),
         timeout_s=hook.timeout_seconds or None,
+        model=hook.model and hook.model.strip(),
         route=route,
         notify="main" if hook.deliver and route is None else "",
     )

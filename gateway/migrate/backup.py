@@ -5,6 +5,7 @@ stores, so a restored gateway may receive a message again, which it recognises, 
 copied after the stores, so every session that a copied store has deleted has its archive file in the backup.
 """
 
+import errno
 import hashlib
 import io
 import os
@@ -15,6 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path, PurePosixPath
+from stat import S_ISREG
 
 import msgspec
 
@@ -62,7 +64,10 @@ def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Mani
             with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as tar:
                 for name, path in _sources(state_dir, scratch, manifest, must_be_sound):
                     with suppress(FileNotFoundError):  # Maintenance may remove an archive file at any time.
-                        manifest.files[name] = _add(tar, name, path, scratch)
+                        if copy := _copy(state_dir, path, scratch):
+                            manifest.files[name] = _add(tar, name, copy)
+                        else:
+                            manifest.left_out.append(name)
                 data = msgspec.json.encode(manifest)
                 info = tarfile.TarInfo(MANIFEST)
                 info.size = len(data)
@@ -151,7 +156,9 @@ def _files(
             or (name.startswith("agents/") and path.name.startswith(STORE))
         ):
             continue
-        if path.is_file() and (path.parent == state_dir or not path.is_symlink()):
+        if name != actors.safe_text(name):  # The manifest could not hold it.
+            manifest.left_out.append(actors.safe_text(name))
+        elif path.is_file() and (path.parent == state_dir or not path.is_symlink()):
             yield name, path
         elif path.is_dir() and not path.is_symlink():
             yield from _files(state_dir, list(path.iterdir()), scratch, manifest)
@@ -159,10 +166,45 @@ def _files(
             manifest.left_out.append(name)
 
 
-def _add(tar: tarfile.TarFile, name: str, path: Path, scratch: Path) -> str:
-    """Pack a file and return its hash. A copy is packed, since a file in use may change after it is hashed."""
-    if not path.is_relative_to(scratch):
-        path = Path(shutil.copy2(path, scratch / "file"))
+def _copy(state_dir: Path, path: Path, scratch: Path) -> Path | None:
+    """A copy to pack, since a file in use may change after it is hashed. None if it is a plain file no longer."""
+    if path.is_relative_to(scratch):
+        return path
+    copy, parts = scratch / "file", path.relative_to(state_dir).parts
+    if len(parts) == 1 or (parts[0] == "agents" and path.name.startswith(STORE)):
+        return Path(shutil.copy2(path, copy))
+    try:
+        opened = _open_without_links(state_dir, parts)
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENOTDIR, errno.ENXIO):
+            return None
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    try:
+        if not S_ISREG((stat := os.fstat(opened)).st_mode):
+            return None
+        with open(opened, "rb", closefd=False) as source, copy.open("wb") as target:
+            shutil.copyfileobj(source, target)
+    finally:
+        os.close(opened)
+    copy.chmod(stat.st_mode & 0o777 | 0o400)
+    os.utime(copy, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    return copy
+
+
+def _open_without_links(state_dir: Path, parts: tuple[str, ...]) -> int:
+    """A command that runs in a workspace can put a link or a pipe in the place of anything that was just listed."""
+    opened = os.open(state_dir, os.O_RDONLY | os.O_DIRECTORY)
+    for part in parts:
+        folder = opened
+        try:
+            opened = os.open(part, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        finally:
+            os.close(folder)
+    return opened
+
+
+def _add(tar: tarfile.TarFile, name: str, path: Path) -> str:
+    """Pack a copy, remove it and return its hash."""
     with path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
     tar.add(path, name)

@@ -12,6 +12,7 @@ from gateway.config.settings import Settings, load_settings
 from gateway.config.source import files_of
 from gateway.files import write_private
 from gateway.migrate.importing import Import
+from gateway.migrate.starter import STARTER_FILES, is_unused
 
 CONFIG = "openclaw.json"
 
@@ -21,11 +22,14 @@ def settle(source: Path, state_dir: Path, scratch: Path, done: Import, *, dry_ru
         ours = state_dir / theirs.name
         if not theirs.is_dir():
             continue
-        if ours.exists() and any(ours.iterdir()):
+        if ours.exists() and not is_unused(ours):
             done.notes.notice(theirs, f"It is not copied, since {ours} exists.")
         elif not dry_run:
             try:
-                shutil.copytree(theirs, scratch / theirs.name, symlinks=True).replace(ours)
+                copy = shutil.copytree(theirs, scratch / theirs.name, symlinks=True, ignore=_special_files)
+                for name in STARTER_FILES:
+                    (ours / name).unlink(missing_ok=True)
+                copy.replace(ours)
             except OSError:
                 done.notes.problem(theirs, f"Some of its files cannot be read. Copy it to {ours} yourself.")
     if (source / "cron").exists():
@@ -41,6 +45,12 @@ def settle(source: Path, state_dir: Path, scratch: Path, done: Import, *, dry_ru
         _compare(load_settings(state_dir, file=config), source, done)
     except ConfigError as error:
         done.notes.notice(error.file, "It has mistakes or retired keys. Run: trioclaw doctor --fix")
+
+
+def _special_files(folder: str, names: list[str]) -> list[str]:
+    """Pipes, sockets and devices, which hold nothing to copy."""
+    paths = [Path(folder, name) for name in names]
+    return [path.name for path in paths if not (path.is_symlink() or path.is_file() or path.is_dir())]
 
 
 def _bring_config(source: Path, target: Path, done: Import) -> Path:

@@ -10,6 +10,7 @@ from gateway.config.agents import agent_specs
 from gateway.config.settings import load_settings
 from tests.support.openclaw import bytes_in
 from tests.support.process import trioclaw
+from tests.support.rig import without_envelopes
 from tests.support.served import serve, turn
 from tests.support.stores import everything_in
 
@@ -62,11 +63,11 @@ async def test_it_is_imported_as_recorded_and_its_conversations_go_on(compat, st
         served.connect() as client,
     ):
         await turn(client, "main", "and now?")
-        assert [m.role for m in served.backend.requests[0].messages][2:6] == [
+        assert [m.role for m in without_envelopes(served.backend.requests[0])][2:6] == [
             "user",
             "assistant",
             "tool",
             "assistant",
         ]
         await (await served.host.send(Inbound.direct("telegram", "123456789", "hi"))).result()
-        assert "mk-d3" in served.backend.requests[1].messages[0].text
+        assert "mk-d3" in without_envelopes(served.backend.requests[1])[0].text

@@ -10,6 +10,7 @@ from contextlib import suppress
 import pytest
 import trio
 
+from actors.core.turn.envelopes import ENVELOPE_HEAD
 from gateway.protocol.client import Disconnected
 from gateway.protocol.frames import RpcError
 from gateway.protocol.shapes import text_of
@@ -27,9 +28,8 @@ async def test_kills_at_random_moments_lose_and_double_nothing(process, model, m
     def answer_all_open(body):
         roles = [message["role"] for message in body["messages"]]
         since = len(roles) - roles[::-1].index("assistant") if "assistant" in roles else 0
-        return streamed(
-            *(message["content"] + " " for message in body["messages"][since:] if message["role"] == "user")
-        )
+        texts = [message["content"] for message in body["messages"][since:] if message["role"] == "user"]
+        return streamed(*(f"{text} " for text in texts if not text.startswith(ENVELOPE_HEAD)))
 
     async def chatter(client, key):
         with suppress(Disconnected):

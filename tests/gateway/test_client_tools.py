@@ -12,7 +12,7 @@ from actors import Completion, Image, ModelError, Usage
 from tests.support import model as wire
 from tests.support.openai_client import CITY, ENDPOINTS, WEATHER, Chat, Items, Linked, client_for
 from tests.support.process import until
-from tests.support.rig import call, echo, text_in
+from tests.support.rig import call, echo, text_in, without_envelopes
 from tests.support.served import serve
 
 ENABLED = {"gateway": {"http": ENDPOINTS}}
@@ -252,7 +252,8 @@ async def test_going_on_from_an_older_response_forks_the_conversation(state):
                 extra_headers={"idempotency-key": text},
             )
     said = [
-        [one.text for one in request.messages if one.role == "user"] for request in served.backend.requests
+        [one.text for one in without_envelopes(request) if one.role == "user"]
+        for request in served.backend.requests
     ]
     assert said == [["root"], ["root", "left"], ["root", "right"]]
 

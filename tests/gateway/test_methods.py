@@ -107,7 +107,7 @@ async def test_tools_and_images_show_in_events_and_history(state):
         ("result", "session_status"),
     ]
     assert (
-        served.backend.requests[0].messages[0].images[0].data == b"png"
+        served.backend.requests[0].messages[-1].images[0].data == b"png"
         and user["content"][1]["data"] == "cG5n"
     )
     assert asking["content"] == [{"type": "toolCall", "id": "c1", "name": "session_status", "arguments": {}}]
