@@ -58,7 +58,7 @@ from actors.model.text import decode_json, one_line, safe_text
 from actors.model.thinking import THINKING_LEVELS, thinking_level
 from actors.model.tool import Tool, ToolError
 from actors.model.transcript import Entry, Generation, Image, ToolCall, ToolResult, Usage
-from actors.model.waits import Wait
+from actors.model.waits import Approval, Wait
 from actors.runtime.supervision import report_failure
 from actors.store.loader import Loader, open_loader
 from actors.store.replication import StoreCopy
@@ -80,6 +80,7 @@ __all__ = [
     "Address",
     "AgentSpec",
     "AnthropicBackend",
+    "Approval",
     "AsyncioBridge",
     "Auditor",
     "Authority",

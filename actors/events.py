@@ -116,6 +116,7 @@ class WaitClosed(RunEvent, frozen=True):
     wait: Wait
     how: WaitEnd
     approved: bool | None = None
+    always: bool = False
 
 
 class Parked(RunEvent, frozen=True):

@@ -19,10 +19,11 @@ from msgspec.structs import replace
 
 from actors.agent.directory import Directory
 from actors.core.delivery import channel_id
+from actors.core.session import approvals
 from actors.model.addresses import Route
 from actors.model.change import Committed
 from actors.model.channel import Channel, DeliveryError
-from actors.model.commands import Resolve, Stop
+from actors.model.commands import Stop
 from actors.model.dates import DAY_MS, WallClock
 from actors.model.errors import Refused, TrioclawError, Unavailable
 from actors.model.outbox import Cancel, Decide, Deliver, OutboxRow, Send
@@ -138,10 +139,8 @@ class Courier:
                     await self._directory.send(inbound)
                 case Cancel(child):
                     await self._directory.ask(child.address, Stop(child.run_id))
-                case Decide(address, run_id, wait_id, approved):
-                    await self._directory.ask(
-                        address, Resolve(run_id, wait_id, "true" if approved else "false")
-                    )
+                case Decide(address):
+                    await self._directory.ask(address, approvals.resolution(row.effect))
         except Refused as refusal:  # A refusal is final: the session is gone, or no longer wants the message.
             if isinstance(row.effect, Send) and row.effect.inbound.kind == "system":
                 now = self._clock()

@@ -51,6 +51,8 @@ class Delegation(Value, frozen=True):
     """When the new subagent expires. Set only if it belongs to an incognito thread."""
     bound: bool = False
     """The subagent answers in the thread of `route`, which is attached to it, and reports to nobody."""
+    chat: tuple[str, Route] | None = None
+    """With no `route`: the key and the route of the nearest session up the chain that has one, for approvals."""
 
 
 class _Options(TypedDict, total=False):

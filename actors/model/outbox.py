@@ -40,6 +40,7 @@ class Decide(Value, frozen=True, tag="decide"):
     run_id: str
     wait_id: str
     approved: bool
+    always: bool = False
 
 
 Effect = Send | Cancel | Deliver | Decide

@@ -10,6 +10,7 @@ from actors.model.errors import TrioclawError
 from actors.model.inputs import Authority, Outcome
 from actors.model.transcript import Usage
 from actors.model.value import Value
+from actors.model.waits import Approval
 
 T = TypeVar("T")
 
@@ -58,6 +59,14 @@ class CallContext(Protocol):
     @property
     def route(self) -> Route | None:
         """The chat that this message came from, if any."""
+
+    @property
+    def approval(self) -> Approval | None:
+        """What a person has agreed to for this call. None if nobody was asked."""
+
+    @property
+    def approved_always(self) -> bool:
+        """Whether they chose not to be asked about such a call again."""
 
     @property
     def deps(self) -> Any:
@@ -133,7 +142,7 @@ class Tool(Value, frozen=True):
     run: Callable[[dict[str, Any], Any], Awaitable[object]]
     safe_to_repeat: bool = False
     timeout_s: float | None = None
-    needs_approval: bool | Callable[[dict[str, Any], Any], Awaitable[bool]] = False
+    needs_approval: bool | Callable[[dict[str, Any], Any], Awaitable[bool | Approval]] = False
     """A function is called like `run`, before the call is committed. If it raises, the call fails and is not run."""
     function: Callable[..., Any] | None = None
 

@@ -8,7 +8,7 @@ from actors.model.records import StepRecord
 from actors.model.session import Child
 from actors.model.transcript import Entry, ToolCall
 from actors.model.value import Value
-from actors.model.waits import WaitKind
+from actors.model.waits import Approval, WaitKind
 
 T = TypeVar("T")
 
@@ -35,6 +35,7 @@ class OpenWait(Command[None], frozen=True):
     timeout_s: float | None = None
     child: Child | None = None
     client_calls: tuple[ToolCall, ...] = ()
+    approval: Approval | None = None
 
 
 class Record(Command[Entry], frozen=True):

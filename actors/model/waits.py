@@ -1,8 +1,8 @@
 """What a turn waits for, as its callers see it."""
 
-from typing import Literal
+from typing import Any, Literal
 
-from actors.model.addresses import Address
+from actors.model.addresses import Address, Route
 from actors.model.transcript import ToolCall
 from actors.model.value import Value
 
@@ -11,6 +11,25 @@ WaitKind = Literal["approval", "signal", "sleep", "run", "client"]
 results of tools that the sender runs."""
 
 WaitEnd = Literal["resolved", "timed-out", "cancelled"]
+
+
+ALLOWED, ALLOWED_ALWAYS, DENIED = "true", '"always"', "false"
+"""What an approval can be resolved with, as JSON text."""
+
+
+class Approval(Value, frozen=True, kw_only=True):
+    """How a call is to be put to a person. A `needs_approval` function may return one in place of True."""
+
+    text: str = ""
+    """It is shown whole, in place of the arguments, so it must leave nothing out."""
+    timeout_s: float | None = None
+    """If nobody has decided by then, the call is not run."""
+    offers_always: bool = False
+    """Whether it may be resolved with `"always"`. The tool then sees `ctx.approved_always`, and must remember it."""
+    approvers: tuple[Route, ...] = ()
+    """The chats that are asked if the sender is no owner, or has no chat."""
+    details: dict[str, Any] = {}
+    """JSON that is stored with the wait. The tool finds it again in `ctx.approval`."""
 
 
 class Wait(Value, frozen=True):
@@ -34,3 +53,5 @@ class Wait(Value, frozen=True):
     target: Address | None = None
     detached: bool = False
     calls: tuple[ToolCall, ...] = ()
+    approval: Approval | None = None
+    """What the tool's `needs_approval` returned, if that was more than True."""

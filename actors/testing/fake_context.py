@@ -10,6 +10,7 @@ from actors.model.addresses import Address, Route
 from actors.model.inputs import Authority, Outcome
 from actors.model.tool import WaitTimedOut
 from actors.model.transcript import Usage
+from actors.model.waits import Approval
 
 
 class FakeContext:
@@ -46,6 +47,8 @@ class FakeContext:
         self.spawned: list[str] = []
         self.spent: list[tuple[str, Usage]] = []
         self.handed_to: str | None = None
+        self.approval: Approval | None = None
+        self.approved_always = False
 
     @property
     def host(self) -> Host:

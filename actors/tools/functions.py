@@ -15,6 +15,7 @@ from actors.model.converters import Arguments
 from actors.model.shapes import Mismatch, holds_nan
 from actors.model.text import one_line
 from actors.model.tool import CallContext, Tool, ToolError, ToolLike
+from actors.model.waits import Approval
 from actors.runtime.guest import in_trio
 
 P = ParamSpec("P")
@@ -183,7 +184,7 @@ def _approval(
     known: list[str],
     contexts: list[str],
     convert: Callable[[dict[str, Any]], dict[str, Any]],
-) -> Callable[[dict[str, Any], CallContext], Awaitable[bool]]:
+) -> Callable[[dict[str, Any], CallContext], Awaitable[bool | Approval]]:
     """`rule`, as `Tool.needs_approval` is called."""
     if not callable(rule):
         raise ValueError(f"The tool {name} has needs_approval={rule!r}. Pass True, False or a function.")
@@ -205,7 +206,7 @@ def _approval(
             f"some of the tool's parameters by name ({', '.join(known + contexts)}), or one dict of the arguments."
         )
 
-    async def needs_approval(arguments: dict[str, Any], context: CallContext) -> bool:
+    async def needs_approval(arguments: dict[str, Any], context: CallContext) -> bool | Approval:
         values = convert(arguments)  # First, so that nobody is asked about a call that could not run.
         if holds_nan(values):  # It would slip past a rule such as `amount > 100`.
             raise ToolError("Bad arguments: NaN is not a number.")
@@ -213,7 +214,8 @@ def _approval(
             verdict = rule(**{key: values[key] for key in named}, **dict.fromkeys(wants_context, context))
         else:
             verdict = rule(values)
-        return bool(await verdict if inspect.isawaitable(verdict) else verdict)
+        verdict = await verdict if inspect.isawaitable(verdict) else verdict
+        return verdict if isinstance(verdict, Approval) else bool(verdict)
 
     return needs_approval
 

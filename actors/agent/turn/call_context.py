@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from actors.agent.turn import meter, recorded_errors
+from actors.agent.turn.approval import approval_name
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.delegation import Delegator
 from actors.agent.turn.journal import Journal
@@ -33,7 +34,7 @@ from actors.model.tool import ToolError, WaitTimedOut
 from actors.model.transcript import ToolCall, Usage
 from actors.model.turn_commands import HandOff, OpenWait
 from actors.model.validation import checked
-from actors.model.waits import WaitKind
+from actors.model.waits import ALLOWED_ALWAYS, Approval, WaitKind
 
 NESTING_MAX = 4
 NAME_MAX_CHARS = 200
@@ -75,6 +76,16 @@ class Context:
         spec, row = self._attempt.services.rules.spec, self._attempt.row
         window = spec.backend_for(row.model).context_window
         return FileScope(spec.readable_folders, is_private(row), min(RESULT_MAX_CHARS, window))
+
+    @property
+    def approval(self) -> Approval | None:
+        stored = self._journal.stored_wait(approval_name(self._call))
+        return (stored.wait.approval or Approval()) if stored and self._run_nested else None
+
+    @property
+    def approved_always(self) -> bool:
+        stored = self._journal.stored_wait(approval_name(self._call))
+        return stored is not None and stored.value == ALLOWED_ALWAYS
 
     async def step(self, name: str, function: Callable[[], Any], *, safe_to_repeat: bool = False) -> Any:
         if not callable(function):

@@ -13,6 +13,7 @@ from actors.agent.turn.journal import Journal
 from actors.core import admission
 from actors.core.deadlock import would_never_end
 from actors.core.routing.keys import is_incognito, name_of
+from actors.core.session.waits import chat_of
 from actors.model.addresses import Address
 from actors.model.agent_commands import FindRun, ListWaits
 from actors.model.errors import NotFound, Refused, TrioclawError, Unavailable
@@ -118,7 +119,12 @@ class Delegator:
             authority=lead.authority,
             context=lead.context,
             sender_name="" if subagent else sender_name,
-            delegation=replace(subagent or Delegation(self._session, 0), hops=hops, route=lead.route),
+            delegation=replace(
+                subagent or Delegation(self._session, 0),
+                hops=hops,
+                route=lead.route,
+                chat=None if lead.route else chat_of(lead),
+            ),
         )
 
     async def _refuse_stored_cycle(self, to: Address) -> None:

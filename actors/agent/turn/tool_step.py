@@ -14,6 +14,7 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from actors.agent.turn.approval import approval_name, approval_wait, checked_verdict
 from actors.agent.turn.attempt import STORE_RETRY_S, Attempt
 from actors.agent.turn.call_context import Context
 from actors.agent.turn.client_step import ONE_AT_A_TIME, ClientStep
@@ -31,6 +32,7 @@ from actors.model.tool import Tool, ToolError
 from actors.model.transcript import Entry, ToolCall, ToolResult
 from actors.model.turn_commands import OpenWait, Parking
 from actors.model.validation import checked
+from actors.model.waits import ALLOWED, ALLOWED_ALWAYS, Approval
 from actors.runtime.deadlines import stop_if_overdue
 from actors.runtime.descriptors import retry_on_shortage
 from actors.runtime.supervision import leaves, report_failure
@@ -40,6 +42,7 @@ PARALLEL_MAX = 8
 
 SKIPPED = "Skipped: a new message arrived before this call started."
 DENIED = "The call was denied, and was not run."
+EXPIRED = "Nobody approved the call in time, so it was not run."
 UNKNOWN = (
     "The gateway was restarted while this call ran, so its outcome is unknown: it may have taken effect. "
     "Check before you repeat it."
@@ -71,7 +74,7 @@ class ToolStep:
         self._result_chars = min(RESULT_MAX_CHARS, window)
         self._deadline = deadline
         self._blocked_on: list[tuple[str, str]] = []
-        self._verdicts: dict[ToolCall, bool | Exception] = {}
+        self._verdicts: dict[ToolCall, bool | Approval | Exception] = {}
         """For each call of the present message, whether it needs approval, or the error that came of asking."""
 
     def offer(self, tools: Mapping[str, Tool]) -> None:
@@ -214,8 +217,7 @@ class ToolStep:
     ) -> ToolResult:
         """`may_wait` speaks for the tools above it."""
         found, started = self.tools.get(call.name), f"{call.id} start"
-        approval = _approval(call, journal)
-        approved = journal.stored_wait(approval.name) is not None
+        approved = journal.stored_wait(approval_name(call)) is not None
         if approved:
             replay = journal.recorded(started) is not None
         if replay and not (found and found.safe_to_repeat):
@@ -229,8 +231,9 @@ class ToolStep:
             approved = True
         if approved:
             with journal.idle():
-                if (await journal.wait(approval)).value != "true":
-                    raise _NotRun(DENIED, "denied")
+                decided = await journal.wait(approval_wait(call, journal, self._verdicts.get(call)))
+            if decided.value not in (ALLOWED, ALLOWED_ALWAYS):
+                raise _NotRun(EXPIRED if decided.end == "timed-out" else DENIED, "denied")
         if found is None and journal.has_begun(call):
             raise _NotRun(WITHDRAWN, "unknown")
         if isinstance(verdict := self._verdicts.get(call), Exception):
@@ -288,16 +291,21 @@ class ToolStep:
                 self._verdicts[call] = await self._needs_approval(found, call, journal)
             except Exception as error:  # noqa: BLE001 - it is raised again when the call is to start
                 self._verdicts[call] = error
-        return [_approval(call, journal)] if self._verdicts[call] is True else []
+        verdict = self._verdicts[call]
+        return (
+            []
+            if verdict is False or isinstance(verdict, Exception)
+            else [approval_wait(call, journal, verdict)]
+        )
 
-    async def _needs_approval(self, found: Tool, call: ToolCall, journal: Journal) -> bool:
+    async def _needs_approval(self, found: Tool, call: ToolCall, journal: Journal) -> bool | Approval:
         arguments = _arguments_of(call)
         if isinstance(found.needs_approval, bool):
             return found.needs_approval
         limit_s = found.timeout_s or self.attempt.services.rules.spec.limits.tool_s
         with trio.move_on_after(limit_s):
             context = Context(self.attempt, journal, call, None, may_wait=False)
-            return bool(await found.needs_approval(arguments, context))
+            return checked_verdict(await found.needs_approval(arguments, context))
         raise ToolError(
             f"It was not known in {limit_s:g} s whether the call needs approval, so it was not run."
         )
@@ -366,10 +374,6 @@ class ToolStep:
             self._deadline.deadline = math.inf
             await ready.wait()
             self._deadline.deadline = trio.current_time() + left
-
-
-def _approval(call: ToolCall, journal: Journal) -> OpenWait:
-    return OpenWait(journal.call, journal.call_id, f"{call.id} approval", "approval", call)
 
 
 def _arguments_of(call: ToolCall) -> dict[str, Any]:

@@ -9,11 +9,16 @@ from actors.model.commands import Resolve
 from actors.model.errors import Refused
 from actors.model.inputs import Input
 from actors.model.outbox import Decide
-from actors.model.waits import Wait
+from actors.model.waits import ALLOWED, ALLOWED_ALWAYS, DENIED, Wait
 
 LISTED = 20
-USAGE = "Usage: /approve <id> [allow-once|deny]. Send /approve alone to list what waits."
-_DECISIONS = {"": True, "allow-once": True, "allow": True, "yes": True, "deny": False, "no": False}
+USAGE = (
+    "Usage: /approve <id> [allow-once|deny], or allow-always where that is offered. "
+    "Send /approve alone to list what waits."
+)
+_ONCE = ("", "allow-once", "allowonce", "allow", "once", "yes")
+_ALWAYS = ("allow-always", "allowalways", "always")
+_DENY = ("deny", "no", "reject", "block")
 
 
 def wanted_id(argument: str) -> str | None:
@@ -29,16 +34,27 @@ def approve(draft: Draft, input: Input, argument: str, found: Sequence[tuple[str
         lines = [f"{wait.id} in {wait.key}: {waits.describe(wait)}" for _, wait in found]
         return "\n".join(lines) or "Nothing waits for approval."
     decision = " ".join(argument[:200].lower().split()[1:])
-    if decision not in _DECISIONS:
+    if decision not in (*_ONCE, *_ALWAYS, *_DENY):
         raise Refused(USAGE)
     if not found:
         raise Refused(
             "No such approval is waiting. It may have been decided. Send /approve to list what waits."
         )
-    (agent, wait), approved = found[0], _DECISIONS[decision]
-    address = Address(agent, wait.key)
-    if address == draft.address:
-        waits.resolve(draft, Resolve(wait.run_id, wait.id, "true" if approved else "false"), None)
+    agent, wait = found[0]
+    if decision in _ALWAYS and wait.approval is None:
+        raise Refused(USAGE)
+    always = decision in _ALWAYS and waits.offers_always(wait)
+    decided = Decide(Address(agent, wait.key), wait.run_id, wait.id, decision not in _DENY, always)
+    if decided.address == draft.address:
+        waits.resolve(draft, resolution(decided), None)
     else:
-        draft.post(f"decide:{input.run_id}", address, Decide(address, wait.run_id, wait.id, approved))
-    return f"{'Approved' if approved else 'Denied'}: {waits.describe(wait)}"
+        draft.post(f"decide:{input.run_id}", decided.address, decided)
+    verdict = "Approved" if decided.approved else "Denied"
+    if decision in _ALWAYS:
+        verdict = "Approved from now on" if always else "Approved only once, as this cannot be allowed always"
+    return f"{verdict}: {waits.describe(wait)}"
+
+
+def resolution(decided: Decide) -> Resolve:
+    allowed = ALLOWED_ALWAYS if decided.always else ALLOWED
+    return Resolve(decided.run_id, decided.wait_id, allowed if decided.approved else DENIED)

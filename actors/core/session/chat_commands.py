@@ -41,7 +41,7 @@ COMMANDS = {
     "sessions": ": list this chat's earlier conversations",
     "resume": "<number>: return to one of them",
     "unfocus": ": detach this thread from its subagent",
-    "approve": "[id] [deny]: list the tool calls that wait for approval, or decide one",
+    "approve": "[id] [allow-once|allow-always|deny]: list the tool calls that wait for approval, or decide one",
     "help": ": this list",
 }
 

@@ -327,7 +327,7 @@ class Draft:
             authority=input.authority,
             context=input.context,
             kind="report",
-            delegation=Delegation(self.address, delegation.hops + 1),
+            delegation=Delegation(self.address, delegation.hops + 1, chat=delegation.chat),
         )
         self.post(inbound.id, delegation.parent, Send(inbound))
 

@@ -6,20 +6,23 @@ no two waits of a run get one id.
 
 import hashlib
 import itertools
+import math
 from collections.abc import Iterable
 
 from msgspec.structs import replace
 
 from actors import events
 from actors.core.session.draft import Draft, Waits
+from actors.model.addresses import Route
 from actors.model.client_tools import CLIENT_WAIT, ClientTools, is_client_wait
 from actors.model.commands import Resolve
+from actors.model.dates import MINUTE_MS
 from actors.model.errors import Conflict, NotFound, Refused
 from actors.model.inputs import Input
 from actors.model.records import Caller, StoredWait
 from actors.model.text import cut_middle
 from actors.model.turn_commands import OpenWait
-from actors.model.waits import Wait, WaitEnd
+from actors.model.waits import ALLOWED, ALLOWED_ALWAYS, DENIED, Wait, WaitEnd
 
 WAITS_MAX = 1000
 APPROVAL = "approval-"
@@ -55,6 +58,7 @@ def open_wait(draft: Draft, wanted: OpenWait) -> None:
         target=wanted.child.address if wanted.child else None,
         detached=detached,
         calls=wanted.client_calls,
+        approval=wanted.approval,
     )
     child_run = wanted.child.run_id if wanted.child else ""
     others = tuple(run_id for run_id in caller.run_ids if run_id != wait.run_id)
@@ -69,19 +73,44 @@ def open_wait(draft: Draft, wanted: OpenWait) -> None:
         _ask_for_approval(draft, lead, wait)
 
 
+def chat_of(input: Input) -> tuple[str, Route] | None:
+    """The key and the route of the chat that waits for an input: its own, or the one that delegated it."""
+    if input.route is not None:
+        return input.key, input.route
+    if (delegation := input.delegation) is None:
+        return None
+    return (delegation.parent.key, delegation.route) if delegation.route else delegation.chat
+
+
 def _ask_for_approval(draft: Draft, lead: Input, wait: Wait) -> None:
-    if (
-        lead.route is None and lead.delegation is not None
-    ):  # The chat that delegated the run waits for it too.
-        lead = replace(lead, key=lead.delegation.parent.key, route=lead.delegation.route)
-    text = NEEDS_APPROVAL
-    if lead.authority.role == "owner" and draft.rules.policy.chat_commands:
-        text = f"{describe(wait)}\nThis needs approval. Send /approve {wait.id}, or /approve {wait.id} deny."
-    draft.tell(lead, text, wait.id)
+    chat, has_command = chat_of(lead), draft.rules.policy.chat_commands
+    question = f"{describe(wait)}\nThis needs approval. {_how_to_decide(wait)}"
+    may_decide = has_command and lead.authority.role == "owner"
+    if chat is not None:
+        draft.tell(
+            replace(lead, key=chat[0], route=chat[1]), question if may_decide else NEEDS_APPROVAL, wait.id
+        )
+    if wait.approval and has_command and not (may_decide and chat and draft.rules.may_send(*chat)):
+        for number, route in enumerate(wait.approval.approvers):
+            draft.tell(replace(lead, route=route), f"From {wait.key}:\n{question}", f"{wait.id} {number}")
 
 
-def describe(approval: Wait) -> str:
-    return f"{approval.tool} {cut_middle(approval.arguments, 1000)}"
+def _how_to_decide(wait: Wait) -> str:
+    if wait.approval is None:
+        return f"Send /approve {wait.id}, or /approve {wait.id} deny."
+    choices = "allow-once, allow-always or deny" if offers_always(wait) else "allow-once or deny"
+    within = f" within {math.ceil((wait.deadline - wait.at) / MINUTE_MS)} min" if wait.deadline else ""
+    return f"Send /approve {wait.id} {choices}{within}."
+
+
+def offers_always(wait: Wait) -> bool:
+    return wait.approval is not None and wait.approval.offers_always
+
+
+def describe(wait: Wait) -> str:
+    if wait.approval is not None and wait.approval.text:
+        return wait.approval.text
+    return f"{wait.tool} {cut_middle(wait.arguments, 1000)}"
 
 
 def resolve(draft: Draft, command: Resolve, retired: StoredWait | None) -> None:
@@ -101,7 +130,11 @@ def resolve(draft: Draft, command: Resolve, retired: StoredWait | None) -> None:
         raise Refused(f"The wait {wait_id} is for the results of a client's tools. Only that client ends it.")
     elif stored.wait.kind in ("sleep", "run"):
         raise Refused(f"The wait {wait_id} ends by itself. To end it sooner, stop its run.")
-    elif stored.wait.kind == "approval" and command.value not in ("true", "false"):
+    elif (
+        stored.wait.kind == "approval" and command.value == ALLOWED_ALWAYS and not offers_always(stored.wait)
+    ):
+        raise Refused(f"The call of {wait_id} can be allowed only once. Approve or deny it.")
+    elif stored.wait.kind == "approval" and command.value not in (ALLOWED, ALLOWED_ALWAYS, DENIED):
         raise Refused(f"The wait {wait_id} is an approval. Resolve it with True or False.")
     elif stored.end is None:
         end_wait(draft, stored, "resolved", command.value)
@@ -142,8 +175,11 @@ def end_wait(draft: Draft, stored: StoredWait, how: WaitEnd, value: str = "") ->
     assert stored.end is None and stored.caller is not None
     ended = replace(stored, end=how, value=value)
     draft.put_wait(ended)
-    approved = value == "true" if stored.wait.kind == "approval" and how == "resolved" else None
-    draft.events.append(events.WaitClosed(draft.address, stored.caller.run_ids, stored.wait, how, approved))
+    approved = value != DENIED if stored.wait.kind == "approval" and how == "resolved" else None
+    always = bool(approved) and value == ALLOWED_ALWAYS
+    draft.events.append(
+        events.WaitClosed(draft.address, stored.caller.run_ids, stored.wait, how, approved, always)
+    )
     draft.reason = draft.reason or "wait"
     return ended
 
