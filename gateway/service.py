@@ -17,6 +17,7 @@ from gateway.access import tokens
 from gateway.channels.catalog import make_adapters
 from gateway.config.agents import agent_specs
 from gateway.config.settings import Settings, is_loopback
+from gateway.config.tools import optional_tools
 from gateway.garbage import Collector
 from gateway.http.server import Server
 from gateway.logs import log
@@ -66,6 +67,7 @@ async def run_gateway(
         running = await stack.enter_async_context(open_gateway(settings, specs, adapters, node=node))
         exit_nursery.start_soon(collector.watch, lambda: _load_of(running))
         mcp_tools.attach(running.host)
+        await _tell_of_lost_commands(running, await stack.enter_async_context(background()))
         shared = token or tokens.generated_token(settings.state_dir)
         location = await stack.enter_async_context(listening(running, port, shared))
         url = location.url
@@ -133,6 +135,14 @@ async def listening(running: Gateway, port: int | None, token: str) -> AsyncIter
         await trio.lowlevel.checkpoint()
         with trio.move_on_after(CLOSE_WITHIN_S):
             await running.broadcast.shut_down()
+
+
+async def _tell_of_lost_commands(running: Gateway, nursery: trio.Nursery) -> None:
+    settings = running.settings
+    if any("exec" in optional_tools(settings, agent_id) for agent_id in settings.agents):
+        from gateway.tools.shell.news import tell_of_lost
+
+        await nursery.start(tell_of_lost, running.host, running.files, running.node is not None)
 
 
 def _load_of(running: Gateway) -> int:

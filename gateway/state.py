@@ -27,10 +27,14 @@ if TYPE_CHECKING:
 
 class Gateway:
     def __init__(
-        self, settings: Settings, host: actors.Host, adapters: Sequence[Adapter], node: "Node | None"
+        self,
+        settings: Settings,
+        host: actors.Host,
+        adapters: Sequence[Adapter],
+        node: "Node | None",
+        files: StateFiles,
     ) -> None:
-        self.settings, self.host, self.node = settings, host, node
-        self.files = node.files if node else StateFiles(settings.state_dir)
+        self.settings, self.host, self.node, self.files = settings, host, node, files
         for adapter in adapters:
             adapter.files = self.files
         self.started_at = host.now()
@@ -99,6 +103,7 @@ async def open_gateway(
 
     A `paused` gateway runs no turn. A command opens one when it finds no gateway running.
     """
+    files = node.files if node else StateFiles(settings.state_dir)
     async with (
         actors.open_host(
             settings.state_dir,
@@ -109,12 +114,13 @@ async def open_gateway(
             cluster=node.links if node else None,
             channels=adapters,
             deliver_all=True,
+            deps=files,  # `exec` keeps its allowlists there.
             max_turns=settings.config.agents.defaults.max_concurrent,
             max_waiting=settings.config.agents.defaults.max_waiting,
         ) as host,
         background() as nursery,
     ):
-        gateway = Gateway(settings, host, adapters, node)
+        gateway = Gateway(settings, host, adapters, node, files)
         if node is not None:
             await node.join(settings)
         gateway.tokens.load(await gateway.files.read(NAMED_FILE))

@@ -36,7 +36,11 @@ def bring_in(database: Database, settings: Settings) -> None:
         kept = _set_aside(state, store.path.parents[1])
         log.info("The agent %s has joined the cluster. Its old files are in %s, and can go.", agent, kept)
     with database.connection() as db:
-        for path in (*state.glob(tokens.NAMED_FILE), *state.glob("channels/*.json")):
+        for path in (
+            *state.glob(tokens.NAMED_FILE),
+            *state.glob("channels/*.json"),
+            *state.glob("exec/*.json"),
+        ):
             data = path.read_bytes()
             if settle_fact(db, path.relative_to(state).as_posix(), data) != data:
                 log.warning("The cluster has its own %s, so this node's is not used.", path.name)

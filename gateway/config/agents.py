@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import actors
 from gateway.config import schema, tools, web
+from gateway.config.exec import exec_options
 from gateway.config.models import Catalog, model_choice
 from gateway.config.prompt import Prompts, heartbeat_model
 from gateway.config.section import overlaid
@@ -19,6 +20,7 @@ from gateway.demo import DemoBackend
 _OPTIONS: dict[str, Callable[[Settings, str], object]] = {
     "web_fetch": web.fetch_options,
     "web_search": web.search_options,
+    "exec": exec_options,
 }
 """By optional tool: the function that reads its keys for an agent, and reports their mistakes."""
 

@@ -7,6 +7,7 @@ tools than it would in OpenClaw, but never more.
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -100,8 +101,19 @@ def allowed_tools(
         aliases = [PYTHON_PREFIX + name] if python else []
         if _all_permit(limits, name, *aliases):
             guarded = any(is_guarded(settings, agent_id, one) for one in (name, *aliases))
-            allowed.append(replace(tool, needs_approval=True) if guarded else tool)
+            allowed.append(_guarded(tool) if guarded else tool)
     return allowed
+
+
+def _guarded(tool: actors.Tool) -> actors.Tool:
+    """A tool's own rule still says how the question is put."""
+    if isinstance(rule := tool.needs_approval, bool):
+        return replace(tool, needs_approval=True)
+
+    async def always(arguments: dict[str, Any], ctx: actors.ToolContext) -> actors.Approval | bool:
+        return await rule(arguments, ctx) or True
+
+    return replace(tool, needs_approval=always)
 
 
 def is_guarded(settings: Settings, agent_id: str, name: str) -> bool:
