@@ -89,7 +89,8 @@ class Audit:
     def resolved(self, run: actors.Run, wait_id: str, value: object, *, token: str) -> None:
         """Record who resolved a wait. A signal's name and value are left out, since either may hold anything."""
         if _APPROVAL_ID.fullmatch(wait_id):
-            self.record("resolve", run.session, run.id, token=token, wait=wait_id, approved=value is True)
+            approved = value is True or value == "always"
+            self.record("resolve", run.session, run.id, token=token, wait=wait_id, approved=approved)
         else:
             self.record("resolve", run.session, run.id, token=token, wait="(signal)")
 
@@ -108,6 +109,7 @@ class Audit:
             status = "asked"
             if isinstance(event, events.WaitClosed):
                 status = {True: "approved", False: "denied", None: event.how}[event.approved]
+                status = "approved-always" if event.always else status
             wait, tool = event.wait, self._tool_name(event.address.agent, event.wait.tool)
             self.record("approval", event.address, wait.run_id, wait=wait.id, tool=tool, status=status)
         elif isinstance(event, events.Changed) and event.reason in ("create", "reset", "delete", "recover"):

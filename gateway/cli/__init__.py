@@ -23,6 +23,7 @@ COMMANDS = {
     "channels": "Show each channel's health.",
     "deliveries": "List replies that have not arrived, and retry them.",
     "waits": "List what parked turns wait for; approve or deny tool calls.",
+    "allowlist": "List or remove the commands that were allowed always.",
     "cron": "Send an agent a message on a schedule.",
     "route": "Show which session a message would go to, and why.",
     "models": "List the models, and test one.",

@@ -47,7 +47,7 @@ def list_waits(
             wait["sessionKey"],
             wait["runId"],
             actors.ago(wait["createdAtMs"], now),
-            f"{wait['tool']} {wait.get('arguments', '')}",
+            f"{wait['tool']} {'(see below)' if 'text' in wait else wait.get('arguments', '')}",
         )
         for wait in found["waits"]
     ]
@@ -56,6 +56,9 @@ def list_waits(
     elif rows:
         # The call is never cut, since its end is approved too.
         table(("Id", "Kind", "Session", "Run", "Since", "Call"), rows, cut=False)
+        for wait in found["waits"]:
+            if "text" in wait:
+                say(f"\n{wait['id']}: {wait['text']}")
         if found["nextOffset"] is not None:
             say(f"There may be more. Add: --offset {found['nextOffset']}")
     else:
@@ -64,11 +67,12 @@ def list_waits(
 
 @command.command()
 @click.argument("wait_id", metavar="ID")
+@click.option("--always", is_flag=True, help="For a command: do not ask about the same one again.")
 @agent_option
 @json_option
-def approve(wait_id: str, agent: str | None, as_json: bool) -> None:
+def approve(wait_id: str, always: bool, agent: str | None, as_json: bool) -> None:
     """Let a tool call run, with the arguments that the list shows."""
-    _resolve("Approved", as_json, id=wait_id, value=True, agentId=agent)
+    _resolve("Approved", as_json, id=wait_id, value="always" if always else True, agentId=agent)
 
 
 @command.command()

@@ -10,13 +10,15 @@ import trio
 import actors
 from actors import events
 from gateway.access.scopes import ADMIN, APPROVALS, READ, Caller
-from gateway.protocol import frames, shapes
+from gateway.protocol import exec_approvals, frames, shapes
 from gateway.protocol.shapes import Json
 from gateway.protocol.socket import Socket
 
 EVENTS = (
     "agent",
     "chat",
+    "exec.approval.requested",
+    "exec.approval.resolved",
     "session.message",
     "sessions.changed",
     "shutdown",
@@ -63,6 +65,7 @@ class Broadcast:
         self.topics = Counter[str]()
         """How many listeners each topic has. `on_topic` tells a cluster when one gets its first or loses its last."""
         self.on_topic: Callable[[str, bool], None] = lambda topic, on: None
+        self.decided = exec_approvals.Decided()
         self._host = host
         self._someone_left = trio.Event()
         self._all_runs: set[Subscriber] = set()
@@ -192,6 +195,9 @@ class Broadcast:
 
     def _wait_event(self, event: events.WaitOpened | events.WaitClosed) -> None:
         """These have no `seq` in their run: most clients do not get them, and would see a gap."""
+        is_command = exec_approvals.is_command(event.wait)
+        if is_command and isinstance(event, events.WaitClosed):
+            self.decided.add(event, self._host.now())
         scope = ADMIN if actors.is_incognito(event.address.key) else APPROVALS
         listening = self._all_waits.union(self._by_session.get(event.address, ()))
         if not (audience := [subscriber for subscriber in listening if subscriber.caller.may(scope)]):
@@ -201,6 +207,8 @@ class Broadcast:
         else:
             ending = shapes.present({"how": event.how, "approved": event.approved, "ts": self._host.now()})
             _send(audience, "wait.closed", shapes.wait(event.address.agent, event.wait) | ending)
+        if is_command:
+            _send(audience, *exec_approvals.event_for(event, self._host.now()))
 
     def _row_event(self, audience: set[Subscriber], event: events.Event) -> None:
         spec = self._host.spec(event.address.agent)

@@ -111,7 +111,10 @@ def wait(agent: str, wait: actors.Wait) -> Json:
 
 def wait_for_approver(agent: str, one: actors.Wait) -> Json:
     """The arguments stay text. Parsed and printed again, a long number could differ from the one that is approved."""
-    return wait(agent, one) | ({"arguments": one.arguments} if one.kind == "approval" else {})
+    shown = wait(agent, one) | ({"arguments": one.arguments} if one.kind == "approval" else {})
+    if one.approval is not None:
+        shown |= present({"text": one.approval.text or None, "offersAlways": one.approval.offers_always})
+    return shown
 
 
 def waiting_text(waits: Sequence[actors.Wait]) -> str:

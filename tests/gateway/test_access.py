@@ -29,8 +29,10 @@ NEEDS = {
         sessions.usage usage.cost channels.status cron.list cron.runs deliveries.list
         sessions.resolve sessions.search sessions.subscribe sessions.unsubscribe status system-presence""",
     WRITE: "agent chat.abort sessions.abort chat.send sessions.create sessions.patch sessions.recover",
-    APPROVALS: "waits.list waits.resolve",
+    APPROVALS: """waits.list waits.resolve approval.get approval.resolve plugin.approval.list openclaw.approval.list
+        exec.approval.get exec.approval.list exec.approval.resolve exec.approval.waitDecision""",
     ADMIN: """sessions.cleanup sessions.compact sessions.delete sessions.reset tokens.create tokens.list tokens.revoke
+        exec.approvals.get exec.approvals.set
         cron.add cron.remove cron.run deliveries.retry runtime.status storage.status""",
 }
 

@@ -70,7 +70,7 @@ function Waits({ parked }) {
         ${wait.kind === "approval" && html`<button class="push primary" onClick=${() => decide(wait, true)}>Approve</button>
           <button onClick=${() => decide(wait, false)}>Deny</button>`}
       </div>
-      ${wait.arguments && html`<pre>${wait.arguments}</pre>`}
+      ${wait.arguments && html`<pre>${wait.text ?? wait.arguments}</pre>`}
     </div>`)}
     ${found?.more && html`<p><small>Only the oldest are shown. For the rest: trioclaw waits list</small></p>`}
   </section>`;
