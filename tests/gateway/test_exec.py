@@ -63,7 +63,9 @@ async def test_a_command_gives_its_output_and_exit_code_and_no_secret_or_log_lin
 
 async def test_a_flood_takes_little_memory_and_keeps_its_end(state):
     async with shell(state, **FREE) as sh:
-        child = session_id(await sh.exec("read; yes | head -c 12000000; echo END", background=True))
+        child = session_id(
+            await sh.exec("read; head -c 12000000 /dev/zero; echo; echo y; echo END", background=True)
+        )
         tracemalloc.start()
         try:
             await sh.process("submit", child)

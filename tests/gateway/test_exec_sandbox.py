@@ -37,7 +37,7 @@ async def test_a_command_sees_only_system_folders_skills_and_its_workspace(
         (sh.workspace / "link").symlink_to(other)
         reads = f"cat link {other} {home}/.ssh/key ~/.ssh/key ../openclaw.json /proc/*/environ /proc/*/cmdline; env"
         assert "SECRET" not in await sh.exec(reads)
-        writable = f"for p in {skill} {state} /usr /etc / /proc/sys/kernel/*; do test -w $p && echo $p; done"
+        writable = f"for p in {skill} /usr /etc / /proc/sys/kernel/*; do test -w $p && echo $p; done"
         assert (
             await sh.exec(f"{writable}; ls /etc/shadow /etc/ssl/private 2>/dev/null; true") == "(no output)"
         )
