@@ -42,6 +42,7 @@ from actors.model.redaction import keep_secret, without_secrets
 from actors.model.retention import Retention
 from actors.model.session import SessionRow
 from actors.model.settings import setting_names
+from actors.model.skills import Skill, SkillSet
 from actors.model.specs import (
     AgentSpec,
     Compaction,
@@ -145,6 +146,8 @@ __all__ = [
     "SessionPolicy",
     "SessionRow",
     "SessionUsage",
+    "Skill",
+    "SkillSet",
     "Space",
     "Spending",
     "StateError",

@@ -41,6 +41,8 @@ def clean_environment(monkeypatch, tmp_path):
         "PYTHONDONTWRITEBYTECODE", raising=False
     )  # Or each process would compile the source again.
     monkeypatch.setenv("TRIOCLAW_STATE_DIR", str(tmp_path / "state"))
+    if os.path.lexists(os.path.expanduser("~/.agents/skills")):  # Or every gateway would offer them.
+        monkeypatch.setenv("HOME", str(tmp_path / "home"))
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,8 @@ The loop awaits only the store, never the Turn, so it always hears a stop.
 
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, assert_never
@@ -22,7 +23,7 @@ from actors.agent.probing import jitter
 from actors.agent.services import SessionServices
 from actors.agent.turn.attempt import STORE_RETRY_S, Attempt, Letter
 from actors.agent.turn.loop import run_turn
-from actors.core.session import approvals, chat_commands, machine, usage
+from actors.core.session import approvals, chat_commands, machine, skills, usage
 from actors.core.session.chat_commands import ChatCommand, Findings
 from actors.core.session.effects import (
     CancelAttempt,
@@ -43,7 +44,7 @@ from actors.model.agent_commands import GetUsage, ListWaits
 from actors.model.change import Change
 from actors.model.commands import Admit, Command, Delete, Fork, Resolve, Rewind
 from actors.model.dates import DAY_MS
-from actors.model.errors import Conflict, Refused, TrioclawError, Unavailable
+from actors.model.errors import Conflict, NotFound, Refused, TrioclawError, Unavailable
 from actors.model.inputs import Input
 from actors.model.redaction import error_text
 from actors.model.runtime_commands import Remove, SlotGranted, Wake
@@ -54,6 +55,7 @@ from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.slots import SlotLease
 from actors.store import archives, entries, generations, inputs, waits
 from actors.store.inputs import Known
+from actors.tools.functions import as_tool
 
 LEAVE_AFTER_S = 20
 GENERATIONS_MAX = 1000
@@ -235,6 +237,8 @@ class SessionActor:
             chat_command = chat_commands.of_input(command.input, self._services.rules.policy)
             if chat_command is not None:
                 findings = await self._findings_for(chat_command, command.input)
+            elif skills.may_call(command.input, self._services.rules.policy):
+                findings = Findings(offer=await self._skills_on_offer())
             needs_turn = chat_command.may_start_turn if chat_command else command.input.kind != "event"
             if isinstance(state, Idle) and needs_turn and not draining:
                 # With a slot in hand, the message and the start of its turn are one transaction.
@@ -277,6 +281,8 @@ class SessionActor:
                 own = await turn.directory.ask(self.address, wanted)
                 found = [(self.address.agent, wait) for wait in own] + found
             return Findings(approvals=found)
+        if command.name in ("skill", "help"):
+            return Findings(offer=await self._skills_on_offer())
         if command.name in ("sessions", "resume"):
             earlier = partial(generations.of_key, key=self.address.key, limit=GENERATIONS_MAX)
             return Findings(generations=await self._store.read("generations", earlier))
@@ -293,6 +299,19 @@ class SessionActor:
             lately = await turn.ledger.report(days)
             return Findings(session_usage=own_usage, agent_usage=lately)
         return Findings(agent_tokens=turn.ledger.today().tokens)
+
+    async def _skills_on_offer(self) -> skills.Offer:
+        """Those of the agent that has the conversation."""
+        turn, row = self._services.turn, self.session.row
+        with suppress(NotFound):
+            turn = self._services.turn_of(row.handed_to if row else None)
+        spec = turn.rules.spec
+        if spec.skills is None:
+            return skills.Offer()
+        tools: Collection[str] | None = None if callable(spec.tools) else turn.tools
+        if spec.has_live_tools:
+            tools = [as_tool(one).schema.name for one in spec.fixed_tools]
+        return skills.Offer(await turn.workspace.fresh_skills(), tools)
 
     def _carry_out(self, effect: SessionEffect) -> None:
         match effect:

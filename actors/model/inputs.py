@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.backend import Thinking
 from actors.model.client_tools import ClientTools
+from actors.model.skills import SkillUse
 from actors.model.transcript import Image, Usage
 from actors.model.value import Value, new_id
 from actors.model.waits import Wait
@@ -183,6 +184,8 @@ class Input(Value, frozen=True):
     model: str | None = None
     person_name: str = ""
     """What the `person` calls themselves."""
+    skill: SkillUse | None = None
+    """Set if the message is a skill's command."""
 
 
 class Outcome(Value, frozen=True):

@@ -10,6 +10,7 @@ from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import QueueMode
 from actors.model.retention import Retention
 from actors.model.session import DropPolicy, SessionRow
+from actors.model.skills import SkillSet
 from actors.model.spending import Price, UsageFooter
 from actors.model.thinking import ReasoningLevel
 from actors.model.tool import ToolLike
@@ -127,6 +128,8 @@ class AgentSpec(Value, frozen=True):
     prompt: PromptPolicy | None = None
     timezone: str | None = None
     """The IANA name of its user's time zone. None is the host's."""
+    skills: Callable[[bool], SkillSet] | None = None
+    """Called in a thread, before turns and commands. With False, the host is busy and a recent answer will do."""
 
     @property
     def fixed_tools(self) -> Sequence[ToolLike]:

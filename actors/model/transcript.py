@@ -126,7 +126,8 @@ class Entry(Value, frozen=True):
     client_calls: tuple[str, ...] = ()
     """The ids of those `calls` that were given to the sender to run."""
     asides: tuple[Aside, ...] = ()
-    """For a reply: what its request was the first to hold besides the transcript. Later requests repeat that."""
+    """For a reply: what its request was the first to hold besides the transcript. Later requests repeat that.
+    For a message that calls a skill: the skill's instructions."""
     source: str = ""
     """For a message from a chat, to an agent with a `PromptPolicy`: who sent it and where, as the model is told."""
 

@@ -27,6 +27,7 @@ COMMANDS = {
     "cron": "Send an agent a message on a schedule.",
     "route": "Show which session a message would go to, and why.",
     "models": "List the models, and test one.",
+    "skills": "List the skills, and why one is not offered.",
     "config": "Check the config file.",
     "doctor": "Check everything, and repair what can be.",
     "import": "Bring in an OpenClaw installation.",

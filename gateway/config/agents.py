@@ -12,6 +12,7 @@ from gateway.config.models import Catalog, model_choice
 from gateway.config.prompt import Prompts, heartbeat_model
 from gateway.config.section import overlaid
 from gateway.config.settings import Settings, check_timezone
+from gateway.config.skill_options import check_skill_options
 from gateway.config.thinking import thinking_options
 from gateway.config.units import duration_ms
 from gateway.config.workspaces import untrusted_workspaces
@@ -27,6 +28,7 @@ _OPTIONS: dict[str, Callable[[Settings, str], object]] = {
 
 def agent_specs(settings: Settings, mcp_tools: Sequence[actors.Tool] = ()) -> list[actors.AgentSpec]:
     """Raises `ConfigError` if a model cannot be used. Opens no connection."""
+    check_skill_options(settings)
     catalog = Catalog(settings)
     offered = [*actors.SESSION_TOOLS, *actors.WORKSPACE_TOOLS, *mcp_tools]
     prompts = Prompts(settings)

@@ -34,6 +34,8 @@ class Settings:
     routing: actors.Routing
     policy: actors.SessionPolicy
     prices: Mapping[str, actors.Price]
+    written: object = None
+    """The whole config as plain data, ignored keys included."""
 
     def secret(self, value: Secret | None) -> str | None:
         """Resolve a secret. Return None if it names an unset variable, whose name must never serve as the secret."""
@@ -84,7 +86,7 @@ def read_settings(
     agents = _roster(config.agents, findings)
     routing, policy = _routing(config, agents, findings), _policy(config, findings)
     settings = Settings(
-        state_dir, config, environ, findings, agents, routing, policy, prices(config, findings)
+        state_dir, config, environ, findings, agents, routing, policy, prices(config, findings), data
     )
     _check_gateway(settings)
     for path in findings.ignored:

@@ -36,3 +36,22 @@ def skill_options(settings: Settings) -> SkillOptions:
     if settings.config.skills is None:
         return SkillOptions()
     return check_later(SkillOptions, settings.config.skills, "skills", settings.findings, only_warn=True)
+
+
+def allowed_skills(settings: Settings, agent_id: str) -> tuple[str, list[str] | None]:
+    """The key of the agent's allowlist, and the names in it. None allows all, and a list that is wrong allows none."""
+    path, written = f"agents.entries.{agent_id}.skills", settings.agents[agent_id].skills
+    if written is None:
+        path, written = "agents.defaults.skills", settings.config.agents.defaults.skills
+    if written is None:
+        return path, None
+    if not isinstance(written, list) or not all(isinstance(name, str) for name in written):
+        settings.findings.warn(path, "Expected a list of names in [ ]. Until then, no skill is offered.")
+        return path, []
+    return path, [name.strip() for name in written]
+
+
+def check_skill_options(settings: Settings) -> None:
+    skill_options(settings)
+    for agent_id in settings.agents:
+        allowed_skills(settings, agent_id)

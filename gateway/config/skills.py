@@ -4,7 +4,15 @@ from pathlib import Path
 
 from gateway.config.agents import workspace_of
 from gateway.config.settings import Settings
-from gateway.config.skill_options import skill_options
+from gateway.config.skill_options import SkillOptions, skill_options
+
+# The sources of skills, by the names that OpenClaw's clients know.
+WORKSPACE = "openclaw-workspace"
+PROJECT = "agents-skills-project"
+PERSONAL = "agents-skills-personal"
+MANAGED = "openclaw-managed"
+WORKSHOP = "openclaw-workshop"
+EXTRA = "openclaw-extra"
 
 
 def skill_folders(settings: Settings, agent_id: str) -> list[Path]:
@@ -13,12 +21,16 @@ def skill_folders(settings: Settings, agent_id: str) -> list[Path]:
     They need not exist. A command can replace one that lies in the workspace with a link to anywhere, so a
     sandbox must not bind those: it shows them as part of the workspace.
     """
+    return [path for _, path in skill_sources(settings, agent_id, skill_options(settings))]
+
+
+def skill_sources(settings: Settings, agent_id: str, options: SkillOptions) -> list[tuple[str, Path]]:
     workspace, home = workspace_of(settings, agent_id), settings.environ.get("HOME")
     return [
-        workspace / "skills",
-        workspace / ".agents" / "skills",
-        *([Path(home, ".agents", "skills")] if home else []),
-        settings.state_dir / "skills",
-        settings.state_dir / "agents" / agent_id / "agent" / "workshop-skills",
-        *(settings.path(written) for written in skill_options(settings).load.extra_dirs),
+        (WORKSPACE, workspace / "skills"),
+        (PROJECT, workspace / ".agents" / "skills"),
+        *([(PERSONAL, Path(home, ".agents", "skills"))] if home else []),
+        (MANAGED, settings.state_dir / "skills"),
+        (WORKSHOP, settings.state_dir / "agents" / agent_id / "agent" / "workshop-skills"),
+        *((EXTRA, settings.path(written)) for written in options.load.extra_dirs),
     ]

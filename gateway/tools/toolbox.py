@@ -10,6 +10,7 @@ from msgspec.structs import replace
 import actors
 from gateway.config import tools
 from gateway.config.settings import Settings
+from gateway.skills.library import with_skills
 from gateway.tasks import background
 from gateway.tools.python import python_tools
 
@@ -27,9 +28,9 @@ MODULES = {
 async def with_tools(
     settings: Settings, specs: Sequence[actors.AgentSpec]
 ) -> AsyncIterator[list[actors.AgentSpec]]:
-    """The specs with their optional tools, whose background work ends with the block. Raises `ConfigError`."""
+    """The specs with their skills and optional tools. Background work ends with the block. Raises `ConfigError`."""
     async with background() as nursery:
-        equipped = [_equipped(settings, spec, nursery) for spec in specs]
+        equipped = [_equipped(settings, spec, nursery) for spec in with_skills(settings, specs)]
         settings.findings.raise_errors()
         yield equipped
 

@@ -26,7 +26,7 @@ from tests.support.served import events_so_far, exchange, login, next_event, ser
 NEEDS = {
     READ: """agent.wait agents.list chat.history chat.startup commands.list health models.list question.list
         sessions.describe sessions.list sessions.messages.subscribe sessions.messages.unsubscribe sessions.preview
-        sessions.usage usage.cost channels.status cron.list cron.runs deliveries.list
+        sessions.usage usage.cost channels.status cron.list cron.runs deliveries.list skills.status
         sessions.resolve sessions.search sessions.subscribe sessions.unsubscribe status system-presence""",
     WRITE: "agent chat.abort sessions.abort chat.send sessions.create sessions.patch sessions.recover",
     APPROVALS: """waits.list waits.resolve approval.get approval.resolve plugin.approval.list openclaw.approval.list

@@ -14,6 +14,7 @@ from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.carry_over import carry_over
 from actors.agent.turn.model_call import FailedAfterActing, call_model
 from actors.agent.turn.services import tools_by_name
+from actors.agent.turn.skill_call import dispatch
 from actors.agent.turn.tool_step import ToolStep
 from actors.core.routing.keys import name_of
 from actors.core.session import failures, recovery
@@ -97,6 +98,8 @@ class _Turn:
         step = ToolStep(attempt, self._tools, self._backend.context_window, self._deadline)
         self._client = step.client
         parking = await step.run_again()
+        if parking is None and (use := attempt.lead.skill) and use.tool:
+            return await dispatch(attempt, step, use)
         system = None
         while parking is None and attempt.handed_to == self._agent:
             if system is None:
@@ -147,6 +150,8 @@ class _Turn:
         alone = self._services.turns_running.value == 1
         names = names_for(policy, attempt.row, attempt.lead)
         system = await self._services.workspace.prompt(instructions, names, alone=alone)
+        if (listing := self._services.workspace.skills.current.prompt) and "read" in self._tools:
+            system = f"{system}\n\n{listing}" if system else listing
         if policy and policy.for_group and (group := group_of(attempt.row, attempt.lead)):
             rules = checked(policy.for_group(group), str, "What PromptPolicy.for_group returned").strip()
             if rules:

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import msgspec
 import trio
 
+from actors.agent.turn.skill_cache import SkillCache
 from actors.agent.workspace_files import READ_MAX_BYTES, WorkspaceFiles
 from actors.core.turn.prompt_files import NOTES, NOTES_MAX_CHARS, Names, all_names, fitted
 from actors.model.dates import local_time
 from actors.model.errors import Unavailable
+from actors.model.skills import SkillSet
 from actors.model.specs import AgentSpec
 from actors.model.text import safe_text
 from actors.model.tool import Tool
@@ -39,11 +42,14 @@ class Workspace:
         self._read: _Read = {}
         self._sections: dict[Names, str] = {}
         self._checked_at = -math.inf
+        self.skills = SkillCache(spec.skills)
 
     async def run(self) -> None:
         await self._checks.run()
 
     async def prompt(self, instructions: str, names: Names, *, alone: bool) -> str:
+        if alone:
+            self.skills.want_fresh()
         if alone or trio.current_time() - self._checked_at > RECENT_S:
             await self._refresh()
         if names not in self._sections:
@@ -62,7 +68,15 @@ class Workspace:
         await self._refresh()
         parts, cut = fitted(self._spec.prompt, names, self._texts())
         sizes += [(f"{name} (cut)" if name in cut else name, len(text)) for name, text in parts]
+        if listing := self.skills.current.prompt:
+            sizes.append(("skills", len(listing)))
         return sizes + [(f"tool {tool.schema.name}", len(msgspec.json.encode(tool.schema))) for tool in tools]
+
+    async def fresh_skills(self) -> SkillSet:
+        self.skills.want_fresh()
+        with suppress(Unavailable):  # A file of the prompt that cannot be read is for a turn to report.
+            await self._refresh()
+        return self.skills.current
 
     async def remember(self, notes: str, now: int) -> None:
         """Add to the day's file in `memory/`. Raises `OSError` and `ToolError`."""
@@ -74,7 +88,7 @@ class Workspace:
         return {safe_text(name): text for name, (_, text) in self._read.items() if text}
 
     async def _refresh(self) -> None:
-        if self._root is not None:
+        if self._root is not None or self._spec.skills is not None:
             await self._checks.ask(None)
 
     async def _check(self, asked: list[None]) -> list[None]:
@@ -90,6 +104,9 @@ class Workspace:
         return asked
 
     def _read_all(self) -> _Read:
+        self.skills.refresh()
+        if self._root is None:
+            return {}
         assert self.files is not None
         found: _Read = {}
         for name in all_names(self._spec.prompt):

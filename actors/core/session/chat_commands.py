@@ -11,7 +11,7 @@ from typing import Literal, get_args
 from msgspec.structs import replace
 
 from actors.core.routing.keys import is_incognito, key_facts
-from actors.core.session import approvals, lifecycle, queue, reports, thinking, turns, usage
+from actors.core.session import approvals, lifecycle, queue, reports, skills, thinking, turns, usage
 from actors.core.session.draft import Draft
 from actors.model.errors import NotFound, Refused
 from actors.model.inputs import Input, QueueMode
@@ -42,10 +42,11 @@ COMMANDS = {
     "resume": "<number>: return to one of them",
     "unfocus": ": detach this thread from its subagent",
     "approve": "[id] [allow-once|allow-always|deny]: list the tool calls that wait for approval, or decide one",
+    "skill": "[name] [input]: list the skills, or call one",
     "help": ": this list",
 }
 
-_ALIASES = {"t": "think", "thinking": "think", "reason": "reasoning"}
+_ALIASES = {"t": "think", "thinking": "think", "reason": "reasoning", "commands": "help"}
 _COMMAND = re.compile(r"/([a-z]+)(?:@\w+)?(?::\s*|\s+|$)", re.IGNORECASE)
 
 
@@ -55,7 +56,7 @@ class ChatCommand(Value, frozen=True):
 
     @property
     def may_start_turn(self) -> bool:
-        return self.name in ("new", "reset", "compact", "think")
+        return self.name in ("new", "reset", "compact", "think", "skill")
 
 
 class Findings(Value, frozen=True):
@@ -69,11 +70,18 @@ class Findings(Value, frozen=True):
     approvals: Sequence[tuple[str, Wait]] = ()
     session_usage: UsageReport = UsageReport()
     agent_usage: UsageReport | None = None
+    offer: skills.Offer = skills.Offer()
 
 
 def of_input(input: Input, policy: SessionPolicy) -> ChatCommand | None:
     """Only a person gives commands. The same words from a program are ordinary text."""
     return parse(input.text, policy) if input.kind == "user" else None
+
+
+def of_skill(input: Input, findings: Findings) -> ChatCommand | None:
+    """`/<name>` is short for `/skill <name>`. Ask only after `of_input`, since a built-in command comes first."""
+    argument = skills.called(input, findings.offer)
+    return None if argument is None else ChatCommand("skill", argument)
 
 
 def parse(text: str, policy: SessionPolicy) -> ChatCommand | None:
@@ -110,6 +118,8 @@ def run(draft: Draft, input: Input, command: ChatCommand, findings: Findings) ->
         _start_again(draft, input, command)
     elif command.name == "think":
         _think(draft, input, command.argument)
+    elif command.name == "skill":
+        skills.run(draft, input, command.argument, findings.offer)
     else:
         draft.end(input, "answered", text=_REPLIES[command.name](draft, input, command.argument, findings))
 
@@ -256,7 +266,7 @@ def _unfocus(draft: Draft, input: Input, argument: str, findings: Findings) -> s
 
 def _help(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
     lines = [f"/{name}{how}" if how[0] == ":" else f"/{name} {how}" for name, how in COMMANDS.items()]
-    return "\n".join(lines)
+    return "\n".join(lines + skills.help_lines(input, findings.offer, {*COMMANDS, *_ALIASES}))
 
 
 _REPLIES: dict[str, Callable[[Draft, Input, str, Findings], str]] = {

@@ -65,7 +65,7 @@ def admit(draft: Draft, input: Input, findings: Findings, state: str) -> None:
     """Queue a message, or carry it out at once if it is a chat command. `state` is the session's, in words."""
     if any(other.run_id == input.run_id for other in draft.inputs):
         raise Conflict("The input is already here.")
-    command = chat_commands.of_input(input, draft.rules.policy)
+    command = chat_commands.of_input(input, draft.rules.policy) or chat_commands.of_skill(input, findings)
     if command is None:
         queue.admit(draft, input)
     else:

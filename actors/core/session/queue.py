@@ -152,6 +152,7 @@ def _may_share_turn(input: Input, lead: Input) -> bool:
         and input.authority == lead.authority
         and input.context == lead.context
         and input.output == lead.output
+        and (input is lead or not any(one.skill and one.skill.tool for one in (input, lead)))
         and (input is lead or input.client_tools is lead.client_tools is None)
         and input.thinking == lead.thinking
         and input.model == lead.model

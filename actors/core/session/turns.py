@@ -16,7 +16,7 @@ from actors.model.inputs import Input, RunStatus
 from actors.model.outbox import Cancel
 from actors.model.records import DETACHED
 from actors.model.session import Notice, OpenCall, OpenTurn
-from actors.model.transcript import Entry
+from actors.model.transcript import Aside, Entry
 
 INTERRUPTED_CALL = "The turn ended before this call returned. Whether it took effect is unknown."
 NEVER_APPROVED = "The turn ended before this call was approved, so it was not run."
@@ -89,11 +89,19 @@ def _enter(draft: Draft, batch: Sequence[Input]) -> None:
                 run_id=input.run_id,
                 sender=input.sender,
                 images=input.images,
+                asides=_skill_asides(draft, input),
                 source="" if draft.rules.spec.prompt is None else source_of(input),
             )
         )
         if input.kind == "user":
             draft.set(interacted_at=input.at)
+
+
+def _skill_asides(draft: Draft, input: Input) -> tuple[Aside, ...]:
+    """Only the model is sent a called skill's instructions. People see the command as it was typed."""
+    if input.skill is None or not input.skill.instructions:
+        return ()
+    return (Aside(draft.row.last_seq + 1, "system", input.skill.instructions),)
 
 
 def resume(draft: Draft, queued_s: float = 0) -> None:

@@ -4,6 +4,8 @@ import os
 import sys
 from collections import Counter
 
+import trio
+
 import actors
 from gateway import VERSION
 from gateway.access.scopes import ADMIN, READ
@@ -174,8 +176,8 @@ async def models(call: Call, params: ForAgent) -> Json:
 
 
 @method("commands.list", READ)
-async def commands(call: Call, params: Params) -> Json:
-    rows = [
+async def commands(call: Call, params: ForAgent) -> Json:
+    rows: list[Json] = [
         {
             "name": name,
             "textAliases": [f"/{name}"],
@@ -186,7 +188,25 @@ async def commands(call: Call, params: Params) -> Json:
         }
         for name, usage in actors.COMMANDS.items()
     ]
+    if look_up := call.host.spec(params.agent_id or call.gateway.default_agent).skills:
+        rows += _skill_commands(await trio.to_thread.run_sync(look_up, True))
     return {"commands": rows if call.host.policy.chat_commands else []}
+
+
+def _skill_commands(offered: actors.SkillSet) -> list[Json]:
+    """One whose command is taken is left out. It is called with `/skill`."""
+    rows: dict[str, Json] = {}
+    for skill in offered.skills:
+        if skill.user_invocable and skill.command not in actors.COMMANDS and skill.command not in rows:
+            rows[skill.command] = {
+                "name": skill.command,
+                "textAliases": [f"/{skill.command}"],
+                "description": actors.one_line(skill.description, 100),
+                "source": "skill",
+                "scope": "text",
+                "acceptsArgs": True,
+            }
+    return [rows[name] for name in sorted(rows)]
 
 
 @method("question.list", READ)
