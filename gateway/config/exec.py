@@ -41,6 +41,7 @@ class _Exec(Section, frozen=True):
     host: Literal["auto", "sandbox", "gateway", "node"] | None = None
     network: bool | None = None
     unconfined: bool | None = None
+    skill_env: bool | None = None
     allowlist: list[Name | Rule] | None = None
     safe_bins: list[Name] | None = None
     strict_inline_eval: bool | None = None
@@ -80,6 +81,8 @@ class ExecOptions:
     network: bool
     unconfined: bool
     """The operator has opted out of the sandbox."""
+    skill_env: bool
+    """Commands get the variables of `skills.entries`."""
     needs_sandbox: bool
     """The config demands a sandbox, so not even an approved command runs without one."""
     allowlist: tuple[Rule, ...]
@@ -122,6 +125,7 @@ def exec_options(settings: Settings, agent_id: str) -> ExecOptions:
         or tools.is_guarded(settings, agent_id, "exec"),
         network=_all_allow([layer.network for layer in layers]),
         unconfined=_all_allow([layer.unconfined for layer in layers]) and not needs_sandbox,
+        skill_env=_all_allow([layer.skill_env for layer in layers]),
         needs_sandbox=needs_sandbox,
         allowlist=tuple(rule for layer in layers for rule in _rules(layer)),
         safe_bins=frozenset(SAFE_BINS).intersection(

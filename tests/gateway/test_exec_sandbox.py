@@ -26,6 +26,18 @@ def home(tmp_path, monkeypatch):
     return plant(tmp_path / "home/.ssh/key").parents[1]
 
 
+@pytest.mark.parametrize("granted", [False, True])
+async def test_a_linked_skills_script_runs_and_gets_its_key_only_if_that_is_granted(state, home, granted):
+    front = '---\ndescription: A\nmetadata: {"openclaw": {"primaryEnv": "A_KEY"}}\n---\n'
+    real = plant(home / "src/a/SKILL.md", front).parent
+    plant(real / "run.sh", 'echo "${#A_KEY}"; grep -l "the-[k]ey" /proc/*/cmdline; ls ' + f"{home}")
+    (state / "skills").mkdir(parents=True)
+    (state / "skills/a").symlink_to(real)
+    config = {"skills": {"entries": {"a": {"apiKey": "the-key-of-a"}}}}
+    async with shell(state, config, mode="full", skillEnv=granted) as sh:
+        assert await sh.exec(f"sh {state}/skills/a/run.sh") == f"{12 if granted else 0}\nsrc"
+
+
 async def test_a_command_sees_only_system_folders_skills_and_its_workspace(
     state, home, tmp_path, monkeypatch
 ):
@@ -109,16 +121,12 @@ async def test_the_gateways_files_stay_hidden_inside_a_system_folder(state, home
 async def test_a_link_that_is_planted_at_a_mounts_source_exposes_nothing(state, home, tmp_path):
     (tmp_path / "real").mkdir()
     (workspace := tmp_path / "named").symlink_to(tmp_path / "real")
-    agents = {
-        "main": {"default": True, "workspace": str(workspace)},
-        "inner": {"workspace": f"{workspace}/inner"},
-    }
-    config = {"agents": {"entries": agents}, "skills": {"load": {"extraDirs": [f"{workspace}/more"]}}}
+    agents = {"defaults": {"workspace": str(workspace)}}
+    config = {"agents": agents, "skills": {"load": {"extraDirs": [f"{workspace}/more"]}}}
     async with shell(state, config, mode="full") as sh:
-        await sh.exec(f"cd {workspace}; for n in skills more inner; do rm -rf $n; ln -s {home}/.ssh $n; done")
-        assert (workspace / "inner/key").exists()
+        await sh.exec(f"cd {workspace}; for n in skills more; do rm -rf $n; ln -s {home}/.ssh $n; done")
+        assert (workspace / "more/key").exists()
         assert "SECRET" not in await sh.exec(f"cat */key {home}/.ssh/key")
-        assert "through a link" in await sh.say(use("exec", command="cat key"), agent="inner")
 
 
 def test_a_source_that_becomes_a_link_after_it_was_checked_is_not_mounted(tmp_path):

@@ -179,10 +179,10 @@ async def test_a_python_tool_runs_unless_the_senders_group_denies_plugins(state,
         return last.text if last.role == "tool" else call("weather", '{"place": {"city": "Oslo"}}')
 
     async with serve(state, {"tools": {"python": ["json.py"]}}, model) as served:
-        assert await ask(served.host, "Well?") == "Rain in Oslo"
+        assert (await ask(served.host, "Well?")).text == "Rain in Oslo"
         denied = Authority(deny_tools=tuple(expanded(["group:plugins"])))
         run = await served.host.send(Inbound.to("other", "Well?", authority=denied))
-        assert "not allowed" in (await run.wait()).text
+        assert "not allowed" in (await run.result()).text
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def _is_filter(step: Step, safe_bins: Collection[str]) -> bool:
 
 def _imported_hash(step: Step, cwd: Path) -> str:
     """The `argPattern` that OpenClaw stores for an allow-always."""
-    folder, *arguments = (os.fsencode(part) for part in (cwd, *step.words[1:]))
+    folder, *arguments = (os.fsencode(part) for part in (str(cwd), *step.words[1:]))
     subject = b"%d\0%s\0%d\0" % (len(folder), folder, len(arguments))
     subject += b"".join(b"%d\0%s\0" % (len(argument), argument) for argument in arguments)
     return f"{_HASHED}cwd-argv:v1:{hashlib.sha256(subject).hexdigest()}"

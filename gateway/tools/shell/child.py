@@ -13,6 +13,7 @@ from pathlib import Path
 import trio
 
 import actors
+from gateway.tools.shell.keeper import PASS_ON
 from gateway.tools.shell.output import Output
 
 KEEPER = str(Path(__file__).with_name("keeper.py"))
@@ -31,6 +32,8 @@ class Launch:
     argv: list[str]
     cwd: Path = Path("/")
     descriptors: list[int] = field(default_factory=list)
+    granted: dict[str, str] = field(default_factory=dict)
+    """Variables that may be secrets. They go by the environment, since any user can read a process's arguments."""
 
 
 class Child:
@@ -125,7 +128,7 @@ class Child:
                 stdout=stdout,
                 stderr=stdout,
                 cwd=launch.cwd,
-                env=_keepers_environment(),
+                env=_keepers_environment(launch.granted),
                 pass_fds=[watched, *launch.descriptors],
                 start_new_session=True,  # A signal to the gateway's process group must leave it to clean up.
             )
@@ -144,6 +147,7 @@ class Child:
         self._unread.add(text)
 
 
-def _keepers_environment() -> dict[str, str]:
-    """Only what Python may need in order to start. The keeper passes none of it on."""
-    return {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+def _keepers_environment(granted: dict[str, str]) -> dict[str, str]:
+    """What Python may need in order to start, and what the keeper is to pass on."""
+    own = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    return own | {PASS_ON + name: value for name, value in granted.items()}

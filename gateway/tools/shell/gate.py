@@ -7,7 +7,7 @@ config. It runs only if it then needs no approval, or if a person has approved e
 import os
 import shutil
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +19,18 @@ from gateway.access.exec_rules import Policy
 from gateway.config import tools
 from gateway.config.agents import workspace_of
 from gateway.config.exec import ExecOptions, Mode, Rule, mode_of, strictest
-from gateway.config.sandbox import Bubblewrap, may_run_unconfined, real_workspaces, resolved, sandbox_for
+from gateway.config.sandbox import (
+    Bubblewrap,
+    is_inside,
+    may_run_unconfined,
+    real_workspaces,
+    resolved,
+    sandbox_for,
+)
 from gateway.config.settings import Settings
 from gateway.config.skills import skill_folders
 from gateway.config.source import files_of
+from gateway.skills.library import skill_environment
 from gateway.tools.shell import allowlist
 from gateway.tools.shell.child import Launch
 from gateway.tools.shell.question import owners_chat, question, visible, with_env
@@ -82,9 +90,9 @@ class Gate:
     async def plan(self, request: Request, ctx: actors.ToolContext) -> Plan:
         """Raises `ToolError` for a command that may not run, whoever approves."""
         stored = exec_rules.decoded(await ctx.deps.read(exec_rules.FILE)).policies(self.agent_id)
-        asked = ctx.approval is not None
+        asked, spec = ctx.approval is not None, ctx.host.spec(self.agent_id)
         try:
-            return await trio.to_thread.run_sync(self._plan, request, stored, ctx.authority, asked)
+            return await trio.to_thread.run_sync(self._plan, request, stored, ctx.authority, asked, spec)
         except OSError as error:
             raise actors.ToolError(f"The command cannot be started: {error.strerror}.") from None
 
@@ -123,14 +131,24 @@ class Gate:
         argv = [shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh", "-c", "--", plan.script]
         if request.pty and (setsid := shutil.which("setsid", path=SYSTEM_PATH)):
             argv = [setsid, "--ctty", "--wait", *argv]  # Or Ctrl-C would reach nobody.
-        argv = ["/usr/bin/env", "-i", *(f"{name}={value}" for name, value in env.items()), *argv]
+        argv = ["/usr/bin/env", *(f"{name}={value}" for name, value in env.items()), *argv]
+        granted = skill_environment(self._settings, self.agent_id) if self.options.skill_env else {}
         if plan.sandbox is None:
-            return Launch(argv, plan.cwd)
+            return Launch(argv, plan.cwd, granted=granted)
         bubblewrap, view = plan.sandbox
         network = ["--share-net"] if self.options.network else []
-        return view.launch(bubblewrap, [*network, "--chdir", str(plan.cwd), *argv], opened)
+        return replace(
+            view.launch(bubblewrap, [*network, "--chdir", str(plan.cwd), *argv], opened), granted=granted
+        )
 
-    def _plan(self, request: Request, stored: list[Policy], authority: actors.Authority, asked: bool) -> Plan:
+    def _plan(
+        self,
+        request: Request,
+        stored: list[Policy],
+        authority: actors.Authority,
+        asked: bool,
+        spec: actors.AgentSpec,
+    ) -> Plan:
         options = self.options
         mode = strictest([options.mode, *(mode_of(one.security, one.ask) for one in stored)])
         always_asks = options.always_asks or "always" in (request.ask, *(one.ask for one in stored))
@@ -161,7 +179,7 @@ class Gate:
         if isinstance(found, Bubblewrap):
             writes = may_write and (asks or asked or not self._write_is_guarded)
             access: Access = "none" if self._hides_workspace else "rw" if writes else "ro"
-            view = View(workspace, access, self._readable, self._private, workspaces)
+            view = View(workspace, access, self._shown(spec), self._private, workspaces)
             view.link(workspace_of(self._settings, self.agent_id), workspace)
             sandbox, confinement = (found, view), _confinement(access, options.network)
         if not cwd.is_dir() or (sandbox and cwd not in (workspace, SCRATCH) and not sandbox[1].shows(cwd)):
@@ -180,6 +198,11 @@ class Gate:
             plain.grant(request.command) if plain and may_grant else None,
             input_mode="ask" if always_asks else "full" if is_listed else mode,
         )
+
+    def _shown(self, spec: actors.AgentSpec) -> list[Path]:
+        """A skill's folder may be a link to a place outside the folders that hold the skills."""
+        skills = spec.readable_folders() if callable(spec.readable_folders) else spec.readable_folders
+        return self._readable + [folder for folder in skills if not is_inside(folder, self._readable)]
 
     def _refuse_unconfined(self, request: Request, mode: Mode, may_write: bool, why: str) -> None:
         if self.options.needs_sandbox or request.host == "sandbox":

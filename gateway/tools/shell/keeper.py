@@ -14,6 +14,8 @@ import sys
 
 PR_SET_CHILD_SUBREAPER = 36
 CANNOT_RUN = 127
+PASS_ON = "PASS_ON_"
+"""The command gets only the variables whose names begin with this, and gets them without it."""
 
 
 def main(lifeline: int, argv: list[str]) -> int:
@@ -26,9 +28,10 @@ def main(lifeline: int, argv: list[str]) -> int:
         signal.signal(number, lambda *_: None)
     if select.select([lifeline], [], [], 0)[0]:
         return 128 + signal.SIGKILL
+    env = {name.removeprefix(PASS_ON): os.environ[name] for name in os.environ if name.startswith(PASS_ON)}
     try:
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-        child = os.posix_spawn(argv[0], argv, {}, setsid=True, setsigdef=ignored_by_python)
+        child = os.posix_spawn(argv[0], argv, env, setsid=True, setsigdef=ignored_by_python)
     except OSError as error:
         print(f"Cannot run {argv[0]}: {error.strerror}.", file=sys.stderr)
         return CANNOT_RUN
