@@ -158,7 +158,7 @@ def _sandbox_limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:
     denied = {"none": ["read", "write"], "ro": ["write"], "rw": []}[access] + _MCP
     settings.findings.warn(
         f"agents.entries.{agent_id}.sandbox" if agent.sandbox.mode else "agents.defaults.sandbox",
-        f"trioclaw has no sandbox. In its place the agent loses {', '.join([*denied[:-1], 'MCP tools'])}, "
+        f"trioclaw sandboxes only commands. So the agent loses {', '.join([*denied[:-1], 'MCP and Python tools'])}, "
         "and its session tools see only its own subagents.",
     )
     return [schema.ToolList(deny=denied), config.tools.sandbox.tools, agent.tools.sandbox.tools]
