@@ -3,30 +3,27 @@
 import datetime
 import inspect
 import logging
-import os
 import uuid
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, asynccontextmanager, closing, suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import copy_context
 from pathlib import Path
 from typing import Any, get_args
 
 import trio
-from msgspec.structs import replace
 
 from actors.agent.agent import Agent
 from actors.agent.dispatch import clean_up
 from actors.agent.heartbeat import heartbeat_input
 from actors.agent.services import HostServices
-from actors.backends.price_library import PriceLibrary
-from actors.core.delivery import channel_id
 from actors.core.routing import ids
 from actors.core.routing.router import Routing
 from actors.core.rules import Rules
 from actors.events import Event
 from actors.host import catalog, checks, erasure, inspection, placement, usage
 from actors.host.directory import AgentDirectory
+from actors.host.pausing import PAUSE_WITHIN_S, SENDS_END_WITHIN_S, let_sends_end, pause
 from actors.host.run import Run
 from actors.host.schedule import Schedule
 from actors.host.session_handle import SessionHandle
@@ -35,126 +32,24 @@ from actors.model.addresses import Address, Route
 from actors.model.agent_commands import CleanUp, FindAttached, ListDeliveries, ListWaits, RetryDelivery
 from actors.model.channel import Channel
 from actors.model.cleanup import Cleanup
-from actors.model.cluster import Cluster, Replica
-from actors.model.dates import DAY_MS, WallClock, system_clock
+from actors.model.cluster import Replica
+from actors.model.dates import DAY_MS
 from actors.model.erasure import Erasure
-from actors.model.errors import Refused, StateError, TrioclawError
-from actors.model.hooks import Hooks
+from actors.model.errors import Refused, StateError
 from actors.model.inputs import Inbound
 from actors.model.listing import Hit, SessionFilter
 from actors.model.outbox import Delivery
-from actors.model.runtime_commands import Pause
 from actors.model.specs import AgentSpec, SessionPolicy
 from actors.model.spending import UsageReport
 from actors.model.text import safe_text
 from actors.model.value import new_id
 from actors.model.waits import Wait, WaitKind
-from actors.runtime.admission_queue import AdmissionQueue
-from actors.runtime.gauge import Gauge
-from actors.runtime.lock import own_state_dir
-from actors.runtime.mailbox import Reply
-from actors.runtime.slots import SlotPool
-from actors.runtime.start_throttle import StartThrottle
-from actors.runtime.supervision import report_failure
-from actors.runtime.threads import Executor, Inline, Pool
 
-WRITER_THREADS = 4
 READER_THREADS = 4
-PAUSE_WITHIN_S = 5
-SENDS_END_WITHIN_S = 1
 LISTENERS_END_WITHIN_S = 1
 INCOGNITO_IDS_KEPT = 1000
 
 log = logging.getLogger("trioclaw")
-
-
-@asynccontextmanager
-async def open_host(
-    state_dir: str | os.PathLike[str],
-    agents: Sequence[AgentSpec],
-    *,
-    routing: Routing | None = None,
-    policy: SessionPolicy | None = None,
-    channels: Sequence[Channel] = (),
-    deliver_all: bool = False,
-    max_turns: int = 256,
-    max_waiting: int = 2000,
-    paused: bool = False,
-    clock: WallClock = system_clock,
-    inline: bool = False,
-    cluster: Cluster | None = None,
-    deps: Any = None,
-    hooks: Sequence[Hooks] = (),
-) -> AsyncIterator["Host"]:
-    """Own `state_dir`, resume its unfinished work, and run the agents until the block ends.
-
-    Leaving the block pauses the open turns; cancelling it is like a crash. Either way they go on at the next
-    start. Raises `StateError` if another process owns the folder, a store in it is not ours to write, or every
-    agent's store is damaged. If only some are, the other agents serve, and `Host.damaged` names those.
-
-    At most `max_turns` turns run at once. An agent refuses messages while `max_waiting` wait for a slot.
-
-    Replies to inputs that came from one of `channels` are delivered through it, from a durable outbox.
-    With `deliver_all`, one for any other channel is kept as a dead letter, to be retried once it is there.
-
-    In a `cluster`, an agent runs here only during `Host.run_agent`, and calls reach it wherever it runs.
-    A `paused` host takes no input and runs no turn; it is for looking after a state folder.
-    For tests in virtual time, `clock` gives the date and `inline` runs the stores without threads.
-    """
-    path = Path(state_dir).expanduser().absolute()  # noqa: ASYNC240 - no file is touched
-    checks.check_host(policy, channels)
-    with ExitStack() as stack:
-        stack.enter_context(own_state_dir(path))
-        backlog = Gauge()
-        writing: Executor = Inline()
-        reading: Executor = Inline()
-        if not inline:
-            writing = stack.enter_context(closing(Pool("write", WRITER_THREADS, backlog)))
-            reading = stack.enter_context(closing(Pool("read", READER_THREADS, backlog)))
-        routing = routing or Routing()
-        if routing.default_agent is None and len(agents) == 1:
-            routing = replace(routing, default_agent=agents[0].id)
-        host = Host(path, routing, policy or SessionPolicy(), deliver_all)
-        by_id = {channel_id(channel.name, channel.account): channel for channel in channels}
-        admission_queue = AdmissionQueue(backlog)
-        host._shared = HostServices(
-            host._directory,
-            host,
-            clock if clock is system_clock else lambda: int(clock()),
-            writing,
-            reading,
-            SlotPool(max_turns),
-            by_id,
-            max_waiting,
-            admission_queue,
-            StartThrottle(admission_queue),
-            cluster,
-            deps=deps,
-            hooks=tuple(hooks),
-            inline=inline,
-            price_library=PriceLibrary(inline),
-            draining=paused,
-            closing=paused,
-        )
-        try:
-            async with trio.open_nursery() as nursery:
-                await host._start(nursery, agents)
-                yield host
-                await host.drain(0)
-                nursery.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            if len(group.exceptions) > 1:
-                raise
-            (own,) = group.exceptions  # Raise the caller's own exception, not a group of one.
-            raise own from own.__cause__
-        finally:
-            with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
-                for spec in host.agents.values():
-                    for backend in spec.all_backends():
-                        try:
-                            await backend.aclose()
-                        except Exception as error:  # noqa: BLE001 - the others are still to be closed
-                            report_failure(f"Closing the backend {backend.name}", error)
 
 
 class Host:
@@ -240,7 +135,7 @@ class Host:
         leaving = self._agent(agent)
         if leaving.elsewhere is None:
             with trio.CancelScope(shield=True):
-                await _pause([leaving])
+                await pause([leaving])
                 await leaving.stop()
         self._agents.pop(leaving.id, None)
 
@@ -256,7 +151,7 @@ class Host:
                 await nursery.start(running.run)
                 await until.wait()
                 running.elsewhere = self._shared.cluster
-                await _pause([running], PAUSE_WITHIN_S)
+                await pause([running], PAUSE_WITHIN_S)
                 nursery.cancel_scope.cancel()
         finally:
             running.replica, running.elsewhere = None, self._shared.cluster
@@ -444,9 +339,9 @@ class Host:
         self._shared.draining = True
         with trio.move_on_after(within_s):
             await self._shared.turns_running.wait_until_at_most(0)
-            await _let_sends_end(self._agents.values(), SENDS_END_WITHIN_S)  # The last replies go out too.
+            await let_sends_end(self._agents.values(), SENDS_END_WITHIN_S)  # The last replies go out too.
         self._shared.closing = True
-        await _pause(list(self._agents.values()))
+        await pause(list(self._agents.values()))
         with trio.move_on_after(LISTENERS_END_WITHIN_S):
             await self._shared.hub.unheard.wait_until_at_most(0)
 
@@ -480,25 +375,3 @@ class Host:
 
     def _select_agents(self, names: Sequence[str] | None) -> list[Agent]:
         return self._directory.select(names)
-
-
-async def _pause(agents: list[Agent], sends_within_s: float = SENDS_END_WITHIN_S) -> None:
-    """Pause the agents' turns, and let their sends finish, because a send that is cut off may be repeated."""
-    replies = []
-    for current in filter(None, [agent.incarnation for agent in agents]):
-        current.paused = True
-        for actor in current.sessions.actors.values():
-            reply: Reply[None] = Reply()
-            actor.mailbox.post((Pause(), reply))
-            replies.append(reply)
-    with trio.move_on_after(PAUSE_WITHIN_S):
-        for reply in replies:
-            with suppress(TrioclawError):  # A pause that fails counts as a crash, which loses nothing either.
-                await reply.wait()
-    await _let_sends_end(agents, sends_within_s)
-
-
-async def _let_sends_end(agents: Iterable[Agent], within_s: float) -> None:
-    with trio.move_on_after(within_s):
-        for current in filter(None, [agent.incarnation for agent in agents]):
-            await current.courier.busy_lanes.wait_until_at_most(0)

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 
 import trio
 
-from actors.host import host
+from actors.host import lifetime
 from actors.host.borrowed_task import in_either
 from actors.host.crossing import Crossing
 from actors.runtime.guest import enter_in_trio, in_asyncio, is_guest
@@ -44,5 +44,5 @@ def _from_either_side(
     return opening
 
 
-open_host = _from_either_side(host.open_host)
+open_host = _from_either_side(lifetime.open_host)
 open_mcp = _from_either_side(mcp.open_mcp)

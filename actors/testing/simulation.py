@@ -13,7 +13,8 @@ from typing import Any
 
 import trio
 
-from actors.host.host import Host, open_host
+from actors.host.host import Host
+from actors.host.lifetime import open_host
 from actors.model.specs import AgentSpec
 from actors.testing.auditor import has_work
 from actors.testing.client import Client
