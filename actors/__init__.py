@@ -34,7 +34,7 @@ from actors.model.dates import system_clock
 from actors.model.erasure import Erasure
 from actors.model.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
 from actors.model.hooks import Hooks, TurnContext
-from actors.model.inputs import Authority, Inbound, Input, Outcome
+from actors.model.inputs import Author, Authority, Inbound, Input, Outcome
 from actors.model.jobs import Job, JobRun
 from actors.model.listing import History, Hit, SessionFilter
 from actors.model.outbox import Delivery
@@ -84,6 +84,7 @@ __all__ = [
     "Approval",
     "AsyncioBridge",
     "Auditor",
+    "Author",
     "Authority",
     "Backend",
     "Binding",

@@ -38,6 +38,7 @@ from actors.model.agent_commands import (
     RetryDelivery,
     RunJob,
     Search,
+    UpdateJob,
 )
 from actors.model.change import Committed
 from actors.model.cleanup import Cleanup, PassOptions
@@ -154,12 +155,12 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
             return len(revived.outbox)
         case CleanUp():
             return await clean_up(agent, command)
-        case AddJob(job):
-            return await current.scheduler.add(job)
-        case ListJobs():
-            return await store.read("jobs", jobs.listed)
-        case RunJob(job_id):
-            return await current.scheduler.run_now(job_id)
+        case AddJob(job, once, since) | UpdateJob(job, once, since):
+            return await current.scheduler.save(job, once, since, must_exist=isinstance(command, UpdateJob))
+        case ListJobs(author):
+            return await current.scheduler.listed(author)
+        case RunJob(job_id, once):
+            return await current.scheduler.run_now(job_id, once)
         case ListJobRuns(job_id, limit):
             return await store.read("job runs", partial(jobs.runs, job_id=job_id, limit=limit))
         case RemoveJob(job_id):

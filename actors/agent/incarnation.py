@@ -78,7 +78,7 @@ class Incarnation:
         self._handed_turns: dict[str, TurnServices] = {}
         self.timers = Timers(clock, self._read_timers, self._fire)
         self.courier = self._courier_for(store)
-        self.scheduler = Scheduler(spec.id, rules.routing, store, clock, self.timers.mailbox.post)
+        self.scheduler = Scheduler(rules, store, clock, self.timers.mailbox.post)
         self.sessions = SessionTable(
             self._session_services(),
             self._start_soon,

@@ -15,28 +15,33 @@ import trio
 from msgspec.structs import replace
 
 from actors.agent.timers import Postpone
-from actors.core import admission, cron
-from actors.core.routing.router import Routing
+from actors.core import admission, cron, job_runs
+from actors.core.routing.router import ids_of_person
+from actors.core.rules import Rules
 from actors.model.change import Committed
 from actors.model.dates import WallClock
 from actors.model.errors import NotFound, Refused, TrioclawError
-from actors.model.inputs import Inbound
 from actors.model.jobs import Job, JobRun
 from actors.model.outbox import OutboxRow, Send
 from actors.model.runtime_commands import TimerFired
+from actors.model.settings import setting
 from actors.model.text import one_line, safe_text
 from actors.model.timers import AGENT_KEY, Timer
 from actors.model.validation import check_names
 from actors.runtime.mailbox import Mailbox
-from actors.store import jobs
+from actors.runtime.supervision import report_failure
+from actors.store import jobs, sessions
 from actors.store.store import Store
 
 JOBS_MAX = 10_000
+AUTHORED_MAX = 9000
+"""People's jobs leave the rest of the room to the host's own."""
 JOBS_AT_ONCE = 50
 RETRY_S = 5
 RESERVED_IDS = ("direct", "dm", "group", "channel", "thread", "topic", "run")
 """A job's id is part of its sessions' keys, where these words have a meaning."""
 NO_SUCH_JOB = "There is no such job. List them to see their ids."
+LOCKED_OUT = "The job's author may no longer write to the agent. Allow them again, or remove the job."
 
 _ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
@@ -45,15 +50,10 @@ class Scheduler:
     """The Scheduler is woken by the agent's `jobs` timer. `tell_timers` posts to the agent's Timers."""
 
     def __init__(
-        self,
-        agent: str,
-        routing: Routing,
-        store: Store,
-        clock: WallClock,
-        tell_timers: Callable[[Postpone], None],
+        self, rules: Rules, store: Store, clock: WallClock, tell_timers: Callable[[Postpone], None]
     ) -> None:
         self.mailbox = Mailbox[TimerFired]("The scheduler")
-        self._agent, self._routing, self._store, self._clock = agent, routing, store, clock
+        self._rules, self._agent, self._store, self._clock = rules, rules.spec.id, store, clock
         self._tell_timers = tell_timers
 
     async def run(self) -> None:
@@ -63,7 +63,42 @@ class Scheduler:
             with suppress(TrioclawError):
                 await self._write(partial(self._start_due, self._clock()))
 
-    async def add(self, job: Job) -> Job:
+    async def listed(self, author: str | None) -> list[Job]:
+        def read(db: apsw.Connection) -> list[Job]:
+            if author is None:
+                return jobs.listed(db)
+            return jobs.by_authors(db, ids_of_person(self._rules.routing, author, jobs.authors(db)))
+
+        return await self._store.read("jobs", read)
+
+    async def save(self, job: Job, once: str, since: int | None, *, must_exist: bool) -> Job:
+        job = self._checked(job, once)
+        since = job.created_at if since is None else min(since, job.created_at)
+        saved: list[Job] = []
+
+        def save(db: apsw.Connection) -> list[OutboxRow]:
+            old = next(iter(jobs.listed(db, job.id)), None)
+            if jobs.has_receipt(db, once):
+                saved.append(old or replace(job, next_at=None))
+                return []
+            if old is None and must_exist:
+                raise NotFound(NO_SUCH_JOB)
+            if old is None:
+                self._check_room(db, job)
+            if old is not None and _schedule_of(old) == _schedule_of(job):
+                # Or a host that restarts more often than the interval would never run the job.
+                saved.append(replace(job, created_at=old.created_at, next_at=old.next_at))
+            else:
+                saved.append(replace(job, next_at=self._first_slot(job, since)))
+            if saved[-1] != old:
+                jobs.save(db, saved[-1])
+            jobs.add_receipt(db, once)
+            return []
+
+        await self._write(save)
+        return saved[-1]
+
+    def _checked(self, job: Job, once: str) -> Job:
         for field in ("cron", "timezone", "route", "notify"):
             check_names(getattr(job, field), f"Job.{field}")
         if job.id and (not _ID.fullmatch(job.id) or job.id in RESERVED_IDS):
@@ -71,41 +106,71 @@ class Scheduler:
                 "Job.id is wrong: use 1 to 64 of a-z, 0-9, _ and -, beginning with a letter or a digit, "
                 f"and none of: {', '.join(RESERVED_IDS)}."
             )
-        name = safe_text(one_line(job.name, 120))
-        job = replace(job, id=job.id or secrets.token_hex(6), created_at=self._clock(), name=name)
-        _, input = admission.prepare(self._inbound(job, "check"), self._routing)
-        job = replace(job, message=input.text)
-        saved: list[Job] = []
+        if not job.message.strip():
+            raise Refused("message or attachment required")
+        routing = self._rules.routing
+        job = replace(
+            job,
+            id=job.id or (jobs.digest_of(once)[:12] if once else secrets.token_hex(6)),
+            created_at=self._clock(),
+            name=safe_text(one_line(job.name, 120)),
+            session=job.session and admission.own_key(routing, job.session, self._agent, "session"),
+            show_in=job.show_in and admission.own_key(routing, job.show_in, self._agent, "show_in"),
+            message=safe_text(job.message),
+        )
+        key = job_runs.fresh_key(self._agent, job, "check")
+        admission.prepare(job_runs.message_of(job, key, "check", cron.LAST_MS), routing)
+        return job
 
-        def save(db: apsw.Connection) -> list[OutboxRow]:
-            old = next(iter(jobs.listed(db, job.id)), None)
-            if old is None and jobs.count(db) >= JOBS_MAX:
-                raise Refused(f"An agent may have {JOBS_MAX} jobs. Remove some.")
-            if old is not None and _schedule_of(old) == _schedule_of(job):
-                # Or a host that restarts more often than the interval would never run the job.
-                saved.append(replace(job, created_at=old.created_at, next_at=old.next_at))
-            else:
-                saved.append(replace(job, next_at=cron.first_slot(job)))
-            if saved[-1] != old:
-                jobs.save(db, saved[-1])
-            return []
+    def _check_room(self, db: apsw.Connection, job: Job) -> None:
+        if jobs.count(db) >= JOBS_MAX:
+            raise Refused(f"An agent may have {JOBS_MAX} jobs. Remove some.")
+        if job.author is None:
+            return
+        counts, most = jobs.authors(db), self._rules.spec.limits.jobs_per_author
+        if sum(counts[one] for one in ids_of_person(self._rules.routing, job.author.id, counts)) >= most:
+            raise Refused(
+                f"One person may have {most} jobs, paused and finished ones included "
+                f"({setting('Limits.jobs_per_author')}). Remove one first."
+            )
+        if sum(counts.values()) >= AUTHORED_MAX:
+            raise Refused(
+                f"People may have {AUTHORED_MAX} jobs with one agent. Ask its operator to remove some."
+            )
 
-        await self._write(save)
-        return saved[-1]
+    def _first_slot(self, job: Job, since: int) -> int | None:
+        if not job.enabled:
+            cron.first_slot(job, -1)  # Its schedule must be sound, but its time may have passed.
+            return None
+        slot = cron.first_slot(job, since)
+        if job.author is not None:
+            cron.check_pace(job, since, self._rules.spec.limits.job_interval_s)
+        return slot
 
-    async def run_now(self, job_id: str) -> JobRun:
+    async def run_now(self, job_id: str, once: str = "") -> JobRun:
         now, runs = self._clock(), list[JobRun]()
+        name = f"manual-{jobs.digest_of(once)[:8] if once else secrets.token_hex(4)}"
 
         def start(db: apsw.Connection) -> list[OutboxRow]:
+            if jobs.has_receipt(db, once):
+                gone = JobRun(job_id, now, f"cron:{job_id}:{name}", "running")
+                recorded = jobs.runs(db, job_id, jobs.RUNS_KEPT_PER_JOB)
+                runs.append(next((run for run in recorded if run.run_id == gone.run_id), gone))
+                return []
             if not (found := jobs.listed(db, job_id)):
                 raise NotFound(NO_SUCH_JOB)
-            run, row = self._run_of(found[0], now, f"manual-{secrets.token_hex(4)}")
+            if found[0].author is not None and jobs.has_open_run(db, job_id):
+                raise Refused("The job's last run has not ended. Wait for it.")
+            if (job := self._as_allowed(found[0])) is None:
+                raise Refused(LOCKED_OUT)
+            run, row = self._run_of(db, job, now, name, now)
             runs.append(run)
-            jobs.record(db, job_id, runs, [row])
+            jobs.record(db, job_id, [run], [row])
+            jobs.add_receipt(db, once)
             return [row]
 
         await self._write(start)
-        return runs[0]
+        return runs[-1]
 
     async def remove(self, job_id: str) -> None:
         def delete(db: apsw.Connection) -> list[OutboxRow]:
@@ -132,29 +197,50 @@ class Scheduler:
             due = cron.due(job, now)
             runs, sends = [JobRun(job.id, slot, f"cron:{job.id}:{slot}", "missed") for slot in due.missed], []
             if due.run is not None:
-                run, row = self._run_of(job, due.run, str(due.run))
-                sends = [] if jobs.has_open_run(db, job.id) else [row]
-                runs.append(run if sends else replace(run, status="skipped", key=""))
+                allowed = self._as_allowed(job)
+                run, row = self._run_of(db, allowed or job, due.run, str(due.run), now)
+                # A job's only slot is not skipped for a run that was started by hand, or before it was moved.
+                is_owed = job.author is not None and job.at is not None
+                sends = [row] if allowed and (is_owed or not jobs.has_open_run(db, job.id)) else []
+                skipped = replace(run, status="skipped", key="", error="" if allowed else LOCKED_OUT)
+                runs.append(run if sends else skipped)
             jobs.save(db, replace(job, next_at=due.next_at))
             jobs.record(db, job.id, runs, sends)
             started += sends
         return started
 
-    def _run_of(self, job: Job, slot: int, name: str) -> tuple[JobRun, OutboxRow]:
+    def _run_of(
+        self, db: apsw.Connection, job: Job, slot: int, name: str, now: int
+    ) -> tuple[JobRun, OutboxRow]:
         if job.notify.startswith("agent:") and not job.notify.lower().startswith(f"agent:{self._agent}:"):
             # An older release stored such jobs. The run matters more than its notice.
             job = replace(job, notify="")
-        inbound = self._inbound(job, name)
-        assert inbound.session is not None
-        run = JobRun(job.id, slot, inbound.id, "running", inbound.session)
-        return run, OutboxRow(inbound.id, f"{self._agent} {inbound.session}", Send(inbound))
+        key = self._session_for(db, job, name, now)
+        inbound = replace(job_runs.message_of(job, key, name, now - slot), agent=self._agent)
+        run = JobRun(job.id, slot, inbound.id, "running", key)
+        return run, OutboxRow(inbound.id, f"{self._agent} {key}", Send(inbound))
 
-    def _inbound(self, job: Job, name: str) -> Inbound:
-        key = f"agent:{self._agent}:cron:{job.id}:run:{name}"
-        return Inbound.to(
-            key, job.message, id=f"cron:{job.id}:{name}", kind="system", route=job.route, notify=job.notify
-        )
+    def _as_allowed(self, job: Job) -> Job | None:
+        """The job with no more authority than its author has today, or None if they have none."""
+        authority_now = self._rules.spec.authority_now
+        if authority_now is None or job.authority is None or job.author is None:
+            return job
+        try:
+            present = authority_now(job.authority)
+        except Exception as error:  # noqa: BLE001 - the host's bug must not stop everyone's jobs
+            report_failure("AgentSpec.authority_now", error)
+            return None
+        return None if present is None else replace(job, authority=job.authority.within(present))
+
+    def _session_for(self, db: apsw.Connection, job: Job, name: str, now: int) -> str:
+        """A reminder does not queue behind a turn that may take days. It runs apart, and its reply is shown there."""
+        fresh = job_runs.fresh_key(self._agent, job, name)
+        if job.session and job_runs.is_reminder(job) and self._rules.may_send(fresh, job.route):
+            row = sessions.by_keys(db, [job.session]).get(job.session)
+            if job_runs.is_held_up(row, now):
+                return fresh
+        return job.session or fresh
 
 
 def _schedule_of(job: Job) -> tuple[object, ...]:
-    return job.cron, job.timezone, job.every_ms, job.at
+    return job.cron, job.timezone, job.every_ms, job.at, job.starts_at, job.enabled

@@ -239,7 +239,9 @@ class SessionActor:
                 findings = await self._findings_for(chat_command, command.input)
             elif skills.may_call(command.input, self._services.rules.policy):
                 findings = Findings(offer=await self._skills_on_offer())
-            needs_turn = chat_command.may_start_turn if chat_command else command.input.kind != "event"
+            needs_turn = (
+                chat_command.may_start_turn if chat_command else command.input.kind not in ("event", "post")
+            )
             if isinstance(state, Idle) and needs_turn and not draining:
                 # With a slot in hand, the message and the start of its turn are one transaction.
                 self._take_slot(slot_for(row, command.input))

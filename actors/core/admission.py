@@ -50,6 +50,9 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
     if inbound.session is not None or origin is None:
         key = "main" if inbound.session is None else inbound.session
         address = routing.resolve(key, inbound.agent)
+    authority = inbound.authority
+    if authority.author is not None and authority.author.session is None:
+        authority = replace(authority, author=replace(authority.author, session=address, chat=route))
     text = safe_text(inbound.text)
     digest = hashlib.blake2b(f"{address.key}\0{text}".encode(), digest_size=12)
     for image in inbound.images:
@@ -69,7 +72,8 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         route=route,
         sender=as_label(label),
         person=person,
-        authority=inbound.authority,
+        authority=authority,
+        scheduled=inbound.scheduled,
         images=tuple(inbound.images),
         timeout_s=inbound.timeout_s,
         delegation=inbound.delegation,
@@ -79,7 +83,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         thinking=inbound.thinking,
         model=inbound.model and safe_text(inbound.model[:SENDER_MAX_CHARS]),
         person_name=as_label(person_name),
-        notify=inbound.notify and _own_key(routing, inbound.notify, address.agent),
+        notify=inbound.notify and own_key(routing, inbound.notify, address.agent),
     )
 
 
@@ -159,9 +163,10 @@ def _run_id(origin: Origin, route: Route | None, message_id: str) -> str:
     return ":".join(quote(part, safe="@+!$=") for part in parts)
 
 
-def _own_key(routing: Routing, key: str, agent: str) -> str:
+def own_key(routing: Routing, key: str, agent: str, field: str = "notify") -> str:
+    """The full key of one of the agent's stored sessions."""
     if key.startswith("agent:") and routing.resolve(key).agent != agent:
-        raise Refused(f"`notify` names another agent's session. Name one of the agent {agent}.")
+        raise Refused(f"`{field}` names another agent's session. Name one of the agent {agent}.")
     key = routing.resolve(key, agent).key
     if is_incognito(key):
         raise Refused("An incognito thread cannot be told of a stored run. Name another session.")

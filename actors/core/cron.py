@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 from datetime import datetime
-from itertools import count, islice, takewhile
+from itertools import count, islice, pairwise, takewhile
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
 
 from actors.model.errors import Refused
 from actors.model.jobs import Job
+from actors.model.settings import setting
 from actors.model.value import Value
 
 LATE_AFTER_MS = 60_000
 MISSED_RECORDED = 100
 EVERY_MIN_MS = 1000
 LAST_MS = 32_503_680_000_000  # The year 3000.
+CHAIN_MAX = 5
+"""How many jobs in a row may each be added by a run of the last."""
+GAPS_CHECKED = 70
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -34,7 +38,9 @@ class Due(Value, frozen=True):
 def slots_after(job: Job, moment: int) -> Iterator[int]:
     """A time that a clock change skips is due at the end of the gap. One that it repeats is due once."""
     if job.every_ms is not None:
-        return count(moment + job.every_ms - (moment - job.created_at) % job.every_ms, job.every_ms)
+        anchor = job.created_at if job.starts_at is None else job.starts_at
+        following = moment + job.every_ms - (moment - anchor) % job.every_ms
+        return count(max(following, job.starts_at or following), job.every_ms)
     if job.cron is None:
         return iter([job.at] if job.at is not None and job.at > moment else [])
     start = datetime.fromtimestamp(moment // 1000, ZoneInfo(job.timezone) if job.timezone else None)
@@ -42,14 +48,14 @@ def slots_after(job: Job, moment: int) -> Iterator[int]:
     return (slot for time in times if (slot := round(time.timestamp() * 1000)) > moment)
 
 
-def first_slot(job: Job) -> int:
-    """Raises `Refused` for a schedule that is wrong, or never comes."""
+def first_slot(job: Job, since: int) -> int:
+    """Raises `Refused` for a schedule that is wrong, or never comes. A single time need only be after `since`."""
     if sum(part is not None for part in (job.cron, job.every_ms, job.at)) != 1:
         raise Refused("A job has one schedule: a cron expression, an interval or a time.")
     if job.every_ms is not None and job.every_ms < EVERY_MIN_MS:
         raise Refused("The interval is under a second. Choose a longer one.")
     try:
-        slot = next(slots_after(job, job.created_at), None)
+        slot = next(slots_after(job, job.created_at if job.at is None else since), None)
     except CronSimError as error:
         raise Refused(
             f'The cron expression is wrong ({error}). Write five fields, such as "0 9 * * MON-FRI".'
@@ -59,6 +65,23 @@ def first_slot(job: Job) -> int:
     if slot is None or slot > LAST_MS:
         raise Refused("That time has passed, or never comes. Choose one in the future.")
     return slot
+
+
+def check_pace(job: Job, since: int, interval_s: float) -> None:
+    """Refuse a person's job that would run too often, also by way of the jobs that its runs add."""
+    assert job.author is not None
+    least = f"{interval_s:g} s"
+    if job.author.depth > CHAIN_MAX:
+        raise Refused(
+            f"Jobs have added each other {CHAIN_MAX} times without a person. Ask the user to go on."
+        )
+    if job.author.depth and (job.at is None or job.at < since + 1000 * interval_s):
+        raise Refused(f"A job's run may add only a job that runs once, at least {least} later.")
+    slots = islice(slots_after(job, job.created_at), GAPS_CHECKED)
+    if any(0 < later - earlier < 1000 * interval_s for earlier, later in pairwise(slots)):
+        raise Refused(
+            f"A job may run once in {least} at most ({setting('Limits.job_interval_s')}). Choose a longer interval."
+        )
 
 
 def due(job: Job, now: int) -> Due:

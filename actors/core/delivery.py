@@ -1,6 +1,9 @@
 """What an input's end sends to its chat."""
 
+import hashlib
+
 from actors.core.routing import ids
+from actors.model.addresses import Route
 from actors.model.inputs import Input, Outcome
 from actors.model.outbox import Deliver, Delivery, OutboxRow
 
@@ -27,6 +30,21 @@ def text_to_deliver(input: Input, outcome: Outcome) -> str:
 
 def channel_id(name: str, account: str) -> tuple[str, str]:
     return ids.trimmed(name).lower(), ids.account_name(account)
+
+
+def lane_of(route: Route) -> str:
+    return " ".join(["chat", *channel_id(route.channel, route.account), route.to])
+
+
+def fingerprint(route: Route, text: str) -> str:
+    """The same for texts to one chat and thread that differ only in case, spacing or their last stop."""
+    words = " ".join(text.casefold().split()).rstrip(".!")
+    return hashlib.blake2b(f"{lane_of(route)}\0{route.thread}\0{words}".encode(), digest_size=8).hexdigest()
+
+
+def is_repeat(route: Route, text: str, sent: tuple[str, ...]) -> bool:
+    """Whether `text`, with or without its usage footer, has one of these fingerprints."""
+    return any(fingerprint(route, said) in sent for said in (text, text.rpartition("\n\nUsage: ")[0]))
 
 
 def split(text: str, max_chars: int) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from actors.core.routing.keys import key_facts, rest_of
 from actors.core.routing.router import NAMES_A_CHANNEL, DmScope, Routed, Routing
 from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.erasure import Subject
+from actors.model.inputs import Author
 from actors.model.jobs import Job
 from actors.model.outbox import Cancel, Decide, Deliver, Effect, Send
 from actors.model.value import Value
@@ -32,6 +33,7 @@ class Kin(Value, frozen=True):
     parent_key: str | None = None
     lineage: tuple[Address, ...] = ()
     forked_from: tuple[Address, ...] = ()
+    author: Author | None = None
     route: Route | None = None
 
 
@@ -77,6 +79,8 @@ class Matcher:
         return self._owns(Address(self.agent, key))
 
     def owns_session(self, row: Kin) -> bool:
+        if self._is_author(row.author):
+            return True
         ancestors = [*row.lineage, *row.forked_from]
         if row.parent_key and key_facts(row.key).kind == "subagent" and not row.lineage:
             ancestors.append(self._address(row.parent_key))  # An imported subagent may know only its parent.
@@ -87,6 +91,8 @@ class Matcher:
         return self._has_their_id(row.key) and not all(map(self._is_sender, row.senders))
 
     def owns_job(self, job: Job) -> bool:
+        if self._is_author(job.author) or any(self.owns(key) for key in (job.session, job.show_in) if key):
+            return True
         told = self._routing.resolve(job.notify, self.agent).key if self._is_own_key(job.notify) else ""
         return self._is_their_chat(job.route) or (key_facts(told).kind == "direct" and self.owns(told))
 
@@ -100,6 +106,8 @@ class Matcher:
                 return self._owns(effect.address)
             case Send(inbound):
                 if inbound.session and self._owns(Address(inbound.agent or self.agent, inbound.session)):
+                    return True
+                if inbound.scheduled and self._is_author(inbound.authority.author):
                     return True
                 # A report stays, or someone else's session would wait for it for ever.
                 sender = inbound.delegation if inbound.kind != "report" else None
@@ -205,6 +213,12 @@ class Matcher:
             where in ("", channel) and (who == peer or (any_case and who.lower() == peer.lower()))
             for where, who in self._subject.ids
         )
+
+    def _is_author(self, author: Author | None) -> bool:
+        if author is None:
+            return False
+        channel, _, peer = author.id.partition(":")
+        return self._is_peer(channel, peer) or (author.session is not None and self._owns(author.session))
 
     def _is_sender(self, sender: str) -> bool:
         channel, _, peer = sender.partition(":")

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from actors.core.routing.keys import key_facts, main_key, rest_of
 from actors.core.routing.router import Routing
 from actors.model.addresses import Route
+from actors.model.inputs import Input
 from actors.model.session import SessionRow
 from actors.model.specs import AgentSpec, SessionPolicy, Visibility
 from actors.model.value import Value
@@ -57,6 +58,13 @@ class Rules(Value, frozen=True):
             and any(text.startswith(rule.key_prefix.lower()) for text in (raw, rest_of(raw)))
         ]
         return all(verdicts) if verdicts else self.policy.send_by_default
+
+    def may_send_for(self, input: Input, route: Route) -> bool:
+        """A job or a subagent is no way around a rule for the session in which its author wrote."""
+        author = input.authority.author
+        if author is not None and author.session is not None and not self.may_send(author.session.key, route):
+            return False
+        return self.may_send(input.key, route)
 
 
 def is_private(row: SessionRow) -> bool:

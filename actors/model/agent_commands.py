@@ -74,14 +74,23 @@ class CleanUp(Command[Cleanup], frozen=True, tag="AgentHandle.cleanup"):
 
 class AddJob(Command[Job], frozen=True, tag="Schedule.add"):
     job: Job
+    once: str = ""
+    since: int | None = None
+
+
+class UpdateJob(Command[Job], frozen=True, tag="Schedule.update"):
+    job: Job
+    once: str = ""
+    since: int | None = None
 
 
 class ListJobs(Command[list[Job]], frozen=True, tag="Schedule.jobs"):
-    pass
+    author: str | None = None
 
 
 class RunJob(Command[JobRun], frozen=True, tag="Schedule.run_now"):
     job_id: str
+    once: str = ""
 
 
 class ListJobRuns(Command[list[JobRun]], frozen=True, tag="Schedule.runs"):
@@ -147,6 +156,7 @@ AgentCommand = (
     | RetryDelivery
     | CleanUp
     | AddJob
+    | UpdateJob
     | ListJobs
     | RunJob
     | ListJobRuns

@@ -15,11 +15,25 @@ QueueMode = Literal["steer", "followup", "collect", "interrupt"]
 
 RunStatus = Literal["queued", "running", "answered", "failed", "cancelled", "dropped"]
 
-InputKind = Literal["user", "agent", "system", "heartbeat", "report", "compact", "event", "call"]
+InputKind = Literal["user", "agent", "system", "heartbeat", "report", "compact", "event", "call", "post"]
 """Where an input comes from, in the order above: a person; another session's tool; a schedule or webhook; a
 heartbeat; a delegated run's result; `/compact`; a system event, which is answered at once and waits
-for the session's next turn; or the session itself, to go on with a detached call.
+for the session's next turn; the session itself, to go on with a detached call; or a job's run, whose
+reply is to be shown here.
 """
+
+
+class Author(Value, frozen=True):
+    """The person for whom work is done. `id` is `<channel>:<their id there>`, as in `Routing.identity_links`.
+
+    The host fills in the `session` and the `chat` in which they wrote. `depth` counts the jobs through which the
+    work has come since.
+    """
+
+    id: str
+    session: Address | None = None
+    chat: Route | None = None
+    depth: int = 0
 
 
 class Authority(Value, frozen=True):
@@ -27,15 +41,23 @@ class Authority(Value, frozen=True):
 
     In a session that others share, a `guest` may only chat and look, an `operator` may also stop it and
     change its settings, and an `owner` may also reset it. `deny_tools` holds glob patterns.
+
+    Name the `author` if tools keep things by person. Two people's messages then never share a turn.
     """
 
     role: Literal["guest", "operator", "owner"] = "guest"
     deny_tools: tuple[str, ...] = ()
+    author: Author | None = None
 
     def allows(self, tool: str) -> bool:
         """Whether `deny_tools` leaves this tool. Denying `write` denies `edit`, and `read` `memory_search`."""
         names = (tool.lower(), {"edit": "write", "memory_search": "read"}.get(tool, tool.lower()))
         return not any(fnmatch(name, glob.lower()) for name in names for glob in self.deny_tools)
+
+    def within(self, other: "Authority") -> "Authority":
+        """This author, with the lesser of the two roles and the denied tools of both."""
+        role = min(self.role, other.role, key=("guest", "operator", "owner").index)
+        return Authority(role, tuple(dict.fromkeys([*self.deny_tools, *other.deny_tools])), self.author)
 
 
 class Delegation(Value, frozen=True):
@@ -54,6 +76,17 @@ class Delegation(Value, frozen=True):
     """The subagent answers in the thread of `route`, which is attached to it, and reports to nobody."""
     chat: tuple[str, Route] | None = None
     """With no `route`: the key and the route of the nearest session up the chain that has one, for approvals."""
+
+
+class Scheduled(Value, frozen=True):
+    """How a job's run is tied to its author's conversation."""
+
+    about: str
+    """What that conversation is told of the run."""
+    show_in: str = ""
+    """The key of the session that is to show the reply."""
+    reminder: str = ""
+    """What is sent if the run ends without a reply."""
 
 
 class _Options(TypedDict, total=False):
@@ -109,6 +142,7 @@ class Inbound(Value, frozen=True, kw_only=True):
     """Where the channel has threads: the id of the one that would open under this message."""
     notify: str = ""
     """The key of a session of the same agent, which is told of the result at its next turn."""
+    scheduled: Scheduled | None = None
     context: dict[str, Any] | None = None
     """JSON for tools and hooks, such as who the customer is. It is stored, and never shown to the model."""
     client_tools: ClientTools | None = None
@@ -179,6 +213,7 @@ class Input(Value, frozen=True):
     """The JSON Schema that its answer must fit."""
     call_id: str = ""
     """For the kind `call`: the detached call to go on with."""
+    scheduled: Scheduled | None = None
     client_tools: ClientTools | None = None
     thinking: Thinking | None = None
     model: str | None = None

@@ -1,13 +1,14 @@
 """Cron jobs, and the record of their runs."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from actors.model.addresses import Route
+from actors.model.inputs import Author, Authority
 from actors.model.value import Value
 
 
 class Job(Value, frozen=True, kw_only=True):
-    """A message that is sent on a schedule, each time to a fresh session. Set one of `cron`, `every_ms` and `at`.
+    """A message that is sent on a schedule, to `session` or else a fresh one. Set one of `cron`, `every_ms` and `at`.
 
     The reply goes to `route`, and the agent's session with the full key `notify` is told of it.
     Slots that passed while the host was down get one run in all, or with
@@ -26,10 +27,27 @@ class Job(Value, frozen=True, kw_only=True):
     id: str = ""
     created_at: int = 0
     next_at: int | None = None
+    starts_at: int | None = None
+    """The first slot of `every_ms`, if that is not to count from now."""
+    enabled: bool = True
+    delete_after_run: bool = False
+    """Remove the job once its last run has ended, unless that failed."""
+    session: str = ""
+    show_in: str = ""
+    """The key of a session that gets each reply as a message of the agent's, wherever the job ran."""
+    event: bool = False
+    """The message is news for its reader, and not a task."""
+    authority: Authority | None = None
+    """What its runs may do; an owner's, if None. With an `author`, the job is that person's, and `Limits` apply."""
+    context: dict[str, Any] | None = None
+
+    @property
+    def author(self) -> Author | None:
+        return self.authority.author if self.authority else None
 
 
 class JobRun(Value, frozen=True):
-    """One slot of a job. `status` is `missed`, `skipped` because the last run was still open, or its run's."""
+    """One slot of a job. `status` is `missed`, `skipped` (the last run was open, or see `error`), or its run's."""
 
     job_id: str
     slot: int

@@ -4,7 +4,7 @@ from typing import Literal
 
 from actors.model.addresses import Address, Route
 from actors.model.backend import Thinking
-from actors.model.inputs import QueueMode
+from actors.model.inputs import Author, QueueMode, Scheduled
 from actors.model.spending import UsageFooter
 from actors.model.thinking import ReasoningLevel
 from actors.model.transcript import Usage
@@ -62,6 +62,8 @@ class OpenTurn(Value, frozen=True):
     usage: Usage | None = None
     model: str | None = None
     """The name of the backend to try before the session's own."""
+    delivered: tuple[str, ...] = ()
+    """A fingerprint of each message that its tools have sent to a chat."""
 
     @property
     def waiting(self) -> bool:
@@ -154,6 +156,9 @@ class SessionRow(Value, frozen=True):
     usage_footer: UsageFooter | None = None
     carry_from: str | None = None
     """The id of the generation that a reset ended, until a turn has tried to summarise it."""
+    scheduled: Scheduled | None = None
+    author: Author | None = None
+    """This and `scheduled` are set on the fresh session of a job's run, which outlives the job."""
 
 
 class Notice(Value, frozen=True):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from actors.model.addresses import Route
 from actors.model.backend import Backend, Thinking
 from actors.model.hooks import Hooks, TurnContext
-from actors.model.inputs import QueueMode
+from actors.model.inputs import Authority, QueueMode
 from actors.model.retention import Retention
 from actors.model.session import DropPolicy, SessionRow
 from actors.model.skills import SkillSet
@@ -35,6 +35,9 @@ class Limits(Value, frozen=True, kw_only=True):
     subagent_turns: int = 8
     """How many turns of this agent's subagents may run at once."""
     subagent_depth: int = 5
+    jobs_per_author: int = 50
+    job_interval_s: float = 60
+    """The least time between two slots of a job that has an author."""
 
 
 class Compaction(Value, frozen=True, kw_only=True):
@@ -121,6 +124,11 @@ class AgentSpec(Value, frozen=True):
     """With `on` or `stream`, its sessions publish `Reasoning` events, unless they say otherwise."""
     prices: Mapping[str, Price] = {}
     """By a backend's name. They come before those of the price library."""
+    authority_now: Callable[[Authority], Authority | None] | None = None
+    """Given the authority of a person's job, what they may do today: its run gets no more, and with None is skipped.
+
+    It is called in the store's thread, and must be quick.
+    """
     readable_folders: Sequence[Path] | Callable[[], Sequence[Path]] = ()
     """Folders outside the workspace that `read` may also read. A function is called in a thread, at such a read."""
     untrusted_workspace: bool = False

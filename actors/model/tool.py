@@ -8,6 +8,7 @@ from actors.model.addresses import Address, Route
 from actors.model.backend import ToolSchema
 from actors.model.errors import TrioclawError
 from actors.model.inputs import Authority, Outcome
+from actors.model.outbox import Delivery
 from actors.model.transcript import Usage
 from actors.model.value import Value
 from actors.model.waits import Approval
@@ -69,6 +70,10 @@ class CallContext(Protocol):
         """Whether they chose not to be asked about such a call again."""
 
     @property
+    def received_at(self) -> int:
+        """When this message arrived, in Unix milliseconds. It is the same if the call is repeated after a crash."""
+
+    @property
     def deps(self) -> Any:
         """The `deps` of the agent, or else of the host."""
 
@@ -105,6 +110,14 @@ class CallContext(Protocol):
 
     async def call(self, name: str, /, **arguments: Any) -> str:
         """Run another of the agent's tools, committed like any call. A repeat gets the recorded result."""
+
+    async def deliver(self, text: str, to: Route | None = None, *, wait_s: float = 0) -> Delivery:
+        """Send to a chat, by default `route`, once however often this call is repeated.
+
+        It goes through the outbox, in order with the turn's replies, and a reply that repeats it is left out. The
+        result says how far it has come after up to `wait_s`: it has arrived if `sent == parts`. Raises `Refused` for
+        an unknown channel, a chat that the send policy denies, and in incognito. Cancelling does not take it back.
+        """
 
     async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:
         """Send to another session, once however often this call is repeated.

@@ -4,6 +4,7 @@ from typing import Generic, Literal, TypeVar
 
 from actors.model.commands import Command
 from actors.model.inputs import Inbound
+from actors.model.outbox import OutboxRow
 from actors.model.records import StepRecord
 from actors.model.session import Child
 from actors.model.transcript import Entry, ToolCall
@@ -47,6 +48,14 @@ class Record(Command[Entry], frozen=True):
 
 class RecordSteps(Command[None], frozen=True):
     steps: tuple[StepRecord, ...]
+
+
+class SendToChat(Command[None], frozen=True):
+    """Put a tool's message into the outbox, along with the `record` that this was done."""
+
+    row: OutboxRow
+    fingerprint: str
+    record: StepRecord
 
 
 class HandOff(Command[None], frozen=True):

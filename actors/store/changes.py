@@ -36,6 +36,8 @@ _ORDER = (
     steps.KEEP_ONLY,
     steps.UPSERT,
     jobs.RUN_ENDED,
+    jobs.DELETE_FINISHED,
+    jobs.DELETE_OF_SESSIONS,
     notices.FORGET,
     notices.HEARD,
     notices.ADD,
@@ -59,6 +61,8 @@ class Packed:
         for input, end in change.ended:
             if input.kind == "system":
                 parts.append((jobs.RUN_ENDED, encode((end.run_id, end.status, end.ended_at, end.error))))
+                if end.status != "failed":
+                    parts.append((jobs.DELETE_FINISHED, encode(end.run_id)))
         for sql, values in (
             (generations.UPSERT, change.generations),
             (notices.ADD, change.notices),
@@ -83,6 +87,8 @@ class Packed:
             reason = "erased" if change.erased else "requested"
             parts.append((deletions.OF_SESSIONS, encode((change.key, change.at, reason))))
             parts.append((sessions.DELETE, encode(change.key)))
+            if not change.erased:  # An erasure removes the jobs itself, after the sessions that they lead to.
+                parts.append((jobs.DELETE_OF_SESSIONS, encode(change.key)))
         if change.forget_notices:
             parts.append((notices.FORGET, encode(change.key)))
         if row is not None:

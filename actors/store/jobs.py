@@ -1,5 +1,6 @@
-"""The `jobs` and `job_runs` tables."""
+"""The `jobs`, `job_runs` and `job_receipts` tables."""
 
+import hashlib
 import math
 
 import apsw
@@ -10,6 +11,27 @@ from actors.model.timers import AGENT_KEY, Timer
 from actors.store import outbox, rows, timers
 
 RUNS_KEPT_PER_JOB = 200
+RECEIPTS_KEPT = 20_000
+
+_GIVEN = "(SELECT value FROM json_each(:rows))"
+# A damaged job must not fail the commit of a session.
+_BODY = "iif(json_valid(jobs.body), jobs.body, '{}')"
+_DELETE = "DELETE FROM job_runs WHERE job_id IN (SELECT id FROM jobs WHERE {0}); DELETE FROM jobs WHERE {0}"
+
+DELETE_FINISHED = f"""
+DELETE FROM jobs WHERE id IN (SELECT job_id FROM job_runs WHERE run_id IN {_GIVEN})
+    AND next_at IS NULL AND {_BODY}->>'delete_after_run' AND {_BODY}->>'enabled' IS NULL;
+DELETE FROM job_runs WHERE job_id IN (
+    SELECT job_id FROM job_runs WHERE run_id IN {_GIVEN} AND job_id NOT IN (SELECT id FROM jobs)
+)
+"""
+"""Each row is the id of a run that has ended. A job that has no `enabled` in its body is enabled."""
+DELETE_OF_SESSIONS = _DELETE.format(
+    " OR ".join(
+        f"{_BODY}->>'$.{path}' IN {_GIVEN}" for path in ("session", "show_in", "authority.author.session.key")
+    )
+)
+"""Each row is the key of a deleted session."""
 
 RUN_ENDED = """
 UPDATE job_runs SET body = json_set(
@@ -25,6 +47,37 @@ def listed(db: apsw.Connection, job_id: str | None = None) -> list[Job]:
     return rows.read(
         db, Job, "SELECT body FROM jobs WHERE coalesce(id = ?, true) ORDER BY next_at NULLS LAST", job_id
     )
+
+
+def authors(db: apsw.Connection) -> dict[str, int]:
+    """How many jobs there are by each author's id."""
+    select = """
+    SELECT json_array(author, count(*)) AS body FROM (SELECT body->>'$.authority.author.id' AS author FROM jobs)
+    WHERE author IS NOT NULL GROUP BY author
+    """
+    return dict(rows.read(db, tuple[str, int], select))
+
+
+def by_authors(db: apsw.Connection, author_ids: set[str]) -> list[Job]:
+    select = """
+    SELECT body FROM jobs WHERE body->>'$.authority.author.id' IN (SELECT value FROM json_each(?))
+    ORDER BY next_at NULLS LAST
+    """
+    return rows.read(db, Job, select, rows.text(sorted(author_ids)))
+
+
+def digest_of(key: str) -> str:
+    return hashlib.blake2b(key.encode(), digest_size=10).hexdigest()
+
+
+def has_receipt(db: apsw.Connection, key: str) -> bool:
+    return bool(key and db.execute("SELECT 1 FROM job_receipts WHERE digest = ?", [digest_of(key)]).get)
+
+
+def add_receipt(db: apsw.Connection, key: str) -> None:
+    if key:
+        db.execute("INSERT INTO job_receipts (digest) VALUES (?)", [digest_of(key)])
+        db.execute("DELETE FROM job_receipts WHERE position <= ?", [db.last_insert_rowid() - RECEIPTS_KEPT])
 
 
 def count(db: apsw.Connection) -> int:

@@ -33,6 +33,10 @@ def has(db: apsw.Connection, row_id: str) -> bool:
     return bool(db.execute("SELECT 1 FROM outbox WHERE id = ?", [row_id]).get)
 
 
+def find(db: apsw.Connection, row_id: str) -> OutboxRow | None:
+    return rows.first(rows.read(db, OutboxRow, "SELECT body FROM outbox WHERE id = ?", row_id))
+
+
 def save(db: apsw.Connection, changes: list[tuple[str, OutboxRow | None]]) -> None:
     done = [rows.encode(row_id) for row_id, row in changes if row is None]
     rows.write(db, "DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(:rows))", done)

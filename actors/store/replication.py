@@ -30,6 +30,7 @@ TABLES = (
     "outbox",
     "jobs",
     "job_runs",
+    "job_receipts",
     "facts",
     "usage",
     "deletions",

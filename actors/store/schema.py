@@ -189,6 +189,9 @@ CREATE TABLE steps (
 ) STRICT;
 CREATE INDEX steps_key ON steps (key);
 
+-- Digests of the keys under which jobs were added, changed or started. They outlive the jobs.
+CREATE TABLE job_receipts (position INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE) STRICT;
+
 -- The columns after `model` are the fields of Spending. Format 1 knew only a day's tokens, which become one call.
 ALTER TABLE usage RENAME TO usage_1;
 CREATE TABLE usage (

@@ -7,7 +7,9 @@ from typing import Any
 
 from actors.host.host import Host
 from actors.model.addresses import Address, Route
+from actors.model.dates import system_clock
 from actors.model.inputs import Authority, Outcome
+from actors.model.outbox import Delivery
 from actors.model.tool import WaitTimedOut
 from actors.model.transcript import Usage
 from actors.model.waits import Approval
@@ -19,7 +21,7 @@ class FakeContext:
     `signals` answers `wait_for` by the wait's name. `replies` answers `call` by the tool's name, `send` by the
     session's key and `spawn` by the task. An answer that is an exception is raised, and a wait with a timeout and no
     answer times out. What the tool did is kept in
-    `steps`, `slept_s`, `calls`, `sent`, `spawned`, `spent` and `handed_to`.
+    `steps`, `slept_s`, `calls`, `sent`, `delivered`, `spawned`, `spent` and `handed_to`.
     """
 
     def __init__(
@@ -44,6 +46,8 @@ class FakeContext:
         self.slept_s = 0.0
         self.calls: list[tuple[str, dict[str, Any]]] = []
         self.sent: list[tuple[Address, str]] = []
+        self.delivered: list[tuple[Route, str]] = []
+        self.received_at = system_clock()
         self.spawned: list[str] = []
         self.spent: list[tuple[str, Usage]] = []
         self.handed_to: str | None = None
@@ -81,6 +85,14 @@ class FakeContext:
     async def call(self, name: str, /, **arguments: Any) -> str:
         self.calls.append((name, arguments))
         return str(_answer(self._replies, "replies", name))
+
+    async def deliver(self, text: str, to: Route | None = None, *, wait_s: float = 0) -> Delivery:
+        if (route := to or self.route) is None:
+            raise AssertionError("The tool sends to the current chat. Pass FakeContext(route=...).")
+        self.delivered.append((route, text))
+        return Delivery(
+            f"reply-{len(self.delivered)}", self.session.key, route, self.received_at, 1, 1, "", False
+        )
 
     async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:
         self.sent.append((to, text))

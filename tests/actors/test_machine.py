@@ -29,6 +29,7 @@ from actors.core.rules import Rules
 from actors.core.session import effects, machine
 from actors.core.session.machine import Exhausted, Facts, Idle, Parked, Retrying, Running, Stopping
 from actors.model import commands, runtime_commands, turn_commands
+from actors.model.addresses import Route
 from actors.model.branches import Cut
 from actors.model.commands import (
     Admit,
@@ -45,6 +46,7 @@ from actors.model.commands import (
     Rewind,
     Stop,
 )
+from actors.model.outbox import Deliver, OutboxRow
 from actors.model.records import StepRecord
 from actors.model.runtime_commands import (
     Pause,
@@ -80,6 +82,11 @@ TURN_COMMANDS = (
     turn_commands.ExpectChild(CHILD, Inbound.to("x", "task")),
     turn_commands.SettleChild(CHILD),
     turn_commands.HandOff("other"),
+    turn_commands.SendToChat(
+        OutboxRow("reply-1", "chat", Deliver(Route("chat", "ann"), ("hi",), ADDRESS.key, 0)),
+        "fingerprint",
+        StepRecord("call", "delivery", ADDRESS.key, "returned"),
+    ),
     turn_commands.RecordSteps((StepRecord("call", "step", ADDRESS.key, "started"),)),
 )
 STATES = {

@@ -5,15 +5,26 @@ The model gives each call a ticket of its own. Approvals, signals, effects and r
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import suppress
 from functools import partial
 
 import trio
 
-from actors import SessionFilter, StoreView, ToolContext, ToolError, TrioclawError, Violation, tool
+from actors import (
+    Author,
+    Authority,
+    Job,
+    SessionFilter,
+    StoreView,
+    ToolContext,
+    ToolError,
+    TrioclawError,
+    Violation,
+    tool,
+)
 
-ACTIONS = {"refund": 6, "order": 6, "delegate": 3, "handoff": 1.5}
+ACTIONS = {"refund": 6, "order": 6, "delegate": 3, "handoff": 1.5, "remind": 3}
 """Each is the first word of a message, and the tool that the model then calls."""
 PARCEL_WITHIN_S = 20
 
@@ -23,13 +34,15 @@ class Desk:
         self.world, self.chance = world, world.chance
         self.tools = [
             tool(needs_approval=True)(self.refund),
-            *map(tool(safe_to_repeat=True), (self.order, self.delegate, self.handoff)),
+            *map(tool(safe_to_repeat=True), (self.order, self.delegate, self.handoff, self.remind)),
         ]
         self.tickets, self.sloth = 0, self.chance.choice([0.3, 0.7, 1])
         self.decisions = {}
         """By its ticket, whether the operator approves of a refund. It is here from before the host is told."""
         self.signalled = set()
         """The runs whose parcel has been offered to the host."""
+        self.promised, self.arrived = set(), Counter()
+        """The messages and reminders that were committed, and that came, on the service that removes repeats."""
 
     def arguments(self):
         self.tickets += 1
@@ -76,6 +89,34 @@ class Desk:
         await ctx.handoff("other" if ctx.agent == "main" else "main")
         return f"result of {ticket}"
 
+    async def remind(self, ticket: str, ctx: ToolContext):
+        """Send a message now, and a reminder soon."""
+        route, key, now = ctx.route, ctx.session.key, ctx.host.now()
+        await ctx.deliver(f"Message {ticket}")
+        self.promise(route, f"Message {ticket}")
+        job = Job(
+            message=f"Reminder {ticket}",
+            at=now + choose(ticket, [500, 2000, 9000]),
+            event=True,
+            delete_after_run=True,
+            session=choose(ticket, ["", key]),
+            route=route,
+            show_in=key,
+            authority=Authority(author=Author(route.to, ctx.session, route)),
+        )
+        await ctx.host.schedule("main").add(job, once=ctx.call_id, since=now)
+        self.promise(route, job.message)
+        await trio.sleep(self.chance.uniform(0, 6))
+        return f"result of {ticket}"
+
+    def promise(self, route, text):
+        if route.channel == "chat" and not self.world.dead:
+            self.promised.add(text)
+
+    def note_arrival(self, route, text):
+        if route.channel == "chat":
+            self.arrived.update(re.findall(r"(?:Message|Reminder) t\d+t", text))
+
     async def operate(self):
         """In the storm the operator is slow, so that waits pile up, time out and are detached."""
         while True:
@@ -109,6 +150,10 @@ class Desk:
 
     def check_results(self):
         """A call has one result at most. One that the model was told is pending gets exactly one later message."""
+        for text in sorted({*self.promised, *self.arrived}):
+            self.world.trace.append((0, "arrived", text))
+            if self.arrived[text] != 1:
+                self.violation("once", f"{text} arrived {self.arrived[text]} times")
         view = StoreView(self.world.state, "main")
         for row in view.sessions(SessionFilter(archived=None))[0]:
             pending, results, messages = set(), defaultdict(set), defaultdict(set)

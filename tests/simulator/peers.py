@@ -72,6 +72,7 @@ class Service(Channel):
         if not (self.idempotent and key in self.keys) and not world.dead:
             self.keys.add(key)
             world.auditor.delivered(route, text)
+            world.desk.note_arrival(route, text)
         if world.happens("send", 4):
             self.doubt(route)
             raise DeliveryError("No answer.", "unknown")

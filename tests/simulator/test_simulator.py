@@ -22,7 +22,7 @@ from actors.core.session.draft import Draft
 from actors.model.commands import Admit
 from actors.model.turn_commands import AttemptEnded
 from actors.runtime.mailbox import Reply
-from actors.store import changes, schema
+from actors.store import changes, jobs, schema
 from tests.simulator.world import simulate
 
 SEEDS_PER_TEST = 20
@@ -267,9 +267,14 @@ def detached_result_told_twice(patch):
     patch.setattr(Draft, "append", append)
 
 
+def job_added_again(patch):
+    patch.setattr(jobs, "add_receipt", lambda db, key: None)
+
+
 @pytest.mark.parametrize(
     ("plant", "kind"),
     [
+        (job_added_again, "once"),
         (steps_forgotten, "tool-twice"),
         (start_not_recorded, "tool-twice"),
         (denial_ignored, "unapproved"),

@@ -284,7 +284,10 @@ class World(Process):
                         with suppress(Refused):
                             await host.session(key).recover()
                     sending = any(not one.dead for one in await host.deliveries("main"))
-                    calm = 0 if busy or sending or await host.waits() else before + 1
+                    due = [job.next_at for job in await host.schedule("main").jobs() if job.next_at]
+                    calm = 0 if busy or sending or due or await host.waits() else before + 1
+                    if due:  # The date may have gone back by hours.
+                        self.jumped_ms += max(0, due[0] - self.clock())
 
     def hear(self, event):
         if isinstance(event, events.WaitClosed) and not self.dead:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from actors.agent.turn import meter, recorded_errors
+from actors.agent.turn import chat_sends, meter, recorded_errors
 from actors.agent.turn.approval import approval_name
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.delegation import Delegator
@@ -22,18 +22,19 @@ from actors.core.session.lifecycle import LABEL_MAX_CHARS
 from actors.core.session.waits import APPROVAL
 from actors.core.turn.completions import bounded_usage
 from actors.model import shapes
-from actors.model.addresses import Address
+from actors.model.addresses import Address, Route
 from actors.model.client_tools import is_client_wait
 from actors.model.errors import Refused
 from actors.model.file_scope import FileScope
 from actors.model.inputs import Delegation, Outcome
+from actors.model.outbox import Delivery
 from actors.model.records import StoredWait
 from actors.model.session import Child
 from actors.model.text import one_line, safe_text
 from actors.model.tool import ToolError, WaitTimedOut
 from actors.model.transcript import ToolCall, Usage
 from actors.model.turn_commands import HandOff, OpenWait
-from actors.model.validation import checked
+from actors.model.validation import check_names, checked
 from actors.model.waits import ALLOWED_ALWAYS, Approval, WaitKind
 
 NESTING_MAX = 4
@@ -65,6 +66,7 @@ class Context:
         self.call_id = journal.call_id + call.id.removeprefix(journal.call.id)
         self.workspace: Path | None = attempt.services.rules.spec.workspace
         self.authority, self.route = attempt.lead.authority, attempt.lead.route
+        self.received_at = attempt.lead.at
         self.host = attempt.services.tool_host
         self._attempt, self._journal, self._call = attempt, journal, call
         self._run_nested, self._may_wait = run_nested, may_wait
@@ -156,6 +158,14 @@ class Context:
         if failed:
             raise ToolError(text)
         return str(text)
+
+    async def deliver(self, text: str, to: Route | None = None, *, wait_s: float = 0) -> Delivery:
+        if to is None and self.route is None:
+            raise Refused("This message came from no chat. Name the chat to send to.")
+        route, text = checked(to or self.route, Route, "to"), safe_text(checked(text, str, "text"))
+        check_names(route, "to")
+        name = f"{self._call.id} delivery {self._number(route, text)}"
+        return await chat_sends.send_once(self._attempt, self._journal, name, route, text, _seconds(wait_s))
 
     async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:
         to, text = checked(to, Address, "to"), safe_text(checked(text, str, "text"))

@@ -1,7 +1,7 @@
 """From a message's origin to its agent and session key."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from actors.core.routing import ids
@@ -91,7 +91,7 @@ class Routing(Value, frozen=True, kw_only=True):
             scope = (binding and binding.dm_scope) or self.dm_scope
         else:
             scope = (binding and binding.group_scope) or self.group_scope
-        name = self._linked_name(source) if source.kind == "direct" else None
+        name = _linked_name(self, source.channel, source.peer) if source.kind == "direct" else None
         rest = "main" if scope == "main" or not source.kind else self._conversation(source, scope, name)
         if source.thread:
             keeps_case = source.channel == "matrix" and source.kind != "direct"
@@ -114,17 +114,6 @@ class Routing(Value, frozen=True, kw_only=True):
         )
         return f"{prefix}direct:{peer}"
 
-    def _linked_name(self, source: "_Source") -> str | None:
-        exact = source.channel not in ids.KNOWN_CHANNELS
-        for name, entries in self.identity_links.items():
-            for entry in entries if ids.trimmed(name) else ():
-                peer = _linked_id(entry, source.channel)
-                if peer is not None and (
-                    peer == source.peer if exact else peer.lower() == source.peer.lower()
-                ):
-                    return ids.trimmed(name).lower()
-        return None
-
     def _is_linked_name(self, peer_id: str, channel: str, scope: str) -> bool:
         """Whether an unlinked sender with this id would get a linked person's key."""
         return any(
@@ -137,6 +126,27 @@ class Routing(Value, frozen=True, kw_only=True):
 
 class NoAgent(Refused):
     """No binding fits, and there is no default agent."""
+
+
+def ids_of_person(routing: Routing, author: str, among: Iterable[str]) -> set[str]:
+    """Those of the authors' ids `among` that are the same person as `author`, as the links stand now."""
+
+    def linked(author_id: str) -> str | None:
+        channel, _, peer = author_id.partition(":")
+        return _linked_name(routing, channel, peer)
+
+    name = linked(author)
+    return {other for other in set(among) if other == author or (name and linked(other) == name)}
+
+
+def _linked_name(routing: Routing, channel: str, peer: str) -> str | None:
+    exact = channel not in ids.KNOWN_CHANNELS
+    for name, entries in routing.identity_links.items():
+        for entry in entries if ids.trimmed(name) else ():
+            linked = _linked_id(entry, channel)
+            if linked is not None and (linked == peer if exact else linked.lower() == peer.lower()):
+                return ids.trimmed(name).lower()
+    return None
 
 
 def reply_route(origin: Origin) -> Route | None:

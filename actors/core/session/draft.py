@@ -11,8 +11,9 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from actors import events
+from actors.core import job_runs
 from actors.core.call_events import call_events
-from actors.core.delivery import channel_id, split, text_to_deliver, whole_reply
+from actors.core.delivery import channel_id, is_repeat, lane_of, split, text_to_deliver, whole_reply
 from actors.core.pricing import as_usage
 from actors.core.routing.keys import name_of
 from actors.core.rules import Rules
@@ -21,7 +22,7 @@ from actors.model.addresses import Address, Route
 from actors.model.change import Change
 from actors.model.dates import DAY_MS
 from actors.model.errors import NotFound
-from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus
+from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus, Scheduled
 from actors.model.outbox import Deliver, Effect, OutboxRow, Send
 from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, OpenTurn, SessionRow
@@ -200,7 +201,7 @@ class Draft:
         """Give an input its one end."""
         self.inputs = [other for other in self.inputs if other is not input]
         self.accepted = [other for other in self.accepted if other is not input]
-        route = input.route if input.route and self.rules.may_send(input.key, input.route) else None
+        route = input.route if input.route and self._may_reply(input, input.route) else None
         session_id = self.maybe_row.session_id if self.maybe_row else ""
         outcome = Outcome(
             input.run_id, input.key, status, ended_at=self.now, session_id=session_id, route=route, **details
@@ -210,8 +211,11 @@ class Draft:
             outcome = replace(outcome, waits=left)
         self.ended.append((input, outcome))
         self.events.append(events.Ended(self.address, (input.run_id,), outcome))
+        reminder, scheduled = "", self._job_of(input)
+        if scheduled is not None:
+            reminder = self._end_job_run(input, scheduled, outcome)
         if route is not None:
-            self._deliver(input, route, text_to_deliver(input, outcome))
+            self._deliver(input, route, reminder or text_to_deliver(input, outcome))
         said = whole_reply(outcome)
         if input.notify and (said or outcome.error):
             topic = input.key.partition(":run:")[0]  # A job's runs replace each other.
@@ -223,6 +227,28 @@ class Draft:
         ):
             self._report(input, input.delegation, outcome)
         return outcome
+
+    def _job_of(self, input: Input) -> Scheduled | None:
+        """A job's own session may answer later too, after a subagent's report or a detached call."""
+        if input.kind in ("report", "call") and self.maybe_row is not None:
+            return self.maybe_row.scheduled
+        return None if input.kind == "post" else input.scheduled
+
+    def _end_job_run(self, input: Input, scheduled: Scheduled, outcome: Outcome) -> str:
+        """Let the author's conversation know. Returns the reminder, if that is to be sent in place of a reply."""
+        has_sent = input.run_id in self.run_ids and bool(self.turn.delivered)
+        reminder = "" if has_sent else job_runs.in_place_of_reply(scheduled, outcome)
+        if not scheduled.show_in or (scheduled.show_in == input.key and not reminder):
+            return reminder
+        said = whole_reply(outcome) if outcome.status == "answered" else text_to_deliver(input, outcome)
+        if text := reminder or said:
+            if input.run_id not in self.run_ids[1:]:  # Reports that share a turn share its one reply.
+                to = Address(self.address.agent, scheduled.show_in)
+                inbound = job_runs.post_of(to, scheduled, input.run_id, text)
+                self.post(inbound.id, to, Send(inbound))
+        elif has_sent:
+            self.notify(scheduled.show_in, input.run_id, f"{scheduled.about}\nIt has sent its message.")
+        return reminder
 
     def post(self, row_id: str, to: Address, effect: Effect) -> None:
         self.outbox.append(OutboxRow(row_id, f"{to.agent} {to.key}", effect))
@@ -295,10 +321,25 @@ class Draft:
 
     def tell(self, input: Input, text: str, occasion: str) -> None:
         """Send the input's chat a message ahead of its reply. `occasion` tells it apart from others."""
-        if input.route is not None and self.rules.may_send(input.key, input.route):
+        if input.route is not None and self._may_reply(input, input.route):
             self._deliver(input, input.route, text, f" {occasion}")
 
+    def _may_reply(self, input: Input, route: Route) -> bool:
+        return (
+            self.rules.may_send_for(input, route)
+            if input.scheduled
+            else self.rules.may_send(input.key, route)
+        )
+
     def _deliver(self, input: Input, route: Route, text: str, aside: str = "") -> None:
+        turn = self.maybe_row.turn if self.maybe_row else None
+        if (
+            turn
+            and turn.delivered
+            and input.run_id in turn.run_ids
+            and is_repeat(route, text, turn.delivered)
+        ):
+            return
         channel = channel_id(route.channel, route.account)
         max_chars = self.rules.channel_limits.get(channel, self.rules.other_channels_limit)
         parts = () if max_chars is None else split(text, max_chars)
@@ -309,7 +350,7 @@ class Draft:
             name = hashlib.sha256(
                 f"{self.address.agent} {input.run_id} {input.at}{aside}".encode()
             ).hexdigest()[:16]
-            self.outbox.append(OutboxRow(f"reply-{name}", " ".join(["chat", *channel, route.to]), reply))
+            self.outbox.append(OutboxRow(f"reply-{name}", lane_of(route), reply))
 
     def _report(self, input: Input, delegation: Delegation, outcome: Outcome) -> None:
         who = "The subagent" if delegation.lineage else "The session"

@@ -54,11 +54,13 @@ from actors.model.turn_commands import (
     Parking,
     Record,
     RecordSteps,
+    SendToChat,
     SettleChild,
     Steer,
 )
 
 NOTICE_MAX_CHARS = 2000
+CHAT_SENDS_PER_TURN = 50
 
 
 def admit(draft: Draft, input: Input, findings: Findings, state: str) -> None:
@@ -143,6 +145,14 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
                 draft.set_turn(has_steps=True)
             if draft.turn.crashes and any(step.state != "started" for step in steps):
                 draft.set_turn(crashes=0, tool_crashes=0)
+        case SendToChat(row, fingerprint, record):
+            if len(draft.turn.delivered) >= CHAT_SENDS_PER_TURN:
+                raise Refused(
+                    f"A turn may send {CHAT_SENDS_PER_TURN} messages to chats. This one was not sent."
+                )
+            draft.outbox.append(row)
+            draft.steps = (record,)
+            draft.set_turn(has_steps=True, delivered=(*draft.turn.delivered, fingerprint))
         case HandOff(agent):
             draft.set_turn(handoff=agent)
         case Steer():

@@ -4,6 +4,7 @@ from typing import Literal, TypedDict
 
 from actors.model.addresses import Address, Route
 from actors.model.backend import Thinking
+from actors.model.inputs import Author, Scheduled
 from actors.model.session import Child, OpenCall, OpenTurn, Outage, QueueSetting
 from actors.model.spending import UsageFooter
 from actors.model.thinking import ReasoningLevel
@@ -45,6 +46,8 @@ class RowFields(TypedDict, total=False):
     bound: Route | None
     senders: tuple[str, ...]
     took_group_input: bool
+    scheduled: Scheduled | None
+    author: Author | None
     context_tokens: int
     input_tokens: int
     output_tokens: int
@@ -76,6 +79,7 @@ class TurnFields(TypedDict, total=False):
     parked: bool
     told_queued: tuple[Route, ...]
     has_steps: bool
+    delivered: tuple[str, ...]
     handoff: str | None
     usage: Usage
 

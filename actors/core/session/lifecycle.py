@@ -77,6 +77,8 @@ def _reset(draft: Draft, still_to_carry: str | None = None) -> None:
 
 
 def remove(draft: Draft) -> None:
+    for post in [input for input in draft.inputs if input.kind == "post"]:
+        draft.end(post, "cancelled", error="The session was deleted.")
     draft.maybe_row, draft.reason = None, "delete"
 
 

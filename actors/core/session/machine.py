@@ -29,7 +29,7 @@ from typing import Any, ClassVar, Literal
 from msgspec.structs import replace
 
 from actors.core.rules import Rules
-from actors.core.session import edits, failures, lifecycle, parking, queue, recovery, turns, waits
+from actors.core.session import edits, failures, lifecycle, parking, posts, queue, recovery, turns, waits
 from actors.core.session.chat_commands import Findings
 from actors.core.session.draft import Draft, Waits, is_parked
 from actors.core.session.effects import (
@@ -326,6 +326,8 @@ def _next_state(draft: Draft, state: State, facts: Facts, next_attempt: int) -> 
         if draft.running and state != Queued("slot"):
             failures.end_if_hopeless(draft)
         row = draft.row
+    if row is not None and draft.inputs:
+        posts.enter_waiting(draft)
     if row is not None and row.exhausted:
         return Exhausted()
     if row is None or not draft.inputs:

@@ -79,8 +79,8 @@ def admit(draft: Draft, input: Input) -> None:
 
 
 def _droppable(draft: Draft) -> list[Input]:
-    """The result of a delegated run or a detached call is never dropped. Their number is bounded where they begin."""
-    return [input for input in draft.waiting if input.kind not in ("report", "call")]
+    """What comes of a delegated run, a detached call or a job is never dropped. Those are bounded where they begin."""
+    return [input for input in draft.waiting if input.kind not in ("report", "call") and not input.scheduled]
 
 
 def _open_session(draft: Draft, input: Input) -> None:
@@ -89,10 +89,12 @@ def _open_session(draft: Draft, input: Input) -> None:
         if children == draft.row.children:
             raise Refused("The session was stopped, and no longer waits for this result.")
         draft.set(children=children)
-    elif draft.maybe_row is None:
+    elif draft.maybe_row is None and input.kind != "post":  # A post brings no deleted session back.
         lifecycle.create(draft, delegation=input.delegation)
+        if input.scheduled is not None and key_facts(input.key).kind == "automation":
+            draft.set(scheduled=replace(input.scheduled, reminder=""), author=input.authority.author)
     if draft.row.archived_at is not None:
-        if input.route is None:
+        if input.route is None and input.scheduled is None:
             raise Refused(f'Session "{input.key}" is archived. Restore it before starting new work.')
         draft.set(archived_at=None, archive_reason=None)
     draft.reason = draft.reason or "send"

@@ -80,7 +80,8 @@ def _enter(draft: Draft, batch: Sequence[Input]) -> None:
         draft.append(Entry("system", text + "\n".join(f"- {line}" for line in dropped), stop="heard"))
         draft.set(dropped=())
     for input in batch:
-        role: Literal["system", "user"] = "system" if input.kind in ("report", "heartbeat") else "user"
+        is_event = input.kind in ("report", "heartbeat") or input.scheduled is not None
+        role: Literal["system", "user"] = "system" if is_event else "user"
         draft.append(
             Entry(
                 role,
@@ -233,7 +234,9 @@ def stop(draft: Draft, why: str, run_id: str | None = None) -> list[str]:
         if run_id is None or run_id in caller.run_ids
     }
     stopped = [
-        input for input in draft.waiting if run_id in (None, input.run_id) or input.call_id in detached
+        input
+        for input in draft.waiting
+        if input.kind != "post" and (run_id in (None, input.run_id) or input.call_id in detached)
     ]
     unwanted = waits.awaited_children(draft.waits)
     for input in stopped:
