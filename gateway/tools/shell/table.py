@@ -40,13 +40,13 @@ class Table:
 
     def visible_to(self, ctx: actors.ToolContext) -> list[Entry]:
         """People may share a session. A command has its starter's powers, so one with fewer may not drive it."""
-        is_owner = ctx.authority == actors.Authority("owner")
+        is_owner = ctx.authority.role == "owner" and not ctx.authority.deny_tools
         return [
             one
             for one in self._entries
             if one.in_background
             and one.session == ctx.session
-            and (is_owner or one.authority == ctx.authority)
+            and (is_owner or _holder(one.authority) == _holder(ctx.authority))
         ]
 
     def forget(self, entry: Entry) -> None:
@@ -135,3 +135,8 @@ class Table:
         if stops:
             entry.was_stopped = True
             entry.child.kill("its session was stopped")
+
+
+def _holder(authority: actors.Authority) -> tuple[object, ...]:
+    """A person is the same in whichever thread they write, and in their job's run."""
+    return authority.role, authority.deny_tools, authority.author and authority.author.id
