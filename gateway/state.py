@@ -5,13 +5,17 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 import actors
 from actors import events
 from gateway.access.audit import Audit
+from gateway.access.authors import Authors
 from gateway.access.guard import Guard
 from gateway.access.scopes import Caller
 from gateway.access.tokens import NAMED_FILE, Tokens
 from gateway.channels.adapter import Adapter
+from gateway.channels.standing import Standing
 from gateway.channels.supervisor import Channels
 from gateway.config.settings import Settings
 from gateway.files import StateFiles
@@ -43,7 +47,10 @@ class Gateway:
         self.broadcast = Broadcast(host)
         self.peers = Peers()
         self.audit = Audit(host, enabled=settings.config.logging.audit.enabled is not False)
-        self.channels = Channels(host, adapters, settings.config.commands.owner_allow_from, self.audit)
+        self.authors = Authors(settings)
+        self.channels = Channels(
+            host, adapters, settings.config.commands.owner_allow_from, self.audit, self.authors
+        )
         self.metrics = Metrics(host, self.broadcast)
 
     @property
@@ -104,10 +111,11 @@ async def open_gateway(
     A `paused` gateway runs no turn. A command opens one when it finds no gateway running.
     """
     files = node.files if node else StateFiles(settings.state_dir)
+    standing = Standing(settings, adapters, in_cluster=node is not None)
     async with (
         actors.open_host(
             settings.state_dir,
-            specs,
+            [replace(spec, authority_now=standing.of) for spec in specs],
             routing=settings.routing,
             policy=settings.policy,
             paused=paused,
@@ -124,6 +132,7 @@ async def open_gateway(
         if node is not None:
             await node.join(settings)
         gateway.tokens.load(await gateway.files.read(NAMED_FILE))
+        standing.tokens = gateway.tokens
         for task in (
             gateway.broadcast.tick_forever,
             gateway.metrics.run,

@@ -10,6 +10,7 @@ import trio
 import actors
 from actors import events
 from gateway.access.audit import Audit
+from gateway.access.authors import Authors
 from gateway.channels.adapter import Adapter, Heard
 from gateway.channels.gatekeeper import Turned, judge
 from gateway.logs import log
@@ -25,9 +26,14 @@ STRANGERS_KEPT = 10_000
 
 class Channels:
     def __init__(
-        self, host: actors.Host, adapters: Sequence[Adapter], owners: Sequence[str | int], audit: Audit
+        self,
+        host: actors.Host,
+        adapters: Sequence[Adapter],
+        owners: Sequence[str | int],
+        audit: Audit,
+        authors: Authors,
     ) -> None:
-        self._host, self._owners, self._audit = host, owners, audit
+        self._host, self._owners, self._audit, self._authors = host, owners, audit, authors
         self.adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
         self._health: dict[Adapter, Json] = {
             adapter: {
@@ -100,7 +106,7 @@ class Channels:
             route=heard.route,
             sender=heard.sender,
             sender_name=heard.sender_name,
-            authority=verdict,
+            authority=self._authors.named(verdict, adapter.name, heard.sender),
             new_thread=heard.new_thread,
         )
         run = await host.send(inbound)

@@ -16,7 +16,7 @@ from gateway.protocol.shapes import Json
 
 @click.group("cron")
 def command() -> None:
-    """Send an agent a message on a schedule. Each run gets a fresh session."""
+    """Send an agent a message on a schedule, and see the jobs that people have set in their chats."""
 
 
 def _duration_ms(text: str) -> int | None:
@@ -111,12 +111,14 @@ def _when(moment: int | None) -> str:
 def _line(job: Json) -> list[str]:
     when, to = job["schedule"], job["delivery"]
     schedule = f"every {duration_text(when['everyMs'])}" if "everyMs" in when else when.get("expr", "once")
-    where = f"{to['channel']} {to['to']}" if "to" in to else "nowhere"
-    next_run = _when(job["state"]["nextRunAtMs"])
+    elsewhere = "its conversation" if to["mode"] == "announce" else "nowhere"
+    where = f"{to['channel']} {to['to']}" if "to" in to else elsewhere
+    next_run = "paused" if job["state"].get("paused") else _when(job["state"]["nextRunAtMs"])
     return [
         job["id"],
         job["name"],
         job["agentId"],
+        job.get("author", ""),
         f"{schedule} {when.get('tz', '')}",
         next_run,
         where,
@@ -133,7 +135,7 @@ def list_jobs(as_json: bool) -> None:
         print_json(found)
     elif found["jobs"]:
         table(
-            ("Id", "Name", "Agent", "Schedule", "Next", "Delivers to", "Message"),
+            ("Id", "Name", "Agent", "Set by", "Schedule", "Next", "Delivers to", "Message"),
             [*map(_line, found["jobs"])],
         )
     else:

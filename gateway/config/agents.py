@@ -8,6 +8,7 @@ from typing import Any, Literal
 import actors
 from gateway.config import schema, tools, web
 from gateway.config.exec import exec_options
+from gateway.config.message import message_options
 from gateway.config.models import Catalog, model_choice
 from gateway.config.prompt import Prompts, heartbeat_model
 from gateway.config.section import overlaid
@@ -22,6 +23,8 @@ _OPTIONS: dict[str, Callable[[Settings, str], object]] = {
     "web_fetch": web.fetch_options,
     "web_search": web.search_options,
     "exec": exec_options,
+    "automations": message_options,
+    "message": message_options,
 }
 """By optional tool: the function that reads its keys for an agent, and reports their mistakes."""
 
@@ -137,6 +140,8 @@ def _limits(agent: schema.Agent, defaults: schema.AgentDefaults) -> actors.Limit
         outage_wait_s=defaults.outage_wait_seconds,
         tool_s=own.tool_timeout_seconds or shared.tool_timeout_seconds or built_in.tool_s,
         tool_rounds=own.tool_rounds or shared.tool_rounds or built_in.tool_rounds,
+        jobs_per_author=own.jobs_per_person or shared.jobs_per_person or built_in.jobs_per_author,
+        job_interval_s=own.job_interval_seconds or shared.job_interval_seconds or built_in.job_interval_s,
         session_tokens_per_day=own.session_tokens_per_day or shared.session_tokens_per_day,
         agent_tokens_per_day=own.agent_tokens_per_day or shared.agent_tokens_per_day,
         session_cost_per_day=_first_set(own.session_cost_per_day, shared.session_cost_per_day),

@@ -162,6 +162,7 @@ class AgentTools(ToolList, frozen=True):
     tools_by_sender: dict[str, ToolList] = {}
     sandbox: NestedToolList = NestedToolList()
     subagents: NestedToolList = NestedToolList()
+    message: Any = None
 
 
 class Tools(AgentTools, frozen=True):
@@ -284,6 +285,8 @@ class Pruning(Section, frozen=True):
 class Limits(Section, frozen=True):
     tool_rounds: Count | None = None
     tool_timeout_seconds: Positive | None = None
+    jobs_per_person: Count | None = None
+    job_interval_seconds: Positive | None = None
     session_tokens_per_day: Count | None = None
     agent_tokens_per_day: Count | None = None
     session_cost_per_day: Amount | None = None

@@ -41,6 +41,7 @@ async def begin(gateway: Gateway, request: Request, caller: Caller, asked: Asked
 class _Exchange:
     def __init__(self, gateway: Gateway, request: Request, caller: Caller, asked: Asked) -> None:
         self._host, self._caller, self._asked = gateway.host, caller, asked
+        self._authors = gateway.authors
         self._tools = msgspec.structs.replace(asked.tools, client=caller.token)
         self._key = request.headers.get("idempotency-key")
         self._conversation = Conversation(asked.messages)
@@ -191,13 +192,15 @@ class _Exchange:
         """
         # A chat front end passes on its users' words under its own token, so not even an admin's may approve here.
         approves = any(is_approve(prompt.text) for prompt in prompts)
+        authority = actors.Authority("operator") if approves else self._caller.authority
         inbound = actors.Inbound.to(
             session.address.key,
             prompts[0].text,
             id=run_id,
             agent=session.address.agent,
             images=prompts[0].images,
-            authority=actors.Authority("operator") if approves else self._caller.authority,
+            # For the same reason, each of its sessions is a person of its own.
+            authority=self._authors.named(authority, "api", session.address.key[:1000]),
             queue_mode="followup",
             client_tools=self._tools,
         )

@@ -8,6 +8,7 @@ import msgspec
 import trio
 
 import actors
+from gateway.access.authors import CLIENTS
 from gateway.access.scopes import ADMIN, READ, WRITE
 from gateway.protocol import shapes
 from gateway.protocol.frames import RpcError
@@ -53,7 +54,7 @@ async def admit(call: Call, params: Message, timeout_s: float = 0) -> actors.Run
         id=params.idempotency_key,
         session=session.address.key,
         agent=session.address.agent,
-        authority=call.caller.authority,
+        authority=call.gateway.authors.named(call.caller.authority, CLIENTS, call.caller.token),
         queue_mode=params.queue_mode,
         timeout_s=timeout_s or None,
         thinking=actors.thinking_level(params.thinking) if params.thinking else None,

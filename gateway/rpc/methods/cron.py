@@ -43,28 +43,43 @@ class Add(Params, frozen=True):
     session_target: Literal["isolated"] = "isolated"
 
 
-def _job(agent: str, job: actors.Job) -> Json:
+def job_shape(agent: str, job: actors.Job) -> Json:
     kind = "at"
     if job.cron:
         kind = "cron"
     elif job.every_ms:
         kind = "every"
     at = None if job.at is None else datetime.fromtimestamp(job.at / 1000, UTC)
-    return {
+    when = {"kind": kind, "expr": job.cron, "tz": job.timezone, "everyMs": job.every_ms, "at": at}
+    payload = {"kind": "systemEvent", "text": job.message} if job.event else {"kind": "agentTurn"}
+    delivery: Json = {"mode": "announce" if job.route or job.show_in else "none"}
+    more = {"deleteAfterRun": job.delete_after_run or None, "author": job.author and job.author.id}
+    return shapes.present(more) | {
         "id": job.id,
         "agentId": agent,
         "name": job.name,
         "enabled": job.next_at is not None,
         "missed": job.missed,
         "createdAtMs": job.created_at,
-        "sessionTarget": "isolated",
-        "state": {"nextRunAtMs": job.next_at},
-        "schedule": shapes.present(
-            {"kind": kind, "expr": job.cron, "tz": job.timezone, "everyMs": job.every_ms, "at": at}
-        ),
-        "payload": {"kind": "agentTurn", "message": job.message},
-        "delivery": {"mode": "announce", **route_shape(job.route)} if job.route else {"mode": "none"},
+        "sessionTarget": f"session:{job.session}" if job.session else "isolated",
+        "state": {"nextRunAtMs": job.next_at} | ({} if job.enabled else {"paused": True}),
+        "schedule": shapes.present(when | {"anchorMs": job.starts_at}),
+        "payload": payload | {"message": job.message},
+        "delivery": delivery | (route_shape(job.route) if job.route else {}),
     }
+
+
+def run_shape(job_run: actors.JobRun) -> Json:
+    fields = {
+        "jobId": job_run.job_id,
+        "runAtMs": job_run.slot,
+        "status": {"answered": "ok", "failed": "error"}.get(job_run.status, job_run.status),
+        "runId": job_run.run_id,
+        "sessionKey": job_run.key or None,
+        "ts": job_run.ended_at or job_run.slot,
+        "error": job_run.error or None,
+    }
+    return shapes.present(fields)
 
 
 @method("cron.add", ADMIN)
@@ -91,13 +106,13 @@ async def add(call: Call, params: Add) -> Json:
         notify=notify,
         route=route if params.delivery.mode == "announce" else None,
     )
-    return _job(agent, await call.host.schedule(agent).add(job))
+    return job_shape(agent, await call.host.schedule(agent).add(job))
 
 
 @method("cron.list", READ)
 async def list_jobs(call: Call, params: ForAgent) -> Json:
     jobs = [
-        _job(agent, job)
+        job_shape(agent, job)
         for agent in call.agents(params.agent_id)
         for job in await call.host.schedule(agent).jobs()
     ]
@@ -135,19 +150,7 @@ async def run(call: Call, params: OneJob) -> Json:
 @method("cron.runs", READ)
 async def runs(call: Call, params: OneJob) -> Json:
     agent, job_id = await _find(call, params)
-    entries = [
-        {
-            "jobId": job_id,
-            "runAtMs": job_run.slot,
-            "status": {"answered": "ok", "failed": "error"}.get(job_run.status, job_run.status),
-            "runId": job_run.run_id,
-            "sessionKey": job_run.key or None,
-            "ts": job_run.ended_at or job_run.slot,
-            "error": job_run.error or None,
-        }
-        for job_run in await call.host.schedule(agent).runs(job_id, params.limit)
-    ]
-    return {"entries": [shapes.present(entry) for entry in entries]}
+    return {"entries": [*map(run_shape, await call.host.schedule(agent).runs(job_id, params.limit))]}
 
 
 @method("cron.remove", ADMIN)

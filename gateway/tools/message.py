@@ -1,0 +1,136 @@
+"""The `message` tool: text to a chat, through the outbox."""
+
+from functools import partial
+from typing import Any
+
+import msgspec
+import trio
+
+import actors
+from actors import Route, ToolError
+from gateway.config.settings import Settings
+from gateway.protocol import shapes
+from gateway.protocol.shapes import Json
+from gateway.rpc.methods.channels import route_shape
+from gateway.tools.arguments import converted, filled, unquoted
+from gateway.tools.asker import Asker, Destination, Reach
+
+TARGETS_MAX = 10
+WAIT_S = 10
+
+_TEXT = {"type": "string"}
+SCHEMA = actors.ToolSchema(
+    "message",
+    "Send text to a chat now; by default, to this one. Your reply goes to this chat anyway, so do not use it for that.",
+    {
+        "type": "object",
+        "properties": {
+            "action": {"type": "string", "enum": ["send"]},
+            "message": _TEXT,
+            "channel": {"type": "string", "description": "Such as telegram"},
+            "target": {"type": "string", "description": "A chat's id on that channel"},
+            "targets": {"type": "array", "items": _TEXT},
+            "accountId": _TEXT,
+            "threadId": _TEXT,
+            "dryRun": {"type": "boolean"},
+        },
+        "required": ["action", "message"],
+    },
+)
+
+_ALIASES = {
+    "to": "target",
+    "chatId": "target",
+    "channelId": "target",
+    "text": "message",
+    "content": "message",
+}
+_MEDIA = ("media", "mediaUrl", "mediaUrls", "attachments", "path", "filePath", "buffer")
+_NOT_SERVED = ("replyTo", "silent", "asVoice", "buttons", "presentation", "quoteText")
+_HARMLESS = ("bestEffort", "gatewayUrl", "gatewayToken", "timeoutMs", "final")
+
+
+class _Call(msgspec.Struct, frozen=True, rename="camel"):
+    action: str = "send"
+    message: str = ""
+    channel: str = ""
+    target: str | int = ""
+    targets: list[str | int] = []
+    account_id: str = ""
+    thread_id: str | int = ""
+    dry_run: bool = False
+
+
+def tools_for(settings: Settings, agent_id: str, nursery: trio.Nursery) -> list[actors.Tool]:
+    reach = Reach(settings, agent_id)
+    return [actors.Tool(SCHEMA, partial(_send, reach), safe_to_repeat=True)] if reach.options.may_send else []
+
+
+async def _send(reach: Reach, arguments: dict[str, Any], context: actors.ToolContext) -> Json:
+    call, ignored = _read(arguments)
+    asker, routes = Asker(context, reach), list[Route]()
+    for target in [*([call.target] if call.target else []), *call.targets] or [""]:
+        wanted = Destination(call.channel, str(target), call.account_id, str(call.thread_id or ""))
+        if (route := await asker.route_to(wanted, asker.chat)) is None:
+            raise ToolError(
+                "This conversation is not in a chat service. Just reply, or give channel and target."
+            )
+        asker.check(route)
+        if route not in routes:
+            routes.append(route)
+    notes = [f"Channels do not serve {', '.join(ignored)}, so that was left out."] if ignored else []
+    fates: dict[Route, Json] = {route: {"status": "dry-run"} for route in routes}
+
+    async def deliver(route: Route) -> None:
+        fates[route] = await _fate(context, call.message, route)
+
+    if not call.dry_run:
+        async with trio.open_nursery() as nursery:
+            for route in routes:
+                nursery.start_soon(deliver, route)
+    if all(fate["status"] == "failed" for fate in fates.values()):
+        raise ToolError(" ".join(dict.fromkeys(fate["error"] for fate in fates.values())))
+    if any(fate["status"] == "queued" for fate in fates.values()):
+        notes.append("What is queued has not arrived yet. It is still being tried, so do not send it again.")
+    if context.route is not None and fates.get(context.route, {}).get("status") in ("sent", "queued"):
+        notes.append("If that was all that you had to say here, reply NO_REPLY.")
+    results = [shapes.present(route_shape(route)) | fate for route, fate in fates.items()]
+    return (results[0] if len(results) == 1 else {"results": results}) | (
+        {"note": " ".join(notes)} if notes else {}
+    )
+
+
+async def _fate(context: actors.ToolContext, text: str, route: Route) -> Json:
+    try:
+        delivery = await context.deliver(text, route, wait_s=WAIT_S)
+    except actors.Refused as refusal:
+        return {"status": "failed", "error": str(refusal)}
+    if delivery.dead:
+        partly = f" after {delivery.sent} of {delivery.parts} parts" if delivery.sent else ""
+        return {"status": "failed", "error": f"The delivery failed{partly}. {delivery.error}"}
+    if delivery.sent < delivery.parts:
+        return shapes.present({"status": "queued", "error": delivery.error or None})
+    return {"status": "sent"}
+
+
+def _read(arguments: dict[str, Any]) -> tuple[_Call, list[str]]:
+    """The call, and the names of its arguments that have no effect."""
+    if str(arguments.get("action") or "send").strip().lower() not in ("send", "broadcast"):
+        raise ToolError('The only action is "send".')
+    given = filled(arguments, [*_Call.__struct_encode_fields__, *_ALIASES, *_MEDIA, *_NOT_SERVED, *_HARMLESS])
+    if any(name in given for name in _MEDIA):
+        raise ToolError(
+            "Channels carry only text, so nothing was sent. Leave the media out, or give a link in message."
+        )
+    for alias, name in _ALIASES.items():
+        if alias in given:
+            given.setdefault(name, given[alias])
+    targets = unquoted(given.get("targets", []))
+    call = converted(given | {"targets": targets if isinstance(targets, list) else [targets]}, _Call)
+    if not call.message:
+        raise ToolError("Give the text to send as message.")
+    if len(call.targets) > TARGETS_MAX:
+        raise ToolError(f"A call may have {TARGETS_MAX} targets. Split them.")
+    if any(not str(target).strip() for target in call.targets):
+        call = msgspec.structs.replace(call, targets=[one for one in call.targets if str(one).strip()])
+    return call, [name for name in _NOT_SERVED if given.get(name)]
