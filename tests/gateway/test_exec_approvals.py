@@ -35,7 +35,8 @@ def judge(tmp_path):
         (tmp_path / name).write_text("#!/bin/sh")
         (tmp_path / name).chmod(0o755)
     (tmp_path / "echo").symlink_to("/usr/bin/echo")
-    return lambda command: as_plain(command, tmp_path, [tmp_path, Path("/usr/bin"), Path("/bin")], [tmp_path])
+    search = [tmp_path, Path("/usr/bin"), Path("/bin")]
+    return lambda command: as_plain(command, tmp_path, tmp_path, search, [tmp_path])
 
 
 def test_a_listed_command_runs_as_it_was_parsed(judge):

@@ -39,6 +39,7 @@ class Plain:
     steps: Sequence[Step]
     programs: Sequence[Program]
     cwd: Path
+    workspace: Path
 
     @property
     def script(self) -> str:
@@ -48,7 +49,8 @@ class Plain:
         """The rule that allows just this, in this folder. None if the same words could later do something else."""
         if any(is_runner(name) for program in self.programs for name in program.names):
             return None
-        digest = hashlib.sha256(f"{self.cwd}\0{self.script}".encode(errors="surrogateescape")).hexdigest()
+        folder = self.cwd.relative_to(self.workspace)  # The workspace may lie elsewhere on another node.
+        digest = hashlib.sha256(os.fsencode(f"{folder}\0{self.script}")).hexdigest()
         return Rule(f"=command:{digest}", id=digest[:12], source=GRANTED, command_text=command.strip())
 
     def is_granted(self, rules: Sequence[Rule]) -> bool:
@@ -73,11 +75,13 @@ class Plain:
         return True
 
 
-def as_plain(command: str, cwd: Path, search: Sequence[Path], workspaces: Sequence[Path]) -> Plain | None:
-    if (steps := grammar.parse(command)) is None:
+def as_plain(
+    command: str, cwd: Path, workspace: Path, search: Sequence[Path], workspaces: Sequence[Path]
+) -> Plain | None:
+    if not cwd.is_relative_to(workspace) or (steps := grammar.parse(command)) is None:
         return None
     programs = [found for step in steps if (found := _program(step.words[0], cwd, search, workspaces))]
-    return Plain(steps, programs, cwd) if len(programs) == len(steps) else None
+    return Plain(steps, programs, cwd, workspace) if len(programs) == len(steps) else None
 
 
 def _program(word: str, cwd: Path, search: Sequence[Path], workspaces: Sequence[Path]) -> Program | None:

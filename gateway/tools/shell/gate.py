@@ -166,8 +166,8 @@ class Gate:
         path = self._settings.environ.get("PATH", SYSTEM_PATH) if isinstance(found, str) else SYSTEM_PATH
         search = [*options.path_prepend, *(Path(one) for one in path.split(os.pathsep) if os.path.isabs(one))]
         plain = None
-        if mode != "full" and not request.env and not request.pty and cwd.is_relative_to(workspace):
-            plain = allowlist.as_plain(request.command, cwd, search, workspaces)
+        if mode != "full" and not request.env and not request.pty:
+            plain = allowlist.as_plain(request.command, cwd, workspace, search, workspaces)
         rules = [*options.allowlist, *(rule for one in stored for rule in one.allowlist)]
         is_listed = plain is not None and plain.is_listed(rules, options.safe_bins)
         passes = mode == "full" or is_listed or (plain is not None and plain.is_granted(rules))
