@@ -89,6 +89,18 @@ def test_nothing_passes_the_allowlist_by_the_way(judge):
         assert not ((plain := judge(command)) and plain.is_listed(RULES, SAFE_BINS)), command
 
 
+def test_a_grant_that_openclaw_stored_holds_for_its_arguments_and_folder():
+    # OpenClaw 2026.9.6 made this for `ls -l 'é b'` in /w.
+    digest = "sha256:cwd-argv:v1:110795dccb8905a4095d0ff0075faa11ba79e27c684f5fff15a3bf03bf2f270f"
+    rules = [Rule("/usr/bin/ls", digest, source="allow-always")]
+    for command, cwd, holds in [
+        ("ls -l 'é b'", "/w", True),
+        ("ls -l", "/w", False),
+        ("ls -l 'é b'", "/w/a", False),
+    ]:
+        assert as_plain(command, Path(cwd), Path("/w"), [Path("/usr/bin")], []).is_granted(rules) == holds
+
+
 def test_allow_always_covers_one_command_and_never_one_that_runs_other_code(judge):
     rule = judge("echo a >> log").grant("")
     assert judge("echo 'a'  >>log").is_granted([rule])

@@ -129,6 +129,17 @@ async def test_a_link_that_is_planted_at_a_mounts_source_exposes_nothing(state, 
         assert "SECRET" not in await sh.exec(f"cat */key {home}/.ssh/key")
 
 
+@pytest.mark.parametrize("name", ["skills/a", "project"])
+async def test_a_link_that_is_planted_on_the_way_to_a_skill_exposes_nothing(state, home, name):
+    theirs = plant(home / "theirs/SKILL.md", "---\ndescription: A\n---\nSECRET").parent
+    (state / "workspace/skills").mkdir(parents=True)
+    (state / "skills").mkdir()
+    (state / "skills/b").symlink_to(state / "workspace/project")
+    (state / "workspace" / name).symlink_to(theirs)
+    async with shell(state, mode="full") as sh:
+        assert "No such file" in await sh.exec(f"cat {theirs}/SKILL.md")
+
+
 def test_a_source_that_becomes_a_link_after_it_was_checked_is_not_mounted(tmp_path):
     (workspace := tmp_path / "a/b").mkdir(parents=True)
     view = sandbox.View(workspace, "rw", [], [], [workspace])
