@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 import actors
+from gateway.config.sandbox import resolved
 from gateway.skills.front_matter import BadSkill, FrontMatter, parse
 from gateway.skills.watching import Watch
 
@@ -44,6 +45,8 @@ class Root(msgspec.Struct, frozen=True):
     """The other folders into which a link may lead. With None, it may lead anywhere."""
     confined_to: Path | None
     """The workspace that it lies in, if commands run there. They can plant links and pipes, also during a scan."""
+    shell_workspaces: tuple[Path, ...] = ()
+    """All in which commands run. A link into one is followed, but no further link that lies there."""
 
 
 def scan(root: Root, watch: Watch) -> list[Found]:
@@ -86,6 +89,11 @@ class _Scan:
                     "It is a link out of a workspace in which commands run. "
                     "Copy the folder in, or add its target to skills.load.extraDirs."
                 )
+        elif real != folder and resolved(_first_hop(folder), root.shell_workspaces) is None:
+            raise BadSkill(
+                "It leads through a loop of links, or through a link in a workspace in which commands run. "
+                "Link to the folder itself."
+            )
         elif root.link_targets is not None:
             allowed = (self._real_root, *map(_real, root.link_targets))
             if not any(real.is_relative_to(other) for other in allowed):
@@ -164,6 +172,10 @@ def _may_hold_skills(entry: os.DirEntry[str]) -> bool:
 def _name_of(path: Path) -> str:
     is_file = path.name.lower() == FILE_NAME.lower()
     return actors.one_line(path.parent.name if is_file else path.name, 100)
+
+
+def _first_hop(path: Path) -> Path:
+    return path.parent / path.readlink() if path.is_symlink() else path
 
 
 def _real(path: Path) -> Path:

@@ -68,6 +68,7 @@ class Library:
             options.limits.max_skill_file_bytes,
             link_targets=None if source in (PERSONAL, MANAGED) else trusted,
             confined_to=self._shell_workspace_around(path),
+            shell_workspaces=tuple(self._shell_workspaces),
         )
         return scan(root, watch)
 
