@@ -20,7 +20,7 @@ import trio
 from actors.backends.anthropic import token_count, usage_of
 from actors.backends.failures import program_error
 from actors.backends.sse import EVENT_MAX_BYTES, Lines, TooLarge
-from actors.model.backend import Backend, Completion, ModelError, Request, Stream, report_reasoning
+from actors.model.backend import Backend, Completion, ModelError, Request, Stream, Thinking, report_reasoning
 from actors.model.redaction import keep_secret_field
 from actors.model.settings import setting
 from actors.model.text import cut_middle, decode_json, safe_text
@@ -42,6 +42,7 @@ class CliBackend(Backend):
     """`resume_command` is used when the conversation has a session there, with `{sessionId}` filled in.
 
     `ephemeral_args` are added when the program must keep no record. If it has none, such a call is refused.
+    `thinking_args` are added for a request's thinking level. A level that they lack is left to the program.
     A command with `--input-format stream-json` gets the text as one JSON message, and any other gets it plain.
     """
 
@@ -58,10 +59,11 @@ class CliBackend(Backend):
         cwd: Path | None = None,
         context_window: int = 200_000,
         silence_s: float = 600,
+        thinking_args: Mapping[Thinking, Sequence[str]] | None = None,
     ) -> None:
         self.name, self.context_window, self.silence_s = name, context_window, silence_s
         self._command, self._resume_command, self._ephemeral_args = command, resume_command, ephemeral_args
-        self._env, self._cwd = env, cwd
+        self._env, self._cwd, self._thinking_args = env, cwd, thinking_args or {}
         for variable, value in (env or {}).items():
             keep_secret_field(variable, value)
 
@@ -71,18 +73,20 @@ class CliBackend(Backend):
             raise ModelError(
                 f"{self.name} has no ephemeral mode. Set its {setting('ephemeral_args')}, or choose another model."
             )
+        thinking = self._thinking_args.get(request.thinking, ()) if request.thinking else ()
         if request.resume and self._resume_command and not request.ephemeral:
             replies = [i for i, entry in enumerate(request.messages) if entry.model == self.name]
             unseen = request.messages[replies[-1] + 1 :] if replies else request.messages
             command = [part.replace("{sessionId}", request.resume) for part in self._resume_command]
             output = _Output(stream, resumable=True)
             last_reply = request.messages[replies[-1]] if replies else None
-            await self._run(command, _prompt(_news_of(request.system, last_reply), unseen), output)
+            prompt = _prompt(_news_of(request.system, last_reply), unseen)
+            await self._run([*command, *thinking], prompt, output)
             if output.begun or not output.error:
                 return self._completion(output, request.system, last_reply)
             # The program has lost that session. A new one is given the whole history.
         output = _Output(stream, resumable=not request.ephemeral)
-        command = [*self._command, *(self._ephemeral_args if request.ephemeral else ())]
+        command = [*self._command, *thinking, *(self._ephemeral_args if request.ephemeral else ())]
         await self._run(command, _prompt(request.system, request.messages), output)
         return self._completion(output, request.system, None)
 

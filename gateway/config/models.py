@@ -35,6 +35,15 @@ _CLI_BACKENDS = {
         "--model",
     ),
 }
+# Both programs lack an effort for `off` and `minimal` that every model takes. With `adaptive` they choose.
+_EFFORTS = {"off": "low", "minimal": "low"} | {level: level for level in ("low", "medium", "high", "xhigh")}
+_THINKING_ARGS: dict[str, dict[Any, list[str]]] = {
+    "claude-cli": {level: ["--effort", effort] for level, effort in (_EFFORTS | {"max": "max"}).items()},
+    "codex-cli": {
+        level: ["-c", f'model_reasoning_effort="{effort}"']
+        for level, effort in (_EFFORTS | {"max": "xhigh"}).items()
+    },
+}
 
 
 class Catalog:
@@ -177,12 +186,15 @@ class Catalog:
         ephemeral = (base.ephemeral_args if own.ephemeral_args is None else own.ephemeral_args) or []
         flag = own.model_arg or base.model_arg
         chosen = [flag, model] if flag and model != "default" else []
+        # Arguments of the user's own may set an effort already, or be for a wrapper that takes none.
+        has_own_args = own.args is not None or own.resume_args is not None
         return actors.CliBackend(
             [program, *args, *chosen],
             name=f"{provider}/{model}",
             ephemeral_args=ephemeral,
             env=own.env,
             resume_command=[program, *resume, *chosen] if resume else [],
+            thinking_args=None if has_own_args else _THINKING_ARGS.get(provider),
         )
 
 
