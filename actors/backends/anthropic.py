@@ -1,19 +1,18 @@
 """Anthropic's Messages API."""
 
-import re
 import ssl
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 
 from actors.backends.claude_images import within_limits
-from actors.backends.claude_models import BUDGET_MIN, corrected, family_of, thinking_fields
+from actors.backends.claude_models import BUDGET_MIN, Family, corrected, culprits, family_of, thinking_fields
 from actors.backends.http import HttpClient
-from actors.backends.provider import HttpBackend
-from actors.backends.structured import Refusals, anthropic_format, may_be_refusal
+from actors.backends.negotiation import FORMAT, NegotiatingBackend, Reply, section
+from actors.backends.structured import anthropic_format
 from actors.backends.tool_schemas import as_object
-from actors.model.backend import Completion, ModelError, Request, Stream, report_reasoning
+from actors.model.backend import Completion, ModelError, Request, Stream
 from actors.model.text import arguments_object, decode_json
 from actors.model.transcript import Entry, ToolCall, Usage
 
@@ -26,7 +25,6 @@ _SAMPLING = ("temperature", "top_p", "top_k")
 _CUT_SHORT = {"max_tokens": "length", "model_context_window_exceeded": "length"}
 # Anthropic says to discard a reply that ends so, with its calls.
 _DISCARDED = {"refusal": "content_filter", "schema_enforcement_failed": "stop"}
-_IMAGE_LIMIT = re.compile(r"image exceeds .{0,60}> (\d{1,12}) bytes")
 _EVENT = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -37,7 +35,7 @@ class _Default(int):
 _BY_FAMILY = _Default(200_000)
 
 
-class AnthropicBackend(HttpBackend):
+class AnthropicBackend(NegotiatingBackend):
     """A Claude model. `params` go into every request: `{"thinking": {"type": "adaptive"}}` turns thinking on.
 
     `context_window` defaults to that of the model's family, and to 200,000 for an unknown one.
@@ -67,62 +65,30 @@ class AnthropicBackend(HttpBackend):
         self.context_window = self._family.window if context_window is _BY_FAMILY else context_window
         self.takes_images, self.silence_s = takes_images, silence_s
         self._model, self._max_tokens, self._params = model, max_tokens, dict(params or {})
-        self._image_max_bytes: int | None = None
-        self._refusals = Refusals()
 
     async def complete(self, request: Request, stream: Stream) -> Completion:
-        """A request that is refused for something that it can do without is sent again without it."""
-        schema, format_refused = request.output, False
-        output_format = None if schema is None or schema in self._refusals else anthropic_format(schema)
-        while True:
-            reply, body = _Reply(stream, self._error), self._body(request)
-            sent = body
-            if output_format:
-                sent = body | {
-                    "output_config": {"format": output_format, **(body.get("output_config") or {})}
-                }
-            try:
-                completion = await self._ask(sent, reply)
-            except ModelError as error:
-                if reply.begun:
-                    raise
-                if error.kind == "rejected":
-                    self._learn(str(error).removeprefix(self.name), body)
-                    if self._body(request) != body:
-                        continue
-                if not (output_format and may_be_refusal(error)):
-                    raise
-                output_format, format_refused = None, True
-            else:
-                if format_refused:
-                    self._refusals.add(schema)
-                return completion
-
-    def _learn(self, complaint: str, body: dict[str, Any]) -> None:
-        self._family = corrected(self._family, complaint, body)
-        if limit := _IMAGE_LIMIT.search(complaint):
-            self._image_max_bytes = min(int(limit[1]), self._image_max_bytes or int(limit[1]))
-
-    async def _ask(self, body: dict[str, Any], reply: "_Reply") -> Completion:
         try:
-            await self._post("/v1/messages", body, reply)
-            if not reply.complete:
-                raise self._cut_off()
-            completion = reply.completion()
-        except (KeyError, TypeError, AttributeError) as error:
+            return await self._negotiate("/v1/messages", request, stream)
+        except (KeyError, TypeError, AttributeError) as error:  # Its events are read as plain JSON.
             raise self._malformed(error) from None
-        if reply.stop == "model_context_window_exceeded" and (completion.calls or not completion.text):
-            raise self._error(200, b"The context window filled up before the answer")
-        return completion
 
-    def _body(self, request: Request) -> dict[str, Any]:
+    def _reply(self, request: Request, stream: Stream) -> Reply:
+        return _Reply(stream, self._error)
+
+    def _culprits(self, complaint: str, body: dict[str, Any]) -> Iterator[str]:
+        return culprits(complaint, body)
+
+    def _body(self, request: Request, refused: Collection[str]) -> dict[str, Any]:
+        family = corrected(self._family, refused)
         messages: list[dict[str, Any]] = []
-        for entry in within_limits(request.messages, self._image_max_bytes):
+        for entry in within_limits(request.messages, family.image_max_bytes):
             role = "assistant" if entry.role == "assistant" else "user"
             if not messages or messages[-1]["role"] != role:
                 messages.append({"role": role, "content": []})
             messages[-1]["content"] += _blocks(entry)
-        body = {"model": self._model, "stream": True, **self._settings(request), "messages": messages}
+        body = {"model": self._model, "stream": True, **self._settings(request, family), "messages": messages}
+        if request.output and FORMAT not in refused and (wanted := anthropic_format(request.output)):
+            body["output_config"] = {"format": wanted} | section(body, "output_config")
         cached = {} if request.ephemeral else _CACHED
         # The last user message writes the cache; the one before it is where the last request wrote it.
         for message in [message for message in messages if message["role"] == "user"][-2:]:
@@ -138,10 +104,9 @@ class AnthropicBackend(HttpBackend):
             body["tools"][-1] |= cached
         return body
 
-    def _settings(self, request: Request) -> dict[str, Any]:
+    def _settings(self, request: Request, family: Family) -> dict[str, Any]:
         """`params`, with the thinking and the room for it, and without what the model would refuse."""
-        family, settings = self._family, dict(self._params)
-        level = request.thinking
+        settings, level = dict(self._params), request.thinking
         if level is None and request.max_tokens:  # Thinking would use up a small limit before any answer.
             settings.pop("thinking", None)
             level = "off" if family.thinks_by_default else None
@@ -219,35 +184,41 @@ def token_count(reported: object) -> int:
     return int(reported) if isinstance(reported, int | float) else 0
 
 
-def usage_of(counts: Mapping[str, Any]) -> Usage:
-    """Anthropic's `input_tokens` leaves out what was read from, or written to, the cache."""
+def usage_of(counts: Mapping[str, Any]) -> Usage | None:
+    """Anthropic's `input_tokens` leaves out what was read from, or written to, the cache.
+
+    None if nothing was counted, as by some proxies. The call is then estimated, and not taken as free.
+    """
     fresh, read, written, output = (
         token_count(counts.get(f"{name}_tokens"))
         for name in ("input", "cache_read_input", "cache_creation_input", "output")
     )
+    if not (fresh or read or written or output):
+        return None
     details = counts.get("output_tokens_details")
     thinking = token_count(details.get("thinking_tokens")) if isinstance(details, dict) else 0
     return Usage(fresh + read + written, output, read, written, thinking)
 
 
-class _Reply:
+class _Reply(Reply):
     def __init__(self, stream: Stream, error: Callable[[int, bytes], ModelError]) -> None:
-        self._stream, self._error = stream, error
-        self.begun = self.has_text = self.complete = False
+        super().__init__(stream)
+        self._error, self._complete = error, False
         self._blocks: dict[int, dict[str, Any]] = {}
         self._pieces: dict[int, dict[str, list[str]]] = {}
         self._usage: dict[str, Any] = {}
-        self.stop = ""
+        self._stop = ""
 
     def add(self, data: bytes) -> None:
+        if data in (b"[DONE]", b""):  # Some proxies end this stream as they end one of chat completions.
+            return
         event = decode_json(data, _EVENT)
         match event.get("type"):  # New kinds of event may appear at any time, and are to be ignored.
             case "error":
                 raise self._error(200, data)
             case "message_start":
                 self._usage = event["message"].get("usage") or {}
-                self.begun = True
-                self._stream.started()
+                self._begin()
             case "content_block_start":
                 self._blocks[event["index"]], self._pieces[event["index"]] = event["content_block"], {}
             case "content_block_delta":
@@ -255,26 +226,23 @@ class _Reply:
                     if piece := event["delta"].get(field):
                         self._pieces[event["index"]].setdefault(field, []).append(piece)
                         if field == "text":
-                            self.has_text = True
-                            self._stream.text(piece)
+                            self._say(piece)
                         elif field == "thinking":
-                            report_reasoning(self._stream, piece)
+                            self._think(piece)
                         elif piece.strip():
                             self._stream.alive()
             case "message_delta":
-                self.stop = event["delta"].get("stop_reason") or self.stop
+                self._stop = event["delta"].get("stop_reason") or self._stop
                 self._usage |= {name: count for name, count in (event.get("usage") or {}).items() if count}
             case "message_stop":
-                self.complete = True
+                self._complete = True
 
-    def completion(self) -> Completion:
-        if self.stop in _DISCARDED:
-            return Completion(usage=usage_of(self._usage), stop=_DISCARDED[self.stop])
-        blocks = [
-            block
-            | {field: block.get(field, "") + "".join(pieces) for field, pieces in self._pieces[index].items()}
-            for index, block in self._blocks.items()
-        ]
+    def completion(self) -> Completion | None:
+        if not self._complete:
+            return None
+        if self._stop in _DISCARDED:
+            return Completion(usage=usage_of(self._usage), stop=_DISCARDED[self._stop])
+        blocks = [_whole(block, self._pieces[index]) for index, block in self._blocks.items()]
         calls = tuple(
             ToolCall(
                 block["id"],
@@ -285,8 +253,14 @@ class _Reply:
             if block["type"] == "tool_use"
         )
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
-        stop = _CUT_SHORT.get(self.stop, "stop")
+        if self._stop == "model_context_window_exceeded" and (calls or not text):
+            raise self._error(200, b"The context window filled up before the answer")
+        stop = _CUT_SHORT.get(self._stop, "stop")
         return Completion(text, calls, usage_of(self._usage), stop, _signed(blocks))
+
+
+def _whole(block: dict[str, Any], pieces: Mapping[str, list[str]]) -> dict[str, Any]:
+    return block | {field: (block.get(field) or "") + "".join(more) for field, more in pieces.items()}
 
 
 def _signed(blocks: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], ...]:

@@ -5,13 +5,16 @@ from typing import Any
 
 import msgspec
 
-from actors.model.backend import Completion, ModelError, Stream, report_reasoning
+from actors.backends.negotiation import Reply
+from actors.model.backend import Completion, ModelError, Stream
 from actors.model.text import decode_json
 from actors.model.transcript import ToolCall, Usage
 
 CALLS_MAX = 1000
 TICKS_PER_DOLLAR = 10**10
+"""xAI bills in ticks."""
 
+_BROKEN_OFF = ("", "insufficient_system_resource", "network_error", "abort")
 _CUT_SHORT = dict.fromkeys(
     ("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"
 ) | dict.fromkeys(
@@ -66,12 +69,16 @@ class _Call:
         self.arguments: list[str] = []
 
 
-class ChatReply:
-    def __init__(self, stream: Stream, error: Callable[[int, bytes], ModelError]) -> None:
-        self._stream, self._error = stream, error
-        self.begun = self.has_text = self._refused = self._declined = False
-        self.finish = ""
-        self._text: list[str] = []
+class ChatReply(Reply):
+    """The reasoning that led to a call is always kept, to be given back in the field that it came in."""
+
+    def __init__(
+        self, stream: Stream, error: Callable[[int, bytes], ModelError], *, keeps_reasoning: bool
+    ) -> None:
+        super().__init__(stream)
+        self._error, self._keeps_reasoning = error, keeps_reasoning
+        self._refused = self._declined = False
+        self._finish = ""
         self._reasoning: list[str] = []
         self._reasoning_field = ""
         self._details: list[tuple[dict[str, Any], list[str]]] = []
@@ -80,7 +87,7 @@ class ChatReply:
 
     def add(self, data: bytes) -> None:
         if data == b"[DONE]":
-            self.finish = self.finish or "stop"
+            self._finish = self._finish or "stop"
         if data in (b"[DONE]", b""):
             return
         chunk = decode_json(data, _CHUNK)
@@ -91,14 +98,13 @@ class ChatReply:
             error = choice.error or {"message": "It gave no reason", "code": "server_error"}
             raise self._error(200, msgspec.json.encode({"error": error}))
         if not self.begun:
-            self.begun = True
-            self._stream.started()
+            self._begin()
         if counts := chunk.usage or (choice and choice.usage):
             self._usage = _usage_of(counts) or self._usage
         if choice:
             if choice.finish_reason:
-                self.finish = choice.finish_reason
-                self._refused = "refusal" in (self.finish, choice.native_finish_reason)
+                self._finish = choice.finish_reason
+                self._refused = "refusal" in (self._finish, choice.native_finish_reason)
             if delta := choice.delta or choice.message:
                 self._add_delta(delta)
 
@@ -111,13 +117,10 @@ class ChatReply:
         if isinstance(text, list):
             self._stream.alive()
             for part in text:
-                if thought := _text_of(part.get("thinking")):
-                    report_reasoning(self._stream, thought)
+                self._think(_text_of(part.get("thinking")))
             text = _text_of(text)
         if text:
-            self.has_text = True
-            self._text.append(text)
-            self._stream.text(text)
+            self._say(text)
         for piece in delta.tool_calls or ():
             call = self._call_of(piece)
             call.extra = piece.extra_content or call.extra
@@ -140,8 +143,7 @@ class ChatReply:
             thought = plain
             self._reasoning.append(plain)
             self._reasoning_field = "reasoning_content" if delta.reasoning_content else "reasoning"
-        if thought:
-            report_reasoning(self._stream, thought)
+        self._think(thought)
 
     def _add_detail(self, detail: dict[str, Any]) -> str:
         """Join a piece to its block, as the signature that comes last is of the whole. Returns its words."""
@@ -173,8 +175,9 @@ class ChatReply:
         self._calls.append(_Call(piece))
         return self._calls[-1]
 
-    def completion(self, *, keeps_reasoning: bool) -> Completion:
-        """The reasoning that led to a call is always kept, to be given back in the field that it came in."""
+    def completion(self) -> Completion | None:
+        if self._finish in _BROKEN_OFF:
+            return None
         if self._refused:
             return Completion(usage=self._usage, stop="content_filter")
         signed: dict[str, Any] = {
@@ -182,10 +185,10 @@ class ChatReply:
         }
         if self._details:
             signed["message"] = {"reasoning_details": [_whole(*detail) for detail in self._details]}
-        elif self._reasoning and (self._calls or keeps_reasoning):
+        elif self._reasoning and (self._calls or self._keeps_reasoning):
             signed["message"] = {self._reasoning_field: "".join(self._reasoning)}
         calls = tuple(ToolCall(call.id, call.name, "".join(call.arguments)) for call in self._calls)
-        stop = _CUT_SHORT.get(self.finish.lower(), "stop")
+        stop = _CUT_SHORT.get(self._finish.lower(), "stop")
         return Completion(
             "".join(self._text), calls, self._usage, stop, (signed,) if signed else (), self._declined
         )

@@ -1,14 +1,15 @@
 """What each family of models takes over the Messages API. Pure.
 
-A model that the table has wrong costs one refused request: `corrected` reads the refusal.
+A model that the table has wrong costs one refused request: `culprits` reads the refusal, and `corrected` applies it.
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
+from actors.backends.negotiation import is_about_history, level_token
 from actors.model.backend import Thinking
 from actors.model.value import Value
 
@@ -27,11 +28,14 @@ _ROOM: dict[Thinking, int] = {
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _ON_TYPES, _OFF_TYPES = ("adaptive", "enabled"), ("disabled", "between_tools")
 
+_SAMPLING, _DISPLAY = "sampling parameters", "thinking.display"
+_OUTPUT_ABOVE, _IMAGES_ABOVE = "max_tokens above ", "image bytes above "
+
 _OUTPUT_LIMIT = re.compile(r"max_tokens: \d+ > (\d{1,9})")
+_IMAGE_LIMIT = re.compile(r"image exceeds .{0,60}> (\d{1,12}) bytes")
 _ABOUT_SAMPLING = re.compile(r"temperature|top_p|top_k")
 _ABOUT_THINKING_TYPE = re.compile(
-    r"thinking\.type|thinking: |(adaptive|support) thinking|thinking.{0,30}(not supported|be disabled)",
-    re.IGNORECASE,
+    r"thinking\.type|thinking: |(adaptive|support) thinking|thinking.{0,30}(not supported|be disabled)"
 )
 
 
@@ -46,6 +50,7 @@ class Family(Value, frozen=True):
     takes_sampling: bool = True
     is_claude: bool = True
     output_max: int | None = None
+    image_max_bytes: int | None = None
 
     @property
     def room_by_default(self) -> int:
@@ -104,20 +109,37 @@ def thinking_fields(family: Family, level: Thinking) -> tuple[dict[str, Any], in
     return {}, family.room_by_default
 
 
-def corrected(family: Family, complaint: str, body: Mapping[str, Any]) -> Family:
-    """`family`, as the refusal of `body` shows it to be. It only ever takes less, so that the tries end."""
-    if limit := _OUTPUT_LIMIT.search(complaint):
-        return replace(family, output_max=min(int(limit[1]), family.output_max or int(limit[1])))
-    if _ABOUT_SAMPLING.search(complaint) and any(map(_ABOUT_SAMPLING.fullmatch, body)):
-        return replace(family, takes_sampling=False)
-    match body:
-        case {"thinking": {"display": _}} if "display" in complaint:
-            return replace(family, hides_thinking=False)
-        case {"thinking": {"type": str(kind)}} if _ABOUT_THINKING_TYPE.search(complaint):
-            if kind not in family.refuses:
-                return replace(family, refuses=(*family.refuses, kind))
-        case {"output_config": {"effort": effort}} if re.search("effort|output_config: ", complaint):
-            return replace(family, efforts=tuple(other for other in family.efforts if other != effort))
-        case {"thinking": {"type": "disabled"}} if not family.is_claude and "disabled" not in family.refuses:
-            return replace(family, refuses=(*family.refuses, "disabled"))  # Some servers do not say why.
-    return family
+def culprits(complaint: str, body: Mapping[str, Any]) -> Iterator[str]:
+    """What in `body` the complaint refuses."""
+    if limit := _IMAGE_LIMIT.search(complaint):
+        yield _IMAGES_ABOVE + limit[1]
+    elif limit := _OUTPUT_LIMIT.search(complaint):
+        yield _OUTPUT_ABOVE + limit[1]
+    elif _ABOUT_SAMPLING.search(complaint) and any(map(_ABOUT_SAMPLING.fullmatch, body)):
+        yield _SAMPLING
+    elif not is_about_history(complaint):
+        match body:
+            case {"thinking": {"display": _}} if "display" in complaint:
+                yield _DISPLAY
+            case {"thinking": {"type": str(kind)}} if _ABOUT_THINKING_TYPE.search(complaint):
+                yield f"thinking.type {kind}"
+            case {"output_config": {"effort": effort}} if re.search("effort|output_config: ", complaint):
+                yield level_token(effort)
+
+
+def corrected(family: Family, refused: Collection[str]) -> Family:
+    """`family`, less what `culprits` has found."""
+    kinds = (kind for kind in _ON_TYPES + _OFF_TYPES if f"thinking.type {kind}" in refused)
+    return replace(
+        family,
+        refuses=(*family.refuses, *kinds),
+        efforts=tuple(effort for effort in family.efforts if level_token(effort) not in refused),
+        hides_thinking=family.hides_thinking and _DISPLAY not in refused,
+        takes_sampling=family.takes_sampling and _SAMPLING not in refused,
+        output_max=_lowest(_OUTPUT_ABOVE, refused),
+        image_max_bytes=_lowest(_IMAGES_ABOVE, refused),
+    )
+
+
+def _lowest(limit: str, refused: Collection[str]) -> int | None:
+    return min((int(one.removeprefix(limit)) for one in refused if one.startswith(limit)), default=None)

@@ -8,7 +8,6 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from actors.backends.tool_schemas import OPENAI_TOOLS_MAX
 from actors.model.backend import Thinking
 from actors.model.value import Value
 
@@ -17,6 +16,7 @@ Quirk = Literal[
     "max_completion_tokens",
     "alternating_roles",
     "no_tools",
+    "128_tools",
     "no_sampling",
     "no_thinking_with_tools",
     "reasoning_on_every_reply",
@@ -32,6 +32,7 @@ _ASKED_FOR_BY: dict[Quirk, str] = {
     "max_completion_tokens": "max_completion_tokens",
     "alternating_roles": "alternate",
     "no_tools": "does not support tools",
+    "128_tools": r"tools.{0,80}\b128\b|\b128\b.{0,40}tools|too many tools|tools.{0,20}too long",
     "no_sampling": f"(temperature|top_p).{{0,60}}({_UNSUPPORTED})|({_UNSUPPORTED}).{{0,30}}(temperature|top_p)",
     "no_thinking_with_tools": "tools with reasoning_effort",
     "reasoning_on_every_reply": "reasoning_content.{0,60}(missing|passed back)|missing.{0,20}reasoning_content",
@@ -73,16 +74,14 @@ class Dialect(Value, frozen=True):
     only_models: str = ""
     levels: Mapping[Thinking, Fields] = {}
     quirks: tuple[Quirk, ...] = ()
-    tools_max: int | None = None
 
-    def ways_to_think(self, level: Thinking | None) -> list[Fields]:
-        """The fields that ask for `level`, then those of the levels near it, and last none at all."""
-        ways: list[Fields] = []
-        while level is not None:
-            if (fields := self.levels.get(level)) and fields not in ways:
-                ways.append(fields)
-            level = _NEXT_LEVEL.get(level) if fields else None
-        return [*ways, {}]
+    def levels_near(self, level: Thinking | None) -> list[Thinking]:
+        """`level` and then those to try in its place, as far as each has fields to ask for it."""
+        near = []
+        while level is not None and self.levels.get(level):
+            near.append(level)
+            level = _NEXT_LEVEL.get(level)
+        return near
 
 
 _MOONSHOT_HOST = r"api\.moonshot\.(ai|cn)"
@@ -94,7 +93,7 @@ _DIALECTS = (
         host=r"(.+\.)?(api\.openai\.com|openai\.azure\.com)",
         model=r"gpt-\d|o\d\b",
         levels=_efforts(),
-        tools_max=OPENAI_TOOLS_MAX,
+        quirks=("128_tools",),
     ),
     Dialect(
         "google",
@@ -115,8 +114,7 @@ _DIALECTS = (
         "deepseek",
         r"api\.deepseek\.com",
         levels=_switched(_LOW_HIGH_MAX, _ON, _OFF),
-        quirks=("reasoning_on_every_reply",),
-        tools_max=OPENAI_TOOLS_MAX,
+        quirks=("reasoning_on_every_reply", "128_tools"),
     ),
     Dialect("moonshot", _MOONSHOT_HOST, only_models="kimi-k[3-9]", levels=_LOW_HIGH_MAX, quirks=_KIMI),
     Dialect("moonshot", _MOONSHOT_HOST, only_models=r"kimi-k2\.7", levels=_NO_EFFORTS, quirks=_KIMI),
@@ -126,7 +124,7 @@ _DIALECTS = (
         levels=_switched(_NO_EFFORTS, _ON, _OFF),
         quirks=("reasoning_on_every_reply",),
     ),
-    Dialect("groq", r"api\.groq\.com", levels=_THREE_EFFORTS, tools_max=OPENAI_TOOLS_MAX),
+    Dialect("groq", r"api\.groq\.com", levels=_THREE_EFFORTS, quirks=("128_tools",)),
     Dialect("cerebras", r"api\.cerebras\.ai", levels=_efforts(minimal="low", xhigh="high")),
     Dialect("xai", r"api\.x\.ai", levels=_efforts(minimal="low", max="xhigh")),
     Dialect(
@@ -164,5 +162,5 @@ def dialect_of(host: str, name: str, model: str) -> Dialect:
     return found[0] if found else _PLAIN
 
 
-def quirks_asked_for(complaint: str) -> set[Quirk]:
+def quirks_asked_for(complaint: str) -> set[str]:
     return {quirk for quirk, words in _ASKED_FOR_BY.items() if re.search(words, complaint, re.IGNORECASE)}

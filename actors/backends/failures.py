@@ -15,11 +15,13 @@ from actors.model.redaction import error_text
 from actors.model.settings import setting
 
 UNAVAILABLE = "The model is not available."
+BROKEN_CALL = "The model wrote a broken tool call. Send the message again, or put it another way."
 BODY_READ_BYTES = 20_000
 
-Cause = Literal["overflow", "credit", "key", "model", "busy", "away", "rejected", "unknown"]
+Cause = Literal["broken_call", "overflow", "credit", "key", "model", "busy", "away", "rejected", "unknown"]
 
 _MEANINGS: dict[Cause, tuple[Literal["transient", "overflow", "rejected", "failed"], str]] = {
+    "broken_call": ("failed", BROKEN_CALL),
     "overflow": ("overflow", "The conversation is too long for the model. Send a shorter message, or /new."),
     "credit": ("failed", "The model's account is out of credit. Ask the operator to top it up."),
     "key": ("failed", "The model's provider refused the gateway's key. Ask the operator to check it."),
@@ -29,6 +31,7 @@ _MEANINGS: dict[Cause, tuple[Literal["transient", "overflow", "rejected", "faile
     "rejected": ("rejected", "The model rejected this message. Put it another way, or send /new."),
     "unknown": ("failed", "The model failed. The operator can find the cause in the gateway's log."),
 }
+_BROKEN_CALL = re.compile(r'"(tool_use|output_parse)_failed"|error parsing tool call')  # Groq, Ollama
 _OVERFLOW_WORDINGS = (
     r"context[ _-](length|size|window|limit|overflow)",  # Most providers, llama.cpp, LM Studio and Ollama
     r"maximum (context|prompt|model|sequence|allowed input|input) length|max_model_len|max_seq_len",  # xAI, vLLM
@@ -72,6 +75,10 @@ _AWAY = re.compile(
 )
 
 
+class BrokenCall(ModelError):
+    """The model wrote a call that its own API could not read. That is chance, and neither an outage nor a refusal."""
+
+
 def http_error(name: str, status: int, body: bytes, retry_after_s: float | None = None) -> ModelError:
     """`status` is 200 for an error inside a stream."""
     raw = body[:BODY_READ_BYTES].decode(errors="replace")
@@ -83,7 +90,7 @@ def http_error(name: str, status: int, body: bytes, retry_after_s: float | None 
     where = "failed in mid-reply" if status == 200 else f"answered HTTP {status}"
     cure = f" Check its {setting('api_key')}." if cause == "key" else ""
     window = _WINDOW.search(raw)
-    return ModelError(
+    return (BrokenCall if cause == "broken_call" else ModelError)(
         f"{name} {where}: {error_text(detail, 400).rstrip('.')}.{cure}",
         kind,
         retry_after_s=retry_after_s,
@@ -106,6 +113,8 @@ def program_error(name: str, complaint: str) -> ModelError:
 
 
 def _cause(status: int, text: str) -> Cause:
+    if _BROKEN_CALL.search(text):  # First, since the error quotes the call, which may hold any words.
+        return "broken_call"
     if status == 413 or (
         status not in (401, 402, 429) and _OVERFLOW.search(text) and not _THROTTLED.search(text)
     ):

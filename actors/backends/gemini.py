@@ -3,12 +3,12 @@
 import re
 import ssl
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import msgspec
 
+from actors.backends.failures import BROKEN_CALL, BrokenCall
 from actors.backends.gemini_contents import GIF, contents, declaration, wire_name
 from actors.backends.http import HttpClient
 from actors.backends.negotiation import FORMAT, NegotiatingBackend, Reply, level_token, nearest, section
@@ -31,10 +31,6 @@ _STOPS = {"STOP": "stop", "MAX_TOKENS": "length", "CONTINUATION": "length"}
 _GARBLED = ("MALFORMED_FUNCTION_CALL", "MALFORMED_RESPONSE", "UNEXPECTED_TOOL_CALL", "TOO_MANY_TOOL_CALLS")
 _BROKEN_OFF = ("", "OTHER", "FINISH_REASON_UNSPECIFIED")
 _RETRY_DELAY = re.compile(rb'"retryDelay":\s*"(\d{1,9}(?:\.\d+)?)s"')
-
-
-class _Garbled(ModelError):
-    """The model wrote a call that the API could not read, and nothing else. That is mostly chance."""
 
 
 class GeminiBackend(NegotiatingBackend):
@@ -71,8 +67,6 @@ class GeminiBackend(NegotiatingBackend):
         self._before_levels = bool(_BEFORE_LEVELS.search(model))
 
     async def complete(self, request: Request, stream: Stream) -> Completion:
-        with suppress(_Garbled):
-            return await self._negotiate(self._path, request, stream)
         return await self._negotiate(self._path, request, stream)
 
     def _body(self, request: Request, refused: Collection[str]) -> dict[str, Any]:
@@ -256,10 +250,10 @@ class _Reply(Reply):
         if self._finish == "MISSING_THOUGHT_SIGNATURE":
             raise self._error(400, b"A thought signature is missing")
         if self._finish in _GARBLED:
-            raise (ModelError if self.has_text else _Garbled)(
+            raise BrokenCall(
                 f"{self._model} wrote a tool call that its API could not read, and none was run. "
                 f"If the call was long, raise its {setting('max_tokens')}.",
-                reason="The model wrote a broken tool call. Send the message again, or put it another way.",
+                reason=BROKEN_CALL,
                 status=200,
                 code=self._finish,
             )

@@ -2,38 +2,34 @@
 
 Which thinking levels and parameters a model takes differs within one API, and changes with every release. So a
 request asks for what is wanted. If the server refuses something optional, the request goes again without it. A
-refusal is remembered only once a request without it has worked, since an error's words can mislead.
+refusal is remembered only once a request without it has worked: an error's words can mislead or quote a conversation,
+and what is remembered holds for every session that uses the model.
 
-All of this is in memory: after a restart it costs a refused request or two to learn it again.
+Each refused thing is a short phrase, which the log shows. All of this is in memory: after a restart it costs a refused
+request or two to learn it again.
 """
 
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from actors.backends.failures import BrokenCall
 from actors.backends.http import HttpClient
-from actors.backends.openai import OpenAIBackend
 from actors.backends.provider import HttpBackend
 from actors.backends.structured import Refusals, may_be_refusal
 from actors.model.backend import Completion, ModelError, Request, Stream, report_reasoning
 
 FORMAT = "structured output"
 """Stands among the refused things for the request's schema. It is remembered for that schema alone."""
+BROKEN_CALL_TRIES = 3
 
-_NO_ROUTE_STATUSES = (403, 404, 405, 410, 501)
-_NO_ROUTE = re.compile(
-    r"(unknown|unexpected|unsupported|unrecognized|invalid) (request )?(endpoint|route|path|url)\b"
-    r"|not implemented|not support\w* (\w+ ){0,2}\W?(v1/)?responses|api\.responses\.write"
-    r"|\bmessages\b.{0,20}required|missing.{0,30}\bmessages\b",
-    re.IGNORECASE,
-)
-_NO_MODEL = re.compile(
-    r"model_not_found|DeploymentNotFound|\bmodel\b.{0,200}not (found|exist)|(unknown|invalid|no such) model",
-    re.IGNORECASE,
-)
-_ALWAYS_ROUTED = ("api.openai.com", "api.x.ai")
+_ANY_LEVEL = "any thinking level"
+"""A guess, for a server that does not say what it refuses. It is never remembered."""
+_ABOUT_HISTORY = re.compile(r"signature|messages[.\[]\d|passed back", re.IGNORECASE)
 
 log = logging.getLogger("trioclaw")
 
@@ -90,78 +86,63 @@ class NegotiatingBackend(HttpBackend):
         refused, schema = set(self._refused), request.output
         if schema is None or schema in self._refused_schemas:
             refused.add(FORMAT)
-        learned: set[str] = set()
+        learned, broken_calls = set[str](), 0
+        body = self._body(request, refused)
         while True:
-            body, reply = self._body(request, refused), self._reply(request, stream)
+            reply = self._reply(request, stream)
             try:
                 await self._post(path, body, reply)
+                completion = reply.completion()
                 break
+            except BrokenCall:
+                broken_calls += 1
+                if reply.has_text or broken_calls >= BROKEN_CALL_TRIES:
+                    raise
             except ModelError as error:
-                if reply.begun:
+                # An overflow may name a parameter, as vLLM's names max_completion_tokens.
+                if reply.begun or error.kind == "overflow":
                     raise
-                culprits = set[str]()
-                if error.kind == "rejected":
-                    culprits = set(self._culprits(self._complaint(error).lower(), body)) - refused
-                if not culprits and may_be_refusal(error) and self._body(request, refused | {FORMAT}) != body:
-                    culprits = {FORMAT}
-                if not culprits:
+                for suspects in self._suspects(error, request, body):
+                    if suspects and (lesser := self._body_without(request, refused | suspects)) != body:
+                        break
+                else:
                     raise
-                refused |= culprits
-                learned |= culprits
-        if (completion := reply.completion()) is None:
+                learned |= suspects - refused
+                body, refused = lesser, refused | suspects
+        if completion is None:
             raise self._cut_off()
-        if FORMAT in learned:
-            self._refused_schemas.add(schema)
-        if news := learned - self._refused - {FORMAT}:
-            self._refused |= news
-            log.info("%s refuses, and is no longer sent: %s", self.name, ", ".join(sorted(news)))
+        if learned:
+            self._remember(learned, schema)
         return completion
+
+    def _suspects(self, error: ModelError, request: Request, body: dict[str, Any]) -> Iterator[set[str]]:
+        """What the request could do without, the likeliest first."""
+        if error.kind == "rejected":
+            yield set(self._culprits(self._complaint(error).lower(), body))
+        if may_be_refusal(error):
+            yield {FORMAT}
+        # Signed blocks are the likelier cause, and the turn tries without those.
+        if error.kind == "rejected" and not any(entry.signed for entry in request.messages):
+            yield {_ANY_LEVEL}
+
+    def _body_without(self, request: Request, refused: Collection[str]) -> dict[str, Any]:
+        return self._body(replace(request, thinking=None) if _ANY_LEVEL in refused else request, refused)
+
+    def _remember(self, learned: set[str], schema: object) -> None:
+        if FORMAT in learned and _ANY_LEVEL not in learned:
+            self._refused_schemas.add(schema)
+        if news := learned - self._refused - {FORMAT, _ANY_LEVEL}:
+            self._refused |= news
+            log.info("%s refused a request, so later ones allow for: %s", self.name, ", ".join(sorted(news)))
 
     def _complaint(self, error: ModelError) -> str:
         """The server's words and code, without the model's name, which may hold any word."""
         return f"{str(error).removeprefix(self.name)} {error.code}"
 
 
-class ChatFallbackBackend(NegotiatingBackend):
-    """An API that a proxy or an older server may lack. Such a server is asked for chat completions instead."""
-
-    def __init__(self, client: HttpClient, chat: OpenAIBackend, model: str | None) -> None:
-        super().__init__(client)
-        self._chat, self._model = chat, model
-        self._has_api: bool | None = None
-
-    @abstractmethod
-    async def _complete_natively(self, request: Request, stream: Stream) -> Completion: ...
-
-    async def complete(self, request: Request, stream: Stream) -> Completion:
-        if self._has_api is False:
-            return await self._chat.complete(request, stream)
-        self._model = self._model or await self._chat._first_model()
-        try:
-            completion = await self._complete_natively(request, stream)
-        except ModelError as error:
-            if self._has_api or not self._may_lack_api(error):
-                raise
-        else:
-            self._has_api = True
-            return completion
-        completion = await self._chat.complete(request, stream)
-        if self._has_api is None:
-            self._has_api = False
-            log.warning("The server of %s lacks the configured API, so chat completions are used", self.name)
-        return completion
-
-    async def aclose(self) -> None:
-        await super().aclose()
-        await self._chat.aclose()
-
-    def _may_lack_api(self, error: ModelError) -> bool:
-        complaint = self._complaint(error)
-        if _NO_ROUTE.search(complaint):
-            return True
-        if error.kind == "rejected" or _NO_MODEL.search(complaint) or self._client.host in _ALWAYS_ROUTED:
-            return False
-        return error.status in _NO_ROUTE_STATUSES
+def is_about_history(complaint: str) -> bool:
+    """Such a complaint may speak of thinking, but it shows nothing about the levels that the model takes."""
+    return _ABOUT_HISTORY.search(complaint) is not None
 
 
 def nearest(wanted: str, scale: Sequence[str], refused: Collection[str]) -> str | None:

@@ -9,8 +9,9 @@ from typing import Any
 
 import msgspec
 
+from actors.backends.chat_fallback import ChatFallbackBackend
 from actors.backends.http import Events, HttpClient, HttpError
-from actors.backends.negotiation import FORMAT, ChatFallbackBackend, Reply, level_token, section
+from actors.backends.negotiation import FORMAT, Reply, level_token, section
 from actors.backends.ollama_messages import chat_messages, tool_definition
 from actors.backends.openai import OpenAIBackend
 from actors.backends.sse import Lines

@@ -4,31 +4,26 @@ import base64
 import hashlib
 import re
 import ssl
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from actors.backends.chat_reply import ChatReply
-from actors.backends.dialects import Fields, Quirk, dialect_of, quirks_asked_for
+from actors.backends.dialects import Fields, dialect_of, quirks_asked_for
+from actors.backends.gemini_contents import NO_SIGNATURE
 from actors.backends.http import HttpClient, HttpError
-from actors.backends.provider import HttpBackend
-from actors.backends.structured import Refusals, may_be_refusal, openai_format
+from actors.backends.negotiation import FORMAT, NegotiatingBackend, Reply, is_about_history, level_token
+from actors.backends.structured import formats_beside_tools, openai_format
 from actors.backends.tool_schemas import OPENAI_TOOLS_MAX, ToolFitter
 from actors.model.backend import Completion, ModelError, Request, Stream, Thinking
 from actors.model.text import arguments_object
 from actors.model.transcript import Entry
 
-_BROKEN_OFF = ("insufficient_system_resource", "network_error", "abort")
 _ABOUT_THINKING = re.compile(r"reasoning|thinking|effort|chat_template_kwargs", re.IGNORECASE)
-_TOO_MANY_TOOLS = re.compile(rf"\b{OPENAI_TOOLS_MAX}\b|too many tools|tools.{{0,20}}too long", re.IGNORECASE)
-# What Google documents for a call that Gemini did not make itself.
-_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-# Other servers may force the reply to fit a response_format, so that the model can no longer call a tool.
-_FORMAT_WITH_TOOLS = re.compile(r"(.+\.)?(api\.openai\.com|openai\.azure\.com)(:443)?")
 
 
-class OpenAIBackend(HttpBackend):
+class OpenAIBackend(NegotiatingBackend):
     """A model on OpenAI, Ollama, vLLM, llama.cpp, OpenRouter or the like.
 
     With no `model`, it is the first that the server lists. `params` go into every request.
@@ -56,69 +51,28 @@ class OpenAIBackend(HttpBackend):
         self.takes_images, self.silence_s = takes_images, silence_s
         self._model, self._max_tokens, self._params = model, max_tokens, dict(params or {})
         self._dialect = dialect_of(self._client.host, self.name, model or "")
-        self._quirks: set[Quirk] = set(self._dialect.quirks)
-        self._tools = ToolFitter(self.name, self._dialect.tools_max)
-        self._thinks_with: dict[Thinking | None, Fields] = {}
-        self._refusals = Refusals()
+        self._refused.update(self._dialect.quirks)
+        self._tools = ToolFitter(self.name)
 
     async def complete(self, request: Request, stream: Stream) -> Completion:
-        """A request that is refused for something that it can do without is sent again without it."""
         self._model = self._model or await self._first_model()
-        ways, format_refused = self._ways_to_think(request.thinking), False
-        guessed = False
-        while True:
-            reply, body = ChatReply(stream, self._error), self._body(request, ways[0])
-            response_format = None if format_refused else self._response_format(request.output, body)
-            try:
-                sent = body | {"response_format": response_format} if response_format else body
-                await self._post("/chat/completions", sent, reply)
-                break
-            except ModelError as error:
-                if reply.begun:
-                    raise
-                self._learn(error, body)
-                if self._body(request, ways[0]) != body:
-                    continue
-                if ways[0] and error.kind == "rejected" and _ABOUT_THINKING.search(self._complaint(error)):
-                    ways = ways[1:]
-                elif response_format and may_be_refusal(error):
-                    format_refused = True
-                elif ways[0] and error.kind == "rejected" and request.thinking not in self._thinks_with:
-                    ways, guessed = [{}], True  # Some servers do not say what they refuse.
-                else:
-                    raise
-        if not reply.finish or reply.finish in _BROKEN_OFF:
-            raise self._cut_off()
-        if format_refused:
-            self._refusals.add(request.output)
-        if not guessed:
-            self._thinks_with[request.thinking] = ways[0]
+        return await self._negotiate("/chat/completions", request, stream)
+
+    def _reply(self, request: Request, stream: Stream) -> Reply:
         in_tool_loop = bool(request.messages) and request.messages[-1].role == "tool"
-        return reply.completion(keeps_reasoning=in_tool_loop or "reasoning_on_every_reply" in self._quirks)
+        keeps_reasoning = in_tool_loop or "reasoning_on_every_reply" in self._refused
+        return ChatReply(stream, self._error, keeps_reasoning=keeps_reasoning)
 
-    def _ways_to_think(self, level: Thinking | None) -> list[Fields]:
-        ways = self._dialect.ways_to_think(level)
-        return ways[ways.index(self._thinks_with.get(level, ways[0])) :]
+    def _culprits(self, complaint: str, body: dict[str, Any]) -> set[str]:
+        return quirks_asked_for(complaint)
 
-    def _complaint(self, error: ModelError) -> str:
-        """The server's words, without our name for the model, which may hold a word such as "thinking"."""
-        return str(error).removeprefix(self.name)
-
-    def _learn(self, error: ModelError, body: dict[str, Any]) -> None:
-        if error.kind == "overflow":  # vLLM's overflow names max_completion_tokens, for one.
-            return
+    def _suspects(self, error: ModelError, request: Request, body: dict[str, Any]) -> Iterator[set[str]]:
         complaint = self._complaint(error)
-        self._quirks |= quirks_asked_for(complaint)
-        too_many = len(body.get("tools", ())) > OPENAI_TOOLS_MAX
-        if too_many and error.kind == "rejected" and _TOO_MANY_TOOLS.search(complaint):
-            self._tools.most = OPENAI_TOOLS_MAX
-
-    def _response_format(self, schema: dict[str, Any] | None, body: dict[str, Any]) -> dict[str, Any] | None:
-        if schema is None or schema in self._refusals or "response_format" in body:
-            return None
-        if "tools" in body and not _FORMAT_WITH_TOOLS.fullmatch(self._client.host):
-            return None
-        return openai_format(schema)
+        yield self._culprits(complaint, body)  # Whatever the status: a chat template refuses with a 500.
+        if error.kind == "rejected" and _ABOUT_THINKING.search(complaint) and not is_about_history(complaint):
+            near = list(map(level_token, self._dialect.levels_near(request.thinking)))
+            yield from (set(near[: count + 1]) for count in range(len(near)))
+        yield from super()._suspects(error, request, body)
 
     async def _first_model(self) -> str:
         try:
@@ -136,38 +90,47 @@ class OpenAIBackend(HttpBackend):
                 code="model_not_found",
             ) from None
 
-    def _body(self, request: Request, thinking: Fields) -> dict[str, Any]:
-        quirks, messages = self._quirks, _messages(request, self._quirks)
+    def _body(self, request: Request, refused: Collection[str]) -> dict[str, Any]:
+        messages = _messages(request, refused)
         body = {"model": self._model, "stream": True, "messages": messages, **self._params}
-        for field, value in thinking.items():
+        for field, value in self._thinking(request.thinking, refused).items():
             both_objects = isinstance(value, dict) and isinstance(body.get(field), dict)
             body[field] = body[field] | value if both_objects else value
-        if "no_stream_options" not in quirks:
+        if "no_stream_options" not in refused:
             body["stream_options"] = {"include_usage": True}
-        if "no_sampling" in quirks:
+        if "no_sampling" in refused:
             body.pop("temperature", None)
             body.pop("top_p", None)
         if most := request.max_tokens or self._max_tokens:
-            body["max_completion_tokens" if "max_completion_tokens" in quirks else "max_tokens"] = most
-        if request.tools and "no_tools" not in quirks:
-            body["tools"] = [
-                {"type": "function", "function": tool} for tool in self._tools.fit(request.tools)
-            ]
-            if "no_thinking_with_tools" in quirks:
+            body["max_tokens"] = most
+        if "max_completion_tokens" in refused and "max_tokens" in body:
+            body["max_completion_tokens"] = body.pop("max_tokens")
+        if request.tools and "no_tools" not in refused:
+            tools = self._tools.fit(request.tools, OPENAI_TOOLS_MAX if "128_tools" in refused else None)
+            body["tools"] = [{"type": "function", "function": tool} for tool in tools]
+            if "no_thinking_with_tools" in refused:
                 body["reasoning_effort"] = "none"
+        if request.output and FORMAT not in refused:
+            may_format = "tools" not in body or formats_beside_tools(self._client.host)
+            if may_format and (wanted := openai_format(request.output)):
+                body.setdefault("response_format", wanted)
         return body
 
+    def _thinking(self, wanted: Thinking | None, refused: Collection[str]) -> Fields:
+        left = [level for level in self._dialect.levels_near(wanted) if level_token(level) not in refused]
+        return self._dialect.levels[left[0]] if left else {}
 
-def _messages(request: Request, quirks: Collection[Quirk]) -> list[dict[str, Any]]:
+
+def _messages(request: Request, quirks: Collection[str]) -> list[dict[str, Any]]:
     messages = [{"role": "system", "content": request.system}] if request.system else []
     for entry in request.messages:
         message, before = _message(entry), messages[-1]["role"] if messages else ""
-        if quirks:
+        if entry.role != "user":
             _adapt(message, quirks)
-            if "alternating_roles" in quirks and before == entry.role != "tool":
-                message["content"] = _joined(messages.pop()["content"], message["content"])
-            if "reply_after_results" in quirks and (before, entry.role) == ("tool", "user"):
-                messages.append({"role": "assistant", "content": "[Interrupted by a new message]"})
+        if "alternating_roles" in quirks and before == entry.role != "tool":
+            message["content"] = _joined(messages.pop()["content"], message["content"])
+        if "reply_after_results" in quirks and (before, entry.role) == ("tool", "user"):
+            messages.append({"role": "assistant", "content": "[Interrupted by a new message]"})
         messages.append(message)
     return messages
 
@@ -201,13 +164,14 @@ def _message(entry: Entry) -> dict[str, Any]:
     return message
 
 
-def _adapt(message: dict[str, Any], quirks: Collection[Quirk]) -> None:
+def _adapt(message: dict[str, Any], quirks: Collection[str]) -> None:
     """Fill in what a server wants of a message that another model wrote, as after a fallback."""
     calls = message.get("tool_calls", ())
     if "reasoning_on_every_reply" in quirks and message["role"] == "assistant":
         message.setdefault("reasoning_content", " ")  # Moonshot takes an empty one as missing.
     if "signature_on_every_call" in quirks and calls:
-        calls[0].setdefault("extra_content", _NO_SIGNATURE)  # Of parallel calls, only the first has one.
+        # Of parallel calls, only the first has one.
+        calls[0].setdefault("extra_content", {"google": {"thought_signature": NO_SIGNATURE}})
     if "indexed_calls" in quirks:
         for index, call in enumerate(calls):
             call["index"] = index

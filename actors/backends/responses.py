@@ -7,25 +7,23 @@ from typing import Any
 
 import msgspec
 
+from actors.backends.chat_fallback import ChatFallbackBackend
+from actors.backends.chat_reply import TICKS_PER_DOLLAR
 from actors.backends.http import HttpClient
-from actors.backends.negotiation import FORMAT, ChatFallbackBackend, Reply, level_token, nearest, section
+from actors.backends.negotiation import FORMAT, Reply, level_token, nearest, section
 from actors.backends.openai import OpenAIBackend
 from actors.backends.responses_items import BETWEEN_MESSAGES, Item, input_items, outline
-from actors.backends.structured import openai_format
+from actors.backends.structured import formats_beside_tools, openai_format
 from actors.backends.tool_schemas import OPENAI_TOOLS_MAX, ToolFitter
 from actors.model.backend import Completion, ModelError, Request, Stream
 from actors.model.text import decode_json
 from actors.model.transcript import ToolCall, Usage
 
 OUTPUT_MIN_TOKENS = 16
-TICKS_PER_DOLLAR = 10**10
-"""xAI bills in ticks."""
 
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _SEALED, _SUMMARY = "sealed reasoning", "reasoning summaries"
 _KNOWN_TO_REASON = re.compile(r"(.*/)?(o\d|gpt-[5-9])(?!.*chat)")
-# Other servers may force the reply to fit a format, so that the model can no longer call a tool.
-_FORMAT_WITH_TOOLS = re.compile(r"(.+\.)?(api\.openai\.com|openai\.azure\.com|api\.x\.ai)(:443)?")
 _REFUSED_INPUT = re.compile(r"invalid_|image|policy")
 _REFUSED_PARAMETER = re.compile(
     r"(?:unknown|unsupported|not support(?:ed)?)\W+(?:parameter|argument)?\W*(\w+)"
@@ -71,7 +69,7 @@ class ResponsesBackend(ChatFallbackBackend):
         )
         super().__init__(HttpClient(base_url, fields, proxy=proxy, ssl_context=ssl_context), chat, model)
         self._max_tokens, self._params = max_tokens, _renamed(params or {})
-        self._tools = ToolFitter(self.name, OPENAI_TOOLS_MAX)
+        self._tools = ToolFitter(self.name)
 
     async def _complete_natively(self, request: Request, stream: Stream) -> Completion:
         return await self._negotiate("/responses", request, stream)
@@ -94,15 +92,10 @@ class ResponsesBackend(ChatFallbackBackend):
             # Left to itself, the API makes a tool strict, and with that every optional argument required.
             body["tools"] = [
                 {"type": "function", **msgspec.structs.asdict(tool), "strict": False}
-                for tool in self._tools.fit(request.tools)
+                for tool in self._tools.fit(request.tools, OPENAI_TOOLS_MAX)
             ]
-        may_format = not request.tools or _FORMAT_WITH_TOOLS.fullmatch(self._client.host)
-        if (
-            request.output
-            and FORMAT not in refused
-            and may_format
-            and (wanted := openai_format(request.output))
-        ):
+        may_format = FORMAT not in refused and (not request.tools or formats_beside_tools(self._client.host))
+        if request.output and may_format and (wanted := openai_format(request.output)):
             body["text"] = {"format": _text_format(wanted)} | section(body, "text")
         return body
 

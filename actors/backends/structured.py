@@ -15,10 +15,16 @@ REFUSALS_KEPT = 64
 _KEPT = ("type", "enum", "const", "title", "description", "required")
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 _PARAMETER = re.compile(r"response_format|output_config|json_schema|structured.output|grammar", re.IGNORECASE)
+_BESIDE_TOOLS = re.compile(r"(.+\.)?(api\.openai\.com|openai\.azure\.com|api\.x\.ai)(:443)?")
 
 
 class _Inexpressible(Exception):
     pass
+
+
+def formats_beside_tools(host: str) -> bool:
+    """Other servers may force the reply to fit the format, so that the model can no longer call a tool."""
+    return _BESIDE_TOOLS.fullmatch(host) is not None
 
 
 def openai_format(schema: dict[str, Any]) -> dict[str, Any] | None:

@@ -14,6 +14,8 @@ from actors.model.backend import ToolSchema
 log = logging.getLogger("trioclaw")
 
 OPENAI_TOOLS_MAX = 128
+WARNINGS_MAX = 20
+"""A sender may bring other tools with each message."""
 NESTING_MAX = 16
 """How far references and choices are followed from the top. A schema may refer to itself."""
 
@@ -21,25 +23,27 @@ _REFUSED_AT_TOP = ("anyOf", "oneOf", "allOf", "enum", "const", "not", "$ref")
 
 
 class ToolFitter:
-    """Fits the tools of one backend's requests. With `most`, those after the first `most` are left out."""
+    """Fits the tools of one backend's requests."""
 
-    def __init__(self, model: str, most: int | None = None) -> None:
-        self._model, self.most = model, most
+    def __init__(self, model: str) -> None:
+        self._model = model
         self._warned_of: set[str] = set()
 
-    def fit(self, tools: tuple[ToolSchema, ...]) -> list[ToolSchema]:
-        if self.most is not None and len(tools) > self.most:
-            self._warn([tool.name for tool in tools[self.most :]])
-        return [as_object(tool) for tool in tools[: self.most]]
+    def fit(self, tools: tuple[ToolSchema, ...], most: int | None) -> list[ToolSchema]:
+        """Those beyond `most` are left out: first an MCP server's, named `server__tool`, and then the last."""
+        if most is not None and len(tools) > most:
+            tools = tuple(sorted(tools, key=lambda tool: "__" in tool.name))
+            self._warn(most, ", ".join(tool.name for tool in tools[most:]))
+        return [as_object(tool) for tool in tools[:most]]
 
-    def _warn(self, dropped: list[str]) -> None:
-        if not self._warned_of.issuperset(dropped):
-            self._warned_of.update(dropped)
+    def _warn(self, most: int, dropped: str) -> None:
+        if dropped not in self._warned_of and len(self._warned_of) < WARNINGS_MAX:
+            self._warned_of.add(dropped)
             log.warning(
                 "%s takes at most %d tools, so it is not offered these: %s. Give the agent fewer tools.",
                 self._model,
-                self.most,
-                ", ".join(dropped),
+                most,
+                dropped,
             )
 
 

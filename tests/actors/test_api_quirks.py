@@ -190,11 +190,6 @@ async def test_gemini_gets_its_signatures_in_place_and_a_stand_in_for_anothers_c
     assert api.requests[1]["contents"][2]["parts"][1]["functionResponse"]["id"] == done.calls[1].id
 
 
-async def test_gemini_is_asked_once_more_after_a_broken_call(api):
-    api.steps = [Answer(stop="MALFORMED_FUNCTION_CALL"), OK]
-    assert (await complete(make("gemini", api))).text == "ok"
-
-
 async def test_a_prompt_that_gemini_blocks_gets_a_reason(api, state):
     api.steps = [[event({"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}})]]
     reply, _ = await run_turn(state, make("gemini", api))

@@ -257,14 +257,6 @@ async def test_what_a_model_refuses_is_replaced_once_and_for_all(api, kind, leve
     assert f'"{gone}"' in first and f'"{gone}"' not in second and f'"{instead}"' in second and second == third
 
 
-async def test_a_refusal_is_not_believed_unless_doing_without_helps(api):
-    backend, api.steps = make("responses", api), [refusal("Make an effort.")]
-    assert (await failure(backend, thinking="low")).kind == "rejected"
-    api.steps = [OK]
-    await complete(backend, thinking="low")
-    assert api.requests[-1]["reasoning"] == {"effort": "low", "summary": "auto"}
-
-
 @pytest.mark.parametrize(
     ("kind", "place", "wanted"),
     [

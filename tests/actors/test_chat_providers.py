@@ -68,7 +68,14 @@ async def test_tools_beyond_the_limit_are_left_out_with_one_warning(model, caplo
     for _ in range(2):
         await answer(made, Request("", HI, tuple(ToolSchema(f"t{n}", "", {}) for n in range(130))))
     assert [len(body["tools"]) for body in model.requests] == sent
-    assert ["t128, t129" in record.getMessage() for record in caplog.records] == [True]
+    assert caplog.text.count("t128, t129") == 1
+
+
+async def test_an_mcp_servers_tools_give_way_to_those_that_a_sender_brings(model):
+    tools = (ADD, *(ToolSchema(f"s__t{n}", "", {}) for n in range(127)), ToolSchema("locate", "", {}))
+    await answer(backend(model, "openai/gpt-4.1"), Request("", HI, tools))
+    offered = {tool["function"]["name"] for tool in model.requests[0]["tools"]}
+    assert {tool.name for tool in tools} - offered == {"s__t126"}
 
 
 async def test_a_server_with_no_limit_gets_every_tool(model):

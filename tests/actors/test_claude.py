@@ -147,7 +147,6 @@ async def test_sampling_is_sent_only_where_it_is_taken(model, id, level, kept):
         ("high", "adaptive thinking is not supported on this model", "adaptive"),
         ("max", "This model does not support effort level 'max'.", '"max"'),
         ("off", '"thinking.type.disabled" is not supported for this model.', "disabled"),
-        ("off", "Bad request", "disabled"),
         (None, "max_tokens: 16000 > 8192, which is the maximum allowed number of output tokens", "16000"),
     ],
 )
@@ -199,6 +198,12 @@ async def test_an_image_of_too_many_bytes_becomes_a_note(model):
     model.steps = [refusal("messages.0.content.1: image exceeds 5 MB maximum: 400 bytes > 100 bytes"), OK]
     await answer(claude(model), Request("", pictures(bytes(30), bytes(300))))
     assert kinds_in(model.requests[1]) == ["image", "text"]
+
+
+async def test_a_proxys_null_signature_and_last_line_are_no_fault(model):
+    start, *deltas = thought("hm")
+    model.steps = [[*messages((start | {"signature": None}, *deltas), said("ok")), b"data: [DONE]\n\n"]]
+    assert (await answer(claude(model), Request("", HI))).signed[0]["signature"] == "sig"
 
 
 async def test_reasoning_is_streamed_and_counted(model):

@@ -1,14 +1,16 @@
-"""Calls to the stand-in of `apis.py` through the backends for the Responses API, Ollama and Gemini."""
+"""Calls to the stand-in of `apis.py` through the backend for each API."""
 
 import pytest
 from msgspec.structs import replace
 
 from actors import (
     AgentSpec,
+    AnthropicBackend,
     Entry,
     GeminiBackend,
     ModelError,
     OllamaBackend,
+    OpenAIBackend,
     Request,
     ResponsesBackend,
     ToolSchema,
@@ -25,12 +27,18 @@ ADD = ToolSchema("add", "Adds.", {"type": "object", "properties": {"a": {"type":
 SHAPE = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 CALLS = (("add", {"a": 1}), ("add", {"a": 2}))
 OK = Answer("ok")
+BACKENDS = {
+    "chat": OpenAIBackend,
+    "responses": ResponsesBackend,
+    "anthropic": AnthropicBackend,
+    "gemini": GeminiBackend,
+    "ollama": OllamaBackend,
+}
 
 
 def make(kind, api, model="m", **options):
-    backend = {"responses": ResponsesBackend, "ollama": OllamaBackend, "gemini": GeminiBackend}[kind]
-    url = api.url if kind == "responses" else api.root
-    return backend(model, base_url=url, api_key="the-secret-key", takes_images=True, **options)
+    url = api.url if kind in ("chat", "responses") else api.root
+    return BACKENDS[kind](model, base_url=url, api_key="the-secret-key", takes_images=True, **options)
 
 
 async def complete(backend, request=HI, heard=None, **changes):

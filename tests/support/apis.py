@@ -96,7 +96,10 @@ def chat(answer):
         {"index": 0, "delta": {}, "finish_reason": finish or ("tool_calls" if answer.calls else "stop")}
     )
     chunk = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
-    return [*(event(chunk | {"choices": [choice]}) for choice in choices), event("[DONE]")]
+    chunks = [chunk | {"choices": [choice]} for choice in choices]
+    usage = {"prompt_tokens": 100, "completion_tokens": 30, "total_tokens": 130}
+    chunks[-1]["usage"] = usage | {"prompt_tokens_details": {"cached_tokens": 60}}
+    return [*map(event, chunks), event("[DONE]")]
 
 
 def anthropic(answer):
