@@ -71,18 +71,19 @@ class ToolStarted(RunEvent, frozen=True):
     """Its place among that entry's calls."""
     text: str = ""
     """With an entry's first call: what the model said before it."""
+    usage: Usage | None = None
+    """With an entry's first call: that of the model call which made it."""
 
 
 class ClientCalled(RunEvent, frozen=True):
     """The model has called tools that the sender runs. Give their results to `Run.give_results`, with `wait_id`.
 
-    It follows the `ToolStarted` of each call in the entry `seq`. `usage` is that of the model call that made them.
+    It follows the `ToolStarted` of each call in the entry `seq`.
     """
 
     wait_id: str
     calls: tuple[ToolCall, ...]
     seq: int
-    usage: Usage | None = None
 
 
 class ToolEnded(RunEvent, frozen=True):

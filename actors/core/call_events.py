@@ -7,13 +7,11 @@ from actors.model.transcript import Entry
 
 
 def call_events(address: Address, run_ids: tuple[str, ...], entry: Entry) -> list[RunEvent]:
-    found: list[RunEvent] = [
-        ToolStarted(address, run_ids, call, entry.parent_call, entry.seq, index, "" if index else entry.text)
-        for index, call in enumerate(entry.calls)
-    ]
+    found: list[RunEvent] = []
+    for index, call in enumerate(entry.calls):
+        text, usage = ("", None) if index else (entry.text, entry.usage)
+        found.append(ToolStarted(address, run_ids, call, entry.parent_call, entry.seq, index, text, usage))
     if entry.client_calls:
         calls = tuple(call for call in entry.calls if call.id in entry.client_calls)
-        found.append(
-            ClientCalled(address, run_ids, f"{CLIENT_WAIT}{entry.seq}", calls, entry.seq, entry.usage)
-        )
+        found.append(ClientCalled(address, run_ids, f"{CLIENT_WAIT}{entry.seq}", calls, entry.seq))
     return found

@@ -74,6 +74,7 @@ class _Body(msgspec.Struct):
     tools: Tools | None = None
     tool_choice: Choice | None = None
     parallel_tool_calls: bool | None = None
+    reasoning_effort: Any = None
 
 
 _BODY = msgspec.json.Decoder(_Body)
@@ -104,6 +105,8 @@ async def complete(gateway: Gateway, request: Request) -> Response:
         messages=[message.common() for message in body.messages],
         # With no tools, `tool_choice` is ignored: some clients send one whatever they offer.
         tools=client_tools(body.tools, body.tool_choice if body.tools else None, body.parallel_tool_calls),
+        declared=body.tools,
+        effort=body.reasoning_effort,
         plain_id=own_id,
     )
     leg = await exchange.begin(gateway, request, caller, asked)

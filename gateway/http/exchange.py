@@ -5,6 +5,7 @@ import secrets
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 from starlette.requests import Request
@@ -13,6 +14,7 @@ import actors
 from gateway.access.approve_command import is_approve
 from gateway.access.scopes import Caller
 from gateway.http.conversation import Conversation, Message, Prompt, image
+from gateway.http.functions import Tools
 from gateway.http.legs import Leg, Place, digest
 from gateway.http.requests import HttpRefusal
 from gateway.state import Gateway
@@ -27,6 +29,9 @@ class Asked(msgspec.Struct, frozen=True, kw_only=True):
     user: str | None
     messages: Sequence[Message]
     tools: actors.ClientTools
+    declared: Tools | None
+    """All of the client's tools, also those that its `tool_choice` does not offer now."""
+    effort: object = None
     previous: str | None = None
     plain_id: str | None = None
 
@@ -48,7 +53,6 @@ class _Exchange:
         self._agent, self._named = _target(gateway, request, asked)
 
     async def begin(self) -> Leg:
-        self._check_tool_names()
         session, previous = self._named, await self._previous()
         if previous is not None:
             session = self._session_of(previous)
@@ -70,19 +74,6 @@ class _Exchange:
         if previous is not None and session is not None and _is_unnamed(session.address):
             session = await self._branch(previous, start)
         return await self._send(session, start, may_be_retry=nonce is None)
-
-    def _check_tool_names(self) -> None:
-        """The turn refuses such a name too. Here the client is told before anything is stored."""
-        if self._tools.schemas:
-            offered = self._host.spec(self._agent).fixed_tools
-            own = {tool.schema.name.lower() for tool in offered if isinstance(tool, actors.Tool)}
-            for schema in self._tools.schemas:
-                if schema.name.lower() in own:
-                    raise HttpRefusal(
-                        400,
-                        f"The agent has a tool called {schema.name} of its own. Rename yours, or take the "
-                        "agent's away with tools.deny.",
-                    )
 
     async def _previous(self) -> actors.Run | None:
         if not self._asked.previous:
@@ -193,6 +184,9 @@ class _Exchange:
         # A chat front end passes on its users' words under its own token, so not even an admin's may approve here.
         approves = any(is_approve(prompt.text) for prompt in prompts)
         authority = actors.Authority("operator") if approves else self._caller.authority
+        # A client's tool takes the place of the agent's tool of that name, which cannot run in this turn.
+        replaced = tuple(one.fields.name for one in self._asked.declared or ())
+        authority = msgspec.structs.replace(authority, deny_tools=authority.deny_tools + replaced)
         inbound = actors.Inbound.to(
             session.address.key,
             prompts[0].text,
@@ -203,6 +197,7 @@ class _Exchange:
             authority=self._authors.named(authority, "api", session.address.key[:1000]),
             queue_mode="followup",
             client_tools=self._tools,
+            thinking=_thinking(self._asked.effort),
         )
         try:
             return await self._host.send(inbound)
@@ -232,6 +227,13 @@ def _target(gateway: Gateway, request: Request, asked: Asked) -> tuple[str, acto
     user = "".join(map(_escaped, (asked.user or "").strip()))
     session = gateway.host.session(f"openai-user:{user}" if user else "main", agent or gateway.default_agent)
     return session.address.agent, session if user else None
+
+
+def _thinking(effort: object) -> Any:
+    """An effort that is no level is ignored, like any other parameter that the gateway does not know."""
+    with suppress(actors.Refused):
+        return actors.thinking_level(effort) if isinstance(effort, str) else None
+    return None
 
 
 def _escaped(character: str) -> str:

@@ -70,7 +70,7 @@ def digest(*parts: object) -> str:
 
 
 class Reply(msgspec.Struct, frozen=True):
-    """How a leg has ended. `error` is set if the run has no answer."""
+    """How a leg has ended. `usage` is of all its model calls, and `error` is set if the run has no answer."""
 
     text: str
     usage: actors.Usage
@@ -113,10 +113,14 @@ class Leg:
 
     async def _pieces(self) -> AsyncIterator[str | Comment | Reply]:
         sent, earlier, begun = _StreamedText(), list[str](), not self.start.seq
+        used = actors.Usage()
         async for event in self._events_until_calls() if self._tools.schemas else self.run.events():
             added, reply = "", None
             if isinstance(event, events.Ended):
-                outcome = replace(event.outcome, earlier=tuple(earlier)) if self.start.seq else event.outcome
+                outcome = event.outcome
+                if self.start.seq:  # Earlier legs have had the rest.
+                    used += outcome.usage or actors.Usage()
+                    outcome = replace(outcome, earlier=tuple(earlier), total_usage=used)
                 added, reply = sent.finish(outcome), _ended(outcome)
             elif not begun:
                 begun = isinstance(event, events.ClientCalled) and event.seq == self.start.seq
@@ -125,10 +129,11 @@ class Leg:
                 added = "" if self._tools.required else sent.catch_up(event.text)
             elif isinstance(event, events.ToolStarted):
                 earlier += [event.text] if event.text else []
+                used += event.usage or actors.Usage()
                 added = sent.catch_up(event.text)
                 sent.end_message()
             elif isinstance(event, events.ClientCalled):
-                reply = Reply("\n\n".join(earlier), event.usage or actors.Usage(), self._given_out(event))
+                reply = Reply("\n\n".join(earlier), used, self._given_out(event))
             elif isinstance(event, events.Waiting):
                 yield Comment(event.text)
             elif isinstance(event, events.Parked):
@@ -163,7 +168,8 @@ class Leg:
 
 def _ended(outcome: actors.Outcome) -> Reply:
     error = "" if outcome.status == "answered" else outcome.error or f"The run was {outcome.status}."
-    return Reply("\n\n".join(said(outcome)), outcome.usage or actors.Usage(), (), outcome.cut_short, error)
+    used = outcome.total_usage or outcome.usage or actors.Usage()
+    return Reply("\n\n".join(said(outcome)), used, (), outcome.cut_short, error)
 
 
 class _StreamedText:

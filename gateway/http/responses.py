@@ -98,6 +98,7 @@ class _Body(msgspec.Struct):
     tool_choice: Choice | None = None
     parallel_tool_calls: bool | None = None
     metadata: Annotated[dict[Name, str], msgspec.Meta(max_length=64)] | None = None
+    reasoning: dict[str, Any] | None = None
     background: bool | None = None
     conversation: Any = None
 
@@ -124,6 +125,8 @@ async def respond(gateway: Gateway, request: Request) -> Response:
         user=body.user,
         messages=body.messages(),
         tools=client_tools(body.tools, body.tool_choice, body.parallel_tool_calls),
+        declared=body.tools,
+        effort=(body.reasoning or {}).get("effort"),
         previous=body.previous_response_id,
     )
     leg = await exchange.begin(gateway, request, caller, asked)

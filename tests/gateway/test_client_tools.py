@@ -71,6 +71,44 @@ async def test_the_tool_loop_is_one_turn_and_each_request_can_be_repeated(state,
     assert [results(last)[n] for n in (1, 3, 4)] == ["", "cold", "warm"]
 
 
+@pytest.mark.parametrize("api", [Chat, Items])
+async def test_a_clients_tool_takes_the_place_of_the_agents_of_that_name(state, api):
+    write = call("write", '{"path": "a.txt", "content": "x"}')
+    async with serving(state, write, write, echo) as (served, client):
+        talk = api(client, functions=[{"name": "write", "parameters": CITY}]).say("Save it")
+        _, calls = await talk.ask()
+        text, _ = await talk.keep().give(calls, "saved").ask(tool_choice="none")
+        await api(client).say("hi").ask()
+    assert calls[0][1] == "write" and "no tool called write" in text and not list(state.rglob("a.txt"))
+    offered = [
+        [t.parameters == CITY for t in one.tools if t.name == "write"] for one in served.backend.requests
+    ]
+    assert offered == [[True], [], [], [False]]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("api", [Chat, Items])
+async def test_usage_is_that_of_all_the_model_calls_of_a_request(state, api, stream):
+    own = call("session_status")
+    answers = [("", (own,)), ("", (LIMA,)), ("", (own,)), ("Mild.", ()), ("", (own,)), ("Hi.", ())]
+    steps = [Completion(*answer, Usage(10**number)) for number, answer in enumerate(answers)]
+    async with serving(state, *steps) as (_, client):
+        talk, plain = api(client, stream).say("Weather?"), api(client, stream, functions=()).say("hi")
+        _, calls = await talk.ask()
+        assert talk.last.usage.total_tokens == 11
+        await talk.keep().give(calls, "mild").ask()
+        await plain.ask()
+    assert (talk.last.usage.total_tokens, plain.last.usage.total_tokens) == (1100, 110_000)
+
+
+async def test_a_requests_effort_is_its_thinking_level(state):
+    async with serving(state, "ok") as (served, client):
+        for effort in ("none", "xhigh", "unheard of", 7):
+            await Chat(client).say("hi").ask(reasoning_effort=effort)
+        await Items(client).say("hi").ask(reasoning={"effort": "low"})
+    assert [one.thinking for one in served.backend.requests] == ["off", "xhigh", None, None, "low"]
+
+
 @EACH_API
 async def test_a_retry_with_no_key_is_the_same_turn_and_a_new_message_ends_it(state, api):
     async with serving(state, LIMA, echo) as (served, client):
@@ -155,7 +193,6 @@ async def only_open(served, wait):
 async def test_bad_tools_and_results_are_refused_and_the_turn_still_waits(state, api):
     async with serving(state, [LIMA, OSLO], echo) as (served, client):
         for functions, more, cause in [
-            ([{"name": "Write"}], {}, "of its own"),
             ([{"name": "a b"}], {}, "name must be"),
             ([WEATHER, WEATHER], {}, "one name"),
             ([{"name": f"f{n}"} for n in range(129)], {}, "at most 128"),
