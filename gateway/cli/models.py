@@ -103,7 +103,8 @@ def _row(catalog: Catalog, name: str) -> dict[str, Any]:
         row |= {"api": endpoint.api, "baseUrl": urlsplit(endpoint.base_url)._replace(query="").geturl()}
         problem = f"Cannot use {name}: {endpoint.lacks_key}" if endpoint.lacks_key else None
         entry = catalog.entry(provider, model)
-        if endpoint.api == OLLAMA and not (entry.context_tokens or entry.context_window):
+        is_set = entry.context_tokens or entry.context_window or window != actors.Backend.context_window
+        if endpoint.api == OLLAMA and not is_set:
             window = None  # It is settled with the server, at the first call.
     elif program := catalog.program(provider):
         row["api"] = "cli"

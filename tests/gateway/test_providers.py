@@ -181,6 +181,12 @@ def test_models_list_shows_each_model_and_why_one_is_not_ready(state, model):
     assert "Set GROQ_API_KEY" in shown and "minimax/MiniMax-M3" in shown
 
 
+def test_models_list_shows_ollamas_window_only_if_the_config_sets_it(state):
+    models = {"ollama/a": {}, "ollama/b": {"params": {"num_ctx": 9000}}}
+    write_config(state, {"agents": {"defaults": {"model": "ollama/a", "models": models}}})
+    assert [row["contextWindow"] for row in run("models", "list", "--json")[1]["models"]] == [None, 9000]
+
+
 @pytest.mark.parametrize(
     ("step", "words"),
     [
