@@ -19,6 +19,7 @@ from actors import (
     open_host,
 )
 from actors.agent.turn.compaction import REMEMBER, SUMMARISE
+from actors.core.turn import forgetting
 from actors.core.turn.request import build_messages, size, visible
 from tests.support.apis import message_item, response_events
 from tests.support.model import delta
@@ -113,6 +114,24 @@ async def test_a_providers_refusal_is_no_summary(state, model, kind):
     async with open_host(state, [AgentSpec("main", kind("m", base_url=model.url))]) as host:
         assert {reply.text for reply in await talk(host, 3)} == {"I will not."}
         assert (await ask(host, "/compact")).text == "Not compacted: the model refused."
+
+
+@pytest.mark.parametrize("stop", ["length", "content_filter"])
+async def test_a_model_that_never_finishes_a_summary_goes_on_answering(autojump_clock, rig, stop):
+    def small(request):
+        return (
+            ModelError("too long", "overflow") if sum(map(size, request.messages)) > 1000 else echo(request)
+        )
+
+    rig.script(with_summariser(Completion("The user", stop=stop), small))
+    async with rig.open() as host:
+        assert {reply.status for reply in await talk(host, 40)} == {"answered"}
+        history = (await host.session("chat").history(limit=1000)).entries
+    marks = [one.role for one in history if one.role == "summary" or one.text == forgetting.NOTICE]
+    assert marks[:8] == ["notice", "notice", "notice", "summary"] * 2
+    texts = [text_in(request) for request in rig.backend.requests]
+    assert all("marker-0 " in text for text in texts if text.startswith(SUMMARISE))
+    assert any(forgetting.TOLD_THE_MODEL in text for text in texts) and "The user" not in "".join(texts)
 
 
 async def test_a_summariser_that_must_think_gets_more_room_once(autojump_clock, rig):

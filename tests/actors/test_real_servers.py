@@ -109,10 +109,11 @@ async def test_ollama_holds_the_answer_to_a_schema():
     assert json.loads((await complete(ollama(), output=shape)).text) == {"city": "Paris"}
 
 
-async def test_a_conversation_that_outgrows_ollamas_window_is_compacted(state):
+async def test_a_conversation_that_outgrows_ollamas_window_goes_on_and_is_never_cut_in_silence(state):
     async with open_host(state, [AgentSpec("main", ollama(max_tokens=8))]) as host:
         for number in range(7):
             reply = await ask(host, f"The code of box {number} is {str(number) * 150}. Say hello.")
             assert reply.status == "answered", reply.error
         history = await host.session("chat").history(limit=100)
-    assert any(entry.role == "summary" for entry in history.entries)
+    # Whether so small a model finishes its summary is chance.
+    assert any(entry.role == "summary" or "its oldest messages" in entry.text for entry in history.entries)

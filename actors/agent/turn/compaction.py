@@ -1,7 +1,7 @@
 """Compaction: older entries give way, in requests, to a summary of them.
 
 The boundary moves in the commit that stores the summary, and only if that is whole and shorter than what it replaces.
-Anything less, a crash included, leaves the history as it was.
+Anything less, a crash included, leaves the history as it was. `forgetting` has the one exception.
 """
 
 import logging
@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.model_call import call_model
 from actors.core.rules import is_private
+from actors.core.turn import forgetting
 from actors.core.turn.request import size, visible
 from actors.core.turn.shown import after_reasoning, shown
 from actors.model.backend import Backend, Completion, ModelError, Request
@@ -52,6 +53,8 @@ class Compacted(Value, frozen=True):
     tokens_after: int = 0
     outage: ModelError | None = None
     """The model's error, if compaction failed for a transient reason."""
+    unfinished: bool = False
+    """The model's summary was cut short or refused, as it may be at every try."""
 
 
 def split(entries: Sequence[Entry], keep_tokens: int) -> int:
@@ -101,7 +104,7 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     if policy.backend is not None:
         backend, window = policy.backend, policy.backend.context_window
     await _flush_memory(attempt, backend, window, older)
-    replaced, outage = sum(map(size, older)), None
+    replaced, outage, unfinished = sum(map(size, older)), None, False
     try:
         summary = Entry(
             "summary", await _summarise(attempt, backend, window, older, focus), model=backend.name
@@ -114,11 +117,14 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     except ModelError as error:
         problem = error.reason.rstrip(".")
         outage = error if error.kind == "transient" else None
+        unfinished = error.code in ("length", "content_filter", "refusal")
+        if unfinished and forgetting.has_tried_enough(attempt.context):
+            summary, problem = Entry("summary", forgetting.excerpt(list(map(_line, older)), keep)), ""
     if problem:
         if not (outage and attempt.in_outage):
             text = f"Compaction failed: {problem}. Nothing was lost."
             await attempt.ask(AnnounceCompaction("failed", text))
-        return Compacted(problem, outage=outage)
+        return Compacted(problem, outage=outage, unfinished=unfinished)
     before = sum(map(size, entries))
     after = before - replaced + size(summary)
     await attempt.ask(MoveBoundary(summary, first_kept=entries[cut].seq, tokens=after))

@@ -18,6 +18,8 @@ from actors.agent.turn.skill_call import dispatch
 from actors.agent.turn.tool_step import ToolStep
 from actors.core.routing.keys import name_of
 from actors.core.session import failures, recovery
+from actors.core.turn import forgetting
+from actors.core.turn.asides import start_of_turn
 from actors.core.turn.completions import as_reply
 from actors.core.turn.envelopes import with_envelopes
 from actors.core.turn.prompt_files import group_of, names_for
@@ -253,6 +255,8 @@ class _Turn:
             await attempt.record(
                 Entry("notice", REFUSED_HISTORY, model=backend.name, leaves_out=repair.left_out)
             )
+        if repair.forgets:
+            await attempt.record(Entry("notice", forgetting.NOTICE))
         return await self._reply(backend, request, completion)
 
     def _leave_more_out(self, backend: Backend, request: Request, repair: "_Repair") -> bool:
@@ -273,8 +277,9 @@ class _Turn:
     async def _shorten(
         self, backend: Backend, request: Request, repair: "_Repair", error: ModelError
     ) -> None:
-        """Compact the history, and failing that cut the tools' results."""
-        if repair.cuts >= CUTS_PER_CALL or (repair.cuts and all(m.role != "tool" for m in request.messages)):
+        """Compact the history, and failing that cut the tools' results, and perhaps the oldest turns."""
+        can_cut = repair.forgets or any(message.role == "tool" for message in request.messages)
+        if repair.cuts >= CUTS_PER_CALL or (repair.cuts and not can_cut):
             raise repair.outage or ModelError(
                 f"The conversation does not fit {backend.name}, even when shortened. Send a shorter "
                 "message, or /new.",
@@ -288,7 +293,7 @@ class _Turn:
         repair.compactions += 1
         if repair.compactions <= COMPACTIONS_PER_CALL:
             done = await compaction.compact(self._attempt, backend, repair.window)
-            repair.outage = done.outage
+            repair.outage, repair.forgets = done.outage, done.unfinished
             if not done.problem:
                 return
         repair.cuts = 1
@@ -297,6 +302,9 @@ class _Turn:
         row, entries = self._attempt.row, visible(self._attempt.context, backend.name, repair.left_out)
         if (pause_s := self._spec.compaction.prune_after_s) is not None:
             entries = prune(entries, backend.context_window, pause_s)
+        if repair.forgets:
+            turn_start = start_of_turn(self._attempt.context, self._attempt.turn_id)
+            entries = forgetting.without_oldest(entries, repair.window // 2, turn_start)
         if repair.cuts:
             results = sum(entry.role == "tool" for entry in entries)
             entries = cut_results(entries, repair.window // max(1, results))
@@ -345,6 +353,7 @@ class _Repair:
     window: int
     compactions: int = 0
     cuts: int = 0
+    forgets: bool = False
     unsigned: bool = False
     left_out: tuple[int, ...] = ()
     outage: ModelError | None = None
