@@ -21,7 +21,7 @@ from gateway.config.tools import optional_tools
 from gateway.garbage import Collector
 from gateway.http.server import Server
 from gateway.logs import log
-from gateway.migrate.doctor import refuse_legacy
+from gateway.migrate.legacy import refuse_legacy
 from gateway.migrate.starter import create_workspaces
 from gateway.protocol.socket import CLOSE_WITHIN_S
 from gateway.state import Gateway, open_gateway
@@ -39,7 +39,7 @@ async def run_gateway(
     settings: Settings, port: int | None, token: str | None, more_tools: Sequence[actors.Tool] = ()
 ) -> None:
     """Serve until a signal. This owns the process: it changes its limits and takes its signals."""
-    refuse_legacy(settings)
+    refuse_legacy(settings.state_dir)
     token = token or tokens.configured_token(settings)
     if token and tokens.is_weak(token) and not is_loopback(settings.bind_host):
         settings.findings.error(

@@ -15,6 +15,7 @@ from gateway.config.problems import ConfigError
 from gateway.config.settings import find_state_dir, load_settings
 from gateway.migrate import backup, doctor
 from gateway.migrate.found import Note
+from gateway.migrate.legacy import fix_command
 
 
 @click.command("doctor")
@@ -55,7 +56,7 @@ def command(fix: bool, no_model: bool, session_sqlite: str | None, as_json: bool
         for check in checks:
             say(f"{'ok     ' if check.ok else 'PROBLEM'} {check.name}: {check.detail}")
         if not fix and any(check.repair for check in checks):
-            say(f"To repair what can be: {doctor.fix_command(state_dir)}")
+            say(f"To repair what can be: {fix_command(state_dir)}")
     sys.exit(not ok)
 
 

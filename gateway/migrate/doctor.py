@@ -1,6 +1,5 @@
 """The doctor's checks. Each only looks, and may offer a repair."""
 
-import shlex
 import socket
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -35,19 +34,6 @@ class Check(msgspec.Struct, frozen=True):
     ok: bool
     detail: str
     repair: Repair | None = None
-
-
-def fix_command(state_dir: Path) -> str:
-    return f"TRIOCLAW_STATE_DIR={shlex.quote(str(state_dir))} trioclaw doctor --fix"
-
-
-def refuse_legacy(settings: Settings) -> None:
-    """Refuse to start while sessions in OpenClaw's old format await import, or everyone would get an empty history."""
-    if waiting := legacy.awaiting_import(settings.state_dir, "main"):
-        raise actors.StateError(
-            f"Not ready: {waiting[0][1] / legacy.INDEX} holds sessions in OpenClaw's old format. "
-            f"Back up {settings.state_dir} first, then run: {fix_command(settings.state_dir)}"
-        )
 
 
 def check_files(state_dir: Path) -> Iterator[Check]:

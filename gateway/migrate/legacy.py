@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path, PureWindowsPath
@@ -115,3 +116,16 @@ def _lines(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         for line in file:
             yield line.removeprefix(b"\xef\xbb\xbf").strip()
+
+
+def fix_command(state_dir: Path) -> str:
+    return f"TRIOCLAW_STATE_DIR={shlex.quote(str(state_dir))} trioclaw doctor --fix"
+
+
+def refuse_legacy(state_dir: Path) -> None:
+    """Refuse to start while sessions in OpenClaw's old format await import, or everyone would get an empty history."""
+    if waiting := awaiting_import(state_dir, "main"):
+        raise actors.StateError(
+            f"Not ready: {waiting[0][1] / INDEX} holds sessions in OpenClaw's old format. "
+            f"Back up {state_dir} first, then run: {fix_command(state_dir)}"
+        )

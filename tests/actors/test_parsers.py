@@ -12,7 +12,6 @@ from actors import COMMANDS, Refused, Routing, key_facts
 from actors.backends.framing import ChunkedBody, PeerError
 from actors.backends.sse import EventParser
 from actors.core.turn.shown import shown, shown_so_far
-from actors.store import search
 from tests.support.rig import ask, recalled_in
 
 
@@ -175,7 +174,7 @@ async def test_no_long_run_of_marks_is_ever_normalised(autojump_clock, rig, monk
         longest.append(most)
         return normalize(form, text)
 
-    monkeypatch.setattr(search.unicodedata, "normalize", measuring)
+    monkeypatch.setattr(unicodedata, "normalize", measuring)
     rig.spec = {"recall": True}
     async with rig.open() as host:
         await ask(host, "zebra invoice a" + marks[0] * 2000 + marks[1] * 2000, "one")
