@@ -28,6 +28,7 @@ async def through_litellm(folder, command, model_url):
         port = free.getsockname()[1]
     options = ["--config", folder / "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]
     environ = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_MASTER_KEY": f"sk-{TOKEN}"}
+    environ["REPEATED_STREAMING_CHUNK_LIMIT"] = "10000"  # Our model says one word again and again.
     proxy = psutil.Popen(
         [*command, *options], env=environ, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )

@@ -5,7 +5,7 @@ import random
 import time
 
 from benchmarks.common import percentile_ms
-from benchmarks.rig import Refused, closed_loop, running, timed
+from benchmarks.rig import Refused, beside_the_release, closed_loop, running, timed
 
 SECONDS = 30
 
@@ -52,13 +52,12 @@ async def offer(gateway, client, rate, sessions):
 
 
 async def measure(folder):
-    async with running(folder / "state", session={"maintenance": {"maxEntries": 100_000}}) as (
-        gateway,
-        client,
-    ):
-        most = (await closed_loop(gateway, client, 200, 20))["turns a second"]
-        return {
-            "saturation, in turns a second": most,
-            "at half": await offer(gateway, client, most / 2, 1000),
-            "at three times": await offer(gateway, client, most * 3, 20_000),
-        }
+    figures = {}
+    for name, command in beside_the_release().items():
+        config = {"session": {"maintenance": {"maxEntries": 100_000}}}
+        async with running(folder / name, command, **config) as (gateway, client):
+            most = (await closed_loop(gateway, client, 200, 20))["turns a second"]
+            figures[f"{name}, saturation in turns a second"] = most
+            figures[f"{name}, at half"] = await offer(gateway, client, most / 2, 1000)
+            figures[f"{name}, at three times"] = await offer(gateway, client, most * 3, 20_000)
+    return figures
