@@ -24,7 +24,7 @@ from tests.support.services import Bridge
 from tests.support.shell import need_bubblewrap, session_id, shell, use
 
 RULES = [
-    *map(Rule, ["echo", "ls", "env", "sh", "xargs", "find", "/usr/**/cat", "**/planted"]),
+    *map(Rule, ["echo", "ls", "env", "sh", "xargs", "find", "sort", "split", "/usr/**/cat", "**/planted"]),
     Rule("date", r"^\+%Y$"),
 ]
 
@@ -44,6 +44,7 @@ def test_a_listed_command_runs_as_it_was_parsed(judge):
         "ls": "/usr/bin/ls",
         """echo 'a $(b)' "c;"d é\n""": "/usr/bin/echo 'a $(b)' 'c;d' 'é'",
         "ls&&echo a||date +%Y;/usr/bin/cat": "/usr/bin/ls && /usr/bin/echo a || /usr/bin/date +%Y ; /usr/bin/cat",
+        "ls | sort -k2 --check": "/usr/bin/ls | /usr/bin/sort -k2 --check",
         "find . -name '*' | cut -d ' ' -f1": "/usr/bin/find . -name '*' | /usr/bin/cut -d ' ' -f1",
     }.items():
         assert (plain := judge(command)).is_listed(RULES, SAFE_BINS) and plain.script == script
@@ -77,6 +78,7 @@ def test_nothing_passes_the_allowlist_by_the_way(judge):
         *("A=b ls", "PATH=. ls", "cd /; ls", "eval ls", "command id", "time id"),
         *("./ls", "./echo a", "planted", "./planted", "/usr/bin/../bin/cat", "/usr/bin/ls"),
         *("env id", "sh -c id", "ls | sh", "ls | xargs id", "find . -exec id ';'", "find . '-delete'"),
+        *("sort --compress-program=id a", "sort --co id a", "split --filter=id a"),
         *(
             "date -s now",
             "date +%Y x",
@@ -110,7 +112,8 @@ def test_allow_always_covers_one_command_and_never_one_that_runs_other_code(judg
         "bash -c ls",
         "env ls",
         "ls | xargs ls",
-        "find .",
+        "find . -exec sh a ';'",
+        "sort --compress-program=sh a",
         "perl a",
         "awk -f a",
         "timeout 1 ls",
@@ -154,6 +157,7 @@ async def test_the_keys_are_inert_until_exec_is_turned_on(state):
 async def test_the_mode_allowlist_refuses_the_rest_and_a_stored_policy_only_tightens(state, tmp_path):
     async with shell(state, mode="allowlist", unconfined=True, allowlist=["echo"]) as sh:
         assert await sh.exec("echo a | tr a b") == "b"
+        assert (await sh.exec("cd a && echo b")).endswith("Use workdir in place of cd. Listed: echo.")
         for more in ({"env": {"BASH_ENV": "a"}}, {"workdir": str(tmp_path)}, {"pty": True}):
             assert "not on the allowlist" in await sh.exec("echo a", **more)
         async with sh.served.connect() as admin:

@@ -7,15 +7,16 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import actors
 from gateway.config.exec import Rule
-from gateway.config.programs import SAFE_BINS, is_launcher, is_runner
+from gateway.config.programs import SAFE_BINS, has_action, is_launcher, is_runner
 from gateway.config.sandbox import is_program, trusted
 from gateway.tools.shell import grammar
 from gateway.tools.shell.grammar import Step
 
 GRANTED = "allow-always"
+LISTED_MAX_CHARS = 1000
 _HASHED = "sha256:"
-_FIND_ACTS = re.compile(r"-(exec|ok|delete|fprint|fls)")
 _WILDCARDS = {"**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -47,8 +48,9 @@ class Plain:
 
     def grant(self, command: str) -> Rule | None:
         """The rule that allows just this, in this folder. None if the same words could later do something else."""
-        if any(is_runner(name) for program in self.programs for name in program.names):
-            return None
+        for step, program in zip(self.steps, self.programs, strict=True):
+            if any(is_runner(name) or has_action(name, step.words[1:]) for name in program.names):
+                return None
         folder = self.cwd.relative_to(self.workspace)  # The workspace may lie elsewhere on another node.
         digest = hashlib.sha256(os.fsencode(f"{folder}\0{self.script}")).hexdigest()
         return Rule(f"=command:{digest}", id=digest[:12], source=GRANTED, command_text=command.strip())
@@ -84,6 +86,20 @@ def as_plain(
     return Plain(steps, programs, cwd, workspace) if len(programs) == len(steps) else None
 
 
+def refusal(rules: Sequence[Rule]) -> str:
+    """For a command that is not listed, in the mode `allowlist`. The model has no other way to learn the list."""
+    listed = [
+        f"{rule.pattern} (with arguments like {rule.arg_pattern})" if rule.arg_pattern else rule.pattern
+        for rule in rules
+        if not _is_grant(rule)
+    ]
+    return (
+        "The command is not on the allowlist, so it was not run. Only listed programs run, with literal arguments: "
+        "no variable, substitution, glob, redirection, env or pty. Use workdir in place of cd. "
+        f"Listed: {actors.one_line(', '.join(listed), LISTED_MAX_CHARS) or 'none'}."
+    )
+
+
 def _program(word: str, cwd: Path, search: Sequence[Path], workspaces: Sequence[Path]) -> Program | None:
     if ".." in word.split("/"):
         return None
@@ -102,13 +118,17 @@ def _names(pattern: str, program: Program) -> bool:
     return pattern == "*" or any(re.fullmatch(glob, spelling) for spelling in program.spellings)
 
 
+def _is_grant(rule: Rule) -> bool:
+    return rule.source == GRANTED or (rule.arg_pattern or "").startswith(_HASHED)
+
+
 def _takes(rule: Rule, program: Program, arguments: list[str]) -> bool:
-    if rule.source == GRANTED or (rule.arg_pattern or "").startswith(_HASHED):
+    if _is_grant(rule):
         return False
     if rule.arg_pattern:
         return re.search(rule.arg_pattern, " ".join(arguments)) is not None
-    if "find" in program.names:
-        return not any(map(_FIND_ACTS.match, arguments))
+    if any(has_action(name, arguments) for name in program.names):
+        return False
     # Where every tool is a link to busybox, only the name by which it is called tells what it does.
     return not is_launcher(program.path.name) and (
         program.real.name == "busybox" or not is_launcher(program.real.name)

@@ -39,10 +39,6 @@ from gateway.tools.shell.sandbox import SCRATCH, Access, View
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PASSED_ON = ("LANG", "LC_ALL", "TZ")
-NOT_LISTED = (
-    "The command is not on the allowlist, so it was not run. Only listed programs run, with literal arguments: "
-    "no variable, substitution, glob, redirection, env or pty."
-)
 
 
 @dataclass(frozen=True)
@@ -172,7 +168,7 @@ class Gate:
         is_listed = plain is not None and plain.is_listed(rules, options.safe_bins)
         passes = mode == "full" or is_listed or (plain is not None and plain.is_granted(rules))
         if mode == "allowlist" and not passes:
-            raise actors.ToolError(NOT_LISTED)
+            raise actors.ToolError(allowlist.refusal(rules))
         asks = always_asks or not passes
 
         sandbox, confinement = None, "It is unconfined: it can do all that the gateway's user can."
