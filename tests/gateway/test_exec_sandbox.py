@@ -62,6 +62,18 @@ async def test_a_command_sees_only_system_folders_skills_and_its_workspace(
     assert exec_status(load_settings(state), "main").confined
 
 
+async def test_skills_are_shown_also_in_another_workspace_and_in_a_hidden_state_folder(state, home, tmp_path):
+    managed = plant(state / "skills/a/run.sh", "echo managed")
+    shared = plant(tmp_path / "team/b/run.sh", "echo shared")
+    plant(state / "key")
+    agents = {"main": {"default": True, "workspace": str(tmp_path)}, "other": {"workspace": f"{state}/own"}}
+    config = {"agents": {"entries": agents}, "skills": {"load": {"extraDirs": [f"{tmp_path}/team"]}}}
+    command = f"sh {managed}; sh {shared}; ls {state}/key 2>/dev/null; test -w {managed} || echo read-only"
+    async with shell(state, config, mode="full") as sh:
+        for agent in agents:
+            assert await sh.say(use("exec", command=command), agent=agent) == "managed\nshared\nread-only"
+
+
 @pytest.mark.parametrize("network", [False, True])
 async def test_the_network_is_there_only_if_it_is_allowed(state, home, network):
     with socket.create_server(("127.0.0.1", 0)) as server:

@@ -8,7 +8,7 @@ from stat import S_ISLNK
 from typing import Literal
 
 import actors
-from gateway.config.sandbox import ISOLATION, NO_NESTING, Bubblewrap, is_inside, resolved, trusted
+from gateway.config.sandbox import ISOLATION, NO_NESTING, Bubblewrap, is_inside, resolved
 from gateway.tools.shell.child import Launch
 
 Access = Literal["none", "ro", "rw"]
@@ -47,8 +47,12 @@ class View:
                 self._links[path] = path.resolve()
             else:
                 self._mounts[path] = "system"
+        hidden_inside = [one for one in map(Path, map(os.path.realpath, private)) if workspace in one.parents]
         for written in readable:
-            if (real := trusted(written, workspaces)) is not None and os.path.exists(real):
+            if (real := resolved(written, workspaces)) is None or not os.path.exists(real):
+                continue
+            comes_with_workspace = real.is_relative_to(workspace) and not is_inside(real.parent, hidden_inside)
+            if not comes_with_workspace:
                 self._mounts[real] = "ro"
                 self.link(written, real)
         self._mounts[workspace] = "hidden" if access == "none" else access
