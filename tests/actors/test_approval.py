@@ -5,7 +5,19 @@ import json
 import pytest
 import trio
 
-from actors import SESSION_TOOLS, Approval, Authority, Inbound, Refused, Route, ToolContext, tool
+from actors import (
+    SESSION_TOOLS,
+    Address,
+    Approval,
+    Author,
+    Authority,
+    Inbound,
+    Job,
+    Refused,
+    Route,
+    ToolContext,
+    tool,
+)
 from tests.support.chat import Chat
 from tests.support.rig import HOUR, ask, call, say, settle
 
@@ -66,3 +78,19 @@ async def test_a_subagents_subagent_asks_somebody_who_can_decide(autojump_clock,
     arrived = sorted(chat.arrived)
     assert [one.partition(":")[0] for one in arrived] == told
     assert ["Buy it?" in one for one in arrived] == [name == told[-1] for name in told]
+
+
+@pytest.mark.parametrize(("set_in", "asked"), [(Route("chat", "ann"), "ann"), (None, "boss")])
+@pytest.mark.parametrize("text", ["use buy", 'use sessions_spawn {"task": "use buy", "wait": true}'])
+async def test_a_job_asks_its_author_and_not_the_chat_that_gets_its_reply(
+    autojump_clock, rig, set_in, asked, text
+):
+    offer(rig, text="Buy it?", approvers=(Route("chat", "boss"),))
+    author = Author("chat:ann", Address("main", "agent:main:main"), set_in)
+    async with rig.open(channels=[chat := Chat()]) as host:
+        authority, customers = Authority("owner", author=author), Route("chat", "customers", kind="group")
+        job = Job(message=text, at=host.now() + 1000, route=customers, authority=authority)
+        await host.schedule("main").add(job)
+        await trio.sleep(10)
+    [question] = chat.arrived
+    assert question.startswith(f"{asked}: ") and "Buy it?" in question

@@ -8,7 +8,7 @@ import tracemalloc
 import pytest
 import trio
 
-from actors import Authority, keep_secret
+from actors import Authority, Route, keep_secret
 from gateway.tools.shell import output, table
 from tests.support.model import delta, streamed
 from tests.support.process import until
@@ -167,6 +167,17 @@ async def test_a_background_exit_gets_a_turn_with_its_starters_powers_and_extend
         assert len(await told()) == 1  # A silent success waits for the next turn.
         await sh.say("hello")
         assert len(await told()) == 2
+
+
+async def test_a_background_exit_gets_no_turn_that_would_speak_in_a_group_with_a_private_prompt(state):
+    async with shell(state, **FREE) as sh:
+        command = use("exec", command="until test -e go; do sleep 0.01; done; echo built", background=True)
+        await sh.say(command, "cron:job:run:1", route=Route("chat", "team", kind="group"))
+        (sh.workspace / "go").touch()
+        await until(lambda: (state / "exec/running-main.json").read_text() == "{}")
+        await sh.say("hello", "cron:job:run:1")
+        told = [line for line in await lines(sh.host, "cron:job:run:1") if "The background" in line]
+        assert len(told) == 1 and "NO_REPLY" not in told[0]
 
 
 async def test_an_incognito_command_leaves_no_note_and_dies_with_its_thread(state, nap):

@@ -82,8 +82,16 @@ def chat_of(input: Input) -> tuple[str, Route] | None:
     return (delegation.parent.key, delegation.route) if delegation.route else delegation.chat
 
 
+def _chat_to_ask(lead: Input) -> tuple[str, Route] | None:
+    """A person's job asks where it was set. Its reply may go to other people, who must not be shown its calls."""
+    author = lead.authority.author
+    if author is None or not author.depth:
+        return chat_of(lead)
+    return (author.session.key, author.chat) if author.session and author.chat else None
+
+
 def _ask_for_approval(draft: Draft, lead: Input, wait: Wait) -> None:
-    chat, has_command = chat_of(lead), draft.rules.policy.chat_commands
+    chat, has_command = _chat_to_ask(lead), draft.rules.policy.chat_commands
     question = f"{describe(wait)}\nThis needs approval. {_how_to_decide(wait)}"
     may_decide = has_command and lead.authority.role == "owner"
     if chat is not None:

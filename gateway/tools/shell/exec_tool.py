@@ -58,7 +58,7 @@ async def _run(gate: Gate, table: Table, arguments: dict[str, Any], ctx: actors.
     may_yield = gate.has_process and ctx.authority.allows("process")
     takes_input = may_yield and (request.background or request.yield_ms is not None)
     child = Child(request.command, pty=request.pty, takes_input=takes_input)
-    entry = Entry(child, ctx.session, ctx.authority, plan.input_mode, plan.terms)
+    entry = Entry(child, ctx.session, ctx.authority, ctx.route, plan.input_mode, plan.terms)
     try:
         await _start(gate, table, plan, entry)
         with trio.move_on_after(_yield_after_s(gate, plan) if may_yield else math.inf):

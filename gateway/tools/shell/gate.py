@@ -102,7 +102,9 @@ class Gate:
         self, text: str, details: dict[str, Any], ctx: actors.ToolContext, *, offers_always: bool = False
     ) -> actors.Approval:
         approvers: tuple[actors.Route, ...] = ()
-        if not actors.is_incognito(ctx.session.key) and (ctx.route is None or ctx.authority.role != "owner"):
+        author = ctx.authority.author
+        own_chat = author.chat if author and author.depth else ctx.route  # A job's route may be anyone's.
+        if not actors.is_incognito(ctx.session.key) and (own_chat is None or ctx.authority.role != "owner"):
             approvers = self.options.approvers or await owners_chat(self._settings, ctx)
         return actors.Approval(
             text=text,

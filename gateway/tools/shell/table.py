@@ -23,6 +23,7 @@ class Entry:
     child: Child
     session: actors.Address
     authority: actors.Authority
+    route: actors.Route | None
     input_mode: Mode
     terms: str
     in_background: bool = False
@@ -111,8 +112,9 @@ class Table:
             await trio.sleep(LOOK_EVERY_S / 4)
             row = await session.row()
         if row is not None and not entry.end_is_known:
-            # A woken turn is prompted as its session's own, which must not then speak in a group that shares it.
-            is_shared = row.took_group_input and actors.key_facts(row.key).kind != "group"
+            # A woken turn is prompted as its session's own, so only a group's own session may speak in a group.
+            in_group = row.took_group_input or (entry.route is not None and entry.route.kind != "direct")
+            is_shared = in_group and actors.key_facts(row.key).kind != "group"
             may_wake = not (entry.was_stopped or row.archived_at or is_shared)
             await self._teller.tell(host, entry.session, entry.child, wake if may_wake else None)
         await news.note_told(files, entry.session, entry.child.id)
