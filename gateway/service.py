@@ -67,7 +67,7 @@ async def run_gateway(
         running = await stack.enter_async_context(open_gateway(settings, specs, adapters, node=node))
         exit_nursery.start_soon(collector.watch, lambda: _load_of(running))
         mcp_tools.attach(running.host)
-        await _tell_of_lost_commands(running, await stack.enter_async_context(background()))
+        await _look_after_commands(running, await stack.enter_async_context(background()))
         shared = token or tokens.generated_token(settings.state_dir)
         location = await stack.enter_async_context(listening(running, port, shared))
         url = location.url
@@ -137,11 +137,13 @@ async def listening(running: Gateway, port: int | None, token: str) -> AsyncIter
             await running.broadcast.shut_down()
 
 
-async def _tell_of_lost_commands(running: Gateway, nursery: trio.Nursery) -> None:
+async def _look_after_commands(running: Gateway, nursery: trio.Nursery) -> None:
     settings = running.settings
-    if any("exec" in optional_tools(settings, agent_id) for agent_id in settings.agents):
+    if agents := [agent_id for agent_id in settings.agents if "exec" in optional_tools(settings, agent_id)]:
+        from gateway.tools.shell import warn_if_unconfined
         from gateway.tools.shell.news import tell_of_lost
 
+        nursery.start_soon(warn_if_unconfined, settings, agents)
         await nursery.start(tell_of_lost, running.host, running.files, running.node is not None)
 
 

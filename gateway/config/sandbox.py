@@ -79,6 +79,18 @@ def real_workspaces(settings: Settings) -> list[Path]:
     return found
 
 
+def agents_holding(settings: Settings, path: Path) -> list[str]:
+    """Those in whose workspace `path` lies. The state folder is closed even to a workspace above it."""
+    state, real = settings.state_dir.resolve(), path.resolve()
+    holders = []
+    for agent_id in settings.agents:
+        workspace = workspace_of(settings, agent_id).resolve()
+        is_closed = state.is_relative_to(workspace) and real.is_relative_to(state)
+        if real.is_relative_to(workspace) and not is_closed:
+            holders.append(agent_id)
+    return holders
+
+
 def resolved(path: Path, workspaces: Sequence[Path]) -> Path | None:
     """`path` with its links resolved. None if one of those lies in a workspace, where it may have been planted."""
     done, ahead, links = Path("/"), list(reversed(path.absolute().parts[1:])), 0

@@ -8,14 +8,17 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 import actors
 from gateway.config import tools
-from gateway.config.agents import workspace_of
+from gateway.config.sandbox import agents_holding
 from gateway.config.settings import Settings
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 ENTRY_POINTS = "trioclaw.tools"
 
@@ -24,24 +27,30 @@ class _Unusable(Exception):
     pass
 
 
-def python_tools(settings: Settings, agent_id: str) -> list[actors.Tool]:
-    """Those that the agent's policy allows. This runs the user's code, and adds what is wrong to the findings."""
+def python_tools(settings: Settings) -> dict[str, list[actors.Tool]]:
+    """By agent, those that its policy allows. This runs the user's code, and adds what is wrong to the findings."""
+    load = functools.cache(functools.partial(_load, settings))
+    return {agent_id: _tools_of(settings, agent_id, load) for agent_id in settings.agents}
+
+
+def check_python_tools(settings: Settings) -> None:
+    python_tools(settings)
+
+
+def _tools_of(settings: Settings, agent_id: str, load: Callable[[str], list[actors.Tool]]) -> list[actors.Tool]:
     found: dict[str, actors.Tool] = {}
     for path, part in tools.sections(settings, agent_id):
         for index, source in enumerate(part.python):
             try:
-                for one in _load(settings, source.strip()):
+                for one in load(source.strip()):
                     name = one.schema.name
                     if name in tools.BUILT_IN or found.setdefault(name, one).function is not one.function:
                         raise _Unusable(f'Another tool is named "{name}". Rename it with @tool(name=...).')
             except _Unusable as error:
                 settings.findings.error(f"{path}.python.{index}", str(error))
+    if not found:
+        return []
     return [_as_plugin(one) for one in tools.allowed_tools(settings, agent_id, found.values(), python=True)]
-
-
-def check_python_tools(settings: Settings) -> None:
-    for agent_id in settings.agents:
-        python_tools(settings, agent_id)
 
 
 def _load(settings: Settings, source: str) -> list[actors.Tool]:
@@ -50,9 +59,11 @@ def _load(settings: Settings, source: str) -> list[actors.Tool]:
         if location.endswith(".py"):
             module = _run_file(_safe_file(settings, location))
             loaded = getattr(module, attribute) if attribute else module
-        elif load := _entry_points().get(source):
-            loaded = load()
+        elif entry := _entry_point(source):
+            _check_module(settings, entry.module)
+            loaded = entry.load()
         else:
+            _check_module(settings, location)
             loaded = pkgutil.resolve_name(source if attribute else f"{source}:")
         found = _tools_in(loaded)
     except _Unusable:
@@ -66,26 +77,36 @@ def _load(settings: Settings, source: str) -> list[actors.Tool]:
     return found
 
 
-def _entry_points() -> dict[str, Callable[[], Any]]:
+def _entry_point(name: str) -> "EntryPoint | None":
     from importlib.metadata import entry_points
 
-    return {entry.name: entry.load for entry in entry_points(group=ENTRY_POINTS)}
+    return next(iter(entry_points(group=ENTRY_POINTS, name=name)), None)
+
+
+def _check_module(settings: Settings, name: str) -> None:
+    """Only the outermost package is looked up, since looking inside it would run it."""
+    if (spec := importlib.util.find_spec(name.partition(".")[0])) is None:
+        return
+    for folder in spec.submodule_search_locations or ():
+        _refuse_in_workspace(settings, Path(folder))
+    if spec.has_location and spec.origin:
+        _refuse_in_workspace(settings, Path(spec.origin))
 
 
 def _safe_file(settings: Settings, written: str) -> Path:
-    """The gateway runs this file with all of its own rights, so no agent may be able to change it."""
     named = settings.path(written)
     if not named.is_file():
         raise _Unusable(f"There is no file {named}. A relative path starts at the config's folder.")
-    state, file = settings.state_dir.resolve(), named.resolve()
-    for agent_id in settings.agents:
-        workspace = workspace_of(settings, agent_id).resolve()
-        is_closed = state.is_relative_to(workspace) and file.is_relative_to(state)
-        if file.is_relative_to(workspace) and not is_closed:
-            raise _Unusable(
-                f"{named} is in the workspace of {agent_id}, where the model could rewrite it. Move it out."
-            )
-    return file
+    _refuse_in_workspace(settings, named)
+    return named.resolve()
+
+
+def _refuse_in_workspace(settings: Settings, path: Path) -> None:
+    """The gateway runs this code with all of its own rights, so no agent may be able to change it."""
+    if holders := agents_holding(settings, path):
+        raise _Unusable(
+            f"{path} is in the workspace of {holders[0]}, where the model could rewrite it. Move it out."
+        )
 
 
 @functools.cache
@@ -131,9 +152,17 @@ def _explain(source: str, error: BaseException) -> str:
 def _as_plugin(tool: actors.Tool) -> actors.Tool:
     """A group that denies `group:plugins` denies a pattern, which only this tool's longer name fits."""
 
-    async def run(arguments: dict[str, Any], context: actors.ToolContext) -> object:
+    def refuse_if_denied(context: actors.ToolContext) -> None:
         if not context.authority.allows(tools.PYTHON_PREFIX + tool.schema.name):
             raise actors.ToolError(f"The tool {tool.schema.name} is not allowed in this chat.")
+
+    async def run(arguments: dict[str, Any], context: actors.ToolContext) -> object:
+        refuse_if_denied(context)
         return await tool.run(arguments, context)
 
-    return replace(tool, run=run)
+    async def needs_approval(arguments: dict[str, Any], context: actors.ToolContext) -> actors.Approval | bool:
+        refuse_if_denied(context)  # Or an owner would be asked about a call that cannot run.
+        rule = tool.needs_approval
+        return rule if isinstance(rule, bool) else await rule(arguments, context)
+
+    return replace(tool, run=run, needs_approval=needs_approval if tool.needs_approval else False)

@@ -30,14 +30,15 @@ async def with_tools(
 ) -> AsyncIterator[list[actors.AgentSpec]]:
     """The specs with their skills and optional tools. Background work ends with the block. Raises `ConfigError`."""
     async with background() as nursery:
-        equipped = [_equipped(settings, spec, nursery) for spec in with_skills(settings, specs)]
+        python = python_tools(settings)
+        equipped = [_equipped(settings, spec, python[spec.id], nursery) for spec in with_skills(settings, specs)]
         settings.findings.raise_errors()
         yield equipped
 
 
-def _equipped(settings: Settings, spec: actors.AgentSpec, nursery: trio.Nursery) -> actors.AgentSpec:
+def _equipped(settings: Settings, spec: actors.AgentSpec, python: list[actors.Tool], nursery: trio.Nursery) -> actors.AgentSpec:
     offered: list[actors.Tool] = []
     for name in tools.optional_tools(settings, spec.id):
         offered += importlib.import_module(MODULES[name]).tools_for(settings, spec.id, nursery)
-    added = [*tools.allowed_tools(settings, spec.id, offered), *python_tools(settings, spec.id)]
+    added = [*tools.allowed_tools(settings, spec.id, offered), *python]
     return replace(spec, tools=[*spec.fixed_tools, *added]) if added else spec

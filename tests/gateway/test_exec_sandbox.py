@@ -9,7 +9,8 @@ import pytest
 from actors import Authority, ToolError
 from gateway.config.sandbox import Bubblewrap, exec_status
 from gateway.config.settings import load_settings
-from gateway.tools.shell import sandbox
+from gateway.tools.shell import sandbox, warn_if_unconfined
+from tests.support.process import write_config
 from tests.support.shell import need_bubblewrap, shell, use
 
 
@@ -196,6 +197,14 @@ async def test_without_a_sandbox_ask_asks_for_everything_and_the_other_modes_nee
         False,
         False,
     ) and "namespace" in status.problem
+
+
+async def test_agents_with_the_same_terms_share_one_warning(state, caplog):
+    agents = {"a": {"default": True}, "b": {}, "c": {"tools": {"exec": {"mode": "full"}}}}
+    write_config(state, {"agents": {"entries": agents}})
+    await warn_if_unconfined(load_settings(state, {"PATH": "/nowhere"}), [*agents])
+    said = [line.partition(":")[0] for line in caplog.messages]
+    assert said == ["The commands of a, b run unconfined", "The commands of c cannot run"]
 
 
 async def test_what_was_approved_as_confined_never_runs_unconfined(state, home, monkeypatch):

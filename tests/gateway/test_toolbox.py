@@ -1,6 +1,8 @@
 """Which tools an agent gets: those that must be turned on, and those written in Python."""
 
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,8 +14,8 @@ from gateway.config.tools import OPTIONAL, expanded
 from gateway.migrate.doctor import check_files
 from gateway.security.review import review
 from gateway.tools.toolbox import with_tools
-from tests.support.process import trioclaw, write_config
-from tests.support.rig import ask, call
+from tests.support.process import trioclaw, until, write_config
+from tests.support.rig import call
 from tests.support.served import serve
 
 WEATHER = '''
@@ -173,13 +175,27 @@ async def test_python_tools_come_from_a_file_a_module_or_an_entry_point(
     assert await added_by(state, {"tools": tools}) == {"main": names}
 
 
-async def test_a_python_tool_runs_unless_the_senders_group_denies_plugins(state, weather):
+@pytest.mark.parametrize("source", ["MODULE", "MODULE:tide", "forecasts"])
+async def test_a_module_that_lies_in_a_workspace_is_not_run(state, tmp_path, weather, source):
+    agents = {"defaults": {"workspace": str(tmp_path / "site")}}
+    with pytest.raises(ConfigError, match="where the model could rewrite it"):
+        await added_by(state, {"agents": agents, "tools": {"python": [source.replace("MODULE", weather)]}})
+    assert weather not in sys.modules
+
+
+@pytest.mark.parametrize("guarded", [[], ["weather"]])
+async def test_a_python_tool_runs_unless_the_senders_group_denies_plugins(state, weather, guarded):
     def model(request):
         last = request.messages[-1]
         return last.text if last.role == "tool" else call("weather", '{"place": {"city": "Oslo"}}')
 
-    async with serve(state, {"tools": {"python": ["json.py"]}}, model) as served:
-        assert (await ask(served.host, "Well?")).text == "Rain in Oslo"
+    tools = {"python": ["json.py"], "requireApproval": guarded}
+    async with serve(state, {"tools": tools}, model) as served:
+        run = await served.host.send(Inbound.to("chat", "Well?"))
+        if guarded:
+            [(_, wait)] = await until(served.host.waits)
+            await run.resolve(wait.id, True)
+        assert (await run.result()).text == "Rain in Oslo"
         denied = Authority(deny_tools=tuple(expanded(["group:plugins"])))
         run = await served.host.send(Inbound.to("other", "Well?", authority=denied))
         assert "not allowed" in (await run.result()).text

@@ -4,6 +4,9 @@
 under a `keeper`, and `table` holds it until it ends. `news` tells its session of an end that no call has seen.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import trio
 
 import actors
@@ -23,12 +26,18 @@ def tools_for(settings: Settings, agent_id: str, nursery: trio.Nursery) -> list[
     if options.mode == "deny":
         return []
     gate, table = Gate(settings, agent_id, options), Table(nursery, options)
-    nursery.start_soon(_warn_if_unconfined, settings, agent_id)
     return [exec_tool(gate, table), process_tool(gate, table)]
 
 
-async def _warn_if_unconfined(settings: Settings, agent_id: str) -> None:
-    status = await trio.to_thread.run_sync(exec_status, settings, agent_id, abandon_on_cancel=True)
-    if not status.confined:
-        effect = "runs its commands unconfined" if status.runs else "can run no command"
-        log.warning("The agent %s %s: %s", agent_id, effect, status.problem)
+async def warn_if_unconfined(settings: Settings, agent_ids: Sequence[str]) -> None:
+    """Agents with the same terms share one warning, since finding out looks at every agent's workspace."""
+    alike = defaultdict[object, list[str]](list)
+    for agent_id in agent_ids:
+        options = exec_options(settings, agent_id)
+        if options.mode != "deny":
+            alike[options.mode, options.unconfined, options.needs_sandbox].append(agent_id)
+    for agents in alike.values():
+        status = await trio.to_thread.run_sync(exec_status, settings, agents[0], abandon_on_cancel=True)
+        if not status.confined:
+            effect = "run unconfined" if status.runs else "cannot run"
+            log.warning("The commands of %s %s: %s", actors.one_line(", ".join(agents), 200), effect, status.problem)

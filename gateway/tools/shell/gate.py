@@ -8,6 +8,7 @@ import os
 import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from gateway.access.exec_rules import Policy
 from gateway.config import tools
 from gateway.config.agents import workspace_of
 from gateway.config.exec import ExecOptions, Mode, Rule, mode_of, strictest
+from gateway.config.problems import Findings
 from gateway.config.sandbox import (
     Bubblewrap,
     is_inside,
@@ -79,9 +81,7 @@ class Gate:
         self._hides_workspace = tools.is_sandboxed(settings, agent) and access == "none"
         self._readable = [*skill_folders(settings, agent_id), *options.path_prepend, *options.read_paths]
         self._home = settings.environ.get("HOME") or os.path.expanduser("~")
-        config = settings.findings.file
-        included = [file for file, _ in files_of(config)] if config.exists() else []
-        self._private = [settings.state_dir, Path(self._home), *included]
+        self._private = [settings.state_dir, Path(self._home), *_config_files(settings.findings)]
 
     async def plan(self, request: Request, ctx: actors.ToolContext) -> Plan:
         """Raises `ToolError` for a command that may not run, whoever approves."""
@@ -228,6 +228,12 @@ class Gate:
             )
         real.mkdir(parents=True, exist_ok=True)
         return real
+
+
+@lru_cache(1)
+def _config_files(findings: Findings) -> list[Path]:
+    """Each loading of the config has its own `findings`. So the files are read once for all agents, and never stale."""
+    return [file for file, _ in files_of(findings.file)] if findings.file.exists() else []
 
 
 def _confinement(access: Access, network: bool) -> str:
