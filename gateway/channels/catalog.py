@@ -1,16 +1,14 @@
 """From the config to the adapters."""
 
-from collections.abc import Callable
-
 from gateway.channels.adapter import Adapter, Unconfigured
 from gateway.channels.bridge import Bridge
 from gateway.channels.matrix import Matrix
 from gateway.channels.slack import Slack
 from gateway.channels.telegram import Telegram
-from gateway.config.channels import Account, accounts
+from gateway.config.channels import accounts
 from gateway.config.settings import Settings
 
-_ADAPTERS: dict[str, Callable[[Account, Settings], Adapter]] = {
+ADAPTERS: dict[str, type[Adapter]] = {
     "telegram": Telegram,
     "slack": Slack,
     "matrix": Matrix,
@@ -23,7 +21,7 @@ def make_adapters(settings: Settings) -> list[Adapter]:
     adapters = []
     for account in accounts(settings.config.channels):
         try:
-            adapters.append(_ADAPTERS[account.service](account, settings))
+            adapters.append(ADAPTERS[account.service](account, settings))
         except Unconfigured as error:
             settings.findings.warn(f"{account.path}.{error.args[0]}", f"{error.args[1]} This channel is off.")
     return adapters

@@ -1,17 +1,20 @@
 """The part of the security audit that weighs an agent's tools against the people who can reach it."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import suppress
+from pathlib import Path
 
 import actors
 from gateway.config.agents import workspace_of
-from gateway.config.channels import Account, accounts
-from gateway.config.exec import exec_options
-from gateway.config.sandbox import exec_status
+from gateway.config.channels import accounts
+from gateway.config.exec import Rule, exec_options
+from gateway.config.programs import is_launcher, is_runner
+from gateway.config.sandbox import agents_holding, exec_status
 from gateway.config.settings import Settings
 from gateway.config.tools import is_guarded, optional_tools, permits
 from gateway.config.web import fetch_options
 from gateway.security.finding import Finding
+from gateway.security.strangers import open_doors
 
 
 def review(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Finding]:
@@ -23,8 +26,10 @@ def review(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Findin
         yield from _tools_across_dms(settings, specs)
     elif has_groups:
         yield from _tools_in_groups(specs)
+    doors = open_doors(settings, specs)
     for spec in specs:
-        yield from _optional_tools(settings, spec)
+        yield from _optional_tools(settings, spec.id, " and ".join(doors.get(spec.id, ())))
+    yield from _own_code(settings)
 
 
 def _tools_in_groups(specs: list[actors.AgentSpec]) -> Iterator[Finding]:
@@ -63,9 +68,8 @@ def _tools_across_dms(settings: Settings, specs: list[actors.AgentSpec]) -> Iter
             )
 
 
-def _optional_tools(settings: Settings, spec: actors.AgentSpec) -> Iterator[Finding]:
-    agent, names = spec.id, optional_tools(settings, spec.id)
-    doors = " and ".join(_open_doors(settings, agent))
+def _optional_tools(settings: Settings, agent: str, doors: str) -> Iterator[Finding]:
+    names = optional_tools(settings, agent)
     unguarded = {name for name in names if not is_guarded(settings, agent, name)}
     if "exec" in names:
         yield from _shell(settings, agent, doors, reads_web=bool({"web_fetch", "web_search"} & {*names}))
@@ -107,14 +111,17 @@ def _shell(settings: Settings, agent: str, doors: str, *, reads_web: bool) -> It
     status = exec_status(settings, agent)
     if not status.runs:
         return
-    is_free = status.mode == "full" and not exec_options(settings, agent).always_asks
+    options = exec_options(settings, agent)
+    always_asks = options.always_asks or (status.mode == "ask" and not status.confined)
+    is_free = not always_asks and (status.mode == "full" or any(map(_runs_any_code, options.allowlist)))
     if doors:
         yield Finding(
             "tools.exec.open",
             "critical",
             "Strangers can reach a shell",
             f"Through {doors}, anyone can have {agent} {'run' if is_free else 'run or propose'} commands.",
-            "Close the channel, or bind it to an agent without exec.",
+            "Close the channel, or bind it to an agent that has no exec and cannot pass work to one that has "
+            "(tools.agentToAgent, subagents.allowAgents).",
         )
     if not status.confined:
         yield Finding(
@@ -130,28 +137,26 @@ def _shell(settings: Settings, agent: str, doors: str, *, reads_web: bool) -> It
             "warn",
             "The web can steer the shell",
             f"Text on a page can have {agent} run commands that nobody approves, and send out what they find.",
-            'Set tools.exec.mode to "ask" or "allowlist".',
+            'Set tools.exec.mode to "ask" or "allowlist", and list no interpreter without an argPattern.',
         )
 
 
-def _open_doors(settings: Settings, agent: str) -> Iterator[str]:
-    """The settings by which someone who is on no list reaches this agent."""
-    for account in accounts(settings.config.channels):
-        if "*" in account.dm_senders and agent in _reached(settings.routing, account, direct=True):
-            yield f"the open direct messages of {account.path}"
-        if account.keys.group_policy == "open" and agent in _reached(settings.routing, account, direct=False):
-            yield f"the open groups of {account.path}"
+def _runs_any_code(rule: Rule) -> bool:
+    name = rule.pattern.rpartition("/")[2]
+    return not rule.arg_pattern and (
+        rule.pattern in ("*", "**") or (is_runner(name) and not is_launcher(name))
+    )
 
 
-def _reached(routing: actors.Routing, account: Account, *, direct: bool) -> set[str]:
-    """The agents that a stranger can be routed to. One person's own binding is not a stranger's; a group's is."""
-    channel, account_id = account.channel_and_account
-    peers = [actors.Peer("direct" if direct else "group", "anyone else")]
-    if not direct:
-        peers += [one.peer for one in routing.bindings if one.peer and one.peer.kind != "direct"]
-    agents = set[str]()
-    for team in {None, *(binding.team for binding in routing.bindings)}:
-        for peer in peers:
-            with suppress(actors.Refused):
-                agents.add(routing.route(actors.Origin(channel, peer, account_id, team_id=team)).agent)
-    return agents
+def _own_code(settings: Settings) -> Iterator[Finding]:
+    """Each command is started by a program of the gateway's, which runs outside the sandbox."""
+    for path in (Path(__file__).parents[1], Path(sys.prefix)):
+        for agent in agents_holding(settings, path):
+            if "exec" in optional_tools(settings, agent) and permits(settings, agent, "write"):
+                yield Finding(
+                    "tools.exec.own_code",
+                    "critical",
+                    "The sandbox can be rewritten",
+                    f"The gateway runs from {path}, where {agent} can write. Code that is put there runs unconfined.",
+                    "Move the workspace, or install trioclaw outside it.",
+                )

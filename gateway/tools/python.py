@@ -37,7 +37,9 @@ def check_python_tools(settings: Settings) -> None:
     python_tools(settings)
 
 
-def _tools_of(settings: Settings, agent_id: str, load: Callable[[str], list[actors.Tool]]) -> list[actors.Tool]:
+def _tools_of(
+    settings: Settings, agent_id: str, load: Callable[[str], list[actors.Tool]]
+) -> list[actors.Tool]:
     found: dict[str, actors.Tool] = {}
     for path, part in tools.sections(settings, agent_id):
         for index, source in enumerate(part.python):
@@ -160,7 +162,9 @@ def _as_plugin(tool: actors.Tool) -> actors.Tool:
         refuse_if_denied(context)
         return await tool.run(arguments, context)
 
-    async def needs_approval(arguments: dict[str, Any], context: actors.ToolContext) -> actors.Approval | bool:
+    async def needs_approval(
+        arguments: dict[str, Any], context: actors.ToolContext
+    ) -> actors.Approval | bool:
         refuse_if_denied(context)  # Or an owner would be asked about a call that cannot run.
         rule = tool.needs_approval
         return rule if isinstance(rule, bool) else await rule(arguments, context)

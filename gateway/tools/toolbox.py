@@ -31,12 +31,16 @@ async def with_tools(
     """The specs with their skills and optional tools. Background work ends with the block. Raises `ConfigError`."""
     async with background() as nursery:
         python = python_tools(settings)
-        equipped = [_equipped(settings, spec, python[spec.id], nursery) for spec in with_skills(settings, specs)]
+        equipped = [
+            _equipped(settings, spec, python[spec.id], nursery) for spec in with_skills(settings, specs)
+        ]
         settings.findings.raise_errors()
         yield equipped
 
 
-def _equipped(settings: Settings, spec: actors.AgentSpec, python: list[actors.Tool], nursery: trio.Nursery) -> actors.AgentSpec:
+def _equipped(
+    settings: Settings, spec: actors.AgentSpec, python: list[actors.Tool], nursery: trio.Nursery
+) -> actors.AgentSpec:
     offered: list[actors.Tool] = []
     for name in tools.optional_tools(settings, spec.id):
         offered += importlib.import_module(MODULES[name]).tools_for(settings, spec.id, nursery)

@@ -172,7 +172,7 @@ async def test_a_background_exit_gets_a_turn_with_its_starters_powers_and_extend
 async def test_a_background_exit_gets_no_turn_that_would_speak_in_a_group_with_a_private_prompt(state):
     async with shell(state, **FREE) as sh:
         command = use("exec", command="until test -e go; do sleep 0.01; done; echo built", background=True)
-        await sh.say(command, "cron:job:run:1", route=Route("chat", "team", kind="group"))
+        await sh.say(command, "cron:job:run:1", kind="system", route=Route("chat", "team", kind="group"))
         (sh.workspace / "go").touch()
         await until(lambda: (state / "exec/running-main.json").read_text() == "{}")
         await sh.say("hello", "cron:job:run:1")

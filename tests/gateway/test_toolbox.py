@@ -44,6 +44,14 @@ BOTH = [weather, tide]
 '''
 BASIC = {"read", "write", "edit", "memory_search"}
 OPEN = {"telegram": {"dmPolicy": "open", "allowFrom": ["*"]}}
+SHELL = {"enable": ["exec"], "deny": ["write"]}
+DESK = {
+    "channels": OPEN,
+    "agents": {"entries": {"desk": {"default": True}, "mine": {"tools": SHELL}}},
+    "bindings": [
+        {"agentId": "mine", "match": {"channel": "telegram", "peer": {"kind": "direct", "id": "1"}}}
+    ],
+}
 
 
 def settings_of(state, config):
@@ -122,19 +130,12 @@ def test_doctor_gives_the_line_that_a_config_lacks_and_is_content_with_it(state,
             {"channels": {"telegram": {"groupPolicy": "open"}}, "tools": {"enable": ["web_fetch", "cron"]}},
             {"tools.web.open", "tools.automation.open", "tools.workspace_open"},
         ),
-        (
-            {
-                "channels": OPEN,
-                "agents": {"entries": {"desk": {"default": True}, "mine": {"tools": {"enable": ["exec"]}}}},
-                "bindings": [
-                    {
-                        "agentId": "mine",
-                        "match": {"channel": "telegram", "peer": {"kind": "direct", "id": "1"}},
-                    }
-                ],
-            },
-            set(),
-        ),
+        ({"channels": {"telegram": {"groupAllowFrom": ["*"]}}, "tools": SHELL}, {"tools.exec.open"}),
+        ({"channels": {"matrix": {"rooms": {"*": {}}}}, "tools": SHELL}, {"tools.exec.open"}),
+        ({"channels": {"telegram": {"allowFrom": [1], "groups": {"*": {}}}}, "tools": SHELL}, set()),
+        (DESK, {"tools.exec.open"}),
+        (DESK | {"session": {"dmScope": "per-channel-peer"}}, set()),
+        (DESK | {"tools": {"agentToAgent": {"enabled": False}}}, set()),
     ],
 )
 def test_the_audit_finds_tools_that_strangers_can_reach(state, config, found):
@@ -238,6 +239,10 @@ def test_config_validate_loads_python_tools(state):
             {"tools.exec.unconfined": "critical", "tools.exec.full_with_network": "warn"},
         ),
         (
+            {"exec": {"unconfined": True, "mode": "allowlist", "allowlist": ["python3"]}},
+            {"tools.exec.unconfined": "critical", "tools.exec.full_with_network": "warn"},
+        ),
+        (
             {
                 "exec": {"mode": "deny"},
                 "web": {"fetch": {"ssrfPolicy": {"dangerouslyAllowPrivateNetwork": True}}},
@@ -249,3 +254,9 @@ def test_config_validate_loads_python_tools(state):
 def test_the_audit_finds_guards_that_are_switched_off(state, tools, found):
     findings = review(settings_of(state, {"tools": {"enable": ["exec", "web_fetch"], **tools}}))
     assert {one.check_id: one.severity for one in findings if one.check_id.startswith("tools.")} == found
+
+
+def test_the_audit_finds_a_workspace_that_holds_the_gateways_own_code(state):
+    agents = {"defaults": {"workspace": str(Path(sys.prefix).parent)}}
+    findings = review(settings_of(state, {"agents": agents, "tools": {"enable": ["exec"]}}))
+    assert "tools.exec.own_code" in {one.check_id for one in findings}

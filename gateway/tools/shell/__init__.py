@@ -40,4 +40,6 @@ async def warn_if_unconfined(settings: Settings, agent_ids: Sequence[str]) -> No
         status = await trio.to_thread.run_sync(exec_status, settings, agents[0], abandon_on_cancel=True)
         if not status.confined:
             effect = "run unconfined" if status.runs else "cannot run"
-            log.warning("The commands of %s %s: %s", actors.one_line(", ".join(agents), 200), effect, status.problem)
+            log.warning(
+                "The commands of %s %s: %s", actors.one_line(", ".join(agents), 200), effect, status.problem
+            )

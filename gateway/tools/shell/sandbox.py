@@ -51,7 +51,9 @@ class View:
         for written in readable:
             if (real := resolved(written, workspaces)) is None or not os.path.exists(real):
                 continue
-            comes_with_workspace = real.is_relative_to(workspace) and not is_inside(real.parent, hidden_inside)
+            comes_with_workspace = real.is_relative_to(workspace) and not is_inside(
+                real.parent, hidden_inside
+            )
             if not comes_with_workspace:
                 self._mounts[real] = "ro"
                 self.link(written, real)
