@@ -9,6 +9,7 @@ import secrets
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import Literal
 
 import apsw
 import trio
@@ -30,7 +31,7 @@ from actors.model.timers import AGENT_KEY, Timer
 from actors.model.validation import check_names
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.supervision import report_failure
-from actors.store import jobs, sessions
+from actors.store import jobs, outbox, sessions
 from actors.store.store import Store
 
 JOBS_MAX = 10_000
@@ -38,10 +39,17 @@ AUTHORED_MAX = 9000
 """People's jobs leave the rest of the room to the host's own."""
 JOBS_AT_ONCE = 50
 RETRY_S = 5
+REMINDER_WAITS_MS = 30_000
+"""How long a reminder that runs once waits for its busy session, before it does without the history."""
+LOOK_AGAIN_MS = 1000
 RESERVED_IDS = ("direct", "dm", "group", "channel", "thread", "topic", "run")
 """A job's id is part of its sessions' keys, where these words have a meaning."""
 NO_SUCH_JOB = "There is no such job. List them to see their ids."
 LOCKED_OUT = "The job's author may no longer write to the agent. Allow them again, or remove the job."
+DEMOTED = (
+    "The job's author has lost the role with which they aimed it at another chat or session. "
+    "Give it back, or remove the job."
+)
 
 _ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
@@ -161,9 +169,9 @@ class Scheduler:
                 raise NotFound(NO_SUCH_JOB)
             if found[0].author is not None and jobs.has_open_run(db, job_id):
                 raise Refused("The job's last run has not ended. Wait for it.")
-            if (job := self._as_allowed(found[0])) is None:
-                raise Refused(LOCKED_OUT)
-            run, row = self._run_of(db, job, now, name, now)
+            job = self._as_allowed(found[0])
+            # A busy session is no hold-up here, since the turn that asks for the run is what keeps it busy.
+            run, row = self._run_of(db, job, now, name, now, apart=self._hold_up(db, job) == "stuck")
             runs.append(run)
             jobs.record(db, job_id, [run], [row])
             jobs.add_receipt(db, once)
@@ -194,34 +202,52 @@ class Scheduler:
     def _start_due(self, now: int, db: apsw.Connection) -> list[OutboxRow]:
         started = []
         for job in jobs.due(db, now, JOBS_AT_ONCE):
+            hold_up = self._hold_up(db, job)
+            if hold_up == "busy" and job.at is not None and now < job.at + REMINDER_WAITS_MS:
+                jobs.save(db, replace(job, next_at=now + LOOK_AGAIN_MS))
+                continue
             due = cron.due(job, now)
-            runs, sends = [JobRun(job.id, slot, f"cron:{job.id}:{slot}", "missed") for slot in due.missed], []
+            runs = [JobRun(job.id, slot, f"cron:{job.id}:{slot}", "missed") for slot in due.missed]
+            sends: list[OutboxRow] = []
             if due.run is not None:
-                allowed = self._as_allowed(job)
-                run, row = self._run_of(db, allowed or job, due.run, str(due.run), now)
-                # A job's only slot is not skipped for a run that was started by hand, or before it was moved.
-                is_owed = job.author is not None and job.at is not None
-                sends = [row] if allowed and (is_owed or not jobs.has_open_run(db, job.id)) else []
-                skipped = replace(run, status="skipped", key="", error="" if allowed else LOCKED_OUT)
-                runs.append(run if sends else skipped)
+                run, sends = self._run_or_skip(db, job, due.run, now, apart=hold_up is not None)
+                runs.append(run)
             jobs.save(db, replace(job, next_at=due.next_at))
             jobs.record(db, job.id, runs, sends)
             started += sends
         return started
 
+    def _run_or_skip(
+        self, db: apsw.Connection, job: Job, slot: int, now: int, *, apart: bool
+    ) -> tuple[JobRun, list[OutboxRow]]:
+        skipped = JobRun(job.id, slot, f"cron:{job.id}:{slot}", "skipped")
+        try:
+            job = self._as_allowed(job)
+        except Refused as refusal:
+            return replace(skipped, error=str(refusal)), []
+        # A job's only slot is not skipped for a run that was started by hand, or before it was moved.
+        is_owed = job.author is not None and job.at is not None
+        if not is_owed and jobs.has_open_run(db, job.id):
+            return skipped, []
+        run, row = self._run_of(db, job, slot, str(slot), now, apart=apart)
+        return run, [row]
+
     def _run_of(
-        self, db: apsw.Connection, job: Job, slot: int, name: str, now: int
+        self, db: apsw.Connection, job: Job, slot: int, name: str, now: int, *, apart: bool
     ) -> tuple[JobRun, OutboxRow]:
+        """With `apart` it runs in a fresh session, though the job names one."""
         if job.notify.startswith("agent:") and not job.notify.lower().startswith(f"agent:{self._agent}:"):
             # An older release stored such jobs. The run matters more than its notice.
             job = replace(job, notify="")
-        key = self._session_for(db, job, name, now)
+        key = job.session if job.session and not apart else job_runs.fresh_key(self._agent, job, name)
+        if job_runs.is_reminder(job) and job.route is None and not sessions.by_keys(db, [job.show_in]):
+            key = job.show_in  # Maintenance has deleted it, and only a run there brings it back.
         inbound = replace(job_runs.message_of(job, key, name, now - slot), agent=self._agent)
         run = JobRun(job.id, slot, inbound.id, "running", key)
-        return run, OutboxRow(inbound.id, f"{self._agent} {key}", Send(inbound))
+        return run, OutboxRow(inbound.id, self._lane_to(key), Send(inbound))
 
-    def _as_allowed(self, job: Job) -> Job | None:
-        """The job with no more authority than its author has today, or None if they have none."""
+    def _as_allowed(self, job: Job) -> Job:
+        """The job with no more authority than its author has today. Raises `Refused` if that is too little."""
         authority_now = self._rules.spec.authority_now
         if authority_now is None or job.authority is None or job.author is None:
             return job
@@ -229,17 +255,29 @@ class Scheduler:
             present = authority_now(job.authority)
         except Exception as error:  # noqa: BLE001 - the host's bug must not stop everyone's jobs
             report_failure("AgentSpec.authority_now", error)
-            return None
-        return None if present is None else replace(job, authority=job.authority.within(present))
+            present = None
+        if present is None:
+            raise Refused(LOCKED_OUT)
+        allowed = job.authority.within(present)
+        if allowed.role != job.authority.role and job_runs.reaches_others(job):
+            raise Refused(DEMOTED)
+        return replace(job, authority=allowed)
 
-    def _session_for(self, db: apsw.Connection, job: Job, name: str, now: int) -> str:
-        """A reminder does not queue behind a turn that may take days. It runs apart, and its reply is shown there."""
-        fresh = job_runs.fresh_key(self._agent, job, name)
-        if job.session and job_runs.is_reminder(job) and self._rules.may_send(fresh, job.route):
-            row = sessions.by_keys(db, [job.session]).get(job.session)
-            if job_runs.is_held_up(row, now):
-                return fresh
-        return job.session or fresh
+    def _hold_up(self, db: apsw.Connection, job: Job) -> Literal["busy", "stuck"] | None:
+        """What keeps a reminder from a turn in its session. It does not queue there, as any turn may park for days."""
+        if not (job.session and job_runs.is_reminder(job)):
+            return None
+        if not self._rules.may_send(job_runs.fresh_key(self._agent, job, "check"), job.route):
+            return None  # A fresh session could not reply, so late is the best that can be done.
+        row = sessions.by_keys(db, [job.session]).get(job.session)
+        if row is not None and (row.exhausted or (row.turn and row.turn.parked)):
+            return "stuck"
+        if (row is not None and row.open_inputs) or outbox.has_lane(db, self._lane_to(job.session)):
+            return "busy"
+        return None
+
+    def _lane_to(self, key: str) -> str:
+        return f"{self._agent} {key}"
 
 
 def _schedule_of(job: Job) -> tuple[object, ...]:

@@ -87,14 +87,15 @@ def check_pace(job: Job, since: int, interval_s: float) -> None:
 def due(job: Job, now: int) -> Due:
     """Plan a job whose `next_at` has come. After a long downtime, only the first slots and the last are recorded."""
     assert job.next_at is not None
+    first = job.next_at if job.at is None else job.at  # A single slot may have been put off a little.
 
     def up_to_now(after: int) -> list[int]:
         return list(islice(takewhile(lambda slot: slot <= now, slots_after(job, after)), MISSED_RECORDED))
 
     *missed, last = [
-        job.next_at,
-        *up_to_now(job.next_at),
-        *up_to_now(max(job.next_at, now - LATE_AFTER_MS))[-1:],
+        first,
+        *up_to_now(first),
+        *up_to_now(max(first, now - LATE_AFTER_MS))[-1:],
     ]
     missed = [slot for slot in missed if slot < last]
     following = next(slots_after(job, now), None)

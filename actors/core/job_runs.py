@@ -9,11 +9,9 @@ from actors.model.addresses import Address
 from actors.model.dates import MINUTE_MS
 from actors.model.inputs import Authority, Inbound, Outcome, Scheduled
 from actors.model.jobs import Job
-from actors.model.session import SessionRow
 from actors.model.text import cut_middle, one_line
 
 POST_MAX_CHARS = 100_000
-LONG_TURN_MS = MINUTE_MS
 
 
 def fresh_key(agent: str, job: Job, name: str) -> str:
@@ -53,6 +51,8 @@ def _with_instructions(job: Job, label: str, late_ms: int) -> str:
     late = f", {late_ms // MINUTE_MS} min late" if late_ms > LATE_AFTER_MS else ""
     if not (job.route or job.show_in):
         reply = "Your reply is sent to no chat."
+    elif job.author and job.route not in (None, job.author.chat):
+        reply = "Your reply is sent to another chat that they named, so write it for the readers there."
     elif is_reminder(job):
         reply = "Your reply is sent to them, so if it is a reminder, just give it."
     else:
@@ -71,11 +71,12 @@ def is_reminder(job: Job) -> bool:
     return job.at is not None and bool(job.show_in)
 
 
-def is_held_up(row: SessionRow | None, now: int) -> bool:
-    """Whether a message to this session might wait for long."""
-    if row is None or row.turn is None:
-        return bool(row and row.exhausted)
-    return row.turn.parked or now - row.turn.started_at > LONG_TURN_MS
+def reaches_others(job: Job) -> bool:
+    """Whether it replies to another chat, or runs in another session, than where its author wrote."""
+    if job.author is None:
+        return False
+    own_key = job.author.session.key if job.author.session else ""
+    return job.route not in (None, job.author.chat) or job.session not in ("", own_key)
 
 
 def in_place_of_reply(scheduled: Scheduled, outcome: Outcome) -> str:

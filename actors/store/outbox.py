@@ -33,6 +33,10 @@ def has(db: apsw.Connection, row_id: str) -> bool:
     return bool(db.execute("SELECT 1 FROM outbox WHERE id = ?", [row_id]).get)
 
 
+def has_lane(db: apsw.Connection, lane: str) -> bool:
+    return bool(db.execute("SELECT 1 FROM outbox WHERE lane = ? LIMIT 1", [lane]).get)
+
+
 def find(db: apsw.Connection, row_id: str) -> OutboxRow | None:
     return rows.first(rows.read(db, OutboxRow, "SELECT body FROM outbox WHERE id = ?", row_id))
 
