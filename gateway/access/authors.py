@@ -8,6 +8,8 @@ from gateway.config.settings import Settings
 
 CLIENTS = "webchat"
 """The channel of a client's id, which is its token's name."""
+API = "api"
+"""The channel of an application's user, whose id is their session's key."""
 
 
 class Authors:

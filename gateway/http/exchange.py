@@ -12,6 +12,7 @@ from starlette.requests import Request
 
 import actors
 from gateway.access.approve_command import is_approve
+from gateway.access.authors import API
 from gateway.access.scopes import Caller
 from gateway.http.conversation import Conversation, Message, Prompt, image
 from gateway.http.functions import Tools
@@ -194,7 +195,7 @@ class _Exchange:
             agent=session.address.agent,
             images=prompts[0].images,
             # For the same reason, each of its sessions is a person of its own.
-            authority=self._authors.named(authority, "api", session.address.key[:1000]),
+            authority=self._authors.named(authority, API, session.address.key[:1000]),
             queue_mode="followup",
             client_tools=self._tools,
             thinking=_thinking(self._asked.effort),

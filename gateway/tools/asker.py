@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 import actors
 from actors import Route, ToolError
-from gateway.access.authors import CLIENTS
+from gateway.access.authors import API, CLIENTS
+from gateway.config import tools
 from gateway.config.channels import accounts
 from gateway.config.message import message_options
 from gateway.config.settings import Settings
@@ -20,6 +21,7 @@ _PREFIXES = {
     "matrix": ("room:", "user:"),
 }
 _TOPIC = re.compile(r"(-?\d+):(?:topic:)?(\d+)")
+_TELEGRAM_CHAT = re.compile(r"-?\d+|@\w+")
 
 
 class Destination(msgspec.Struct, frozen=True):
@@ -32,11 +34,18 @@ class Destination(msgspec.Struct, frozen=True):
 
 
 class Reach:
-    """What the config says of chats, for one agent."""
+    """What the config says of chats and sessions, for one agent's `tool`."""
 
-    def __init__(self, settings: Settings, agent_id: str) -> None:
+    def __init__(self, settings: Settings, agent_id: str, tool: str) -> None:
         self.options = message_options(settings, agent_id)
         self.accounts = [account.channel_and_account for account in accounts(settings.config.channels)]
+        self.withheld = set[str]() if self.options.may_send else {"message"}
+        """The tools that `tool` must not be a way around: they are denied, or need an approval that it does not."""
+        for name in {"message", "sessions_send"} - {tool}:
+            is_denied = any(tools.matches(name, part.deny) for _, part in tools.sections(settings, agent_id))
+            is_guarded = tools.is_guarded(settings, agent_id, name)
+            if is_denied or (is_guarded and not tools.is_guarded(settings, agent_id, tool)):
+                self.withheld.add(name)
 
 
 class Asker:
@@ -44,16 +53,15 @@ class Asker:
 
     def __init__(self, context: actors.ToolContext, reach: Reach) -> None:
         self.context, self.host, self._reach = context, context.host, reach
-        self.author = context.authority.author or actors.Author(
-            f"system:{context.authority.role}", context.session, context.route
-        )
+        self.author = context.authority.author or _system_author(context)
         self.authority = replace(context.authority, author=self.author)
         self.home = self.author.session or context.session
         """The conversation in which they wrote. The tool may be running in a subagent of it, or in a job's run."""
         self.chat = context.route or self.author.chat
         self._is_client = self.author.chat is None and not self.author.id.startswith("system:")
         # An application's users write under its token, and are strangers to the gateway.
-        self._is_guest = self.authority.role == "guest" or actors.key_facts(self.home.key).kind == "api"
+        is_api_user = self.author.id.startswith(f"{API}:") or actors.key_facts(self.home.key).kind == "api"
+        self._is_guest = self.authority.role == "guest" or is_api_user
 
     async def route_to(self, wanted: Destination, default: Route | None) -> Route | None:
         """The chat that `wanted` names, which is `default` if it names none. `check` says whether it is theirs."""
@@ -85,9 +93,10 @@ class Asker:
         options, own = self._reach.options, [chat for chat in (self.context.route, self.author.chat) if chat]
         sessions = [self.context.session, self.home]
         if not any(is_same_chat(route, chat) and route.thread == chat.thread for chat in own):
-            if self._is_guest or self.authority.role != "owner" or not self.authority.allows("message"):
+            if self._is_guest or self.authority.role != "owner" or not self._may_use("message"):
                 raise ToolError(
-                    "Only an owner may have you write to another chat or thread. Leave the target out."
+                    "Only an owner may have you write to another chat or thread, and only where the tool policy "
+                    "allows it. Leave the target out."
                 )
             is_near = self.chat is not None and route.channel == self.chat.channel
             is_allowed = options.within_provider if is_near else options.across_providers
@@ -114,7 +123,7 @@ class Asker:
             "tree" if self.host.routing.isolates_dms else "all"
         )
         in_private = self.chat is None or self.chat.kind == "direct"
-        reaches = visibility in ("agent", "all") and self.authority.allows("sessions_send")
+        reaches = visibility in ("agent", "all") and self._may_use("sessions_send")
         return address.key if reaches and in_private and self.authority.role == "owner" else None
 
     async def visible(self, jobs: list[actors.Job]) -> list[actors.Job]:
@@ -133,6 +142,9 @@ class Asker:
         if not (is_anothers or is_shared):
             return jobs
         return [job for job in jobs if job.author and job.author.session == here]
+
+    def _may_use(self, tool: str) -> bool:
+        return self.authority.allows(tool) and tool not in self._reach.withheld
 
     def _account(self, channel: str, written: str, default: Route | None) -> tuple[str, str]:
         known = self._reach.accounts
@@ -163,6 +175,10 @@ class Asker:
         if route.channel == "matrix" and not route.to.startswith("!"):
             raise ToolError("On matrix, name a room by its id, such as !abc:example.org.")
         if route.channel == "telegram":
+            if not _TELEGRAM_CHAT.fullmatch(route.to):  # Or a job would fail only when it is due.
+                raise ToolError(
+                    "On telegram, name a chat by its number or @name. For this chat, leave the target out."
+                )
             return replace(route, kind="group" if route.to.startswith(("-", "@")) else "direct")
         if route.channel in ("slack", "matrix"):
             return replace(route, kind="direct" if route.to.startswith(("U", "W", "D")) else "channel")
@@ -184,6 +200,13 @@ class Asker:
             if routed.scope != "main":
                 return actors.Address(routed.agent, routed.key)
         return None
+
+
+def _system_author(context: actors.ToolContext) -> actors.Author:
+    """The run of a job that has no author is a job's run all the same, and so may not breed."""
+    key = context.session.key
+    in_job = actors.key_facts(key).kind == "automation" and ":run:" in key
+    return actors.Author(f"system:{context.authority.role}", context.session, context.route, int(in_job))
 
 
 def is_same_chat(route: Route, other: Route | None) -> bool:

@@ -25,6 +25,7 @@ TEXT_MAX_CHARS = 20_000
 LISTED_CHARS = 200
 PAGE_MAX = 200
 
+_ANY_FRESH_KEY = "cron:job:run:slot"
 _NOT_THEIRS = (
     "This person has no such job here. It may have run or been removed, or it was set in another chat. "
     "Use list to see the ids."
@@ -32,7 +33,7 @@ _NOT_THEIRS = (
 
 
 def tools_for(settings: Settings, agent_id: str, nursery: trio.Nursery) -> list[actors.Tool]:
-    return [actors.Tool(SCHEMA, partial(_run, Reach(settings, agent_id)), safe_to_repeat=True)]
+    return [actors.Tool(SCHEMA, partial(_run, Reach(settings, agent_id, SCHEMA.name)), safe_to_repeat=True)]
 
 
 async def _run(reach: Reach, arguments: dict[str, Any], context: actors.ToolContext) -> Json:
@@ -103,6 +104,7 @@ class _Automations:
             raise ToolError(f"A job needs a payload with its text or message. For example: {EXAMPLE}")
         job = Job(message="", authority=self._asker.authority, context=self._context.context or None)
         job = await self._changed(job, is_new=True)
+        self._check_replies(job)
         return self._shown(await self._save(job, is_new=True))
 
     async def _update(self) -> Json:
@@ -111,6 +113,7 @@ class _Automations:
         if replace(job, enabled=False) != replace(old, enabled=False) or (job.enabled and not old.enabled):
             self._refuse_in_job("change a job, but it may pause or remove one")
             job = self._within_reach(job)
+            self._check_replies(job)
         elif job == old:
             self._notes.append("Nothing has changed.")
         return self._shown(await self._save(job, is_new=False))
@@ -217,9 +220,12 @@ class _Automations:
             return own
         if written.lower() == "main":
             # Models name it for any reminder, as OpenClaw asks them to. So this is no reason to fail.
-            if (key := self._asker.session_named("main")) is None:
-                self._notes.append("It runs in this conversation, since main is not open to this person.")
-            return key or own
+            chat = job.author.chat if job.author else None
+            is_for_group = chat is not None and chat.kind != "direct"  # Even if it is changed in private.
+            if is_for_group or (key := self._asker.session_named("main")) is None:
+                self._notes.append("It runs where it was set, since main is not open to it.")
+                return own
+            return key
         if not written.lower().startswith(("session:", "agent:")):
             raise ToolError("sessionTarget is current, isolated, main or session:<key>.")
         return self._session_key(
@@ -236,8 +242,9 @@ class _Automations:
         call, own_chat, home = self._call, job.author.chat, self._home_of(job).key
         wanted = Destination(call.channel, str(call.to or ""), call.account_id, str(call.thread_id or ""))
         route, is_shown = job.route, bool(job.show_in)
-        # In OpenClaw an event in the main session reaches its chat with no delivery, so models write "none".
-        is_main_event = job.event and call.session_target.strip().lower() == "main"
+        # In OpenClaw an event goes to main by default, and reaches its chat with no delivery. So models write "none".
+        target = call.session_target.strip().lower()
+        is_main_event = job.event and (target == "main" or (is_new and not target))
         if call.delivery_mode == "none" and not is_main_event:
             route, is_shown = None, False
         elif is_new or wanted != Destination() or (call.delivery_mode and not (route or is_shown)):
@@ -248,6 +255,15 @@ class _Automations:
         # The conversation hears of the run in one way or another.
         notify = "" if is_shown or job.session == home else home
         return replace(job, route=route, show_in=home if is_shown else "", notify=notify)
+
+    def _check_replies(self, job: Job) -> None:
+        """The send policy may silence the session in which it runs, and nobody would hear of that later."""
+        key = job.session or _ANY_FRESH_KEY
+        if job.route is not None and not self._asker.host.session(key, self._agent).may_send(job.route):
+            raise ToolError(
+                "The send policy (session.sendPolicy) denies replies from where the job would run. "
+                'Use sessionTarget "current".'
+            )
 
     def _within_reach(self, job: Job) -> Job:
         """A job that is changed has no more authority than it had, or than the message that changes it has."""

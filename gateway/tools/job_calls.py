@@ -34,7 +34,7 @@ SCHEMA = actors.ToolSchema(
     "automations",
     "Set and manage the user's reminders and scheduled tasks. add needs job.schedule and job.payload; update changes "
     "only what job holds. Replies come to this conversation, so leave delivery out unless another chat is wanted. "
-    "Times without an offset are in the user's zone.",
+    "Times without an offset are in the user's zone. Skills call this tool cron.",
     _object(
         action=_choice(*get_args(Action)),
         job=_object(
@@ -42,7 +42,7 @@ SCHEMA = actors.ToolSchema(
             schedule=_object(
                 kind=_choice("at", "every", "cron"),
                 at=_text("Such as 2030-01-31T17:00, or 20m from now"),
-                everyMs={"type": "integer"},
+                everyMs={"type": "integer", "description": "For a time of day, use cron instead"},
                 expr=_text("Such as 0 9 * * MON-FRI"),
                 tz=_text("IANA name"),
             ),
@@ -116,6 +116,7 @@ _ALIASES = {
     "timezone": "tz",
     "prompt": "message",
     "target": "to",
+    "provider": "channel",
 }
 _ACTIONS = {
     "create": "add",
@@ -150,6 +151,7 @@ _HARMLESS = (
     *(
         "allowUnsafeExternalContent",
         "bestEffort",
+        "bestEffortDeliver",
         "contextMessages",
         "gatewayUrl",
         "gatewayToken",
@@ -158,7 +160,7 @@ _HARMLESS = (
     *("missed", "state", "createdAtMs", "nextRunAt", "author"),  # As `get` gave them.
 )
 _FIELDS = [name for name in JobCall.__struct_encode_fields__ if name not in ("ignored", "wake")]
-_NAMES = [*_FIELDS, *_PARTS, *_ALIASES, *_KINDS, *_REFUSED, *_NOT_SERVED, *_HARMLESS]
+_NAMES = [*_FIELDS, "deliver", *_PARTS, *_ALIASES, *_KINDS, *_REFUSED, *_NOT_SERVED, *_HARMLESS]
 
 
 def read_call(arguments: dict[str, Any]) -> JobCall:
@@ -180,6 +182,8 @@ def _flatten(part: dict[str, Any], flat: dict[str, Any], depth: int) -> None:
     for name, value in given.items():
         if name in _KINDS:
             flat.update([_meaning_of(name, value)])
+        elif name == "deliver":  # OpenClaw's older form, which stands in the payload.
+            flat.setdefault("deliveryMode", "none" if str(value).lower() == "false" else "announce")
         elif name not in _PARTS and _ALIASES.get(name) not in given:
             flat[_ALIASES.get(name, name)] = value
     for name in (name for name in _PARTS if name in given):

@@ -62,7 +62,7 @@ class _Call(msgspec.Struct, frozen=True, rename="camel"):
 
 
 def tools_for(settings: Settings, agent_id: str, nursery: trio.Nursery) -> list[actors.Tool]:
-    reach = Reach(settings, agent_id)
+    reach = Reach(settings, agent_id, SCHEMA.name)
     return [actors.Tool(SCHEMA, partial(_send, reach), safe_to_repeat=True)] if reach.options.may_send else []
 
 
