@@ -9,7 +9,9 @@ import trio
 
 from actors import (
     SESSION_TOOLS,
+    Address,
     AgentSpec,
+    Author,
     Authority,
     CliBackend,
     Compaction,
@@ -61,6 +63,11 @@ def initials_in(request):
     return "".join(name[0] for name in FILES if f"text of {name}" in request.system)
 
 
+def job_set_in(key):
+    author = Author("irc:ann", Address("main", f"agent:main:{key}"))
+    return Inbound.to("cron:3", "hi", kind="system", authority=Authority("owner", author=author))
+
+
 async def test_each_session_gets_only_the_files_that_are_for_it(autojump_clock, rig, workspace):
     for name in FILES:
         (workspace / name).write_text(f"text of {name}")
@@ -72,6 +79,9 @@ async def test_each_session_gets_only_the_files_that_are_for_it(autojump_clock, 
         (Inbound.to("openai:1", "hi"), "ASI"),
         (Inbound.to("cron:1", "hi", kind="system"), "ASIU"),
         (Inbound.to("cron:2", "hi", kind="system", route=GROUP), "ASI"),
+        (job_set_in("main"), "ASIU"),
+        (job_set_in("openai:1"), "ASI"),
+        (job_set_in("irc:group:#a"), "ASI"),
         (Inbound.to("hook:1", "hi", kind="system", authority=Authority()), "ASI"),
         (Inbound.to("subagent:1", "hi"), "A"),
     ]

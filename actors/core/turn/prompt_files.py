@@ -39,9 +39,18 @@ def names_for(policy: PromptPolicy | None, row: SessionRow, input: Input) -> Nam
         return ("AGENTS.md",)
     if is_private(row):
         return _SHARED + _MEMORY if kind == "direct" and is_guest else _ALL
-    if kind == "automation" and not is_guest and group_of(row, input) is None:
+    if kind == "automation" and not is_guest and group_of(row, input) is None and _asked_in_private(input):
         return (*_SHARED, "USER.md")
     return _SHARED
+
+
+def _asked_in_private(input: Input) -> bool:
+    """What a job says gets back to the conversation in which it was set, even if it goes to no chat."""
+    if (author := input.authority.author) is None or author.session is None:
+        return True
+    facts = key_facts(author.session.key)
+    in_group = author.chat is not None and author.chat.kind != "direct"
+    return (facts.private or facts.kind == "automation") and not in_group
 
 
 def group_of(row: SessionRow, input: Input) -> Route | None:
