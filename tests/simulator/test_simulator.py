@@ -8,6 +8,7 @@ import trio
 from msgspec.structs import replace
 
 from actors import Conflict, Entry, Host, events
+from actors.agent import scheduler
 from actors.agent.courier import Courier
 from actors.agent.hub import Hub
 from actors.agent.timers import Timers
@@ -269,6 +270,9 @@ def detached_result_told_twice(patch):
 
 def job_added_again(patch):
     patch.setattr(jobs, "add_receipt", lambda db, key: None)
+    patch.setattr(
+        scheduler, "REMINDER_WAITS_MS", 0
+    )  # It shows only if the job runs before its call does again.
 
 
 @pytest.mark.parametrize(
