@@ -8,8 +8,7 @@ The loop awaits only the store, never the Turn, so it always hears a stop.
 
 import logging
 import math
-from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, assert_never
@@ -19,12 +18,13 @@ from msgspec.structs import replace
 
 from actors import events
 from actors.agent.context import ContextCache
+from actors.agent.findings import findings_for, skills_on_offer
 from actors.agent.probing import jitter
 from actors.agent.services import SessionServices
 from actors.agent.turn.attempt import STORE_RETRY_S, Attempt, Letter
 from actors.agent.turn.loop import run_turn
-from actors.core.session import approvals, chat_commands, machine, skills, usage
-from actors.core.session.chat_commands import ChatCommand, Findings
+from actors.core.session import chat_commands, machine, skills
+from actors.core.session.chat_commands import Findings
 from actors.core.session.effects import (
     CancelAttempt,
     Probe,
@@ -38,27 +38,20 @@ from actors.core.session.effects import (
     slot_for,
 )
 from actors.core.session.machine import Decision, Facts, Idle, Parked, Running, Session
-from actors.core.turn.prompt_files import names_for
 from actors.model.addresses import Address
-from actors.model.agent_commands import GetUsage, ListWaits
 from actors.model.change import Change
 from actors.model.commands import Admit, Command, Delete, Fork, Resolve, Rewind
-from actors.model.dates import DAY_MS
-from actors.model.errors import Conflict, NotFound, Refused, TrioclawError, Unavailable
-from actors.model.inputs import Input
+from actors.model.errors import Conflict, Refused, TrioclawError, Unavailable
 from actors.model.redaction import error_text
 from actors.model.runtime_commands import Remove, SlotGranted, Wake
-from actors.model.session import SessionRow
 from actors.model.turn_commands import AttemptEnded, AttemptResult, Failure, FromTurn
 from actors.runtime.deadlines import stop_if_overdue
 from actors.runtime.mailbox import Mailbox, Reply
 from actors.runtime.slots import SlotLease
-from actors.store import archives, entries, generations, inputs, waits
+from actors.store import archives, entries, inputs, waits
 from actors.store.inputs import Known
-from actors.tools.functions import as_tool
 
 LEAVE_AFTER_S = 20
-GENERATIONS_MAX = 1000
 
 log = logging.getLogger("trioclaw")
 
@@ -236,9 +229,9 @@ class SessionActor:
         if isinstance(command, Admit):
             chat_command = chat_commands.of_input(command.input, self._services.rules.policy)
             if chat_command is not None:
-                findings = await self._findings_for(chat_command, command.input)
+                findings = await findings_for(self._services, self.session, chat_command, command.input)
             elif skills.may_call(command.input, self._services.rules.policy):
-                findings = Findings(offer=await self._skills_on_offer())
+                findings = Findings(offer=await skills_on_offer(self._services, row))
             needs_turn = (
                 chat_command.may_start_turn if chat_command else command.input.kind not in ("event", "post")
             )
@@ -273,47 +266,6 @@ class SessionActor:
             jitter=jitter() if isinstance(command, AttemptEnded) else 1,
             findings=findings,
         )
-
-    async def _findings_for(self, command: ChatCommand, input: Input) -> Findings:
-        turn = self._services.turn
-        if command.name == "approve" and input.authority.role == "owner":
-            wanted = ListWaits("approval", approvals.wanted_id(command.argument), approvals.LISTED)
-            found = await turn.directory.waits(wanted)
-            if self._store.path is None:  # Only an incognito thread itself may see its approvals.
-                own = await turn.directory.ask(self.address, wanted)
-                found = [(self.address.agent, wait) for wait in own] + found
-            return Findings(approvals=found)
-        if command.name in ("skill", "help"):
-            return Findings(offer=await self._skills_on_offer())
-        if command.name in ("sessions", "resume"):
-            earlier = partial(generations.of_key, key=self.address.key, limit=GENERATIONS_MAX)
-            return Findings(generations=await self._store.read("generations", earlier))
-        if command.name == "context":
-            row = self.session.row or SessionRow(self.address.key, "", 0, 0)
-            names = names_for(turn.rules.spec.prompt, row, input)
-            return Findings(prompt=await turn.workspace.sizes(names, turn.tools.values()))
-        if command.name == "usage":
-            today = self._services.clock() // DAY_MS
-            own_usage = await turn.ledger.report(GetUsage(0, today), self.address.key)
-            if input.authority.role == "guest":
-                return Findings(session_usage=own_usage)
-            days = GetUsage(today - usage.AGENT_DAYS + 1, today, incognito=input.authority.role == "owner")
-            lately = await turn.ledger.report(days)
-            return Findings(session_usage=own_usage, agent_usage=lately)
-        return Findings(agent_tokens=turn.ledger.today().tokens)
-
-    async def _skills_on_offer(self) -> skills.Offer:
-        """Those of the agent that has the conversation."""
-        turn, row = self._services.turn, self.session.row
-        with suppress(NotFound):
-            turn = self._services.turn_of(row.handed_to if row else None)
-        spec = turn.rules.spec
-        if spec.skills is None:
-            return skills.Offer()
-        tools: Collection[str] | None = None if callable(spec.tools) else turn.tools
-        if spec.has_live_tools:
-            tools = [as_tool(one).schema.name for one in spec.fixed_tools]
-        return skills.Offer(await turn.workspace.fresh_skills(), tools)
 
     def _carry_out(self, effect: SessionEffect) -> None:
         match effect:

@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 import actors
-from gateway.config import schema
+from gateway.config import schema, sessions
 from gateway.config.check import check_config
 from gateway.config.prices import prices, usage_footer
 from gateway.config.problems import Findings, did_you_mean
@@ -168,7 +168,7 @@ def check_timezone(name: str | None, path: str, findings: Findings) -> None:
 def _policy(config: schema.Config, findings: Findings) -> actors.SessionPolicy:
     session, queue = config.session, config.messages.queue
 
-    def reset(rule: schema.Reset, path: str) -> actors.ResetRule:
+    def reset(rule: sessions.Reset, path: str) -> actors.ResetRule:
         check_timezone(rule.timezone, f"session.{path}.timezone", findings)
         return actors.ResetRule(**msgspec.structs.asdict(rule))
 
@@ -214,7 +214,7 @@ def _policy(config: schema.Config, findings: Findings) -> actors.SessionPolicy:
     )
 
 
-def _retention(written: schema.Maintenance) -> actors.Retention:
+def _retention(written: sessions.Maintenance) -> actors.Retention:
     def seconds(value: str | float) -> float | None:
         return duration_ms(value, "d") / 1000 or None
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ from actors.agent.turn.carry_over import carry_over
 from actors.agent.turn.model_call import FailedAfterActing, call_model
 from actors.agent.turn.services import tools_by_name
 from actors.agent.turn.skill_call import dispatch
+from actors.agent.turn.system_prompt import system_prompt
 from actors.agent.turn.tool_step import ToolStep
 from actors.core.routing.keys import name_of
 from actors.core.session import failures, recovery
@@ -22,7 +24,6 @@ from actors.core.turn import forgetting
 from actors.core.turn.asides import start_of_turn
 from actors.core.turn.completions import as_reply
 from actors.core.turn.envelopes import with_envelopes
-from actors.core.turn.prompt_files import group_of, names_for
 from actors.core.turn.pruning import prune
 from actors.core.turn.request import build_messages, cut_results, omission_steps, size, unaccepted, visible
 from actors.model import shapes
@@ -34,7 +35,6 @@ from actors.model.text import estimate_tokens, one_line, safe_text
 from actors.model.tool import Tool
 from actors.model.transcript import Entry
 from actors.model.turn_commands import AttemptResult, DropSignatures, Failure
-from actors.model.validation import checked
 from actors.runtime.descriptors import retry_on_shortage
 from actors.runtime.supervision import report_failure
 from actors.store.entries import CONTEXT_MAX_ENTRIES
@@ -105,7 +105,7 @@ class _Turn:
         system = None
         while parking is None and attempt.handed_to == self._agent:
             if system is None:
-                system = await retry_on_shortage(self._system_prompt)
+                system = await retry_on_shortage(partial(system_prompt, attempt, self._tools))
                 await retry_on_shortage(self._asides.recall)
                 if attempt.row.carry_from is not None and not await self._over_limit():
                     await carry_over(attempt, self._own_backend, self._deadline.deadline)
@@ -141,24 +141,6 @@ class _Turn:
         if not authority.deny_tools:
             return tools
         return {name: tool for name, tool in tools.items() if authority.allows(name)}
-
-    async def _system_prompt(self) -> str:
-        """Nothing that differs from turn to turn belongs here, as it would spoil the provider's cache. See `Asides`."""
-        attempt, policy = self._attempt, self._spec.prompt
-        instructions = self._spec.instructions
-        if not isinstance(instructions, str):
-            written = await _awaited(instructions(attempt.turn_context()))
-            instructions = safe_text(checked(written, str, "What AgentSpec.instructions returned"))
-        alone = self._services.turns_running.value == 1
-        names = names_for(policy, attempt.row, attempt.lead)
-        system = await self._services.workspace.prompt(instructions, names, alone=alone)
-        if (listing := self._services.workspace.skills.current.prompt) and "read" in self._tools:
-            system = f"{system}\n\n{listing}" if system else listing
-        if policy and policy.for_group and (group := group_of(attempt.row, attempt.lead)):
-            rules = checked(policy.for_group(group), str, "What PromptPolicy.for_group returned").strip()
-            if rules:
-                return f"{system}\n\n# In this group\n\n{safe_text(rules)}".lstrip()
-        return system
 
     async def _checked_output(self, reply: Entry) -> Entry | Failure | None:
         """Returns None if the reply is not of the wanted type, and the model is to be asked again."""

@@ -1,4 +1,4 @@
-"""The system prompt: the agent's instructions and its workspace's files."""
+"""The part of the system prompt that comes from disk, which an agent reads once for all its turns."""
 
 import math
 from collections.abc import Iterable

@@ -17,16 +17,23 @@ from msgspec.structs import replace
 from actors.agent.turn.approval import approval_name, approval_wait, checked_verdict
 from actors.agent.turn.attempt import STORE_RETRY_S, Attempt
 from actors.agent.turn.call_context import Context
+from actors.agent.turn.call_results import (
+    DENIED,
+    EXPIRED,
+    SKIPPED,
+    UNKNOWN,
+    WITHDRAWN,
+    NotRun,
+    as_result,
+    settled,
+)
 from actors.agent.turn.client_step import ONE_AT_A_TIME, ClientStep
 from actors.agent.turn.journal import Journal
-from actors.core.client_tools import RESULT_MAX_CHARS, bounded
+from actors.core.client_tools import RESULT_MAX_CHARS
 from actors.core.session import turns
-from actors.model import shapes
-from actors.model.backend import ModelError
 from actors.model.client_tools import CLIENT_WAIT
-from actors.model.errors import TrioclawError, Unavailable
+from actors.model.errors import Unavailable
 from actors.model.records import DETACHED, StepRecord
-from actors.model.redaction import without_secrets
 from actors.model.text import cut_middle, decode_json, safe_text
 from actors.model.tool import Tool, ToolError
 from actors.model.transcript import Entry, ToolCall, ToolResult
@@ -35,33 +42,11 @@ from actors.model.validation import checked
 from actors.model.waits import ALLOWED, ALLOWED_ALWAYS, Approval
 from actors.runtime.deadlines import stop_if_overdue
 from actors.runtime.descriptors import retry_on_shortage
-from actors.runtime.supervision import leaves, report_failure
 from actors.store import steps
 
 PARALLEL_MAX = 8
 
-SKIPPED = "Skipped: a new message arrived before this call started."
-DENIED = "The call was denied, and was not run."
-EXPIRED = "Nobody approved the call in time, so it was not run."
-UNKNOWN = (
-    "The gateway was restarted while this call ran, so its outcome is unknown: it may have taken effect. "
-    "Check before you repeat it."
-)
-
-WITHDRAWN = (
-    "This call had begun, but its tool is no longer available, so it was not finished. "
-    "What it did so far has taken effect."
-)
-
 _ARGUMENTS = msgspec.json.Decoder(dict[str, Any])
-
-
-class _NotRun(ToolError):
-    """The call gets this result in its tool's place."""
-
-    def __init__(self, text: str, stop: str = "") -> None:
-        super().__init__(text)
-        self.stop = stop
 
 
 class ToolStep:
@@ -107,9 +92,9 @@ class ToolStep:
                 continue
             try:
                 if given and not self.client.tools.parallel:
-                    raise _NotRun(ONE_AT_A_TIME)
+                    raise NotRun(ONE_AT_A_TIME)
                 if _arguments_of(await self._after_hooks(call)) != _arguments_of(call):
-                    raise _NotRun("A hook changed the arguments of a client's tool, so it was not run.")
+                    raise NotRun("A hook changed the arguments of a client's tool, so it was not run.")
             except Exception as error:  # noqa: BLE001 - it is raised again when the call is to start
                 self._verdicts[call] = error
             else:
@@ -123,7 +108,7 @@ class ToolStep:
             return
         for call, result in zip(stored.wait.calls, stored.results, strict=True):
             if call.id in unanswered:
-                result, error, stop = await self._settled(call, self._result_after_hooks(call, result))
+                result, error, stop = await settled(call, self._result_after_hooks(call, result))
                 await self._record(call, "", result, error=error, stop=stop)
         self.client.take_new_tools()
 
@@ -169,7 +154,7 @@ class ToolStep:
         call_id = self.attempt.lead.call_id if parent == DETACHED else self._call_id(call, seq)
         journal = Journal(self.attempt, call, call_id, await self._recorded_steps(call_id) if replay else [])
         with journal.scope, journal.busy():
-            result, error, stop = await self._settled(call, self._run(call, journal, seq, replay, True))
+            result, error, stop = await settled(call, self._run(call, journal, seq, replay, True))
         if journal.scope.cancel_called:
             await journal.save()
             self._blocked_on += [(call_id, name) for name in journal.blocked_on]
@@ -191,26 +176,9 @@ class ToolStep:
                 await self.attempt.record(
                     Entry("assistant", calls=(call,), parent_call=parent.id), tuple(approvals)
                 )
-            got, error, stop = await self._settled(call, self._run(call, journal, seq, replay, may_wait))
+            got, error, stop = await settled(call, self._run(call, journal, seq, replay, may_wait))
             result = await self._record(call, parent.id, got, error=error, stop=stop)
         return result.text, result.error
-
-    async def _settled(self, call: ToolCall, work: Awaitable[ToolResult]) -> tuple[ToolResult, bool, str]:
-        """The call's result, whether it is an error, and its `stop`."""
-        try:
-            return await work, False, ""
-        except _NotRun as error:
-            return ToolResult(str(error)), True, error.stop
-        except Exception as error:  # noqa: BLE001 - a tool's bug is its call's failure, and the model's to handle
-            causes = list(leaves(error))
-            if all(isinstance(cause, TrioclawError) for cause in causes):
-                cause = causes[0]
-                text = without_secrets(cause.reason if isinstance(cause, ModelError) else str(cause))
-                return ToolResult(text), True, ""
-            report_failure(f"The tool {call.name}", error)
-            # Its message was not written for the model, and may hold a secret or another person's data.
-            text = f"The tool failed with an internal {type(error).__name__}. It may have taken effect."
-            return ToolResult(text), True, ""
 
     async def _run(
         self, call: ToolCall, journal: Journal, seq: int, replay: bool, may_wait: bool
@@ -222,10 +190,10 @@ class ToolStep:
             replay = journal.recorded(started) is not None
         if replay and not (found and found.safe_to_repeat):
             withdrawn = found is None and journal.has_begun(call)
-            raise _NotRun(WITHDRAWN if withdrawn else self._unknown(call, seq), "unknown")
+            raise NotRun(WITHDRAWN if withdrawn else self._unknown(call, seq), "unknown")
         if not approved and await self._approvals_for(call, journal):
             if not may_wait:
-                raise _NotRun(
+                raise NotRun(
                     f"{call.name} needs approval, so only tools that are safe to repeat may call it."
                 )
             approved = True
@@ -233,14 +201,14 @@ class ToolStep:
             with journal.idle():
                 decided = await journal.wait(approval_wait(call, journal, self._verdicts.get(call)))
             if decided.value not in (ALLOWED, ALLOWED_ALWAYS):
-                raise _NotRun(EXPIRED if decided.end == "timed-out" else DENIED, "denied")
+                raise NotRun(EXPIRED if decided.end == "timed-out" else DENIED, "denied")
         if found is None and journal.has_begun(call):
-            raise _NotRun(WITHDRAWN, "unknown")
+            raise NotRun(WITHDRAWN, "unknown")
         if isinstance(verdict := self._verdicts.get(call), Exception):
             raise verdict
         if found is None:
             names = [*self.tools, *(schema.name for schema in self.client.schemas if call is journal.call)]
-            raise _NotRun(f"There is no tool called {call.name}. Use one of: {', '.join(names) or 'none'}.")
+            raise NotRun(f"There is no tool called {call.name}. Use one of: {', '.join(names) or 'none'}.")
 
         arguments = await self._arguments_after_hooks(found, call, journal, approved)
         if approved and not found.safe_to_repeat:
@@ -273,7 +241,7 @@ class ToolStep:
         limit_s = found.timeout_s or self.attempt.services.rules.spec.limits.tool_s
         await stop_if_overdue()
         with trio.move_on_after(limit_s), journal.idle() if may_wait else nullcontext():
-            return _as_result(await (retry_on_shortage(run) if found.safe_to_repeat else run()))
+            return as_result(await (retry_on_shortage(run) if found.safe_to_repeat else run()))
         raise ToolError(
             f"The tool did not finish in {limit_s:g} s and was stopped. It may have taken effect."
         )
@@ -326,7 +294,7 @@ class ToolStep:
         arguments = _arguments_of(changed)
         is_changed = changed is not call and arguments != _arguments_of(call)
         if is_changed and (approved or await self._needs_approval(found, changed, journal)):
-            raise _NotRun("A hook changed the arguments of a call that needs approval, so it was not run.")
+            raise NotRun("A hook changed the arguments of a call that needs approval, so it was not run.")
         return arguments
 
     async def _recorded_steps(self, call_id: str) -> list[StepRecord]:
@@ -381,11 +349,3 @@ def _arguments_of(call: ToolCall) -> dict[str, Any]:
         return decode_json(call.arguments, _ARGUMENTS)
     except (msgspec.DecodeError, RecursionError) as error:
         raise ToolError(f"The arguments are no JSON object. {type(error).__name__}: {error}") from None
-
-
-def _as_result(result: object) -> ToolResult:
-    if isinstance(result, ToolResult):
-        return bounded(replace(result, text=safe_text(result.text)))
-    if isinstance(result, str):
-        return ToolResult(result)
-    return ToolResult(msgspec.json.encode(shapes.to_json(result, lenient=True)).decode())

@@ -1,0 +1,30 @@
+"""A turn's system prompt: the agent's instructions, its workspace's files, its skills and a group's own rules.
+
+Nothing that differs from turn to turn belongs here, as it would spoil the provider's cache. See `Asides`.
+"""
+
+from collections.abc import Awaitable, Container
+
+from actors.agent.turn.attempt import Attempt
+from actors.core.turn.prompt_files import group_of, names_for
+from actors.model.text import safe_text
+from actors.model.validation import checked
+
+
+async def system_prompt(attempt: Attempt, tools: Container[str]) -> str:
+    services, spec = attempt.services, attempt.services.rules.spec
+    instructions, policy = spec.instructions, spec.prompt
+    if not isinstance(instructions, str):
+        written = instructions(attempt.turn_context())
+        written = await written if isinstance(written, Awaitable) else written
+        instructions = safe_text(checked(written, str, "What AgentSpec.instructions returned"))
+    alone = services.turns_running.value == 1
+    names = names_for(policy, attempt.row, attempt.lead)
+    system = await services.workspace.prompt(instructions, names, alone=alone)
+    if (listing := services.workspace.skills.current.prompt) and "read" in tools:
+        system = f"{system}\n\n{listing}" if system else listing
+    if policy and policy.for_group and (group := group_of(attempt.row, attempt.lead)):
+        rules = checked(policy.for_group(group), str, "What PromptPolicy.for_group returned").strip()
+        if rules:
+            return f"{system}\n\n# In this group\n\n{safe_text(rules)}".lstrip()
+    return system
