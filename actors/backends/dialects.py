@@ -30,7 +30,7 @@ _UNSUPPORTED = "unsupported|not support|deprecated|not allowed|only .{0,20}(allo
 _ASKED_FOR_BY: dict[Quirk, str] = {
     "no_stream_options": "stream_options",
     "max_completion_tokens": "max_completion_tokens",
-    "alternating_roles": "alternate",
+    "alternating_roles": "alternate|alternating|(successive|consecutive) .{0,30}(messages|roles)",
     "no_tools": "does not support tools",
     "128_tools": r"tools.{0,80}\b128\b|\b128\b.{0,40}tools|too many tools|tools.{0,20}too long",
     "no_sampling": f"(temperature|top_p).{{0,60}}({_UNSUPPORTED})|({_UNSUPPORTED}).{{0,30}}(temperature|top_p)",
@@ -147,6 +147,8 @@ _DIALECTS = (
             {"chat_template_kwargs": {"enable_thinking": False}},
         ),
     ),
+    # Their templates refuse two user messages in a row, and some servers pass that on as a bare 500.
+    Dialect(model=r"(?i).*(gemma|mi[sx]tral|llama-?2\b)", levels=_efforts(), quirks=("alternating_roles",)),
 )
 
 

@@ -345,6 +345,20 @@ async def test_a_refused_level_gives_way_to_the_nearest(model, taken, complaint,
     assert [body.get("reasoning_effort") for body in model.requests] == sent
 
 
+@pytest.mark.parametrize(
+    ("name", "step"),
+    [
+        ("mine/m", refusal("This model does not support successive user or assistant messages")),
+        ("mine/m", refusal("roles must be 'system', then 'user' and alternating (u/a/u/a/u...)", 500)),
+        ("mine/mlx-community/Gemma-3-12b-it", refusal("Internal Server Error", 500)),
+    ],
+)
+async def test_a_server_that_wants_roles_to_alternate_gets_an_envelope_with_its_message(model, name, step):
+    model.steps = [lambda body: step if len(body["messages"]) > 1 else chat()]
+    await answer(backend(model, name), Request("", [Entry("user", "[Context]"), *HI]))
+    assert model.requests[-1]["messages"] == [{"role": "user", "content": "[Context]\n\nhi"}]
+
+
 async def test_a_temperature_that_the_model_refuses_is_given_up(model):
     model.steps = [refusal("Unsupported value: 'temperature' does not support 0.2 with this model."), chat()]
     await answer(backend(model, params={"temperature": 0.2}), Request("", HI))
