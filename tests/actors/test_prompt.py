@@ -15,6 +15,7 @@ from actors import (
     Authority,
     CliBackend,
     Compaction,
+    Completion,
     Heartbeat,
     Inbound,
     ModelError,
@@ -22,10 +23,12 @@ from actors import (
     Refused,
     Route,
     Routing,
+    Usage,
     open_host,
 )
 from actors.agent.turn.compaction import REMEMBER
 from actors.core.turn.envelopes import ENVELOPE_HEAD
+from actors.core.turn.request import size
 from tests.support.process import ROOT
 from tests.support.rig import (
     DAY,
@@ -249,6 +252,22 @@ async def test_the_time_and_the_speaker_are_told_again_after_a_compaction(autoju
             await tell(host, Inbound.direct("irc", "ann", text, authority=OWNER))
     (envelope,) = envelopes_in(last := rig.backend.requests[-1])
     assert "one one" not in text_in(last) and "Friday" in envelope and "irc:ann" in envelope
+
+
+async def test_a_chat_of_short_messages_is_compacted_before_its_envelopes_fill_the_window(
+    autojump_clock, rig, workspace
+):
+    def sent(request):
+        return sum(map(size, request.messages))
+
+    rig.backend = StrictBackend(lambda one: Completion("ok", usage=Usage(sent(one), 1)), context_window=600)
+    rig.spec["compaction"] = Compaction(memory_flush=False)
+    async with rig.open() as host:
+        for _ in range(20):
+            await ask(host, "hi")
+            await trio.sleep(MINUTE)
+        assert (await host.session("chat").row()).compactions == 1
+    assert max(map(sent, rig.backend.requests)) < 500
 
 
 async def test_a_groups_instructions_hold_in_that_group_whoever_writes(autojump_clock, rig, workspace):

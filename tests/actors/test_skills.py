@@ -104,6 +104,14 @@ async def test_a_called_skill_outlives_a_crash_and_its_own_removal(autojump_cloc
         assert "Ask the sky." in text_in(rig.backend.requests[-1])
 
 
+async def test_a_summary_is_written_with_the_instructions_of_a_called_skill(autojump_clock, rig):
+    offer(rig, WEATHER)
+    async with rig.open() as host:
+        for text in ("/city_weather Oslo", "thanks", "/compact"):
+            await ask(host, text)
+    assert "Ask the sky.\nuser: /city_weather Oslo" in rig.backend.requests[-1].messages[0].text
+
+
 @pytest.mark.logs_errors
 async def test_a_failing_look_up_fails_no_turn(autojump_clock, rig):
     answers = iter([SkillSet([WEATHER]), "nonsense"])

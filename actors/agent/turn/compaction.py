@@ -11,10 +11,12 @@ from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.model_call import call_model
 from actors.core.rules import is_private
 from actors.core.turn import forgetting
+from actors.core.turn.envelopes import with_envelopes
 from actors.core.turn.request import size, visible
 from actors.core.turn.shown import after_reasoning, shown
 from actors.model.backend import Backend, Completion, ModelError, Request
 from actors.model.settings import setting
+from actors.model.specs import AgentSpec
 from actors.model.text import cut_middle, estimate_tokens
 from actors.model.tool import ToolError
 from actors.model.transcript import Entry
@@ -71,6 +73,14 @@ def split(entries: Sequence[Entry], keep_tokens: int) -> int:
     return min(turn_starts or starts, default=0)
 
 
+def _split_as_sent(entries: Sequence[Entry], keep_tokens: int, spec: AgentSpec) -> int:
+    """Envelopes count against what is kept, since in a chat of short messages they outweigh those."""
+    if spec.prompt is None:
+        return split(entries, keep_tokens)
+    sent = with_envelopes(entries, spec.timezone)
+    return sum(1 for entry in sent[: split(sent, keep_tokens)] if entry.seq)  # An envelope has no seq.
+
+
 def passes(entries: Sequence[Entry], window: int) -> list[str]:
     """The entries as text, in at most `PASSES_MAX` pieces. If they do not fit, the longest are cut."""
     lines = [_line(entry) for entry in entries]
@@ -85,7 +95,9 @@ def passes(entries: Sequence[Entry], window: int) -> list[str]:
 
 def _line(entry: Entry) -> str:
     calls = "".join(f" [calls {call.name} {call.arguments}]" for call in entry.calls)
-    return f"{entry.sender or entry.tool or entry.role}: {entry.text}{calls}"
+    # A skill's command says nothing of its task, which may be far from done.
+    skill = "".join(f"system: {aside.text}\n" for aside in entry.asides) if entry.role == "user" else ""
+    return f"{skill}{entry.sender or entry.tool or entry.role}: {entry.text}{calls}"
 
 
 async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str | None = None) -> Compacted:
@@ -93,7 +105,7 @@ async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str
     policy = attempt.services.rules.spec.compaction
     entries = visible(attempt.context, backend.name)
     keep = min(policy.keep_recent_tokens, int(window * KEPT_SHARE))
-    cut = split(entries, keep)
+    cut = _split_as_sent(entries, keep, attempt.services.rules.spec)
     if focus is not None:
         cut = max((index for index, entry in enumerate(entries) if entry.role == "user"), default=0)
     older = entries[:cut]

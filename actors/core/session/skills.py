@@ -84,7 +84,7 @@ def _use(skill: Skill, words: str) -> SkillUse:
     if skill.tool:
         arguments = {"command": words, "commandName": safe_text(skill.command), "skillName": name}
         return SkillUse(tool=safe_text(skill.tool), arguments=arguments)
-    head = f'The next message calls the skill "{name}", and what follows its command is the input. '
+    head = f'The user now calls the skill "{name}", and what follows its command is the input. '
     if skill.instructions:
         head += f"Follow these instructions, from {skill.location}:\n\n{skill.instructions}"
     else:
