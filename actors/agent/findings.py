@@ -39,8 +39,9 @@ async def findings_for(
         return Findings(generations=await store.read("generations", earlier))
     if command.name == "context":
         row = session.row or SessionRow(address.key, "", 0, 0)
-        names = names_for(turn.rules.spec.prompt, row, input)
-        return Findings(prompt=await turn.workspace.sizes(names, turn.tools.values()))
+        spec = turn.rules.spec
+        names, window = names_for(spec.prompt, row, input), spec.backend_for(row.model).context_window
+        return Findings(prompt=await turn.workspace.sizes(names, turn.tools.values(), window))
     if command.name == "usage":
         today = services.clock() // DAY_MS
         own_usage = await turn.ledger.report(GetUsage(0, today), address.key)

@@ -47,6 +47,15 @@ def test_descriptions_are_cut_before_the_least_important_skills_go():
     assert SkillSet(skills, max_chars=0).prompt == SkillSet([], max_chars=0).prompt == ""
 
 
+async def test_the_list_leaves_a_small_model_room_for_the_conversation(autojump_clock, rig):
+    offer(rig, *(Skill(f"s{number}", "word " * 60, "/s/SKILL.md") for number in range(40)))
+    rig.backend.context_window = 4096
+    async with rig.open() as host:
+        await ask(host, "hi")
+    system = rig.backend.requests[0].system
+    assert len(system) <= 4096 and system.count("<skill>") == 40
+
+
 async def test_only_a_sender_who_may_read_is_offered_skills(autojump_clock, rig):
     offer(rig, WEATHER)
     blind = {"authority": Authority("owner", ("read",))}

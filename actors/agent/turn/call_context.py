@@ -76,7 +76,7 @@ class Context:
     @property
     def file_scope(self) -> FileScope:
         spec, row = self._attempt.services.rules.spec, self._attempt.row
-        window = spec.backend_for(row.model).context_window
+        window = spec.backends_for(row)[0].context_window
         return FileScope(spec.readable_folders, is_private(row), min(RESULT_MAX_CHARS, window))
 
     @property

@@ -60,7 +60,7 @@ class Workspace:
             self._sections[names] = "\n\n".join(sections)
         return "\n\n".join(filter(None, [instructions, self._sections[names]]))
 
-    async def sizes(self, names: Names, tools: Iterable[Tool]) -> list[tuple[str, int]]:
+    async def sizes(self, names: Names, tools: Iterable[Tool], window: int) -> list[tuple[str, int]]:
         instructions = self._spec.instructions
         sizes = (
             [("instructions", len(instructions))] if instructions and isinstance(instructions, str) else []
@@ -68,7 +68,7 @@ class Workspace:
         await self._refresh()
         parts, cut = fitted(self._spec.prompt, names, self._texts())
         sizes += [(f"{name} (cut)" if name in cut else name, len(text)) for name, text in parts]
-        if listing := self.skills.current.prompt:
+        if listing := self.skills.listing(window):
             sizes.append(("skills", len(listing)))
         return sizes + [(f"tool {tool.schema.name}", len(msgspec.json.encode(tool.schema))) for tool in tools]
 

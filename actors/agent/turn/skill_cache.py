@@ -1,6 +1,7 @@
 """An agent's skills, as they were last seen."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
 from actors.model.errors import Refused
 from actors.model.skills import SkillSet
@@ -18,6 +19,11 @@ class SkillCache:
         self.current, self._look_up = NO_SKILLS, look_up
         self._asked = self._served = 0
 
+    def listing(self, window: int) -> str:
+        """Their part of the system prompt. No compaction can shorten that, so it gets about a quarter of the window."""
+        skills = self.current
+        return skills.prompt if len(skills.prompt) <= window else _shortened(skills, window)
+
     def want_fresh(self) -> None:
         """Have the next refresh look at the files, however lately they were checked."""
         self._asked += 1
@@ -33,3 +39,8 @@ class SkillCache:
             self.current = found
         except Exception as error:  # noqa: BLE001 - a broken skill never fails a turn
             report_failure("AgentSpec.skills", error)
+
+
+@lru_cache(64)
+def _shortened(skills: SkillSet, max_chars: int) -> str:
+    return SkillSet(skills.listed, max_listed=len(skills.listed), max_chars=max_chars).prompt

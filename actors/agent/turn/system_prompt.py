@@ -21,8 +21,9 @@ async def system_prompt(attempt: Attempt, tools: Container[str]) -> str:
     alone = services.turns_running.value == 1
     names = names_for(policy, attempt.row, attempt.lead)
     system = await services.workspace.prompt(instructions, names, alone=alone)
-    if (listing := services.workspace.skills.current.prompt) and "read" in tools:
-        system = f"{system}\n\n{listing}" if system else listing
+    if (skills := services.workspace.skills).current.prompt and "read" in tools:
+        listing = skills.listing(spec.backend_for(attempt.row.model).context_window)
+        system = "\n\n".join(filter(None, [system, listing]))
     if policy and policy.for_group and (group := group_of(attempt.row, attempt.lead)):
         rules = checked(policy.for_group(group), str, "What PromptPolicy.for_group returned").strip()
         if rules:
