@@ -114,14 +114,19 @@ def _resolve(workspace: Path, state_dir: Path, path: str, also: Folders) -> tupl
     target = _real(root / written)
     if _holds(root, state, target):
         return root, target.relative_to(root).parts
+    refusal = _outside(path)
     for folder in also() if callable(also) else also:
         # Whoever can write to the workspace could replace a folder in it with a link to anywhere.
         movable = any(_holds(root, state, _real(above)) for above in Path(folder).absolute().parents)
         if movable and not _is_closed(Path(folder), root, state):
             continue
         if _holds(other := _real(folder), state, target):
-            return other, target.relative_to(other).parts
-    raise _outside(path)
+            parts = target.relative_to(other).parts
+            # A skill's folder may hold keys in `.env` or `.git`, and nobody put it there to be read by a chat.
+            if not any(part.startswith(".") for part in parts):
+                return other, parts
+            refusal = ToolError(f"{path} is hidden and outside the workspace. Ask the owner to copy it in.")
+    raise refusal
 
 
 def _holds(root: Path, state: Path, target: Path) -> bool:

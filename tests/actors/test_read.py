@@ -107,6 +107,16 @@ async def test_further_folders_can_be_read_but_not_changed_or_left(bench, tmp_pa
     assert all("outside the workspace" in text for text in results[3:])
 
 
+async def test_hidden_files_are_read_only_in_the_workspace(bench):
+    skill = bench.put("../.agents/tea/SKILL.md", "Brew.")
+    hidden = [bench.put(skill.parent / name, "key") for name in (".env", ".git/config")]
+    (skill.parent / "link").symlink_to(".env")
+    bench.put(".own", "ours")
+    bench.spec = {"readable_folders": [skill.parent.resolve()]}
+    results = await bench.run(*map(reading, (skill, ".own", *hidden, skill.parent / "link")))
+    assert results[:2] == ["Brew.", "ours"] and all("is hidden" in text for text in results[2:])
+
+
 async def test_a_workspace_above_the_state_folder_reaches_only_its_readable_part(bench, tmp_path):
     skill, config = bench.put("../state/skills/a.md", "Brew."), bench.put("../state/config", "hidden")
     bench.spec = {"workspace": tmp_path, "readable_folders": [bench.state / "skills"]}
