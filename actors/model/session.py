@@ -159,6 +159,8 @@ class SessionRow(Value, frozen=True):
     scheduled: Scheduled | None = None
     author: Author | None = None
     """This and `scheduled` are set on the fresh session of a job's run, which outlives the job."""
+    owners_chat: bool = False
+    """For a person's own direct chat: whether they were more than a guest when they last wrote."""
 
 
 class Notice(Value, frozen=True):

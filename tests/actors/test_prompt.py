@@ -94,6 +94,19 @@ async def test_each_session_gets_only_the_files_that_are_for_it(autojump_clock, 
     assert [initials_in(one) for one in rig.backend.requests] == [files for _, files in expected]
 
 
+@pytest.mark.parametrize(("role", "files"), [("guest", "ASIMm"), ("owner", "ASIUBMm")])
+async def test_a_direct_chat_gets_its_persons_files_whoever_else_writes_to_it(
+    autojump_clock, rig, workspace, role, files
+):
+    for name in FILES:
+        (workspace / name).write_text(f"text of {name}")
+    async with rig.open(routing=Routing(dm_scope="per-peer")) as host:
+        key = (await tell(host, Inbound.direct("irc", "ann", "hi", authority=Authority(role)))).key
+        for other in (OWNER, Authority()):
+            await ask(host, "Greet her.", key, kind="system", authority=other)
+    assert [initials_in(one) for one in rig.backend.requests] == [files] * 3
+
+
 async def test_without_a_policy_a_request_has_only_what_it_always_had(autojump_clock, rig, workspace):
     for name in FILES:
         (workspace / name).write_text(f"text of {name}")

@@ -60,6 +60,7 @@ class RowFields(TypedDict, total=False):
     handed_to: str | None
     forked_from: tuple[Address, ...]
     carry_from: str | None
+    owners_chat: bool
 
 
 class TurnFields(TypedDict, total=False):

@@ -37,6 +37,9 @@ def names_for(policy: PromptPolicy | None, row: SessionRow, input: Input) -> Nam
     kind, is_guest = key_facts(row.key).kind, input.authority.role == "guest"
     if kind == "subagent":
         return ("AGENTS.md",)
+    if kind == "direct" and not input.person:
+        # A job or an operator has written, but the chat's person reads the reply.
+        is_guest = not row.owners_chat
     if is_private(row):
         return _SHARED + _MEMORY if kind == "direct" and is_guest else _ALL
     if kind == "automation" and not is_guest and group_of(row, input) is None and _asked_in_private(input):
