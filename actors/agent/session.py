@@ -278,6 +278,8 @@ class SessionActor:
                     self._add_pending(SlotGranted())
             case CancelAttempt():
                 assert self.attempt is not None
+                turn = self.session.row.turn if self.session.row else None
+                self.attempt.stopped = turn is None or turn.id != self.attempt.turn_id
                 self.attempt.cancel()
             case WakeAfter(ms):
                 self._wake_at = trio.current_time() + ms / 1000

@@ -14,6 +14,8 @@ class FileScope(Value, frozen=True):
     """Whether the session may see the workspace's memory."""
     result_chars: int = 100_000
     """A longer result loses its middle."""
+    stopped: bool = False
+    """Whether the turn has been ended, so that the call will never run again."""
 
 
 def scope_of(context: object) -> FileScope:

@@ -18,6 +18,7 @@ import msgspec
 import trio
 
 from actors.model.backend import ToolSchema
+from actors.model.file_scope import scope_of
 from actors.model.tool import CallContext, Tool, ToolError
 from actors.model.value import Value
 from actors.tools.functions import refuse_unknown
@@ -74,12 +75,11 @@ class _File(NamedTuple):
 async def _run(arguments: dict[str, Any], context: CallContext) -> str:
     call = _call_of(arguments)
     async with _queue_for(workspace_of(context)):
-        plan = await context.step("plan", partial(_plan, context, call), safe_to_repeat=True)
         try:
-            applied = await context.step("apply", partial(_apply, context, call, plan), safe_to_repeat=True)
-        except ToolError:
-            # Only once the failure is recorded, or a rerun would take the missing draft for a success.
-            await context.step("discard", partial(_discard, context, call), safe_to_repeat=True)
+            applied = await _in_steps(context, call)
+        except trio.Cancelled:
+            if scope_of(context).stopped:  # Otherwise the call may run again, and needs its draft.
+                trio.lowlevel.start_thread_soon(partial(_discard, context, call), lambda _: None)
             raise
     if not applied:
         raise ToolError(
@@ -87,6 +87,16 @@ async def _run(arguments: dict[str, Any], context: CallContext) -> str:
             "Read it before you repeat the edit."
         )
     return f"Made {len(call.edits)} replacement{'s' if len(call.edits) > 1 else ''} in {call.path}."
+
+
+async def _in_steps(context: CallContext, call: _Call) -> bool:
+    plan = await context.step("plan", partial(_plan, context, call), safe_to_repeat=True)
+    try:
+        return await context.step("apply", partial(_apply, context, call, plan), safe_to_repeat=True)
+    except ToolError:
+        # Only once the failure is recorded, or a rerun would take the missing draft for a success.
+        await context.step("discard", partial(_discard, context, call), safe_to_repeat=True)
+        raise
 
 
 def _call_of(arguments: dict[str, Any]) -> _Call:
@@ -124,6 +134,9 @@ def _plan(context: CallContext, call: _Call) -> _Plan:
         edited = Document(file.data).replaced(call.edits)
         if edited == file.data:
             raise ToolError("Each newText is the same as what it replaces.")
+        # This thread outlives a stop, and `_discard` may have had the lock first.
+        if scope_of(context).stopped:
+            raise ToolError("The turn was stopped.")
         create_draft(file.folder, _draft_name(context))
         return _Plan(os.fstat(file.folder).st_ino, file.modified_ns, _digest(file.data), _digest(edited))
 
@@ -145,7 +158,8 @@ def _apply(context: CallContext, call: _Call, plan: _Plan) -> bool:
 def _discard(context: CallContext, call: _Call) -> None:
     with (
         suppress(OSError, ToolError),
-        locate(workspace_of(context), context.host.state_dir, call.path) as (folder, _),
+        locate(workspace_of(context), context.host.state_dir, call.path) as (folder, name),
+        lock_for(folder, name),
     ):
         os.unlink(_draft_name(context), dir_fd=folder)
 

@@ -1,6 +1,8 @@
 """`edit` changes what it is asked to, once, and nothing else."""
 
 import os
+import threading
+from types import SimpleNamespace
 
 import pytest
 import trio
@@ -19,6 +21,7 @@ from actors import (
 from actors.testing import in_order, simulate
 from actors.tools import edit as edit_module
 from tests.support.file_tools import Bench, calls_of, edit_of
+from tests.support.process import until
 from tests.support.rig import ask, call, say
 
 
@@ -195,6 +198,34 @@ async def test_what_happens_to_the_workspace_during_a_crash_does_not_repeat_or_l
         await host.run("main", run.id).result()
     assert result in rig.backend.requests[-1].messages[-1].text and file.read_text() == text
     assert os.listdir(bench.workspace) == ["a"]
+
+
+@pytest.mark.parametrize("step", ["Document", "create_draft"])
+async def test_a_stop_in_the_middle_leaves_no_draft(bench, monkeypatch, step):
+    file, original = bench.put("a", "old"), getattr(edit_module, step)
+    reached, stopped = threading.Event(), threading.Event()
+
+    def held_up(*arguments):
+        result = original(*arguments)
+        reached.set()
+        stopped.wait(10)
+        return result
+
+    def is_clean():
+        with edit_module._held(context, "a"):  # The edit's own thread has let go of the file.
+            return os.listdir(bench.workspace) == ["a"]
+
+    monkeypatch.setattr(edit_module, step, held_up)
+    backend = ScriptedBackend(calls_of(edit_of("a", ("old", "new"))))
+    spec = AgentSpec("main", backend, tools=WORKSPACE_TOOLS, workspace=bench.workspace)
+    async with open_host(bench.state, [spec]) as host:
+        context = SimpleNamespace(workspace=bench.workspace, host=host)
+        await say(host, "go")
+        await until(reached.is_set)
+        await host.session("chat").stop()
+        stopped.set()
+        await until(is_clean)
+    assert file.read_text() == "old"
 
 
 async def test_whoever_is_denied_write_cannot_edit_through_a_tool_or_a_subagent(bench):

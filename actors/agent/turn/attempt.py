@@ -62,6 +62,8 @@ class Attempt:
         self.steering = False
         """Whether input waits to join this turn."""
         self.scope = trio.CancelScope()
+        self.stopped = False
+        """Whether it was cancelled because its turn has ended. After a pause or a crash, another attempt follows."""
         self.deltas = Deltas(
             self.services.hub, self.address, self.run_ids, replace=recovering or self.in_outage
         )

@@ -77,7 +77,9 @@ class Context:
     def file_scope(self) -> FileScope:
         spec, row = self._attempt.services.rules.spec, self._attempt.row
         window = spec.backends_for(row)[0].context_window
-        return FileScope(spec.readable_folders, is_private(row), min(RESULT_MAX_CHARS, window))
+        return FileScope(
+            spec.readable_folders, is_private(row), min(RESULT_MAX_CHARS, window), self._attempt.stopped
+        )
 
     @property
     def approval(self) -> Approval | None:
