@@ -3,8 +3,21 @@
 import pytest
 import trio
 
-from actors import FILE_TOOLS, AgentSpec, Authority, Inbound, Refused, Skill, SkillSet, ToolContext, tool
+from actors import (
+    FILE_TOOLS,
+    AgentSpec,
+    Authority,
+    Inbound,
+    Refused,
+    ScriptedBackend,
+    Skill,
+    SkillSet,
+    ToolContext,
+    tool,
+)
+from actors.testing import simulate
 from tests.support.rig import ask, call, echo, hang, lines, queue, say, settle, slow, tell, text_in
+from tests.support.stores import is_on_disk
 
 WEATHER = Skill("city-weather", "Tell the weather.", "/skills/weather/SKILL.md", "Ask the sky.")
 RUN = Skill("run", "Run it.", "/skills/run/SKILL.md", tool="shell", listed=False)
@@ -182,6 +195,29 @@ async def test_a_crash_inside_a_dispatched_call_is_reported_and_not_repeated(aut
     async with rig.open() as host:
         assert "outcome is unknown" in (await host.run("main", "k").result()).text
     assert ran == ["it"]
+
+
+def test_a_kill_at_any_commit_leaves_each_command_one_answer():
+    async def scenario(client):
+        ran.clear()
+        texts = ("/run it", "/city_weather Oslo")
+        result, told = [(await tell(client, Inbound.to("chat", text))).text for text in texts]
+        assert (result, ran) == ("ran it", ["it"]) or ("outcome is unknown" in result and len(ran) <= 1)
+        assert told == "told 1"
+
+    model = ScriptedBackend(lambda request: f"told {text_in(request).count('Ask the sky.')}")
+    tools, skills = [*FILE_TOOLS, shell(ran := [])], SkillSet([RUN, WEATHER])
+    simulate([AgentSpec("main", model, tools=tools, skills=lambda fresh: skills)], scenario)
+
+
+async def test_commands_work_in_an_incognito_thread_and_leave_nothing(autojump_clock, rig, state):
+    offer(rig, WEATHER, RUN, tools=[shell([])])
+    async with rig.open() as host:
+        key = (await host.create_incognito()).address.key
+        assert (await ask(host, "/run walrus", key)).text == "ran walrus"
+        await ask(host, "/city_weather walrus", key)
+    assert "Ask the sky." in text_in(rig.backend.requests[-1])
+    assert not is_on_disk(b"walrus", state) and not is_on_disk(b"Ask the sky", state)
 
 
 async def test_a_chat_is_not_deaf_while_a_dispatched_command_waits(autojump_clock, rig):

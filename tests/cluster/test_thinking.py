@@ -1,10 +1,10 @@
-"""Levels and reasoning, for a client of a node that does not run the agent."""
+"""Levels, reasoning and skills, for a client of a node that does not run the agent."""
 
 from tests.support.model import streamed
 from tests.support.served import next_event, turn
 
 
-async def test_levels_and_reasoning_cross_nodes_and_outlive_their_owner(nodes, model):
+async def test_levels_reasoning_and_skills_cross_nodes_and_levels_outlive_their_owner(nodes, model):
     model.steps = [streamed("<think>", "hm</think>", "Lima.")]
     await nodes.start(2)
     owner = nodes.owner("main")
@@ -13,6 +13,10 @@ async def test_levels_and_reasoning_cross_nodes_and_outlive_their_owner(nodes, m
         await client.call("sessions.patch", key="chat", thinkingLevel="high", reasoningLevel="stream")
         assert await turn(client, "chat", "one") == "Lima."
         assert (await next_event(client, "agent", stream="thinking"))["data"] == {"text": "hm", "delta": "hm"}
+        (folder := owner.state / "skills" / "tea").mkdir(parents=True)
+        (folder / "SKILL.md").write_text("---\ndescription: Makes tea.\n---\nBoil water.\n")
+        await turn(client, "chat", "/tea green")
+        assert "Boil water." in str(model.requests[-1]["messages"])
         owner.kill()
         await nodes.settled()
         assert "Thinking: high. Reasoning: stream" in await turn(client, "chat", "/status")
