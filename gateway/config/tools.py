@@ -117,9 +117,10 @@ def _guarded(tool: actors.Tool) -> actors.Tool:
 
 
 def is_guarded(settings: Settings, agent_id: str, name: str) -> bool:
-    """Whether `tools.requireApproval` holds for it. What guards `write` guards `edit`."""
+    """Whether `tools.requireApproval` holds for it. What guards `write` guards `edit`, and `read` `memory_search`."""
     guarded = [*settings.config.tools.require_approval, *settings.agents[agent_id].tools.require_approval]
-    return matches(name, guarded) or (name == "edit" and matches("write", guarded))
+    names = (name, {"edit": "write", "memory_search": "read"}.get(name, name))
+    return any(matches(one, guarded) for one in names)
 
 
 def sections(settings: Settings, agent_id: str) -> list[tuple[str, schema.AgentTools]]:

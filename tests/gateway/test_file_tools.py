@@ -34,6 +34,12 @@ def test_a_limit_that_was_set_before_a_tool_existed_holds_for_it(state, config, 
     assert ALL - {one.schema.name for one in spec.tools} == missing
 
 
+def test_a_search_of_the_notes_needs_the_approval_that_read_needs(state):
+    write_config(state, {"tools": {"requireApproval": ["read"]}})
+    (spec,) = agent_specs(load_settings(state))
+    assert {one.schema.name for one in spec.tools if one.needs_approval} == {"read", "memory_search"}
+
+
 async def test_an_edit_waits_for_the_approval_that_write_needs(state):
     file = state / "workspace" / "a"
     file.parent.mkdir(parents=True)
