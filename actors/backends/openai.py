@@ -55,7 +55,9 @@ class OpenAIBackend(NegotiatingBackend):
         self._tools = ToolFitter(self.name)
 
     async def complete(self, request: Request, stream: Stream) -> Completion:
-        self._model = self._model or await self._first_model()
+        if not self._model:
+            self._model = await self._first_model()
+            self._refused.update(dialect_of(self._client.host, self.name, self._model).quirks)
         return await self._negotiate("/chat/completions", request, stream)
 
     def _reply(self, request: Request, stream: Stream) -> Reply:

@@ -9,6 +9,7 @@ import msgspec
 
 from actors.backends.chat_fallback import ChatFallbackBackend
 from actors.backends.chat_reply import TICKS_PER_DOLLAR
+from actors.backends.dialects import quirks_asked_for
 from actors.backends.http import HttpClient
 from actors.backends.negotiation import FORMAT, Reply, level_token, nearest, section
 from actors.backends.openai import OpenAIBackend
@@ -81,7 +82,8 @@ class ResponsesBackend(ChatFallbackBackend):
             for name, value in self._params.items()
             if name != "reasoning" and _parameter_token(name, reasoning) not in refused
         }
-        body |= {"model": self._model, "stream": True, "store": False, "input": input_items(request)}
+        items = input_items(request, alternating="alternating_roles" in refused)
+        body |= {"model": self._model, "stream": True, "store": False, "input": items}
         if reasoning:
             body["reasoning"] = reasoning
         if _SEALED not in refused:
@@ -125,6 +127,8 @@ class ResponsesBackend(ChatFallbackBackend):
         effort, named = reasoning.get("effort"), _REFUSED_PARAMETER.findall(complaint)
         if parameters := [name for name in self._params if name in named and name != "reasoning"]:
             yield from (_parameter_token(name, reasoning) for name in parameters)
+        elif "alternating_roles" in quirks_asked_for(complaint):
+            yield "alternating_roles"
         elif "encrypted content is not supported" in complaint or "include" in named:
             yield _SEALED
         elif "summary" in reasoning and re.search(r"reasoning.summar", complaint):

@@ -76,10 +76,10 @@ def outline(items: Sequence[Item]) -> tuple[dict[str, Any], ...]:
     return tuple({name: value for name, value in block.items() if value is not None} for block in blocks)
 
 
-def input_items(request: Request) -> list[dict[str, Any]]:
+def input_items(request: Request, *, alternating: bool) -> list[dict[str, Any]]:
     # Not `instructions`, which some models read after the input, and so outside the cached prefix.
     items = [_message("system", request.system)] if request.system else []
-    for entry in request.messages:
+    for entry in _joined(request.messages) if alternating else request.messages:
         if entry.role == "assistant":
             items += _outlined(entry) or _bare(entry)
         elif entry.role == "tool":
@@ -87,6 +87,17 @@ def input_items(request: Request) -> list[dict[str, Any]]:
         else:
             items.append(_message("user", _with_images(entry) if entry.images else entry.text))
     return items
+
+
+def _joined(messages: Sequence[Entry]) -> list[Entry]:
+    """For a chat template that refuses two user messages in a row."""
+    joined: list[Entry] = []
+    for entry in messages:
+        if joined and joined[-1].role == entry.role == "user":
+            earlier = joined.pop()
+            entry = Entry("user", f"{earlier.text}\n\n{entry.text}", images=earlier.images + entry.images)
+        joined.append(entry)
+    return joined
 
 
 def _message(role: str, content: object) -> dict[str, Any]:

@@ -61,6 +61,12 @@ async def test_an_answer_that_a_hook_changed_goes_back_as_it_was_stored(api, cha
     assert ("The PIN." in json.dumps(api.requests[1])) == ("text" not in changes)
 
 
+async def test_user_messages_are_joined_for_a_template_that_wants_roles_to_alternate(api):
+    api.steps = [refusal("Conversation roles must alternate user/assistant/user/assistant/..."), OK]
+    await complete(make("responses", api), messages=[Entry("user", "[Context]"), *HI.messages])
+    assert [item["content"] for item in api.requests[-1]["input"]] == ["Be brief.", "[Context]\n\nhi"]
+
+
 async def test_reasoning_that_is_unsealed_or_leads_nowhere_is_not_sent_back(api):
     unsealed = [reasoning_item("a") | {"encrypted_content": None}, message_item("One.")]
     for items in (unsealed, [message_item("One."), reasoning_item("a")]):
