@@ -35,6 +35,7 @@ def main() -> None:
     job = json.loads(sys.argv[1])
     signal.alarm(math.ceil(job["max_s"]) + 1)  # This ends it even if the gateway has been killed.
     with suppress(ValueError, OSError):  # macOS has no such limit, and a lower one may be in force.
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A dump would put the file's content on the disk.
         resource.setrlimit(resource.RLIMIT_AS, (job["memory_bytes"], job["memory_bytes"]))
     file, data = sys.stdin.buffer, b""
     try:

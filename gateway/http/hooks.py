@@ -42,6 +42,14 @@ _AGENT, _WAKE = msgspec.json.Decoder(_Agent), msgspec.json.Decoder(_Wake)
 async def agent(gateway: Gateway, request: Request) -> Response:
     hook, agent_id, run_id = await _read(gateway, request, _AGENT)
     route = route_to(gateway, hook) if hook.deliver else None
+    spec, model, more = gateway.host.spec(agent_id), (hook.model or "").strip() or None, {}
+    if model and spec.find_model(model) is None:
+        # A caller that names a model which we lack has always got an answer.
+        known = ", ".join(spec.model_names())
+        model, more = (
+            None,
+            {"warning": f"That model is unknown, so the session's answers. Name one of: {known}"},
+        )
     inbound = actors.Inbound(
         text=hook.message,
         id=run_id,
@@ -50,13 +58,13 @@ async def agent(gateway: Gateway, request: Request) -> Response:
         kind="system",
         sender_name=f"Webhook {hook.name}".strip(),
         timeout_s=hook.timeout_seconds or None,
-        model=hook.model and hook.model.strip(),
+        model=model,
         route=route,
         notify="main" if hook.deliver and route is None else "",
     )
     run = await gateway.host.send(inbound)
     gateway.audit.record("request", run.session, method="hooks/agent")
-    return JSONResponse({"ok": True, "runId": run.id})
+    return JSONResponse({"ok": True, "runId": run.id, **more})
 
 
 async def wake(gateway: Gateway, request: Request) -> Response:

@@ -216,6 +216,8 @@ async def test_a_hooks_model_is_used_and_an_unknown_one_is_refused(state, model)
             )
             for name in ("local/none", "local/small")
         ]
-        assert bad.status == 400 and b"local/small" in bad.body
-        assert (await served.host.run("main", json.loads(good.body)["runId"]).result()).status == "answered"
-    assert [body["model"] for body in model.requests] == ["small"] and not served.backend.requests
+        assert "local/small" in json.loads(bad.body)["warning"]
+        for response in (bad, good):
+            run = served.host.run("main", json.loads(response.body)["runId"])
+            assert (await run.result()).status == "answered"
+    assert [body["model"] for body in model.requests] == ["small"] and len(served.backend.requests) == 1
