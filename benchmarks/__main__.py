@@ -41,7 +41,7 @@ for name in options.names or NAMES:
         print(f"  {label}: {value}", flush=True)
     if shown := getattr(module, "CHART", None):
         bars[f"{module.__doc__.partition(', ')[0]}: {shown}"] = {
-            who: own[shown] for who, own in found.items()
+            who: own[shown] for who, own in found.items() if who in getattr(module, "CHARTED", found)
         }
 if options.json:
     options.json.write_text(json.dumps(figures, indent=1))

@@ -2,7 +2,7 @@
 
 from html import escape
 
-WIDTH, LABELS, ROW = 720, 120, 24
+WIDTH, LABELS, ROW = 720, 160, 24
 
 
 def draw(groups):
@@ -12,7 +12,7 @@ def draw(groups):
         shapes.append(f'<text x="12" y="{(top := top + 32)}" font-weight="600">{escape(title)}</text>')
         for name, value in bars.items():
             length, top = max(1, (WIDTH - LABELS - 70) * value / max(bars.values())), top + ROW
-            colour = "#0f766e" if name == "trioclaw" else "#9aa6ad"
+            colour = "#0f766e" if name.startswith("trioclaw") else "#9aa6ad"
             shapes += [
                 f'<text x="12" y="{top}">{escape(name)}</text>',
                 f'<rect x="{LABELS}" y="{top - 13}" width="{length:.0f}" height="16" fill="{colour}"/>',

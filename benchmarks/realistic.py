@@ -8,6 +8,7 @@ from benchmarks.common import percentile_ms
 from benchmarks.rig import beside_the_release, closed_loop, running
 
 CHART = "CPU ms a turn"
+CHARTED = ("trioclaw", "the last release", "trioclaw, TLS", "the last release, TLS")
 SESSIONS, TURNS, STREAM_S = 200, 3, 5
 STREAM = {"chunks": 200, "pace_ms": 25}
 REALISTIC = json.dumps(STREAM | {"tool": "session_status"})
