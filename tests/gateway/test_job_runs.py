@@ -4,15 +4,15 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from actors import Author, Authority, Inbound, Job, Route, Routing, SendRule, SessionPolicy, tool
-from tests.support.assistant import Assistant, add, inbound, obey, order, reminder, use
+from actors import Author, Authority, Inbound, Job, Route, Routing, SendRule, SessionPolicy
+from tests.support.assistant import Assistant, add, inbound, obey, order, pay, reminder, use
 from tests.support.rig import HOUR, MINUTE, lines, tell
 
 
 @pytest.fixture
 def bot(rig):
     bot = Assistant(rig)
-    bot.more_tools = [tool(lambda: "paid", name="pay", needs_approval=True)]
+    bot.more_tools = [pay]
     return bot
 
 

@@ -25,7 +25,7 @@ from actors import (
     tool,
 )
 from actors.testing import simulate
-from tests.support.assistant import Assistant, add, inbound, names, obey, order, reminder, use
+from tests.support.assistant import Assistant, add, inbound, names, obey, order, pay, reminder, use
 from tests.support.process import until
 from tests.support.rig import DAY, HOUR, MINUTE, hang, lines, settle, tell, text_in
 from tests.support.served import next_event, serve, transcript, turn
@@ -138,7 +138,7 @@ async def test_a_reset_in_the_middle_of_a_reminder_does_not_lose_it(autojump_clo
 
 
 async def test_a_reminder_does_not_wait_behind_an_approval(autojump_clock, bot):
-    bot.more_tools = [tool(lambda: "paid", name="pay", needs_approval=True)]
+    bot.more_tools = [pay]
     async with bot.open() as host:
         await add(host, reminder())
         run = await host.send(inbound(order("pay")))

@@ -277,7 +277,7 @@ def test_an_agent_adds_to_the_tools_that_need_approval_and_cannot_take_any_away(
         {one.schema.name for one in spec.tools if one.needs_approval}
         for spec in agent_specs(load_settings(state))
     ]
-    assert guarded == [{"sessions_send"}, {"sessions_send", "read", "write", "edit"}]
+    assert guarded == [{"sessions_send"}, {"sessions_send", "read", "write", "edit", "memory_search"}]
 
 
 async def test_the_commands_decide_with_a_gateway_and_without_one(process, model, state):

@@ -2,7 +2,7 @@
 
 import json
 
-from actors import AgentSpec, Author, Authority, Inbound, Limits, Origin, Peer, Routing
+from actors import AgentSpec, Author, Authority, Inbound, Limits, Origin, Peer, Routing, tool
 from gateway.config.settings import load_settings
 from gateway.tools import automations, message
 from tests.support.chat import Chat
@@ -96,3 +96,9 @@ async def add(host, job, **who):
 async def names(host, **who):
     listed = await use(host, "automations", {"action": "list", "includeDisabled": True}, **who)
     return sorted(job["name"] for job in listed["jobs"])
+
+
+@tool(needs_approval=True)
+async def pay():
+    """It is async, since virtual time would leap to its timeout while a thread ran."""
+    return "paid"
