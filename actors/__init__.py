@@ -25,6 +25,7 @@ from actors.host.session_handle import SessionHandle
 from actors.host.session_tools import SESSION_TOOLS
 from actors.host.tool_context import ToolContext
 from actors.model.addresses import Address, Origin, Peer, Route
+from actors.model.attachments import Attachment, Quoted
 from actors.model.backend import Backend, Completion, ModelError, Request, Stream, ToolSchema
 from actors.model.channel import Channel, DeliveryError
 from actors.model.cleanup import Cleanup, Space
@@ -40,6 +41,7 @@ from actors.model.listing import History, Hit, SessionFilter
 from actors.model.outbox import Delivery
 from actors.model.redaction import keep_secret, without_secrets
 from actors.model.retention import Retention
+from actors.model.rich_channel import Button, Outgoing, RichChannel
 from actors.model.session import SessionRow
 from actors.model.settings import setting_names
 from actors.model.skills import Skill, SkillSet
@@ -83,11 +85,13 @@ __all__ = [
     "AnthropicBackend",
     "Approval",
     "AsyncioBridge",
+    "Attachment",
     "Auditor",
     "Author",
     "Authority",
     "Backend",
     "Binding",
+    "Button",
     "Channel",
     "Cleanup",
     "CliBackend",
@@ -125,16 +129,19 @@ __all__ = [
     "OpenAIBackend",
     "Origin",
     "Outcome",
+    "Outgoing",
     "Peer",
     "Price",
     "PromptPolicy",
     "QueuePolicy",
+    "Quoted",
     "Refused",
     "Replica",
     "Request",
     "ResetRule",
     "ResponsesBackend",
     "Retention",
+    "RichChannel",
     "Route",
     "Routed",
     "Routing",

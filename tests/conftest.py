@@ -9,7 +9,7 @@ from gateway.config.providers import PROVIDERS
 from tests.support.model import ModelServer
 from tests.support.process import GatewayProcess
 from tests.support.rig import Rig
-from tests.support.services import run_synapse
+from tests.support.services.synapse import run_synapse
 
 COMPAT = Path(__file__).parents[2] / "shared" / "compat"
 
@@ -31,6 +31,7 @@ def clean_environment(monkeypatch, tmp_path):
                 "TELEGRAM_",
                 "SLACK_",
                 "MATRIX_",
+                "DISCORD_",
                 "BRAVE_",
                 "SEARXNG_",
             )

@@ -45,18 +45,3 @@ def fingerprint(route: Route, text: str) -> str:
 def is_repeat(route: Route, text: str, sent: tuple[str, ...]) -> bool:
     """Whether `text`, with or without its usage footer, has one of these fingerprints."""
     return any(fingerprint(route, said) in sent for said in (text, text.rpartition("\n\nUsage: ")[0]))
-
-
-def split(text: str, max_chars: int) -> tuple[str, ...]:
-    """Parts that fit, cut at a paragraph, a line or a word if there is one in the second half."""
-    parts, start = [], 0
-    while start < len(text):
-        piece = (
-            text[start : start + max_chars].encode("utf-16-le")[: 2 * max_chars].decode("utf-16-le", "ignore")
-        )
-        if start + len(piece) < len(text):
-            cuts = ((piece.rfind(mark, len(piece) // 2), len(mark)) for mark in ("\n\n", "\n", " "))
-            piece = piece[: next((at + length for at, length in cuts if at > 0), len(piece))] or text[start]
-        parts.append(piece.strip("\n").rstrip())
-        start += len(piece)
-    return tuple(part for part in parts if part)

@@ -4,6 +4,7 @@ from fnmatch import fnmatch
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from actors.model.addresses import Address, Origin, Peer, Route
+from actors.model.attachments import Attachment, Quoted
 from actors.model.backend import Thinking
 from actors.model.client_tools import ClientTools
 from actors.model.skills import SkillUse
@@ -97,6 +98,9 @@ class _Options(TypedDict, total=False):
     sender_name: str
     authority: Authority
     images: tuple[Image, ...]
+    attachments: tuple[Attachment, ...]
+    quoted: tuple[Quoted, ...]
+    message_id: str
     kind: InputKind
     queue_mode: QueueMode | None
     timeout_s: float | None
@@ -151,6 +155,12 @@ class Inbound(Value, frozen=True, kw_only=True):
     """How hard the model thinks about this message, whatever the session's level."""
     model: str | None = None
     """One of the agent's models, to be tried for this message before the session's own."""
+    attachments: tuple[Attachment, ...] = ()
+    """Files. Those with only a `ref` are fetched from the channel of `route` once the message is stored."""
+    quoted: tuple[Quoted, ...] = ()
+    """Others' words that belong with it, such as the message that it answers."""
+    message_id: str = ""
+    """Its id on its channel, for a reply to refer to."""
 
     @classmethod
     def direct(
@@ -221,6 +231,9 @@ class Input(Value, frozen=True):
     """What the `person` calls themselves."""
     skill: SkillUse | None = None
     """Set if the message is a skill's command."""
+    attachments: tuple[Attachment, ...] = ()
+    quoted: tuple[Quoted, ...] = ()
+    message_id: str = ""
 
 
 class Outcome(Value, frozen=True):

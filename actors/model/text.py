@@ -64,3 +64,18 @@ def cut_middle(text: str, limit: int) -> str:
 def estimate_tokens(text: str) -> int:
     """A tokenizer-free guess: four characters a token in ASCII, three bytes a token otherwise."""
     return (len(text) + 3) // 4 if text.isascii() else len(text.encode()) // 3
+
+
+def split(text: str, max_chars: int) -> tuple[str, ...]:
+    """Parts that fit, cut at a paragraph, a line or a word if there is one in the second half."""
+    parts, start = [], 0
+    while start < len(text):
+        piece = (
+            text[start : start + max_chars].encode("utf-16-le")[: 2 * max_chars].decode("utf-16-le", "ignore")
+        )
+        if start + len(piece) < len(text):
+            cuts = ((piece.rfind(mark, len(piece) // 2), len(mark)) for mark in ("\n\n", "\n", " "))
+            piece = piece[: next((at + length for at, length in cuts if at > 0), len(piece))] or text[start]
+        parts.append(piece.strip("\n").rstrip())
+        start += len(piece)
+    return tuple(part for part in parts if part)

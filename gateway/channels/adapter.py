@@ -19,16 +19,30 @@ CALL_WITHIN_S = 50
 
 
 class Heard(msgspec.Struct, frozen=True, kw_only=True):
-    """An incoming message from a chat service. `mentioned` is true if it names the bot or replies to the bot."""
+    """A message from a chat service, whether or not it is for the bot. An adapter leaves out only the bot's own."""
 
     id: str
+    """Unique in its chat, and the same if the service sends it again. An edit has the id of the message."""
     text: str
     origin: actors.Origin
     route: actors.Route
     sender: str
     sender_name: str = ""
     mentioned: bool = False
+    """Whether it names the bot, answers it, or is a press of its button or a command from its menu."""
     new_thread: str = ""
+    message_id: str = ""
+    """What a reply to it refers to. Empty if it cannot be replied to, as a button's press cannot."""
+    sent_at: int = 0
+    """The service's date for it, or for its edit, in Unix milliseconds."""
+    attachments: tuple[actors.Attachment, ...] = ()
+    quoted: tuple[actors.Quoted, ...] = ()
+    """What it answers or forwards. A forward's own `text` is only the sender's comment, which may be empty."""
+    album: str = ""
+    """The same for messages that the service has made of one, such as the pictures of an album."""
+    edited: bool = False
+    from_bot: bool = False
+    mentions_others: bool = False
 
 
 Take = Callable[[Heard], Awaitable[None]]
@@ -39,17 +53,31 @@ class Unconfigured(Exception):
     """An account cannot be used. The arguments are the config key that is missing or wrong, and how to fix it."""
 
 
-class Adapter(actors.Channel):
+class Adapter(actors.RichChannel):
+    """A subclass gives its service's defaults as class attributes, and the account's keys override them."""
+
     listed_groups_admit_members = True
     typing_every_s = 4.0
+    history_limit = 50
+    debounce_ms = 0
+    cuts_text_at: int | None = None
+    """A text this long may be only the first part of what the person pasted."""
 
     def __init__(self, account: Account, settings: Settings) -> None:
         self.config, self.settings = account, settings
         self.name, self.account = account.channel_and_account
         self.max_chars = min(self.max_chars, max(2, account.keys.text_chunk_limit or self.max_chars))
+        self._override_defaults(account)
         self._state_file = f"channels/{account.service}-{account.id.encode().hex()}.json"
         self.files = StateFiles(settings.state_dir)
         self._clients: list[actors.HttpClient] = []
+
+    def _override_defaults(self, account: Account) -> None:
+        keys = account.keys
+        if keys.media_max_mb is not None:
+            self.media_max_bytes = round(keys.media_max_mb * (1 << 20))
+        self.reply_to_mode = keys.reply_to_mode or self.reply_to_mode
+        self.preview = account.preview or self.preview
 
     @abstractmethod
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
@@ -58,6 +86,13 @@ class Adapter(actors.Channel):
     @abstractmethod
     async def typing(self, route: actors.Route, on: bool) -> None:
         """Show that a reply is on its way, for at least `typing_every_s`."""
+
+    async def earlier(self, heard: Heard, limit: int) -> tuple[actors.Quoted, ...]:
+        """The start of the message's thread and up to `limit` of the messages before it there, the oldest first.
+
+        It is asked when a thread's session is new. A service that cannot tell returns nothing.
+        """
+        return ()
 
     async def aclose(self) -> None:
         for client in self._clients:

@@ -43,6 +43,10 @@ class Bridge(Adapter):
         connected()
         await trio.sleep_forever()
 
+    async def post(self, message: actors.Outgoing) -> str:
+        await self.send(message.route, message.text, message.key)
+        return ""
+
     async def send(self, route: actors.Route, text: str, key: str) -> None:
         await self._post(route, {"type": "message", "id": key, "text": text}, {"idempotency-key": key})
 

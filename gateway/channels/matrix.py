@@ -75,6 +75,10 @@ class Matrix(Adapter):
             since, wait_ms = batch["next_batch"], POLL_MS
             connected()
 
+    async def post(self, message: actors.Outgoing) -> str:
+        await self.send(message.route, message.text, message.key)
+        return ""
+
     async def send(self, route: actors.Route, text: str, key: str) -> None:
         """Ping nobody: `m.mentions` is empty, and `@room` is split up for older clients, which read the body."""
         content: Json = {"msgtype": "m.text", "body": text.replace("@room", "@\u2060room"), "m.mentions": {}}

@@ -115,6 +115,10 @@ class Slack(Adapter):
                     msgspec.json.encode({"envelope_id": envelope["envelope_id"]}).decode()
                 )
 
+    async def post(self, message: actors.Outgoing) -> str:
+        await self.send(message.route, message.text, message.key)
+        return ""
+
     async def send(self, route: actors.Route, text: str, key: str) -> None:
         """Escape the text, so `<!channel>` pings nobody. Unfurling is off, or Slack would fetch the model's links."""
         plain = {

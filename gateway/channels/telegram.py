@@ -60,6 +60,10 @@ class Telegram(Adapter):
             confirmed = {"offset": updates[-1]["update_id"] + 1} if updates else {}
             wait_s = POLL_S
 
+    async def post(self, message: actors.Outgoing) -> str:
+        await self.send(message.route, message.text, message.key)
+        return ""
+
     async def send(self, route: actors.Route, text: str, key: str) -> None:
         """Send plain text, with no `parse_mode`. Previews are off, or Telegram would fetch the model's links."""
         await self._call(

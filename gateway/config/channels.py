@@ -6,10 +6,19 @@ from typing import Any, Literal
 import msgspec
 
 import actors
-from gateway.config.section import Count, Name, Secret, Section, overlaid
+from gateway.config.section import Count, Name, Positive, Secret, Section, Whole, overlaid
+
+SERVICES = ("telegram", "slack", "matrix", "discord", "bridge")
 
 DmPolicy = Literal["pairing", "allowlist", "open", "disabled"]
 Senders = list[str | int]
+ReplyToMode = Literal["off", "first", "all", "batched"]
+PreviewMode = Literal["off", "partial", "block", "quiet", "progress"]
+AllowBots = bool | Literal["mentions"]
+
+
+class Streaming(Section, frozen=True):
+    mode: PreviewMode | None = None
 
 
 class GroupTools(Section, frozen=True):
@@ -17,6 +26,7 @@ class GroupTools(Section, frozen=True):
 
 
 class Group(Section, frozen=True):
+    lenient = ("allowBots", "ignoreOtherMentions", "replyToMode")
     enabled: bool | None = None
     allow: bool | None = None
     require_mention: bool | None = None
@@ -25,6 +35,9 @@ class Group(Section, frozen=True):
     users: Senders | None = None
     tools: GroupTools | None = None
     system_prompt: Any = None
+    allow_bots: AllowBots | None = None
+    ignore_other_mentions: bool | None = None
+    reply_to_mode: ReplyToMode | None = None
 
 
 class GroupWithTopics(Group, frozen=True):
@@ -38,6 +51,7 @@ class Dm(Section, frozen=True):
 
 
 class Keys(Section, frozen=True):
+    lenient = ("mediaMaxMb", "streaming", "replyToMode", "historyLimit", "allowBots")
     enabled: bool | None = None
     dm_policy: DmPolicy | None = None
     allow_from: Senders | None = None
@@ -49,6 +63,11 @@ class Keys(Section, frozen=True):
     rooms: dict[str, GroupWithTopics] | None = None
     require_mention: bool | None = None
     text_chunk_limit: Count | None = None
+    media_max_mb: Positive | None = None
+    streaming: Streaming | PreviewMode | bool | None = None
+    reply_to_mode: ReplyToMode | None = None
+    history_limit: Whole | None = None
+    allow_bots: AllowBots | None = None
     # Telegram and Slack
     bot_token: Secret | None = None
     app_token: Secret | None = None
@@ -69,10 +88,12 @@ class Service(Keys, frozen=True):
 
 
 class Channels(Section, frozen=True):
+    lenient = ("discord",)
     defaults: Keys = Keys()
     telegram: Service | None = None
     slack: Service | None = None
     matrix: Service | None = None
+    discord: Service | None = None
     bridge: Service | None = None
 
 
@@ -100,6 +121,15 @@ class Account(msgspec.Struct, frozen=True):
         return self.service, self.id
 
     @property
+    def preview(self) -> Literal["off", "partial", "block", "progress"] | None:
+        """Older configs give `streaming` as the mode itself, or as true or false."""
+        written = self.keys.streaming
+        mode = written.mode if isinstance(written, Streaming) else written
+        if isinstance(mode, bool):
+            return "partial" if mode else "off"
+        return "partial" if mode == "quiet" else mode
+
+    @property
     def allow_from(self) -> list[str]:
         return self.senders((self.keys.dm or Dm()).allow_from or self.keys.allow_from)
 
@@ -115,7 +145,7 @@ class Account(msgspec.Struct, frozen=True):
 
 def accounts(channels: Channels) -> Iterator[Account]:
     """Yield every enabled account of every enabled service."""
-    for name in ("telegram", "slack", "matrix", "bridge"):
+    for name in SERVICES:
         service: Service | None = getattr(channels, name)
         if service is None or service.enabled is False:
             continue

@@ -63,6 +63,17 @@ def _check(value: Any, expected: kinds.Type, path: str, findings: Findings) -> A
     return _BAD
 
 
+def _check_leniently(value: Any, expected: kinds.Type, path: str, findings: Findings) -> Any:
+    own = Findings(findings.file)
+    checked = _check(value, expected, path, own)
+    for problem in own.errors:
+        findings.warn(problem.path, f"{problem.message} Until then, {path} is ignored.")
+    for problem in own.warnings:
+        findings.warn(problem.path, problem.message)
+    findings.ignored += own.ignored
+    return _BAD if own.errors else checked
+
+
 def _check_section(value: dict[str, Any], kind: kinds.StructType, path: str, findings: Findings) -> Any:
     section: Any = kind.cls
     assert issubclass(section, Section)
@@ -71,7 +82,8 @@ def _check_section(value: dict[str, Any], kind: kinds.StructType, path: str, fin
     for key, item in value.items():
         where = child(path, key)
         if key in fields:
-            if (checked := _check(item, fields[key].type, where, findings)) is not _BAD:
+            check = _check_leniently if key in section.lenient else _check
+            if (checked := check(item, fields[key].type, where, findings)) is not _BAD:
                 result[key] = checked
             if key in section.unused:
                 findings.ignored.append(where)

@@ -17,6 +17,8 @@ class Section(msgspec.Struct, frozen=True, rename="camel"):
     """Keys that are valid in OpenClaw and have no effect here. One that is also a field has none until it is read."""
     retired: ClassVar[dict[str, str]] = {}
     """Keys that OpenClaw once had, and what stands in their place."""
+    lenient: ClassVar[tuple[str, ...]] = ()
+    """Keys that a released gateway ignored. A mistake in one is only a warning, and the whole key is left out."""
 
 
 class Strict(Section, frozen=True):

@@ -12,6 +12,7 @@ import msgspec
 
 import actors
 from gateway.config import schema, sessions
+from gateway.config.channels import SERVICES
 from gateway.config.check import check_config
 from gateway.config.prices import prices, usage_footer
 from gateway.config.problems import Findings, did_you_mean
@@ -245,7 +246,7 @@ def _check_gateway(settings: Settings) -> None:
         report(
             "gateway.tls", "trioclaw does not speak TLS itself. Bind to loopback, behind a proxy that does."
         )
-    for service in ("telegram", "slack", "matrix", "bridge"):
+    for service in SERVICES:
         ids: dict[str, str] = {}
         for account in getattr(getattr(settings.config.channels, service), "accounts", ()):
             if (other := ids.setdefault(actors.slug(account), account)) != account:

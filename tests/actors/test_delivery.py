@@ -15,7 +15,7 @@ from actors import (
     Peer,
     SessionPolicy,
 )
-from actors.core.delivery import split
+from actors.model.text import split
 from tests.support.chat import Chat
 from tests.support.disk import Disk
 from tests.support.rig import DAY, HOUR, call, echo, queue, settle, slow, tell, text_in

@@ -16,7 +16,8 @@ from gateway.protocol.frames import RpcError
 from tests.support.model import delta, echo, streamed
 from tests.support.process import TOKEN, is_ready, trioclaw, until, write_config
 from tests.support.served import events_so_far, next_event, transcript, turn
-from tests.support.services import Bridge, Telegram
+from tests.support.services.bridge import Bridge
+from tests.support.services.telegram import Telegram
 from tests.support.stores import everything_in
 from tests.support.upgrade import check_finished, die_in_migration, load_cluster
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.model import ModelServer, delta, event, streamed
 from tests.support.process import until
-from tests.support.services import Telegram
+from tests.support.services.telegram import Telegram
 
 SKILL = """---
 name: price-watch

@@ -7,7 +7,9 @@ import pytest
 
 from tests.support.model import streamed
 from tests.support.process import until
-from tests.support.services import Bridge, Slack, Telegram
+from tests.support.services.bridge import Bridge
+from tests.support.services.slack import Slack
+from tests.support.services.telegram import Telegram
 
 CHATS = ("ann", "bob", "room")
 

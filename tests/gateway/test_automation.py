@@ -8,7 +8,7 @@ from actors import Inbound
 from tests.support.process import TOKEN, trioclaw, until
 from tests.support.rig import text_in
 from tests.support.served import serve, transcript, turn
-from tests.support.services import Bridge
+from tests.support.services.bridge import Bridge
 
 HOOKS = {
     "enabled": True,

@@ -20,7 +20,7 @@ from gateway.protocol.frames import RpcError
 from gateway.tools.shell.allowlist import as_plain
 from tests.support.process import until, write_config
 from tests.support.served import next_event, serve
-from tests.support.services import Bridge
+from tests.support.services.bridge import Bridge
 from tests.support.shell import need_bubblewrap, session_id, shell, use
 
 RULES = [

@@ -29,7 +29,7 @@ from tests.support.assistant import Assistant, add, inbound, names, obey, order,
 from tests.support.process import until
 from tests.support.rig import DAY, HOUR, MINUTE, hang, lines, settle, tell, text_in
 from tests.support.served import next_event, serve, transcript, turn
-from tests.support.services import Bridge
+from tests.support.services.bridge import Bridge
 
 ANN = "telegram:direct:1"
 HOURLY = {

@@ -18,7 +18,7 @@ from gateway.migrate.settling import settle
 from gateway.migrate.starter import STARTER_FILES, create_workspaces
 from tests.support.process import until, write_config
 from tests.support.served import serve, turn
-from tests.support.services import Telegram
+from tests.support.services.telegram import Telegram
 
 
 def settings_of(state, config):

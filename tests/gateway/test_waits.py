@@ -16,7 +16,7 @@ from tests.support.model import delta, echo
 from tests.support.process import TOKEN, trioclaw, until, write_config
 from tests.support.rig import call
 from tests.support.served import events_so_far, next_event, serve, transcript, turn
-from tests.support.services import Bridge, signed
+from tests.support.services.bridge import Bridge, signed
 
 ARGUMENTS = '{"path": "note", "content": "QUOKKA"}'
 WRITE_IT = f"use write {ARGUMENTS}"

@@ -36,6 +36,7 @@ class ModelServer(ThreadingHTTPServer):
         self.steps, self.requests, self.heads = [echo], [], []
         self.released, self.closed_one = threading.Event(), threading.Event()
         self.keeps_alive = True
+        self.answers_every_method = False
         self.pages = {}
 
     def answer(self, path, headers, data):
@@ -72,18 +73,25 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self):
-        self._answer((200, {}, self.server.pages.get(self.path, {"data": [{"id": "first-listed"}]})))
+        if self.server.answers_every_method:
+            self.do_POST()
+        else:
+            self._answer((200, {}, self.server.pages.get(self.path, {"data": [{"id": "first-listed"}]})))
 
     def do_POST(self):
-        data = self.rfile.read(int(self.headers["content-length"]))
+        data = self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.headers[":method"] = self.command
         self.server.heads.append((self.path, self.headers, self.client_address))
         with suppress(OSError):
             self._answer(self.server.answer(self.path, self.headers, data))
 
+    do_PUT = do_PATCH = do_DELETE = do_POST
+
     def _answer(self, answer):
         status, headers, chunks = 200, {"content-type": "text/event-stream"}, answer
         if isinstance(answer, tuple):
-            status, chunks = answer[0], [json.dumps(answer[2]).encode()]
+            status, body = answer[0], answer[2]
+            chunks = [body if isinstance(body, bytes) else json.dumps(body).encode()]
             headers = {"content-type": "application/json", **answer[1]}
         self.send_response(status)
         for name, value in (headers | {"transfer-encoding": "chunked"}).items():

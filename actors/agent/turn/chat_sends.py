@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.journal import Journal
-from actors.core.delivery import as_delivery, channel_id, fingerprint, lane_of, split
+from actors.core.delivery import as_delivery, channel_id, fingerprint, lane_of
 from actors.model.addresses import Route
 from actors.model.errors import Refused, Unavailable
 from actors.model.outbox import Deliver, Delivery, OutboxRow
 from actors.model.records import StepRecord
 from actors.model.settings import setting
+from actors.model.text import split
 from actors.model.turn_commands import SendToChat
 from actors.store import outbox
 

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from actors import events
 from actors.core import job_runs
 from actors.core.call_events import call_events
-from actors.core.delivery import channel_id, is_repeat, lane_of, split, text_to_deliver, whole_reply
+from actors.core.delivery import channel_id, is_repeat, lane_of, text_to_deliver, whole_reply
 from actors.core.pricing import as_usage
 from actors.core.routing.keys import name_of
 from actors.core.rules import Rules
@@ -27,7 +27,7 @@ from actors.model.outbox import Deliver, Effect, OutboxRow, Send
 from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, OpenTurn, SessionRow
 from actors.model.spending import COST_DIGITS, Charge
-from actors.model.text import cut_middle, one_line
+from actors.model.text import cut_middle, one_line, split
 from actors.model.timers import Timer, TimerName
 from actors.model.transcript import Entry, Generation
 from actors.model.waits import Wait

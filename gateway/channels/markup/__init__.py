@@ -1,0 +1,1 @@
+"""From Markdown to each service's own form."""
