@@ -147,7 +147,8 @@ def _check_ids(owner: str, **values: object) -> None:
 def _check_content(inbound: Inbound) -> None:
     if len(inbound.text) > TEXT_MAX_CHARS:
         raise Refused(f"The message has more than {TEXT_MAX_CHARS:,} characters. Send it in parts.")
-    if not inbound.text.strip() and not inbound.images and inbound.kind != "compact":
+    has_content = inbound.text.strip() or inbound.images or inbound.attachments or inbound.quoted
+    if not has_content and inbound.kind != "compact":
         raise Refused("message or attachment required")
     if inbound.kind == "call":
         raise Refused('Inbound.kind is wrong: "call" is for a session\'s own use.')

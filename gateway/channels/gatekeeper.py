@@ -34,18 +34,21 @@ def judge(
     # A "*" in a list lets everyone in. It does not name an owner, not even a sender who is called that.
     role: Literal["owner", "guest"] = "owner" if is_owner and heard.sender != "*" else "guest"
     if heard.route.kind == "direct":
+        if heard.from_bot and not account.keys.allow_bots:
+            return Turned()
         if _allows(account.dm_senders, heard.sender):
             return actors.Authority(role)
         return Turned(f"To allow it, add {_quoted(heard.sender)} to {account.path}.allowFrom.")
     keys = account.keys
-    groups = keys.groups or keys.channels or keys.rooms or {}
-    group = overlaid(groups.get("*", GroupWithTopics()), groups.get(heard.route.to, GroupWithTopics()))
-    group = overlaid(group, (group.topics or {}).get(heard.route.thread, GroupWithTopics()))
+    groups, group = listed_groups(account), group_of(account, heard)
     needs_mention = next(
         flag for flag in (group.require_mention, keys.require_mention, True) if flag is not None
     )
     policy = group.group_policy or keys.group_policy
     if policy == "disabled" or False in (group.enabled, group.allow):
+        return Turned()
+    allow_bots = keys.allow_bots if group.allow_bots is None else group.allow_bots
+    if heard.from_bot and not (heard.mentioned if allow_bots == "mentions" else allow_bots):
         return Turned()
     if needs_mention and not (heard.mentioned or attached or _is_command(heard.text)):
         return Turned()
@@ -58,6 +61,18 @@ def judge(
     if not _allows(members, heard.sender):
         return Turned(f"To allow it, add {_quoted(heard.sender)} to {account.path}.groupAllowFrom.")
     return actors.Authority(role, tuple(expanded(group.tools.deny)) if group.tools else ())
+
+
+def listed_groups(account: Account) -> dict[str, GroupWithTopics]:
+    keys = account.keys
+    return keys.groups or keys.channels or keys.rooms or {}
+
+
+def group_of(account: Account, heard: Heard) -> GroupWithTopics:
+    """The settings for a group's message: its topic's over its group's, over those for any group."""
+    groups = listed_groups(account)
+    group = overlaid(groups.get("*", GroupWithTopics()), groups.get(heard.route.to, GroupWithTopics()))
+    return overlaid(group, (group.topics or {}).get(heard.route.thread, GroupWithTopics()))
 
 
 def _is_command(text: str) -> bool:

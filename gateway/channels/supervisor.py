@@ -12,7 +12,8 @@ from actors import events
 from gateway.access.audit import Audit
 from gateway.access.authors import Authors
 from gateway.channels.adapter import Adapter, Heard
-from gateway.channels.gatekeeper import Turned, judge
+from gateway.channels.gatekeeper import Turned
+from gateway.channels.intake import Intake
 from gateway.logs import log
 from gateway.protocol.shapes import Json
 
@@ -21,7 +22,6 @@ RETRY_S = 1
 TYPING_AFTER_S = 0.3
 """The delay before the typing indicator, so that a quick reply costs no extra API requests."""
 TYPING_MAX = 200
-STRANGERS_KEPT = 10_000
 
 
 class Channels:
@@ -33,7 +33,7 @@ class Channels:
         audit: Audit,
         authors: Authors,
     ) -> None:
-        self._host, self._owners, self._audit, self._authors = host, owners, audit, authors
+        self._host, self.intake = host, Intake(host, owners, audit, authors)
         self.adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
         self._health: dict[Adapter, Json] = {
             adapter: {
@@ -47,7 +47,6 @@ class Channels:
         self.elsewhere: Callable[[], list[Json]] = list
         """Returns the health of the connections that other nodes of a cluster keep."""
         self._listening: set[Adapter] = set()
-        self._logged_cures: set[str] = set()
         self._typing: dict[tuple[actors.Address, str], trio.CancelScope] = {}
         self._nursery: trio.Nursery | None = None
 
@@ -80,39 +79,10 @@ class Channels:
 
     async def admit(self, adapter: Adapter, heard: Heard) -> actors.Run | Turned:
         """Send a message to its agent, unless the gatekeeper turns it away. Raises what `Host.send` raises."""
-        host, attached = self._host, None
-        if heard.route.thread:
-            attached = await host.attached_session(host.routing.route(heard.origin).agent, heard.route)
-        verdict = judge(
-            adapter.config,
-            heard,
-            self._owners,
-            listed_admits_members=adapter.listed_groups_admit_members,
-            attached=attached is not None,
-        )
-        if isinstance(verdict, Turned):
-            if (
-                verdict.cure
-                and verdict.cure not in self._logged_cures
-                and len(self._logged_cures) < STRANGERS_KEPT
-            ):
-                self._logged_cures.add(verdict.cure)
-                log.warning("Refused a stranger's message on %s. %s", adapter.name, verdict.cure)
-            return verdict
-        inbound = actors.Inbound(
-            text=heard.text,
-            id=heard.id,
-            origin=heard.origin,
-            route=heard.route,
-            sender=heard.sender,
-            sender_name=heard.sender_name,
-            authority=self._authors.named(verdict, adapter.name, heard.sender),
-            new_thread=heard.new_thread,
-        )
-        run = await host.send(inbound)
-        self._audit.admitted(inbound, run, channel=adapter.name, sender=heard.sender)
-        self._health[adapter]["lastInboundAt"] = host.now()
-        return run
+        result = await self.intake.admit(adapter, heard)
+        if not isinstance(result, Turned):
+            self._health[adapter]["lastInboundAt"] = self._host.now()
+        return result
 
     def hear(self, event: events.Event) -> None:
         if isinstance(event, events.TurnStarted | events.Resumed):
