@@ -1,10 +1,12 @@
 """How hard a model thinks and whether clients see it, in the words that people type."""
 
 import re
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 from actors.model.backend import Thinking
 from actors.model.errors import Refused
+
+Level = TypeVar("Level", bound=str)
 
 ReasoningLevel = Literal["off", "on", "stream"]
 
@@ -34,21 +36,20 @@ _REASONING: dict[ReasoningLevel, tuple[str, ...]] = {
 
 def thinking_level(word: str | None) -> Thinking | None:
     """The level that a person means, such as `xhigh` by `extra-high`. None for `default`. Raises `Refused`."""
-    if (plain := _plain(word)) in _DEFAULT:
-        return None
-    for level, aliases in _THINKING.items():
-        if plain == level or plain in aliases:
-            return level
-    raise Refused(f"That is no thinking level. Choose one of: {', '.join(THINKING_LEVELS)}, default.")
+    return _level(word, "thinking", _THINKING)
 
 
 def reasoning_level(word: str | None) -> ReasoningLevel | None:
+    return _level(word, "reasoning", _REASONING)
+
+
+def _level(word: str | None, kind: str, levels: dict[Level, tuple[str, ...]]) -> Level | None:
     if (plain := _plain(word)) in _DEFAULT:
         return None
-    for level, aliases in _REASONING.items():
+    for level, aliases in levels.items():
         if plain == level or plain in aliases:
             return level
-    raise Refused(f"That is no reasoning level. Choose one of: {', '.join(_REASONING)}, default.")
+    raise Refused(f"That is no {kind} level. Choose one of: {', '.join(levels)}, default.")
 
 
 def _plain(word: str | None) -> str:

@@ -129,8 +129,7 @@ def _spec(
 def _check_optional_tools(settings: Settings, agent_id: str) -> None:
     """Their keys are checked only where they are turned on, since elsewhere they have always been ignored."""
     for name in tools.optional_tools(settings, agent_id):
-        if read_options := _OPTIONS.get(name):
-            read_options(settings, agent_id)
+        _OPTIONS[name](settings, agent_id)
 
 
 def _limits(agent: schema.Agent, defaults: schema.AgentDefaults) -> actors.Limits:

@@ -117,10 +117,14 @@ def _guarded(tool: actors.Tool) -> actors.Tool:
 
 
 def is_guarded(settings: Settings, agent_id: str, name: str) -> bool:
-    """Whether `tools.requireApproval` holds for it. What guards `write` guards `edit`, and `read` `memory_search`."""
+    """Whether `tools.requireApproval` holds for it."""
     guarded = [*settings.config.tools.require_approval, *settings.agents[agent_id].tools.require_approval]
-    names = (name, {"edit": "write", "memory_search": "read"}.get(name, name))
-    return any(matches(one, guarded) for one in names)
+    return _restricts(guarded, name)
+
+
+def _restricts(patterns: Sequence[str], name: str) -> bool:
+    """Whether the patterns name this tool, or one that it would be a way around, as `edit` is for `write`."""
+    return not actors.Authority(deny_tools=tuple(expanded(patterns))).allows(name)
 
 
 def sections(settings: Settings, agent_id: str) -> list[tuple[str, schema.AgentTools]]:
@@ -168,8 +172,7 @@ def _sandbox_limits(settings: Settings, agent_id: str) -> list[schema.ToolList]:
 def _all_permit(limits: list[schema.ToolList], name: str, *aliases: str) -> bool:
     if name in _ALSO_NEEDS and not _all_permit(limits, _ALSO_NEEDS[name]):
         return False
-    # Before there was a search of the notes, denying `read` was the way to keep them from the model.
-    if name == "memory_search" and any(matches("read", limit.deny) for limit in limits):
+    if any(_restricts(limit.deny, name) for limit in limits):
         return False
     return all(_permits(limit, [name, *aliases]) for limit in limits)
 
