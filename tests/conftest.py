@@ -1,4 +1,5 @@
 import gc
+import importlib
 import logging
 import os
 from pathlib import Path
@@ -97,3 +98,19 @@ async def synapse(tmp_path):
         pytest.skip("set TRIOCLAW_TEST_SYNAPSE to a Python that has matrix-synapse")
     async with run_synapse(python, tmp_path) as server:
         yield server
+
+
+@pytest.fixture(params=["telegram", "slack", "discord", "matrix", "bridge"])
+def unstarted_service(request, state):
+    if request.param == "matrix":
+        return request.getfixturevalue("synapse")
+    server = request.getfixturevalue("http_server")
+    kind = getattr(importlib.import_module(f"tests.support.services.{request.param}"), request.param.title())
+    return kind(server, state, rich=True) if request.param == "bridge" else kind(server)
+
+
+@pytest.fixture
+async def service(unstarted_service, nursery):
+    """Each chat service in turn."""
+    await unstarted_service.start(nursery)
+    return unstarted_service

@@ -1,21 +1,40 @@
-"""Two users and a room talk to a gateway that is killed ten times."""
+"""People talk to a gateway that is killed, on every service."""
 
+import json
 import random
+import threading
 from itertools import groupby
 
 import pytest
 
-from tests.support.model import streamed
+from tests.support.chats import picture, shown_once
+from tests.support.model import delta, streamed
 from tests.support.process import until
-from tests.support.services.bridge import Bridge
-from tests.support.services.slack import Slack
-from tests.support.services.telegram import Telegram
+from tests.support.services.base import StandIn
 
 CHATS = ("ann", "bob", "room")
 
+pytestmark = pytest.mark.long
 
-async def talk_through_kills(process, model, service):
-    """Each chat's replies, and what they should be. A kill comes in a model call, in a send, or as messages arrive."""
+
+async def start(process, service, **keys):
+    own = service.config[service.name] | {"streaming": {"mode": "off"}} | keys
+    process.config |= {"channels": {service.name: own}, "session": {"dmScope": "per-channel-peer"}}
+    process.config["messages"]["inbound"] = {"debounceMs": 0}
+    await process.start()
+    await service.ready()
+
+
+async def at_rest(process):
+    async def nothing_waits():
+        return not (await client.call("deliveries.list"))["deliveries"]
+
+    async with process.connect() as client:
+        await until(nothing_waits)
+
+
+async def test_each_message_gets_one_reply_and_with_no_idempotency_key_two_at_most(process, model, service):
+    """A kill comes in a model call, in a send, or as messages arrive."""
     chance, said, countdown = random.Random(7), {chat: [] for chat in CHATS}, {}
 
     def reach(point):
@@ -34,61 +53,52 @@ async def talk_through_kills(process, model, service):
     async def all_answered():
         return all([set(await service.replies(chat)) >= set(said[chat]) for chat in CHATS])
 
-    async def settled():
-        async with process.connect() as client:
-            await until(all_answered)
-            await until(lambda: nothing_waits(client))
-
-    async def nothing_waits(client):
-        return not (await client.call("deliveries.list"))["deliveries"]
-
     model.steps, service.on_send = [answer], lambda: reach("send")
-    process.config |= {"channels": service.config, "session": {"dmScope": "per-channel-peer"}}
-    await process.start()
-    if hasattr(service, "open_rooms"):
-        await service.open_rooms()
-    for number in range(10):
-        point = ("model", "send", "arrival")[number % 3]
+    await start(process, service)
+    for point in ("model", "send", "arrival") * 2:
         countdown = {point: chance.randint(1, 5)}
         for chat in CHATS * 2:
             await say(chat)
             reach("arrival")
-        if point == "send" and hasattr(service, "open_rooms"):
-            # Synapse has no hook, so a reply is waited for.
-            await until(lambda: some_reply_to(service, said["ann"][-2]))
+        if point == "send" and not isinstance(service, StandIn):  # A real server has no hook.
+            await shown_once(service, "ann", said["ann"][-2])
             process.kill()
         await process.exit_code()
         countdown = {}
         await say(chance.choice(CHATS))
         await process.start()
-        await settled()
-    return {chat: await service.replies(chat) for chat in CHATS}, said
-
-
-async def some_reply_to(service, text):
-    return text in await service.replies("ann")
-
-
-async def test_on_a_real_matrix_server_each_message_gets_exactly_one_reply(process, model, synapse):
-    replies, said = await talk_through_kills(process, model, synapse)
-    assert replies == said
-
-
-async def test_on_the_bridge_each_message_gets_exactly_one_reply(process, model, http_server, state, nursery):
-    await (bridge := Bridge(http_server, state)).start(nursery)
-    replies, said = await talk_through_kills(process, model, bridge)
-    assert replies == said
-
-
-@pytest.mark.parametrize("kind", [Telegram, Slack])
-@pytest.mark.long
-async def test_with_no_idempotency_key_a_reply_is_repeated_once_at_most(
-    process, model, http_server, nursery, kind
-):
-    service = kind(http_server)
-    if kind is Slack:
-        await service.start(nursery)
-    replies, said = await talk_through_kills(process, model, service)
-    runs = {chat: [list(same) for _, same in groupby(texts)] for chat, texts in replies.items()}
+        await until(all_answered)
+        await at_rest(process)
+    runs = {chat: [list(same) for _, same in groupby(await service.replies(chat))] for chat in CHATS}
     assert {chat: [same[0] for same in found] for chat, found in runs.items()} == said
-    assert max(len(same) for found in runs.values() for same in found) == 2 and "SECRET" not in process.log
+    assert max(len(same) for found in runs.values() for same in found) == (1 if service.idempotent else 2)
+    assert "SECRET" not in process.log
+
+
+async def test_a_picture_and_a_preview_outlive_a_kill(process, model, service):
+    """The first kill comes while the download fails, and the second while the preview is shown."""
+    killed = threading.Event()
+
+    def halting(body):
+        yield delta(content="The first part of a reply that takes a while, ")
+        killed.wait()
+
+    model.steps = [halting, streamed("A teal picture.")]
+    process.config["models"]["providers"]["local"]["models"][0]["input"] = ["text", "image"]
+    service.download_faults = 1000
+    await start(process, service, streaming={"mode": "partial"})
+    await service.say("ann", "What is this?", files=[picture("a.jpg", 60, 40)])
+    if isinstance(service, StandIn):
+        await until(lambda: service.download_faults < 1000)
+        process.kill()
+        service.download_faults = 0
+        await process.start()
+    await shown_once(service, "ann", "The first part")
+    process.kill()
+    killed.set()
+    await process.start()
+    await shown_once(service, "ann", "A teal picture.")
+    await at_rest(process)
+    texts = await service.replies("ann")
+    assert texts[-1] == "A teal picture." and len(texts) <= (1 if service.idempotent else 2)
+    assert json.dumps(model.requests[-1]).count("data:image/") == 1

@@ -1,9 +1,13 @@
 """A gateway with a chat service."""
 
+import io
 from contextlib import asynccontextmanager
+
+import PIL.Image
 
 from tests.support.process import until
 from tests.support.served import serve
+from tests.support.services.base import File
 
 
 async def keys_of(served):
@@ -24,3 +28,18 @@ async def serving(state, service, *steps, **session):
             adapter.gap_s = 0
         await until(lambda: all(one["connected"] for one in served.gateway.channels.health()))
         yield served
+
+
+async def shown_once(service, chat, text):
+    """The chat's messages, once one of them holds `text`."""
+
+    async def look():
+        found = await service.shown(chat)
+        return found if any(text in message.text for message in found) else None
+
+    return await until(look)
+
+
+def picture(name, width, height):
+    PIL.Image.new("RGB", (width, height), "teal").save(data := io.BytesIO(), "JPEG")
+    return File(name, "image/jpeg", data.getvalue())
