@@ -112,27 +112,27 @@ class HttpClient:
         headers: Mapping[str, str] | None = None,
         events: Events | None = None,
         is_flowing: Callable[[], bool] = lambda: False,
+        max_bytes: int = BODY_MAX_BYTES,
     ) -> Response:
-        """`body` is JSON. With `events`, an event stream is fed to it as it arrives. The caller sets the deadline.
+        """`body` is JSON, unless `headers` has a `content-type`. The caller sets the deadline.
 
+        A response over `max_bytes` is a `permanent` error. With `events`, an event stream is fed to it as it arrives.
         Once `is_flowing` is true, the events may come up to 50 ms late, which makes many streams much cheaper.
         """
         target = self._path + path
         if self._query:
             separator = "&" if "?" in path else "?"
             target += separator + self._query
-        fields = [
-            *self._headers,
-            (b"content-type", b"application/json"),
-            (b"content-length", b"%d" % len(body)),
-        ]
+        fields = [*self._headers, (b"content-length", b"%d" % len(body))]
+        if not (headers and "content-type" in map(str.lower, headers)):
+            fields.append((b"content-type", b"application/json"))
         fields += [(name.encode(), value.encode()) for name, value in (headers or {}).items()]
         connection = None
         self._in_use += 1
         try:
             request = self._connector.request(method, target or "/", fields)
             connection = self._take_idle() or await self._connect()
-            return await _exchange(connection, request, body, events, is_flowing)
+            return await _exchange(connection, request, body, events, is_flowing, max_bytes)
         except TooLarge:
             raise HttpError(f"An event is larger than {EVENT_MAX_BYTES >> 20} MiB", permanent=True) from None
         except FAILURES as error:
@@ -197,6 +197,7 @@ async def _exchange(
     body: bytes,
     events: Events | None,
     is_flowing: Callable[[], bool],
+    max_bytes: int,
 ) -> Response:
     """Always read to the end of the body, since stopping at a stream's last event would cost the connection."""
     head = await connection.send(request, body)
@@ -210,8 +211,8 @@ async def _exchange(
 
     def keep(data: bytes) -> None:
         received.extend(data)
-        if len(received) > BODY_MAX_BYTES:
-            raise HttpError(f"The response is larger than {BODY_MAX_BYTES >> 20} MiB", permanent=True)
+        if len(received) > max_bytes:
+            raise HttpError(f"The response is larger than {max_bytes / (1 << 20):.4g} MiB", permanent=True)
 
     await connection.read_body(request.method, head, keep, lambda: False)
     return Response(head.status_code, headers, bytes(received))
