@@ -59,6 +59,14 @@ class Connection:
         self._unread = data[count:]
         return data[:count]
 
+    async def receive_some(self) -> bytes:
+        """Empty at the end. It never sends, so another task may send meanwhile."""
+        data, self._unread = self._unread, b""
+        while not (data or self._ended):
+            await trio.lowlevel.wait_readable(self._tcp.socket)
+            data = self._read()
+        return data
+
     async def send(self, request: h11.Request, body: bytes = b"") -> h11.Response:
         """Send a request, and return the head of its response."""
         self.reusable = False

@@ -46,8 +46,11 @@ class Connector:
             target, headers = f"http://{self._origin.netloc}{target}", headers + self._proxy_headers
         return h11.Request(method=method, target=target, headers=headers)
 
-    async def connect(self, can_wait: Callable[[], bool]) -> Connection:
-        """`can_wait` says that another connection is in use, so this one need not take a reserved descriptor."""
+    async def connect(self, can_wait: Callable[[], bool], *, tunnel: bool = False) -> Connection:
+        """`can_wait` says that another connection is in use, so this one need not take a reserved descriptor.
+
+        With `tunnel`, even a plain connection reaches the origin itself, and not a proxy that forwards requests.
+        """
         proxy, is_tls = self._proxy, self._origin.scheme == "https"
         if proxy is not None and proxy.scheme not in _PORTS:
             raise PeerError(f"the proxy's scheme must be one of {', '.join(_PORTS)}")
@@ -58,7 +61,7 @@ class Connector:
                 await connection.start_tls(_system_context(), host)
             if proxy is not None and proxy.scheme.startswith("socks"):
                 await self._tunnel_by_socks(connection, proxy)
-            elif proxy is not None and is_tls:
+            elif proxy is not None and (is_tls or tunnel):
                 await self._tunnel_by_connect(connection)
             if is_tls:
                 await connection.start_tls(self._tls_context, self._hostname)

@@ -20,6 +20,7 @@ import trio
 from actors.backends.connection import FAILURES, Connection
 from actors.backends.connector import Connector
 from actors.backends.sse import EVENT_MAX_BYTES, TooLarge
+from actors.backends.stream import ConnectionStream
 from actors.model.errors import TrioclawError
 from actors.model.redaction import keep_secret_field
 from actors.model.value import Value
@@ -147,6 +148,13 @@ class HttpClient:
             if connection is not None:
                 self._put_back(connection)
 
+    async def open_stream(self) -> trio.abc.Stream:
+        """A connection to the origin for another protocol, such as WebSocket. The caller closes it. For Trio only."""
+        try:
+            return ConnectionStream(await self._connect(tunnel=True))
+        except FAILURES as error:
+            raise HttpError(f"{self.host}: {_reason(error)}", sent=False) from None
+
     @on_trio
     async def aclose(self) -> None:
         if self._expiring is not None:
@@ -162,9 +170,9 @@ class HttpClient:
             connection.close()
         return None
 
-    async def _connect(self) -> Connection:
+    async def _connect(self, *, tunnel: bool = False) -> Connection:
         with trio.move_on_after(CONNECT_WITHIN_S):
-            return await self._connector.connect(can_wait=lambda: self._in_use > 1)
+            return await self._connector.connect(can_wait=lambda: self._in_use > 1, tunnel=tunnel)
         raise TimeoutError(f"no connection in {CONNECT_WITHIN_S} s")
 
     def _put_back(self, connection: Connection) -> None:
