@@ -9,6 +9,7 @@ import msgspec
 import trio
 
 import actors
+from gateway.channels import targets
 from gateway.config.channels import Account
 from gateway.config.section import Secret
 from gateway.config.settings import Settings
@@ -93,6 +94,14 @@ class Adapter(actors.RichChannel):
         It is asked when a thread's session is new. A service that cannot tell returns nothing.
         """
         return ()
+
+    def normalised(self, route: actors.Route) -> actors.Route:
+        """The route with its target read as `targets.parse` does, since a stored job may hold it as it was typed."""
+        try:
+            target = targets.parse(self.name, route.to, route.thread)
+        except actors.Refused as error:
+            raise actors.DeliveryError(str(error), "permanent") from None
+        return msgspec.structs.replace(route, to=target.to, thread=target.thread)
 
     async def aclose(self) -> None:
         for client in self._clients:
