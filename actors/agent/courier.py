@@ -7,7 +7,6 @@ A reply is recorded part by part. Where the channel has no idempotency key, each
 in doubt. A part that has been in doubt twice is not sent a third time: it becomes a dead letter.
 """
 
-import hashlib
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -17,10 +16,10 @@ from functools import partial
 import trio
 from msgspec.structs import replace
 
+from actors.agent import sending
 from actors.agent.directory import Directory
 from actors.core.delivery import channel_id
 from actors.core.session import approvals
-from actors.model.addresses import Route
 from actors.model.change import Committed
 from actors.model.channel import Channel, DeliveryError
 from actors.model.commands import Stop
@@ -28,8 +27,6 @@ from actors.model.dates import DAY_MS, WallClock
 from actors.model.errors import Refused, TrioclawError, Unavailable
 from actors.model.outbox import Cancel, Decide, Deliver, OutboxRow, Send
 from actors.runtime.batcher import Batcher
-from actors.runtime.deadlines import stop_if_overdue
-from actors.runtime.descriptors import is_shortage
 from actors.runtime.gauge import Gauge
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.supervision import report_failure
@@ -41,7 +38,6 @@ PAUSE_AFTER_BUG_S = 60
 BACKOFF_S = (1, 2, 4, 8, 15, 30)
 REPEAT_AFTER_S = 30
 """The pause before the one repeat of a send in doubt, so that the repeat does not meet the same outage."""
-SEND_WITHIN_S = 60
 SENDS_AT_ONCE = 32
 GIVE_UP_AFTER_MS = DAY_MS
 
@@ -153,8 +149,8 @@ class Courier:
         if channel is None:
             await self._dead_letter(row, replace(reply, error="Its channel is not configured."))
             return
-        failures = 0
-        while reply.sent < len(reply.parts):
+        reply, failures = sending.cut_to_size(reply, channel), 0
+        while reply.sent < reply.messages:
             if reply.doubts > 1:
                 await self._dead_letter(
                     row, replace(reply, error="It was sent twice with no answer, and may have arrived.")
@@ -187,13 +183,15 @@ class Courier:
         doubted = reply if channel.idempotent else replace(reply, doubts=reply.doubts + 1)
         if doubted is not reply:
             await self._save(row, doubted)
-        key = hashlib.sha256(f"{row.id} {reply.sent}".encode()).hexdigest()[:32]
-        if error := await _send(channel, reply.route, reply.parts[reply.sent], key):
+        message = sending.next_message(row.id, reply, channel)
+        outcome = await sending.outcome_of(channel, partial(sending.post, channel, message))
+        error = outcome if isinstance(outcome, DeliveryError) else None
+        if error is not None:
             after = replace(doubted if error.kind == "unknown" else reply, error=str(error))
         else:
             after = replace(reply, sent=reply.sent + 1, doubts=0, error="")
         if after != doubted:
-            await self._save(row, after if after.sent < len(after.parts) else None)
+            await self._save(row, after if after.sent < after.messages else None)
         return after, error
 
     async def _dead_letter(self, row: OutboxRow, reply: Deliver) -> None:
@@ -221,19 +219,3 @@ def _agent_of(effect: Send | Cancel | Decide) -> str | None:
     if isinstance(effect, Send):
         return effect.inbound.agent
     return effect.child.address.agent if isinstance(effect, Cancel) else effect.address.agent
-
-
-async def _send(channel: Channel, route: Route, text: str, key: str) -> DeliveryError | None:
-    await stop_if_overdue()
-    try:
-        with trio.move_on_after(SEND_WITHIN_S):
-            await channel.send(route, text, key)
-            return None
-    except DeliveryError as error:
-        return error
-    except Exception as error:  # noqa: BLE001 - a channel's bug is its send's failure
-        if is_shortage(error):
-            return DeliveryError("The gateway has no more open files.", "not-sent")
-        report_failure(f"The channel {channel.name}", error)
-        return DeliveryError(f"The channel failed with {type(error).__name__}.", "unknown")
-    return DeliveryError(f"The channel did not answer in {SEND_WITHIN_S} s.", "unknown")

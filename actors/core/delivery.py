@@ -3,16 +3,29 @@
 import hashlib
 
 from actors.core.routing import ids
+from actors.core.rules import Rules
 from actors.model.addresses import Route
 from actors.model.inputs import Input, Outcome
 from actors.model.outbox import Deliver, Delivery, OutboxRow
+from actors.model.text import split
+
+
+def reply_for(rules: Rules, route: Route, text: str, key: str, now: int, *, verbatim: bool) -> Deliver:
+    """It has no parts if there is no text, or no channel to send it through."""
+    channel = channel_id(route.channel, route.account)
+    if channel in rules.rich_channels:
+        # The Courier has the channel split it, so that no channel's code runs in a session's step.
+        whole = text.strip("\n").rstrip()
+        return Deliver(route, (whole,) if whole else (), key, now, uncut=True, verbatim=verbatim)
+    max_chars = rules.channel_limits.get(channel, rules.other_channels_limit)
+    return Deliver(route, () if max_chars is None else split(text, max_chars), key, now)
 
 
 def as_delivery(row: OutboxRow) -> Delivery:
     reply = row.effect
     assert isinstance(reply, Deliver)
     return Delivery(
-        row.id, reply.key, reply.route, reply.since, reply.sent, len(reply.parts), reply.error, row.dead
+        row.id, reply.key, reply.route, reply.since, reply.sent, reply.messages, reply.error, row.dead
     )
 
 

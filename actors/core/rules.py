@@ -6,6 +6,7 @@ from actors.core.routing.keys import key_facts, main_key, rest_of
 from actors.core.routing.router import Routing
 from actors.model.addresses import Route
 from actors.model.inputs import Input
+from actors.model.rich_channel import PreviewMode, ReplyToMode
 from actors.model.session import SessionRow
 from actors.model.specs import AgentSpec, SessionPolicy, Visibility
 from actors.model.value import Value
@@ -16,6 +17,14 @@ ISOLATE = (
 )
 
 
+class RichTraits(Value, frozen=True):
+    """What a session has to know of a `RichChannel`."""
+
+    reply_to_mode: ReplyToMode = "off"
+    obeys_reply_tags: bool = True
+    preview: PreviewMode = "off"
+
+
 class Rules(Value, frozen=True):
     spec: AgentSpec
     policy: SessionPolicy
@@ -24,6 +33,7 @@ class Rules(Value, frozen=True):
     """The size of a part, for each channel and account that replies are delivered to."""
     other_channels_limit: int | None = None
     """The size of a part for any other channel. With None, replies there go only to whoever waits on the run."""
+    rich_channels: Mapping[tuple[str, str], RichTraits] = {}
 
     @property
     def main_key(self) -> str:

@@ -19,7 +19,7 @@ from actors.agent.heartbeat import heartbeat_input
 from actors.agent.services import HostServices
 from actors.core.routing import ids
 from actors.core.routing.router import Routing
-from actors.core.rules import Rules
+from actors.core.rules import RichTraits, Rules
 from actors.events import Event
 from actors.host import catalog, checks, erasure, inspection, placement, usage
 from actors.host.directory import AgentDirectory
@@ -39,6 +39,7 @@ from actors.model.errors import Refused, StateError
 from actors.model.inputs import Inbound
 from actors.model.listing import Hit, SessionFilter
 from actors.model.outbox import Delivery
+from actors.model.rich_channel import RichChannel
 from actors.model.specs import AgentSpec, SessionPolicy
 from actors.model.spending import UsageReport
 from actors.model.text import safe_text
@@ -113,8 +114,13 @@ class Host:
         if not spec.id or spec.id != ids.slug(spec.id) or spec.id in self._agents:
             raise ValueError(f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -.")
         limits = {name: channel.max_chars for name, channel in self._shared.channels.items()}
+        rich = {
+            name: RichTraits(channel.reply_to_mode, channel.obeys_reply_tags, channel.preview)
+            for name, channel in self._shared.channels.items()
+            if isinstance(channel, RichChannel)
+        }
         agent = self._agents[spec.id] = Agent(
-            Rules(spec, self.policy, self.routing, limits, self._other_channels_limit),
+            Rules(spec, self.policy, self.routing, limits, self._other_channels_limit, rich),
             self._shared,
             self.state_dir,
         )

@@ -1,7 +1,9 @@
 """Effects that are committed first and carried out afterwards."""
 
 from actors.model.addresses import Address, Route
+from actors.model.attachments import Attachment
 from actors.model.inputs import Inbound
+from actors.model.rich_channel import Button
 from actors.model.session import Child
 from actors.model.value import Value
 
@@ -19,9 +21,9 @@ class Cancel(Value, frozen=True, tag="cancel"):
 
 
 class Deliver(Value, frozen=True, tag="deliver"):
-    """An outbox row: the reply of the session `key`, of whose `parts` the first `sent` have arrived.
+    """An outbox row: the reply of the session `key`, of whose messages the first `sent` have arrived.
 
-    `doubts` counts the sends of the next part whose outcome is unknown, and `error` says what last went wrong.
+    `doubts` counts the sends of the next one whose outcome is unknown, and `error` says what last went wrong.
     """
 
     route: Route
@@ -31,6 +33,22 @@ class Deliver(Value, frozen=True, tag="deliver"):
     sent: int = 0
     doubts: int = 0
     error: str = ""
+    uncut: bool = False
+    """The one part is the whole text, which a `RichChannel` has yet to split."""
+    verbatim: bool = True
+    """Otherwise the text is Markdown. Rows of format 1 were cut as plain text, and so go out as that."""
+    files: tuple[Attachment, ...] = ()
+    """Each is a message of its own, after the text."""
+    reply_to: str = ""
+    all_reply: bool = False
+    """Whether each message is a reply to `reply_to`, and not only the first."""
+    buttons: tuple[Button, ...] = ()
+    """They go under the last part."""
+    silent: bool = False
+
+    @property
+    def messages(self) -> int:
+        return len(self.parts) + len(self.files)
 
 
 class Decide(Value, frozen=True, tag="decide"):

@@ -9,6 +9,9 @@ from actors.model.channel import Channel, DeliveryError
 from actors.model.text import split
 from actors.model.value import Value
 
+ReplyToMode = Literal["off", "first", "all", "batched"]
+PreviewMode = Literal["off", "partial", "block", "progress"]
+
 
 class Button(Value, frozen=True):
     """Pressing it counts as sending `command`, which has at most 64 bytes."""
@@ -41,11 +44,11 @@ class RichChannel(Channel):
     has_buttons: bool = False
     media_max_bytes: int = 20 << 20
     """The largest file, in or out."""
-    reply_to_mode: Literal["off", "first", "all", "batched"] = "off"
+    reply_to_mode: ReplyToMode = "off"
     """Which parts of a reply are sent as replies to the person's message."""
     obeys_reply_tags: bool = True
     """Whether the model may ask for a reply, with `[[reply_to_current]]`, even if `reply_to_mode` is off."""
-    preview: Literal["off", "partial", "block", "progress"] = "off"
+    preview: PreviewMode = "off"
     """What a message that later becomes the reply shows meanwhile. Any but `off` needs `edit` and `delete`."""
     edit_gap_s: float = 1
     """The least time between two edits in one chat."""

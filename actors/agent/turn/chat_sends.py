@@ -12,13 +12,12 @@ from msgspec.structs import replace
 
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.journal import Journal
-from actors.core.delivery import as_delivery, channel_id, fingerprint, lane_of
+from actors.core.delivery import as_delivery, channel_id, fingerprint, lane_of, reply_for
 from actors.model.addresses import Route
 from actors.model.errors import Refused, Unavailable
-from actors.model.outbox import Deliver, Delivery, OutboxRow
+from actors.model.outbox import Delivery, OutboxRow
 from actors.model.records import StepRecord
 from actors.model.settings import setting
-from actors.model.text import split
 from actors.model.turn_commands import SendToChat
 from actors.store import outbox
 
@@ -34,7 +33,7 @@ async def send_once(
     key, services = attempt.address.key, attempt.services
     max_chars = services.rules.channel_limits.get(channel_id(route.channel, route.account))
     digest = hashlib.sha256(f"{journal.call_id} {name}".encode()).hexdigest()[:16]
-    reply = Deliver(route, split(text, max_chars or TEXT_MAX_CHARS), key, services.clock())
+    reply = reply_for(services.rules, route, text, key, services.clock(), verbatim=False)
     row = OutboxRow(f"reply-{digest}", lane_of(route), reply)
     with journal.busy():
         if journal.recorded(name) is None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from actors import events
 from actors.core import job_runs
 from actors.core.call_events import call_events
-from actors.core.delivery import channel_id, is_repeat, lane_of, text_to_deliver, whole_reply
+from actors.core.delivery import is_repeat, lane_of, reply_for, text_to_deliver, whole_reply
 from actors.core.pricing import as_usage
 from actors.core.routing.keys import name_of
 from actors.core.rules import Rules
@@ -23,11 +23,11 @@ from actors.model.change import Change
 from actors.model.dates import DAY_MS
 from actors.model.errors import NotFound
 from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus, Scheduled
-from actors.model.outbox import Deliver, Effect, OutboxRow, Send
+from actors.model.outbox import Effect, OutboxRow, Send
 from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, OpenTurn, SessionRow
 from actors.model.spending import COST_DIGITS, Charge
-from actors.model.text import cut_middle, one_line, split
+from actors.model.text import cut_middle, one_line
 from actors.model.timers import Timer, TimerName
 from actors.model.transcript import Entry, Generation
 from actors.model.waits import Wait
@@ -215,7 +215,9 @@ class Draft:
         if scheduled is not None:
             reminder = self._end_job_run(input, scheduled, outcome)
         if route is not None:
-            self._deliver(input, route, reminder or text_to_deliver(input, outcome))
+            # A chat command's answer is not in the transcript. It is our own words, as an error is.
+            ours = not reminder and (status != "answered" or not outcome.seq)
+            self._deliver(input, route, reminder or text_to_deliver(input, outcome), verbatim=ours)
         said = whole_reply(outcome)
         if input.notify and (said or outcome.error):
             topic = input.key.partition(":run:")[0]  # A job's runs replace each other.
@@ -319,10 +321,10 @@ class Draft:
             return None
         return tuple({one.call_id: None for one in self.waits.values() if one.caller is not None})
 
-    def tell(self, input: Input, text: str, occasion: str) -> None:
+    def tell(self, input: Input, text: str, occasion: str, *, verbatim: bool = True) -> None:
         """Send the input's chat a message ahead of its reply. `occasion` tells it apart from others."""
         if input.route is not None and self._may_reply(input, input.route):
-            self._deliver(input, input.route, text, f" {occasion}")
+            self._deliver(input, input.route, text, f" {occasion}", verbatim=verbatim)
 
     def _may_reply(self, input: Input, route: Route) -> bool:
         return (
@@ -331,7 +333,7 @@ class Draft:
             else self.rules.may_send(input.key, route)
         )
 
-    def _deliver(self, input: Input, route: Route, text: str, aside: str = "") -> None:
+    def _deliver(self, input: Input, route: Route, text: str, aside: str = "", *, verbatim: bool) -> None:
         turn = self.maybe_row.turn if self.maybe_row else None
         if (
             turn
@@ -340,12 +342,9 @@ class Draft:
             and is_repeat(route, text, turn.delivered)
         ):
             return
-        channel = channel_id(route.channel, route.account)
-        max_chars = self.rules.channel_limits.get(channel, self.rules.other_channels_limit)
-        parts = () if max_chars is None else split(text, max_chars)
-        if not parts:
+        reply = reply_for(self.rules, route, text, input.key, self.now, verbatim=verbatim)
+        if not reply.messages:
             return
-        reply = Deliver(route, parts, input.key, self.now)
         if all(row.effect != reply for row in self.outbox):  # Inputs that share a turn share its one reply.
             name = hashlib.sha256(
                 f"{self.address.agent} {input.run_id} {input.at}{aside}".encode()

@@ -153,7 +153,7 @@ def record(draft: Draft, entry: Entry) -> Entry:
         entry = replace(entry, hands_to=turn.handoff)
     entry = draft.append(entry)
     if is_said_early(entry) and draft.running[0].kind != "heartbeat":
-        draft.tell(draft.running[0], entry.text, f"entry {entry.seq}")
+        draft.tell(draft.running[0], entry.text, f"entry {entry.seq}", verbatim=False)
     if entry.role == "tool" and entry.stop != "pending" and draft.waits:
         _close_waiting_call(draft, entry)
     if turn.handoff is not None and not draft.turn.open_calls:
