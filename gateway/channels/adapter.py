@@ -3,13 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import trio
 
 import actors
-from gateway.channels import targets
+from gateway.channels import markup, targets
 from gateway.config.channels import Account
 from gateway.config.section import Secret
 from gateway.config.settings import Settings
@@ -17,6 +17,7 @@ from gateway.files import StateFiles
 from gateway.protocol.shapes import Json
 
 CALL_WITHIN_S = 50
+_Sent = TypeVar("_Sent")
 
 
 class Heard(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,6 +55,25 @@ class Unconfigured(Exception):
     """An account cannot be used. The arguments are the config key that is missing or wrong, and how to fix it."""
 
 
+class FormattingRefused(actors.DeliveryError):
+    """The service has refused a message for its markup, and has not shown it."""
+
+    def __init__(self, message: str = "The service refused the message's formatting.") -> None:
+        super().__init__(message, "permanent")
+
+
+async def with_plain_fallback(
+    message: actors.Outgoing, send: Callable[[actors.Outgoing], Awaitable[_Sent]]
+) -> _Sent:
+    """Send a message, and once more as plain text if `send` raises `FormattingRefused`."""
+    try:
+        return await send(message)
+    except FormattingRefused:
+        if message.verbatim:
+            raise
+    return await send(msgspec.structs.replace(message, text=markup.plain(message.text), verbatim=True))
+
+
 class Adapter(actors.RichChannel):
     """A subclass gives its service's defaults as class attributes, and the account's keys override them."""
 
@@ -79,6 +99,16 @@ class Adapter(actors.RichChannel):
             self.media_max_bytes = round(keys.media_max_mb * (1 << 20))
         self.reply_to_mode = keys.reply_to_mode or self.reply_to_mode
         self.preview = account.preview or self.preview
+
+    def split(self, text: str, *, verbatim: bool = False) -> tuple[str, ...]:
+        return markup.split(text, self.fits_verbatim if verbatim else self.fits, verbatim=verbatim)
+
+    def fits(self, part: str) -> bool:
+        """Whether this Markdown makes one message, also if it has to be sent as plain text."""
+        return markup.length(part) <= self.max_chars and self.fits_verbatim(markup.plain(part))
+
+    def fits_verbatim(self, part: str) -> bool:
+        return markup.length(part) <= self.max_chars
 
     @abstractmethod
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:

@@ -1,0 +1,62 @@
+"""The Markdown that we read: CommonMark with tables and strikethrough, less what would garble a chat message."""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+    from markdown_it.rules_inline import StateInline
+
+NESTING_MAX = 20
+URL = re.compile(r"https?://[^\s<>\[\]`\\]*[^\s<>\[\]`\\*_~.,:;!?'\")]", re.IGNORECASE)
+_SAFE_LINK = re.compile(r"https?://[^/]|mailto:.", re.IGNORECASE)
+_OPERAND = re.compile(r"(?<=[0-9A-Za-z)\]])")
+_PYTHON_NAME = re.compile(r"(?<=[./])__[a-z]\w{0,40}__|__[a-z]\w{0,40}__(?=\(|\.\w)")
+
+
+@cache
+def parser(*, inline: bool = True) -> "MarkdownIt":
+    from markdown_it import MarkdownIt  # It takes tens of milliseconds to import.
+
+    class Dialect(MarkdownIt):
+        def validateLink(self, url: str) -> bool:
+            return _SAFE_LINK.match(url) is not None
+
+    markdown = Dialect("commonmark", {"html": False, "maxNesting": NESTING_MAX})
+    markdown.enable(["table", "strikethrough"])
+    # A definition is not shown, so its address would be lost if a split parted it from its use.
+    markdown.disable("reference")
+    markdown.inline.ruler.before("emphasis", "as_typed", _as_typed)
+    markdown.inline.ruler.at("emphasis", _emphasis)
+    return markdown if inline else markdown.disable("inline")
+
+
+def _as_typed(state: "StateInline", silent: bool) -> bool:
+    """Pass over a bare URL, or a name such as `__init__.py`, whose marks are no emphasis."""
+    source, at = state.src, state.pos
+    found = None
+    if source[at] == ":" and at >= 4:
+        found = URL.match(source, at - 4, state.posMax) or URL.match(source, max(0, at - 5), state.posMax)
+    elif source[at] == "_":
+        found = _PYTHON_NAME.match(source, at, state.posMax)
+    if found is None:
+        return False
+    if not silent:
+        state.pending += source[at : found.end()]
+    state.pos = found.end()
+    return True
+
+
+def _emphasis(state: "StateInline", silent: bool) -> bool:
+    """As in CommonMark, but the stars of `2*3*4` and `x**2` open nothing."""
+    from markdown_it.rules_inline import emphasis
+
+    start, known = state.pos, len(state.delimiters)
+    if not emphasis.tokenize(state, silent):
+        return False
+    stars, after = state.src[start : state.pos], state.src[state.pos : state.pos + 1]
+    if _OPERAND.match(state.src, start) and (stars == "*" or (stars == "**" and after in "0123456789(")):
+        for delimiter in state.delimiters[known:]:
+            delimiter.open = False
+    return True
