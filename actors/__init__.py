@@ -11,6 +11,7 @@ from actors.backends.http import HttpClient, HttpError
 from actors.backends.ollama import OllamaBackend
 from actors.backends.openai import OpenAIBackend
 from actors.backends.responses import ResponsesBackend
+from actors.backends.transcription import Transcriber
 from actors.core.routing.ids import slug
 from actors.core.routing.keys import is_incognito, key_facts
 from actors.core.routing.router import Binding, NoAgent, Routed, Routing
@@ -38,6 +39,7 @@ from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import Author, Authority, Inbound, Input, Outcome
 from actors.model.jobs import Job, JobRun
 from actors.model.listing import History, Hit, SessionFilter
+from actors.model.media import MediaPolicy
 from actors.model.outbox import Delivery
 from actors.model.redaction import keep_secret, without_secrets
 from actors.model.retention import Retention
@@ -122,6 +124,7 @@ __all__ = [
     "Limits",
     "Loader",
     "McpServer",
+    "MediaPolicy",
     "ModelError",
     "NoAgent",
     "NotFound",
@@ -168,6 +171,7 @@ __all__ = [
     "ToolError",
     "ToolResult",
     "ToolSchema",
+    "Transcriber",
     "TrioclawError",
     "TurnContext",
     "Unavailable",

@@ -186,6 +186,7 @@ class Incarnation:
             turns_running=shared.turns_running,
             ledger=self.ledger,
             price_library=shared.price_library,
+            channels=shared.channels,
         )
 
     def _turn_of(self, agent: str | None) -> TurnServices:

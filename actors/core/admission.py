@@ -8,6 +8,7 @@ from urllib.parse import quote
 import msgspec
 from msgspec.structs import replace
 
+from actors.core import files
 from actors.core.client_tools import checked_tools
 from actors.core.routing import ids
 from actors.core.routing.keys import is_incognito
@@ -25,6 +26,9 @@ SENDER_MAX_CHARS = 1000
 CONTEXT_MAX_BYTES = 64 << 10
 IMAGES_MAX = 1000
 IMAGES_MAX_BYTES = 16 << 20
+FILES_MAX = 100
+FILES_MAX_BYTES = 24 << 20
+"""Of those that come with their data, which stays in the input's row until that ends."""
 
 
 def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
@@ -57,6 +61,8 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
     digest = hashlib.blake2b(f"{address.key}\0{text}".encode(), digest_size=12)
     for image in inbound.images:
         digest.update(image.data)
+    for file in inbound.attachments:
+        digest.update(file.data)  # Not its ref, which a service may sign anew when it repeats a message.
     if inbound.context:
         digest.update(msgspec.json.encode(inbound.context, order="sorted"))
     client_tools = None if inbound.client_tools is None else checked_tools(inbound.client_tools)
@@ -75,7 +81,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         authority=authority,
         scheduled=inbound.scheduled,
         images=tuple(inbound.images),
-        attachments=tuple(inbound.attachments),
+        attachments=tuple(map(files.tidied, inbound.attachments)),
         quoted=tuple(inbound.quoted),
         message_id=inbound.message_id,
         timeout_s=inbound.timeout_s,
@@ -150,6 +156,7 @@ def _check_content(inbound: Inbound) -> None:
     has_content = inbound.text.strip() or inbound.images or inbound.attachments or inbound.quoted
     if not has_content and inbound.kind != "compact":
         raise Refused("message or attachment required")
+    _check_files(inbound)
     if inbound.kind == "call":
         raise Refused('Inbound.kind is wrong: "call" is for a session\'s own use.')
     if len(inbound.images) > IMAGES_MAX:
@@ -158,6 +165,17 @@ def _check_content(inbound: Inbound) -> None:
         raise Refused(f"An attachment is empty or not a picture. Send one of: {', '.join(IMAGE_TYPES)}.")
     if sum(len(image.data) for image in inbound.images) > IMAGES_MAX_BYTES:
         raise Refused(f"The pictures come to more than {IMAGES_MAX_BYTES >> 20} MiB. Send smaller ones.")
+
+
+def _check_files(inbound: Inbound) -> None:
+    if len(inbound.attachments) > FILES_MAX:
+        raise Refused(f"The message has more than {FILES_MAX} files. Send them in parts.")
+    if sum(len(file.data) for file in inbound.attachments) > FILES_MAX_BYTES:
+        raise Refused(f"The files come to more than {FILES_MAX_BYTES >> 20} MiB. Send smaller ones.")
+    for file in inbound.attachments:
+        check_names(file.ref, "Attachment.ref")
+        if not (file.data or inbound.origin or inbound.route):
+            raise Refused("An attachment is empty, and comes from no chat to fetch it from. Give its data.")
 
 
 def _run_id(origin: Origin, route: Route | None, message_id: str) -> str:

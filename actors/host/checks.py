@@ -61,6 +61,9 @@ def check_agent(spec: AgentSpec) -> None:
     if spec.prompt is not None:
         for name in ("file_max_chars", "total_max_chars"):
             _require(_is_count(getattr(spec.prompt, name)), f"PromptPolicy.{name}", "a whole number above 0")
+    _require(_is_count(spec.media.image_max_px), "MediaPolicy.image_max_px", "a whole number above 0")
+    for most in (spec.media.max_bytes, *spec.media.max_bytes_by_channel.values()):
+        _require(most is None or _is_count(most), "A limit of MediaPolicy", "a whole number above 0, or None")
     _require(_is_zone(spec.timezone), "AgentSpec.timezone", 'None or an IANA name, such as "Europe/Berlin"')
     for backend in spec.all_backends():
         owner = type(backend).__name__

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from actors.model.inputs import Input, Outcome
+from actors.model.media import StoredFile
 from actors.model.outbox import OutboxRow
 from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, SessionRow
@@ -31,6 +32,7 @@ class Change(Value, frozen=True):
     heard: tuple[Notice, ...] = ()
     forget_notices: bool = False
     outbox: tuple[OutboxRow, ...] = ()
+    files: tuple[StoredFile, ...] = ()
     timers_set: tuple[Timer, ...] = ()
     timers_cleared: tuple[Timer, ...] = ()
     waits: tuple[StoredWait, ...] = ()

@@ -64,6 +64,8 @@ class OpenTurn(Value, frozen=True):
     """The name of the backend to try before the session's own."""
     delivered: tuple[str, ...] = ()
     """A fingerprint of each message that its tools have sent to a chat."""
+    received: tuple[str, ...] = ()
+    """For each file that it has fetched or given up on, the run that the file came with."""
 
     @property
     def waiting(self) -> bool:

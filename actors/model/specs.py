@@ -8,6 +8,7 @@ from actors.model.addresses import Route
 from actors.model.backend import Backend, Thinking
 from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import Authority, QueueMode
+from actors.model.media import MediaPolicy
 from actors.model.retention import Retention
 from actors.model.session import DropPolicy, SessionRow
 from actors.model.skills import SkillSet
@@ -138,6 +139,7 @@ class AgentSpec(Value, frozen=True):
     """The IANA name of its user's time zone. None is the host's."""
     skills: Callable[[bool], SkillSet] | None = None
     """Called in a thread, before turns and commands. With False, the host is busy and a recent answer will do."""
+    media: MediaPolicy = MediaPolicy()
 
     @property
     def fixed_tools(self) -> Sequence[ToolLike]:

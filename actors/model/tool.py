@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar, overload
 
 from actors.model.addresses import Address, Route
+from actors.model.attachments import Attachment
 from actors.model.backend import ToolSchema
 from actors.model.errors import TrioclawError
 from actors.model.inputs import Authority, Outcome
@@ -107,6 +108,12 @@ class CallContext(Protocol):
 
     async def check_limits(self) -> None:
         """Raise `ToolError` if a daily limit is reached. Call it before the tool calls a model."""
+
+    async def attachments(self) -> list[Attachment]:
+        """The files that this conversation has received, the newest first. Each has its path as `ref`, and no data."""
+
+    async def load_attachment(self, path: str) -> bytes:
+        """The bytes of a file under `/attachments`. Raises `ToolError` if this conversation has no such file."""
 
     async def call(self, name: str, /, **arguments: Any) -> str:
         """Run another of the agent's tools, committed like any call. A repeat gets the recorded result."""

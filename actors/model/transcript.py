@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from actors.model.attachments import Attachment
 from actors.model.spending import COST_DIGITS
 from actors.model.value import Value
 
@@ -130,6 +131,8 @@ class Entry(Value, frozen=True):
     For a message that calls a skill: the skill's instructions."""
     source: str = ""
     """For a message from a chat, to an agent with a `PromptPolicy`: who sent it and where, as the model is told."""
+    attachments: tuple[Attachment, ...] = ()
+    """The files of a message or a reply, without their data. Of a message's, each gets a notice later."""
 
 
 class Generation(Value, frozen=True):

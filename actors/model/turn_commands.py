@@ -2,6 +2,7 @@
 
 from typing import Generic, Literal, TypeVar
 
+from actors.model.attachments import Attachment
 from actors.model.commands import Command
 from actors.model.inputs import Inbound
 from actors.model.outbox import OutboxRow
@@ -56,6 +57,14 @@ class SendToChat(Command[None], frozen=True):
     row: OutboxRow
     fingerprint: str
     record: StepRecord
+
+
+class KeepFile(Command[None], frozen=True):
+    """Record what became of a message's next file, and keep its bytes if they came. `tell` is sent to the chat."""
+
+    notice: Entry
+    blob: Attachment | None = None
+    tell: str = ""
 
 
 class HandOff(Command[None], frozen=True):

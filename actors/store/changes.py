@@ -7,6 +7,7 @@ import apsw
 from actors.model.change import Change
 from actors.model.errors import NotFound
 from actors.store import (
+    blobs,
     deletions,
     entries,
     generations,
@@ -29,6 +30,7 @@ _ORDER = (
     sessions.UPSERT,
     generations.UPSERT,
     entries.COPY,
+    blobs.COPY,
     entries.INSERT,
     inputs.UPSERT,
     inputs.MARK_PARKED,
@@ -95,10 +97,13 @@ class Packed:
             parts.append((sessions.UPSERT, sessions.packed(row)))
             if change.copy_from:
                 copied = row.last_seq - sum(owner == row.session_id for owner, _ in change.entries)
-                parts.append((entries.COPY, encode((change.copy_from, row.session_id, copied))))
+                span = encode((change.copy_from, row.session_id, copied))
+                parts += [(entries.COPY, span), (blobs.COPY, span)]
         if change.charges:
             parts += [(usage.ADD, part) for part in usage.packed(change)]
         self.change, self.parts, self.size = change, parts, sum(len(part) for _, part in parts)
+        for stored in change.files:
+            self.size += len(stored.file.data)
 
 
 def apply(db: apsw.Connection, batch: Sequence[Packed]) -> list[inputs.Known | None]:
@@ -115,6 +120,7 @@ def apply(db: apsw.Connection, batch: Sequence[Packed]) -> list[inputs.Known | N
         if repeat is None:
             for sql, part in packed.parts:
                 by_statement[sql].append(part)
+            blobs.add(db, packed.change.files, packed.change.at)
     for sql, parts in by_statement.items():
         if parts:
             rows.write(db, sql, parts)

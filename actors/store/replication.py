@@ -38,6 +38,8 @@ TABLES = (
     "timers",
     "waits",
     "steps",
+    "blobs",
+    "files",
 )
 
 

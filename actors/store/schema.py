@@ -189,6 +189,20 @@ CREATE TABLE steps (
 ) STRICT;
 CREATE INDEX steps_key ON steps (key);
 
+-- A file's owner is a generation, or else an outbox row, and then its seq is 0.
+CREATE TABLE blobs (id TEXT PRIMARY KEY NOT NULL, data BLOB NOT NULL) STRICT;
+CREATE TABLE files (
+    owner TEXT NOT NULL,
+    blob TEXT NOT NULL,
+    name TEXT NOT NULL,
+    media_type TEXT NOT NULL,
+    size INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    at INTEGER NOT NULL,
+    PRIMARY KEY (owner, blob, name)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX files_blob ON files (blob);
+
 -- Digests of the keys under which jobs were added, changed or started. They outlive the jobs.
 CREATE TABLE job_receipts (position INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE) STRICT;
 

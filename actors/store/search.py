@@ -20,7 +20,7 @@ from actors.model.listing import Hit
 from actors.model.transcript import Entry, Quote
 from actors.model.value import Value
 from actors.model.words import UNSPACED, folded
-from actors.store import rows
+from actors.store import blobs, rows
 from actors.store.entries import PURGE_SLICE_ROWS
 from actors.store.schema import SEARCH_INDEX
 
@@ -114,6 +114,8 @@ def purge_slice(db: apsw.Connection) -> bool:
     rows.write(db, "DELETE FROM entries WHERE id IN (SELECT value FROM json_each(:rows))", doomed)
     if len(doomed) == PURGE_SLICE_ROWS:
         return True
+    owners = f"SELECT DISTINCT json_quote(owner) AS body FROM files WHERE owner IN ({gone})"
+    blobs.release(db, rows.read(db, str, owners, PURGE_SLICE_ROWS))
     db.execute(f"DELETE FROM generations WHERE session_id IN ({gone})", [PURGE_SLICE_ROWS])
     return db.changes() == PURGE_SLICE_ROWS
 

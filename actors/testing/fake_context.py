@@ -7,6 +7,7 @@ from typing import Any
 
 from actors.host.host import Host
 from actors.model.addresses import Address, Route
+from actors.model.attachments import Attachment
 from actors.model.dates import system_clock
 from actors.model.inputs import Authority, Outcome
 from actors.model.outbox import Delivery
@@ -20,7 +21,7 @@ class FakeContext:
 
     `signals` answers `wait_for` by the wait's name. `replies` answers `call` by the tool's name, `send` by the
     session's key and `spawn` by the task. An answer that is an exception is raised, and a wait with a timeout and no
-    answer times out. What the tool did is kept in
+    answer times out. `files` are its attachments, by path. What the tool did is kept in
     `steps`, `slept_s`, `calls`, `sent`, `delivered`, `spawned`, `spent` and `handed_to`.
     """
 
@@ -36,7 +37,9 @@ class FakeContext:
         workspace: Path | None = None,
         authority: Authority | None = None,
         route: Route | None = None,
+        files: Mapping[str, bytes] | None = None,
     ) -> None:
+        self._files = files or {}
         self.authority, self.route = authority or Authority("owner"), route
         self.context, self.deps, self.agent = dict(context or {}), deps, agent
         self.call_id, self.workspace = call_id, workspace
@@ -81,6 +84,14 @@ class FakeContext:
 
     async def check_limits(self) -> None:
         pass
+
+    async def attachments(self) -> list[Attachment]:
+        return [
+            Attachment(name=Path(path).name, size=len(data), ref=path) for path, data in self._files.items()
+        ]
+
+    async def load_attachment(self, path: str) -> bytes:
+        return bytes(_answer(self._files, "files", path))
 
     async def call(self, name: str, /, **arguments: Any) -> str:
         self.calls.append((name, arguments))

@@ -5,7 +5,12 @@ import itertools
 import json
 import os
 from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, BinaryIO
 
+from msgspec.structs import replace
+
+from actors.core import files
 from actors.model.file_scope import scope_of
 from actors.model.text import safe_text
 from actors.model.tool import CallContext, ToolError
@@ -23,9 +28,12 @@ HEAD_BYTES = 8192
 NOTICES_MAX_CHARS = 300
 LISTED_MAX = 100_000
 
+_ATTACHED = ContextVar[bytes | None]("attached", default=None)
+"""The bytes that this call of `read` is to read, if its path is in the store and not on the disk."""
 
-@tool(safe_to_repeat=True)
-def read(
+
+@tool(name="read", safe_to_repeat=True)
+def _read(
     context: CallContext,
     path: str,
     offset: int = 1,
@@ -34,13 +42,16 @@ def read(
     optional: bool = False,
 ) -> str | ToolResult:
     """Read a text file, image or PDF, or list a folder. `offset` and `limit` count lines, or a PDF's pages."""
-    scope, workspace = scope_of(context), workspace_of(context)
+    scope = scope_of(context)
     room = max(scope.result_chars - NOTICES_MAX_CHARS, NOTICES_MAX_CHARS)
     page = Page(max(offset, 1), max(limit, 1), max(cursor, 0), room)
     try:
+        if (data := _ATTACHED.get()) is not None:
+            return _read_file(media.memory_file(data), path, page)
+        workspace = workspace_of(context)
         with locate(workspace, context.host.state_dir, path, also=scope.readable_folders) as (folder, name):
             with suppress(IsADirectoryError):
-                return _read_file(folder, name, path, page)
+                return _read_file(open_regular(folder, name), path, page, name)
             return text_page(io.StringIO(_listing(folder, name)), page)
     except (FileNotFoundError, NotADirectoryError):
         if optional:
@@ -50,12 +61,30 @@ def read(
         raise ToolError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _read_file(folder: int, name: str, path: str, page: Page) -> str | ToolResult:
-    with open_regular(folder, name) as file:
+async def _read_anywhere(arguments: dict[str, Any], context: CallContext) -> object:
+    """The store can be read only from here, and not from the thread in which `_read` runs."""
+    path, data = arguments.get("path"), None
+    if isinstance(path, str) and hasattr(context, "attachments"):  # A program's own context may lack it.
+        if files.id_in(path):
+            data = await context.load_attachment(path)
+        elif path.rstrip("/") == files.FOLDER:
+            data = "\n".join(file.ref for file in await context.attachments()).encode() or b"(empty)"
+    token = _ATTACHED.set(data)
+    try:
+        return await _read.run(arguments, context)
+    finally:
+        _ATTACHED.reset(token)
+
+
+read = replace(_read, run=_read_anywhere)
+
+
+def _read_file(file: BinaryIO, path: str, page: Page, name: str = "") -> str | ToolResult:
+    with file:
         head = os.pread(file.fileno(), HEAD_BYTES, 0)
         if media_type := media.image_type(head):
             return media.read_image(file, media_type, path)
-        if media.is_pdf(head, name):
+        if media.is_pdf(head, name or path):
             return media.read_pdf(file, path, page)
         if is_binary(head):
             raise ToolError(

@@ -1,7 +1,7 @@
-"""Images and PDFs for `read`.
+"""Images and PDFs, for `read` and for the pictures of a message.
 
 A small file can cost its parser any amount of time and memory. So each is parsed by media_worker.py, in a process of
-its own that can be killed. The functions here wait for it, in the thread of `read`.
+its own that can be killed. The functions here wait for it, so call them in a thread.
 """
 
 import importlib.util
@@ -10,6 +10,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -18,6 +19,7 @@ from typing import Any, BinaryIO
 
 import trio
 
+from actors.model.attachments import Attachment
 from actors.model.text import safe_text
 from actors.model.tool import ToolError
 from actors.model.transcript import IMAGE_TYPES, Image, ToolResult
@@ -25,6 +27,8 @@ from actors.tools.paging import Page
 
 IMAGE_MAX_BYTES = 2 << 20
 """Providers take 5 MB after base64, but each later request of the conversation carries the image again."""
+SIDE_MAX_PIXELS = 2000
+"""Anthropic refuses a longer side once a request has over 20 images."""
 WORK_MAX_S = 30
 WORKER_MAX_BYTES = 1 << 30
 POLL_S = 0.1
@@ -51,9 +55,36 @@ def is_pdf(head: bytes, name: str) -> bool:
     return head.startswith(b"%PDF-") or (name.lower().endswith(".pdf") and b"%PDF-" in head[:1024])
 
 
-def read_image(file: BinaryIO, media_type: str, path: str) -> ToolResult:
+def has_memory_files() -> bool:
+    return hasattr(os, "memfd_create")
+
+
+def memory_file(data: bytes) -> BinaryIO:
+    """A file with no name that a worker can read. Unless the system `has_memory_files`, it is on the disk."""
+    file = open(os.memfd_create("attachment"), "w+b") if has_memory_files() else tempfile.TemporaryFile()  # noqa: SIM115
+    try:
+        file.write(data)
+        file.seek(0)
+    except OSError:
+        file.close()
+        raise
+    return file
+
+
+def scaled(picture: Attachment, max_px: int) -> Image:
+    """Raises `ToolError`."""
+    try:
+        with memory_file(picture.data) as file:
+            return read_image(file, picture.media_type, picture.name, min(max_px, SIDE_MAX_PIXELS)).images[0]
+    except OSError as error:
+        raise ToolError(f"Cannot read {picture.name}: {error.strerror}.") from None
+
+
+def read_image(file: BinaryIO, media_type: str, path: str, max_px: int = SIDE_MAX_PIXELS) -> ToolResult:
     if importlib.util.find_spec("PIL") is not None:
-        answer, data = _ask_worker(file, path, {"kind": "image", "max_bytes": IMAGE_MAX_BYTES})
+        answer, data = _ask_worker(
+            file, path, {"kind": "image", "max_bytes": IMAGE_MAX_BYTES, "max_px": max_px}
+        )
         return ToolResult(f"The image {path}, {answer['text']}.", (Image(answer["type"], data),))
     data = file.read(IMAGE_MAX_BYTES + 1)
     if len(data) > IMAGE_MAX_BYTES or media_type not in IMAGE_TYPES:

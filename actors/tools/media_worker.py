@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
     from pypdf import PdfReader
 
-SIDE_MAX_PIXELS = 2000
-"""Anthropic refuses a longer side once a request has over 20 images."""
 PIXELS_MAX = 64_000_000
 PAGES_FOR_S = 10
 """No further page is begun after this long, so that a slow PDF comes in parts and is not killed."""
@@ -42,7 +40,7 @@ def main() -> None:
         if job["kind"] == "pdf":
             answer = {"text": _pdf_text(file, job["offset"], job["limit"], job["cursor"], job["room"])}
         else:
-            answer, data = _fitted_image(file, job["max_bytes"])
+            answer, data = _fitted_image(file, job["max_bytes"], job["max_px"])
     except MemoryError:
         sys.exit(1)
     except Unreadable as error:
@@ -88,14 +86,14 @@ def _page_text(reader: "PdfReader", number: int) -> str:
     return text or "[No text. If this page is a scan, ask for it as an image]"
 
 
-def _fitted_image(file: BinaryIO, max_bytes: int) -> tuple[dict[str, str], bytes]:
+def _fitted_image(file: BinaryIO, max_bytes: int, max_px: int) -> tuple[dict[str, str], bytes]:
     """The file as it is, if every provider takes that. Otherwise its first frame: upright, and small enough."""
     from PIL import Image, ImageOps
 
     Image.MAX_IMAGE_PIXELS = None  # Ours is checked after `draft`, which lets a large JPEG through.
     image = Image.open(file, formats=("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF"))
     size, longest = f"{image.width}x{image.height} pixels", max(image.size)
-    image.draft(None, (SIDE_MAX_PIXELS, SIDE_MAX_PIXELS))
+    image.draft(None, (max_px, max_px))
     if image.width * image.height > PIXELS_MAX:
         raise Unreadable(f"it has {size}, which is over {PIXELS_MAX:,} in all. Use a smaller copy.")
     animated = image.format != "MPO" and getattr(image, "is_animated", False)
@@ -103,7 +101,7 @@ def _fitted_image(file: BinaryIO, max_bytes: int) -> tuple[dict[str, str], bytes
     if (
         image.format in ("PNG", "JPEG", "GIF", "WEBP")
         and image.mode in ("RGB", "RGBA", "L", "LA", "P", "1")
-        and longest <= SIDE_MAX_PIXELS
+        and longest <= max_px
         and os.fstat(file.fileno()).st_size <= max_bytes
         and image.getexif().get(_ORIENTATION, 1) == 1
         and not animated
@@ -111,7 +109,7 @@ def _fitted_image(file: BinaryIO, max_bytes: int) -> tuple[dict[str, str], bytes
         return {"text": size, "type": Image.MIME[image.format]}, os.pread(file.fileno(), max_bytes, 0)
     is_photo = image.format in ("JPEG", "MPO")
     ImageOps.exif_transpose(image, in_place=True)
-    shown, media_type, data = _encoded(_in_plain_colours(image), is_photo, max_bytes)
+    shown, media_type, data = _encoded(_in_plain_colours(image, max_px), is_photo, max_bytes)
     if max(shown.size) < longest:
         size += f", shown at {shown.width}x{shown.height}"
     if animated:
@@ -119,14 +117,14 @@ def _fitted_image(file: BinaryIO, max_bytes: int) -> tuple[dict[str, str], bytes
     return {"text": size, "type": media_type}, data
 
 
-def _in_plain_colours(image: "Image") -> "Image":
+def _in_plain_colours(image: "Image", max_px: int) -> "Image":
     """A copy in RGB, on white, that is within the longest side."""
     from PIL import Image
 
     if image.mode.startswith("I"):  # Converting 16 bits would clip them, and leave nearly everything white.
         image = image.convert("I").point(lambda value: value / 256).convert("L")
     image = image.convert("RGBA" if image.has_transparency_data else "RGB")
-    image.thumbnail((SIDE_MAX_PIXELS, SIDE_MAX_PIXELS))
+    image.thumbnail((max_px, max_px))
     plain = Image.new("RGB", image.size, "white")
     plain.paste(image, mask=image if image.mode == "RGBA" else None)
     return plain

@@ -5,9 +5,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 import actors
 from gateway.config import schema, tools, web
 from gateway.config.exec import exec_options
+from gateway.config.media import MediaPolicies
 from gateway.config.message import message_options
 from gateway.config.models import Catalog, model_choice
 from gateway.config.prompt import Prompts, heartbeat_model
@@ -37,6 +40,8 @@ def agent_specs(settings: Settings, mcp_tools: Sequence[actors.Tool] = ()) -> li
     prompts = Prompts(settings)
     untrusted = untrusted_workspaces(settings, {one: workspace_of(settings, one) for one in settings.agents})
     specs = [_spec(settings, one, catalog, offered, prompts, one in untrusted) for one in settings.agents]
+    media = MediaPolicies(settings)
+    specs = [replace(spec, media=media.policy(spec.id)) for spec in specs]
     settings.findings.raise_errors()
     return specs
 

@@ -72,6 +72,7 @@ class Tools(AgentTools, frozen=True):
     sessions: SessionTools = SessionTools()
     agent_to_agent: AgentToAgent = AgentToAgent()
     web: Any = None
+    media: Any = None
 
 
 class ToolFilter(Section, frozen=True):
@@ -254,6 +255,8 @@ class AgentDefaults(AgentCommon, frozen=True):
     outage_wait_seconds: Amount = 900
     context_injection: str = "always"
     user_timezone: Any = None
+    media_max_mb: Any = None
+    image_max_dimension_px: Any = None
     skip_bootstrap: Any = None
     skip_optional_bootstrap_files: Any = None
     system_agent: SystemAgent = SystemAgent()

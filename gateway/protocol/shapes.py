@@ -172,6 +172,7 @@ def message(entry: actors.Entry, session_id: str) -> Json:
     meta = {"id": message_id(session_id, entry.seq), "seq": entry.seq, "runId": entry.run_id or None}
     if entry.role == "user":
         body = _user(entry.text, entry.images, entry.sender) | {"idempotencyKey": f"{entry.run_id}:user"}
+        body["attachments"] = _files(entry.attachments)
     elif entry.role == "assistant":
         calls = [
             {"type": "toolCall", "id": c.id, "name": c.name, "arguments": arguments(c)} for c in entry.calls
@@ -218,6 +219,12 @@ def pending_input(input: actors.Input, held: bool) -> Json:
         "state": state,
         "message": shown,
     }
+
+
+def _files(files: tuple[actors.Attachment, ...]) -> list[Json] | None:
+    return [
+        {"fileName": one.name, "mimeType": one.media_type, "sizeBytes": one.size} for one in files
+    ] or None
 
 
 def _user(text: str, images: tuple[actors.Image, ...], sender: str) -> Json:

@@ -76,6 +76,7 @@ TURN_COMMANDS = (
     turn_commands.KeepBackendSession("cli", "1"),
     turn_commands.DropSignatures(),
     turn_commands.MarkFlushed(),
+    turn_commands.KeepFile(Entry("notice", "[Attached]")),
     turn_commands.AnnounceCompaction("start", "Compacting"),
     turn_commands.MoveBoundary(Entry("summary", "short"), 1, 1),
     turn_commands.CarryOver(Entry("summary", "earlier")),

@@ -20,7 +20,18 @@ from actors.core.rules import Rules
 from actors.model.cleanup import Cleanup, PassOptions, Space
 from actors.model.dates import DAY_MS, HOUR_MS
 from actors.model.retention import Step
-from actors.store import ageing, archive_files, deletions, inputs, sessions, set_aside, space, usage, waits
+from actors.store import (
+    ageing,
+    archive_files,
+    blobs,
+    deletions,
+    inputs,
+    sessions,
+    set_aside,
+    space,
+    usage,
+    waits,
+)
 from actors.store.archive_files import ArchiveFile
 
 SLICE_STEPS = 200
@@ -28,6 +39,7 @@ RUNS_KEPT_MS = 2 * DAY_MS
 DELETIONS_KEPT_MS = RUNS_KEPT_MS + DAY_MS
 """A deletion explains why the transcripts of ended runs are gone, so it outlasts them."""
 SET_ASIDE_KEPT_MS = 30 * DAY_MS
+UNSENT_FILES_KEPT_MS = 7 * DAY_MS
 USAGE_KEPT_MS = 3 * 366 * DAY_MS
 VACUUM_ABOVE = (0.25, 4 << 20)
 """A routine pass leaves free pages to be used again, unless they are this share of the file and this many bytes."""
@@ -308,6 +320,7 @@ class Sweep:
                 (RUNS_KEPT_MS, inputs.has_ended_before, inputs.forget_slice),
                 (DELETIONS_KEPT_MS, deletions.has_before, deletions.forget_slice),
                 (SET_ASIDE_KEPT_MS, set_aside.has_before, set_aside.forget),
+                (UNSENT_FILES_KEPT_MS, blobs.has_unsent_before, blobs.forget_unsent_slice),
                 (USAGE_KEPT_MS, usage.has_before, usage.forget_slice),
             ):
                 before = self._now - kept_ms

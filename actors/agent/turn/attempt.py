@@ -110,7 +110,7 @@ class Attempt:
     def update(self, session: Session) -> None:
         """Called by the Session after each commit that leaves this attempt running."""
         assert session.row is not None and session.row.turn is not None
-        self.row, self.waits = session.row, session.waits
+        self.row, self.waits, self.inputs = session.row, session.waits, session.inputs
         self.run_ids = self.deltas.run_ids = session.row.turn.run_ids
         waiting = [input for input in session.inputs if input.run_id not in self.run_ids]
         self.steering = bool(waiting and queue.steering(self.lead, self.turn_id, waiting))

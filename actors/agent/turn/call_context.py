@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from actors.agent.turn import chat_sends, meter, recorded_errors
+from actors.agent.turn import attached, chat_sends, meter, recorded_errors
 from actors.agent.turn.approval import approval_name
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.delegation import Delegator
@@ -23,6 +23,7 @@ from actors.core.session.waits import APPROVAL
 from actors.core.turn.completions import bounded_usage
 from actors.model import shapes
 from actors.model.addresses import Address, Route
+from actors.model.attachments import Attachment
 from actors.model.client_tools import is_client_wait
 from actors.model.errors import Refused
 from actors.model.file_scope import FileScope
@@ -138,6 +139,12 @@ class Context:
     async def check_limits(self) -> None:
         if reason := await meter.over_daily_limit(self._attempt):
             raise ToolError(reason)
+
+    async def attachments(self) -> list[Attachment]:
+        return await attached.listed(self._attempt)
+
+    async def load_attachment(self, path: str) -> bytes:
+        return await attached.load(self._attempt, checked(path, str, "path"))
 
     async def call(self, name: str, /, **arguments: Any) -> str:
         name = safe_text(checked(name, str, "name")[:128])

@@ -14,6 +14,7 @@ from actors.agent.turn.asides import Asides
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.carry_over import carry_over
 from actors.agent.turn.model_call import FailedAfterActing, call_model
+from actors.agent.turn.receiving import receive_files
 from actors.agent.turn.services import tools_by_name
 from actors.agent.turn.skill_call import dispatch
 from actors.agent.turn.system_prompt import system_prompt
@@ -110,7 +111,7 @@ class _Turn:
                 if attempt.row.carry_from is not None and not await self._over_limit():
                     await carry_over(attempt, self._own_backend, self._deadline.deadline)
             await attempt.steer()
-            if failure := await self._over_limit():
+            if failure := await self._over_limit() or await receive_files(attempt):
                 return failure
             if reminder := self._client.reminder():
                 self._asides.remind(reminder)
@@ -220,6 +221,7 @@ class _Turn:
         if ahead and self._nearly_full(request, repair.window):
             self._compact_ahead = not (await compaction.compact(attempt, backend, repair.window)).problem
             await attempt.steer()
+            await receive_files(attempt)
             request = self._request(backend, system, repair)
         while True:
             try:

@@ -13,6 +13,7 @@ from actors.agent.turn.recall import Recall
 from actors.backends.price_library import PriceLibrary
 from actors.core.deadlock import WaitGraph
 from actors.core.rules import Rules
+from actors.model.channel import Channel
 from actors.model.dates import WallClock
 from actors.model.hooks import Hooks
 from actors.model.tool import StateOwner, Tool, ToolLike
@@ -51,5 +52,6 @@ class TurnServices:
     turns_running: Gauge
     ledger: Ledger
     price_library: PriceLibrary
+    channels: Mapping[tuple[str, str], Channel]
     unpriced: set[str] = field(default_factory=set)
     """The models whose unknown price the log has been told of."""

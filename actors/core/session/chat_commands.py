@@ -164,7 +164,7 @@ def _start_again(draft: Draft, input: Input, command: ChatCommand) -> None:
     if command.name == "new" and words and draft.rules.spec.find_model(words[0]):
         lifecycle.set_model(draft, words[0])
         text = "".join(words[1:])
-    if text or input.images:
+    if text or input.images or input.attachments:
         queue.admit(draft, replace(input, text=text))
     else:
         model = draft.rules.spec.backend_for(draft.row.model).name
@@ -183,7 +183,7 @@ def _model(draft: Draft, input: Input, argument: str, findings: Findings) -> str
 
 def _think(draft: Draft, input: Input, argument: str) -> None:
     level, message = thinking.level_and_message(argument)
-    if message or input.images:
+    if message or input.images or input.attachments:
         queue.admit(draft, replace(input, text=message, thinking=level or input.thinking))
     elif argument:
         _ensure_session(draft)

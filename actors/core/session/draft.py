@@ -23,6 +23,7 @@ from actors.model.change import Change
 from actors.model.dates import DAY_MS
 from actors.model.errors import NotFound
 from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus, Scheduled
+from actors.model.media import StoredFile
 from actors.model.outbox import Effect, OutboxRow, Send
 from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, OpenTurn, SessionRow
@@ -93,6 +94,7 @@ class Draft:
         self.notices: list[Notice] = []
         self.heard: list[Notice] = []
         self.outbox: list[OutboxRow] = []
+        self.files: list[StoredFile] = []
         self.events: list[events.Event] = []
         self.warnings: list[str] = []
 
@@ -296,6 +298,7 @@ class Draft:
             heard=tuple(self.heard),
             forget_notices=self.forget_notices,
             outbox=tuple(self.outbox),
+            files=tuple(self.files),
             timers_set=timers_set,
             timers_cleared=timers_cleared,
             waits=tuple(self.changed_waits.values()) if row is not None else (),

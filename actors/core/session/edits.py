@@ -14,6 +14,7 @@ from actors.core.session import (
     lifecycle,
     parking,
     queue,
+    received,
     turns,
     waits,
 )
@@ -48,6 +49,7 @@ from actors.model.turn_commands import (
     ExpectChild,
     HandOff,
     KeepBackendSession,
+    KeepFile,
     MarkFlushed,
     MoveBoundary,
     OpenWait,
@@ -153,6 +155,8 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
             draft.outbox.append(row)
             draft.steps = (record,)
             draft.set_turn(has_steps=True, delivered=(*draft.turn.delivered, fingerprint))
+        case KeepFile():
+            received.keep(draft, command)
         case HandOff(agent):
             draft.set_turn(handoff=agent)
         case Steer():

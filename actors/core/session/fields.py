@@ -81,6 +81,7 @@ class TurnFields(TypedDict, total=False):
     told_queued: tuple[Route, ...]
     has_steps: bool
     delivered: tuple[str, ...]
+    received: tuple[str, ...]
     handoff: str | None
     usage: Usage
 

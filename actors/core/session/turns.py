@@ -6,6 +6,7 @@ from typing import Literal, Unpack
 from msgspec.structs import replace
 
 from actors import events
+from actors.core import files
 from actors.core.routing.keys import name_of
 from actors.core.session import usage, waits
 from actors.core.session.draft import Draft
@@ -90,6 +91,7 @@ def _enter(draft: Draft, batch: Sequence[Input]) -> None:
                 run_id=input.run_id,
                 sender=input.sender,
                 images=input.images,
+                attachments=files.described(input.attachments),
                 asides=_skill_asides(draft, input),
                 source="" if draft.rules.spec.prompt is None else source_of(input),
             )

@@ -9,6 +9,7 @@ from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
+from actors.core.files import with_received
 from actors.core.turn.shown import SILENCE
 from actors.model.backend import Backend
 from actors.model.text import arguments_object, cut_middle, estimate_tokens
@@ -40,6 +41,7 @@ def visible(context: Sequence[Entry], model: str = "", refused: Collection[int] 
         and not entry.parent_call
         and not _is_message_of(entry, withdrawn)
     ]
+    entries = with_received(entries, notices)
     left_out = {seq for notice in notices if notice.model == model for seq in notice.leaves_out}.union(
         refused
     )

@@ -2,7 +2,7 @@
 
 import math
 from itertools import product
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 import trio
@@ -24,6 +24,15 @@ Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 class Attachment(Params, frozen=True):
     content: bytes
     mime_type: str = ""
+    file_name: Any = None
+
+    @property
+    def is_picture(self) -> bool:
+        return self.mime_type.lower() in ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+    def as_file(self) -> actors.Attachment:
+        name = self.file_name if isinstance(self.file_name, str) else ""
+        return actors.Attachment(name=actors.safe_text(name), media_type=self.mime_type, data=self.content)
 
 
 class Message(Params, frozen=True, kw_only=True):
@@ -58,7 +67,10 @@ async def admit(call: Call, params: Message, timeout_s: float = 0) -> actors.Run
         queue_mode=params.queue_mode,
         timeout_s=timeout_s or None,
         thinking=actors.thinking_level(params.thinking) if params.thinking else None,
-        images=tuple(actors.Image(one.mime_type.lower(), one.content) for one in params.attachments),
+        images=tuple(
+            actors.Image(one.mime_type.lower(), one.content) for one in params.attachments if one.is_picture
+        ),
+        attachments=tuple(one.as_file() for one in params.attachments if not one.is_picture),
     )
     run = await call.host.send(inbound)
     call.gateway.audit.admitted(inbound, run, token=call.caller.token)

@@ -9,6 +9,7 @@ import trio
 
 import actors
 from gateway.access import exec_rules
+from gateway.tools.shell import attachments
 from gateway.tools.shell.child import Child
 from gateway.tools.shell.gate import Gate, Plan
 from gateway.tools.shell.request import read_request
@@ -59,8 +60,9 @@ async def _run(gate: Gate, table: Table, arguments: dict[str, Any], ctx: actors.
     takes_input = may_yield and (request.background or request.yield_ms is not None)
     child = Child(request.command, pty=request.pty, takes_input=takes_input)
     entry = Entry(child, ctx.session, ctx.authority, ctx.route, plan.input_mode, plan.terms)
+    files = await attachments.wanted_by(request.command, ctx, only_named=plan.sandbox is None)
     try:
-        await _start(gate, table, plan, entry)
+        await _start(gate, table, plan, entry, files)
         with trio.move_on_after(_yield_after_s(gate, plan) if may_yield else math.inf):
             await child.ended.wait()
         if not child.ended.is_set():
@@ -75,12 +77,12 @@ async def _run(gate: Gate, table: Table, arguments: dict[str, Any], ctx: actors.
     return _result(entry)
 
 
-async def _start(gate: Gate, table: Table, plan: Plan, entry: Entry) -> None:
+async def _start(gate: Gate, table: Table, plan: Plan, entry: Entry, files: dict[str, bytes]) -> None:
     wanted = (plan.request.timeout_seconds, plan.request.timeout, gate.options.timeout_s)
     timeout_s = next(one for one in wanted if one is not None) or TIMEOUT_MAX_S
     try:
         with ExitStack() as opened:
-            launch = await trio.to_thread.run_sync(gate.launch, plan, opened)
+            launch = await trio.to_thread.run_sync(gate.launch, plan, opened, files)
             await table.start(entry, launch, min(timeout_s, TIMEOUT_MAX_S))
     except OSError as error:
         raise actors.ToolError(f"The command cannot be started: {error.strerror}.") from None

@@ -33,7 +33,7 @@ from gateway.config.settings import Settings
 from gateway.config.skills import skill_folders
 from gateway.config.source import files_of
 from gateway.skills.library import skill_environment
-from gateway.tools.shell import allowlist
+from gateway.tools.shell import allowlist, attachments
 from gateway.tools.shell.child import Launch
 from gateway.tools.shell.question import owners_chat, question, visible, with_env
 from gateway.tools.shell.request import Request
@@ -114,7 +114,7 @@ class Gate:
             details=details,
         )
 
-    def launch(self, plan: Plan, opened: ExitStack) -> Launch:
+    def launch(self, plan: Plan, opened: ExitStack, files: dict[str, bytes]) -> Launch:
         """Blocking. The model's variables are set last, so that they reach neither the keeper nor bubblewrap."""
         request, environ = plan.request, self._settings.environ
         env = {
@@ -126,17 +126,20 @@ class Gate:
             "OPENCLAW_SHELL": "exec",
             **request.env,
         }
-        argv = [shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh", "-c", "--", plan.script]
+        attached = attachments.opened_in_memory(files, opened)
+        script = plan.script if plan.sandbox else attachments.with_descriptors(plan.script, attached)
+        argv = [shutil.which("bash", path=SYSTEM_PATH) or "/bin/sh", "-c", "--", script]
         if request.pty and (setsid := shutil.which("setsid", path=SYSTEM_PATH)):
             argv = [setsid, "--ctty", "--wait", *argv]  # Or Ctrl-C would reach nobody.
         argv = ["/usr/bin/env", *(f"{name}={value}" for name, value in env.items()), *argv]
         granted = skill_environment(self._settings, self.agent_id) if self.options.skill_env else {}
         if plan.sandbox is None:
-            return Launch(argv, plan.cwd, granted=granted)
+            return Launch(argv, plan.cwd, list(attached.values()), granted=granted)
         bubblewrap, view = plan.sandbox
         network = ["--share-net"] if self.options.network else []
         return replace(
-            view.launch(bubblewrap, [*network, "--chdir", str(plan.cwd), *argv], opened), granted=granted
+            view.launch(bubblewrap, [*network, "--chdir", str(plan.cwd), *argv], opened, attached),
+            granted=granted,
         )
 
     def _plan(

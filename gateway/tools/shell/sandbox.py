@@ -1,7 +1,7 @@
 """What a confined command sees of this machine, as bubblewrap's arguments. It looks at files, so it blocks."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from stat import S_ISLNK
@@ -72,8 +72,17 @@ class View:
     def shows(self, path: Path) -> bool:
         return self._kind_at(path) in ("system", "ro", "rw")
 
-    def launch(self, bubblewrap: Bubblewrap, options: list[str], opened: ExitStack) -> Launch:
-        """`options` end with the command. The descriptors stay open as long as `opened`."""
+    def launch(
+        self,
+        bubblewrap: Bubblewrap,
+        options: list[str],
+        opened: ExitStack,
+        files: Mapping[str, int] | None = None,
+    ) -> Launch:
+        """`options` end with the command. The descriptors stay open as long as `opened`.
+
+        Each of `files` is a path, and a descriptor whose content is to be there.
+        """
         if self.hides_in_workspace and not bubblewrap.stops_nesting:
             raise actors.ToolError(
                 "The gateway's own files lie in the workspace, and this bubblewrap cannot keep them hidden there. "
@@ -100,6 +109,10 @@ class View:
                 and not any(name in one.parents for one in self._mounts)
             ):
                 argv += ["--symlink", str(real), str(name)]
+        if Path("/") not in self._mounts:  # Or the mount points would be made on the real disk.
+            for file, descriptor in (files or {}).items():
+                descriptors.append(descriptor)
+                argv += ["--ro-bind-data", str(descriptor), file]
         argv += ["--proc", "/proc", "--dev", "/dev"]
         for path_name in sealed if Path("/") in self._mounts else [*sealed, "/"]:
             argv += ["--remount-ro", path_name]
