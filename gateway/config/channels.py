@@ -51,7 +51,7 @@ class Dm(Section, frozen=True):
 
 
 class Keys(Section, frozen=True):
-    lenient = ("mediaMaxMb", "streaming", "replyToMode", "historyLimit", "allowBots")
+    lenient = ("tokenFile", "mediaMaxMb", "streaming", "replyToMode", "historyLimit", "allowBots")
     enabled: bool | None = None
     dm_policy: DmPolicy | None = None
     allow_from: Senders | None = None
@@ -73,6 +73,8 @@ class Keys(Section, frozen=True):
     app_token: Secret | None = None
     api_root: Name | None = None
     mode: str | None = None
+    # Telegram
+    token_file: Name | None = None
     # Matrix
     homeserver: Name | None = None
     access_token: Secret | None = None
@@ -153,9 +155,16 @@ def accounts(channels: Channels) -> Iterator[Account]:
             channels.defaults, Keys(**{key: getattr(service, key) for key in Keys.__struct_fields__})
         )
         ids = {actors.slug(account) or account: account for account in service.accounts}
-        if not ids or ("default" not in ids and (shared.bot_token or shared.access_token or shared.secret)):
+        if not ids or (
+            "default" not in ids
+            and (shared.bot_token or shared.token_file or shared.access_token or shared.secret)
+        ):
             yield Account(name, "default", f"channels.{name}", shared)
         for account, written in ids.items():
             keys = overlaid(shared, service.accounts[written])
+            if (
+                own := service.accounts[written]
+            ).bot_token:  # An inherited file would beat it, and be another bot's.
+                keys = msgspec.structs.replace(keys, token_file=own.token_file)
             if keys.enabled is not False:
                 yield Account(name, account, f"channels.{name}.accounts.{written}", keys)

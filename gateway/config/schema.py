@@ -31,6 +31,8 @@ class Messages(Section, frozen=True):
 
 
 class Commands(Section, frozen=True):
+    lenient = ("native",)
+    native: bool | Literal["auto"] = "auto"
     text: bool = True
     owner_allow_from: list[str | int] = []
 
