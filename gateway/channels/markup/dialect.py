@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.rules_core import StateCore
     from markdown_it.rules_inline import StateInline
 
 NESTING_MAX = 20
 URL = re.compile(r"https?://[^\s<>\[\]`\\]*[^\s<>\[\]`\\*_~.,:;!?'\")]", re.IGNORECASE)
 _SAFE_LINK = re.compile(r"https?://[^/]|mailto:.", re.IGNORECASE)
+_CELL_BORDER = re.compile(r"(?<!\\)\|")
 _OPERAND = re.compile(r"(?<=[0-9A-Za-z)\]])")
 _PYTHON_NAME = re.compile(r"(?<=[./])__[a-z]\w{0,40}__|__[a-z]\w{0,40}__(?=\(|\.\w)")
 
@@ -27,9 +29,26 @@ def parser(*, inline: bool = True) -> "MarkdownIt":
     markdown.enable(["table", "strikethrough"])
     # A definition is not shown, so its address would be lost if a split parted it from its use.
     markdown.disable("reference")
+    markdown.core.ruler.after("block", "surplus_cells", _keep_surplus_cells)
     markdown.inline.ruler.before("emphasis", "as_typed", _as_typed)
     markdown.inline.ruler.at("emphasis", _emphasis)
     return markdown if inline else markdown.disable("inline")
+
+
+def _keep_surplus_cells(state: "StateCore") -> None:
+    """The parser drops the cells that a row has beyond its header's, as when one holds `a|b`. They join the last."""
+    lines: list[str] = []
+    row, columns = "", 0
+    for index, token in enumerate(state.tokens):
+        if token.type == "tr_open" and token.map:
+            lines = lines or state.src.split("\n")
+            row, columns = lines[token.map[0]], 0
+        elif token.type == "td_open":
+            columns += 1
+        elif token.type == "tr_close" and columns:
+            cells = _CELL_BORDER.split(row.lstrip("> \t").removeprefix("|").rstrip().removesuffix("|"))
+            if len(cells) > columns:
+                state.tokens[index - 2].content = "|".join(cells[columns - 1 :]).strip()
 
 
 def _as_typed(state: "StateInline", silent: bool) -> bool:
