@@ -15,6 +15,7 @@ from gateway.access.guard import Guard
 from gateway.access.scopes import Caller
 from gateway.access.tokens import NAMED_FILE, Tokens
 from gateway.channels.adapter import Adapter
+from gateway.channels.pairing.desk import Pairing
 from gateway.channels.standing import Standing
 from gateway.channels.supervisor import Channels
 from gateway.config.settings import Settings
@@ -48,8 +49,9 @@ class Gateway:
         self.peers = Peers()
         self.audit = Audit(host, enabled=settings.config.logging.audit.enabled is not False)
         self.authors = Authors(settings)
+        self.pairing = Pairing(settings, files, host.now, in_cluster=node is not None)
         self.channels = Channels(
-            host, adapters, settings.config.commands.owner_allow_from, self.audit, self.authors
+            host, adapters, settings.config.commands.owner_allow_from, self.audit, self.authors, self.pairing
         )
         self.metrics = Metrics(host, self.broadcast)
 
@@ -132,7 +134,8 @@ async def open_gateway(
         if node is not None:
             await node.join(settings)
         gateway.tokens.load(await gateway.files.read(NAMED_FILE))
-        standing.tokens = gateway.tokens
+        await gateway.pairing.load()
+        standing.tokens, standing.pairing = gateway.tokens, gateway.pairing
         for task in (
             gateway.broadcast.tick_forever,
             gateway.metrics.run,

@@ -7,6 +7,7 @@ from gateway.access.audit import Audit
 from gateway.access.authors import Authors
 from gateway.channels.adapter import Adapter, Heard
 from gateway.channels.gatekeeper import Turned, judge
+from gateway.channels.pairing.desk import Pairing
 from gateway.logs import log
 
 STRANGERS_KEPT = 10_000
@@ -14,9 +15,10 @@ STRANGERS_KEPT = 10_000
 
 class Intake:
     def __init__(
-        self, host: actors.Host, owners: Sequence[str | int], audit: Audit, authors: Authors
+        self, host: actors.Host, owners: Sequence[str | int], audit: Audit, authors: Authors, pairing: Pairing
     ) -> None:
         self._host, self._owners, self._audit, self._authors = host, owners, audit, authors
+        self._pairing = pairing
         self._logged_cures: set[str] = set()
 
     async def admit(self, adapter: Adapter, heard: Heard) -> actors.Run | Turned:
@@ -36,13 +38,14 @@ class Intake:
         host, attached = self._host, None
         if heard.route.thread:
             attached = await host.attached_session(host.routing.route(heard.origin).agent, heard.route)
-        return judge(
+        verdict = judge(
             adapter.config,
             heard,
             self._owners,
             listed_admits_members=adapter.listed_groups_admit_members,
             attached=attached is not None,
         )
+        return await self._pairing.judge(adapter, heard, verdict) if isinstance(verdict, Turned) else verdict
 
     def _log_refusal(self, adapter: Adapter, turned: Turned) -> None:
         logged = self._logged_cures

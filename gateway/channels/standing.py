@@ -8,6 +8,8 @@ from gateway.access.scopes import WRITE, Caller
 from gateway.access.tokens import NAMED_FILE, Named, Tokens, decoded
 from gateway.channels.adapter import Adapter, Heard
 from gateway.channels.gatekeeper import Turned, judge
+from gateway.channels.pairing import book
+from gateway.channels.pairing.desk import Pairing
 from gateway.config.settings import Settings
 from gateway.files import read_private
 
@@ -17,7 +19,8 @@ class Standing:
         self._settings, self._in_cluster = settings, in_cluster
         self._adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
         self.tokens: Tokens | None = None
-        """Set once they are loaded. A job that is overdue at the start comes before that."""
+        self.pairing: Pairing | None = None
+        """Both are set once they are loaded. A job that is overdue at the start comes before that."""
 
     def of(self, authority: actors.Authority) -> actors.Authority | None:
         """None if they are locked out. A channel that is off says nothing of them, and changes nothing."""
@@ -31,14 +34,24 @@ class Standing:
         chat = authority.author.chat
         if chat is None or (adapter := self._adapters.get((channel, chat.account))) is None:
             return authority
+        owners = self._settings.config.commands.owner_allow_from
         verdict = judge(
             adapter.config,
             Heard(id="", text="", origin=actors.Origin(channel), route=chat, sender=sender, mentioned=True),
-            self._settings.config.commands.owner_allow_from,
+            owners,
             listed_admits_members=adapter.listed_groups_admit_members,
             attached=False,
         )
-        return None if isinstance(verdict, Turned) else verdict
+        if not isinstance(verdict, Turned):
+            return verdict
+        if chat.kind == "direct" and adapter.config.pairs:
+            return self._pairing_book().authority(adapter.config, sender, owners)
+        return None
+
+    def _pairing_book(self) -> book.Book:
+        if self.pairing is None and not self._in_cluster:
+            return book.read(self._settings.state_dir)
+        return (self.pairing.book if self.pairing else None) or book.Book()
 
     def _named_tokens(self) -> list[Named] | None:
         if self.tokens is not None:

@@ -14,6 +14,7 @@ from gateway.access.authors import Authors
 from gateway.channels.adapter import Adapter, Heard
 from gateway.channels.gatekeeper import Turned
 from gateway.channels.intake import Intake
+from gateway.channels.pairing.desk import Pairing
 from gateway.logs import log
 from gateway.protocol.shapes import Json
 
@@ -32,8 +33,10 @@ class Channels:
         owners: Sequence[str | int],
         audit: Audit,
         authors: Authors,
+        pairing: Pairing,
     ) -> None:
-        self._host, self.intake = host, Intake(host, owners, audit, authors)
+        self._host, self.intake = host, Intake(host, owners, audit, authors, pairing)
+        self._pairing = pairing
         self.adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
         self._health: dict[Adapter, Json] = {
             adapter: {
@@ -65,6 +68,9 @@ class Channels:
         """Run until cancelled. If `listen` is false, the caller starts each adapter with `keep_listening`."""
         try:
             async with trio.open_nursery() as self._nursery:
+                for adapter in self.adapters.values():
+                    if adapter.config.pairs:
+                        self._nursery.start_soon(self._pairing.serve, adapter, self._listening.__contains__)
                 if listen:
                     for adapter in self.adapters.values():
                         self._nursery.start_soon(self.keep_listening, adapter)

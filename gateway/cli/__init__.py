@@ -21,6 +21,7 @@ COMMANDS = {
     "sessions": "List, read, search, export, remove and clean up sessions.",
     "usage": "Show tokens and cost, by day, model, agent and session.",
     "channels": "Show each channel's health.",
+    "pairing": "List and approve the strangers who ask to write.",
     "deliveries": "List replies that have not arrived, and retry them.",
     "waits": "List what parked turns wait for; approve or deny tool calls.",
     "allowlist": "List or remove the commands that were allowed always.",

@@ -136,8 +136,13 @@ class Account(msgspec.Struct, frozen=True):
         return self.senders((self.keys.dm or Dm()).allow_from or self.keys.allow_from)
 
     @property
+    def pairs(self) -> bool:
+        dm = self.keys.dm or Dm()
+        return dm.enabled and (dm.policy or self.keys.dm_policy) == "pairing"
+
+    @property
     def dm_senders(self) -> list[str]:
-        """Who may send direct messages. trioclaw has no pairing, so the "pairing" policy admits only listed senders."""
+        """Who may send direct messages. Those who are paired come on top of these."""
         dm = self.keys.dm or Dm()
         policy = dm.policy or self.keys.dm_policy
         if not dm.enabled or policy == "disabled":

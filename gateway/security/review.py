@@ -10,6 +10,7 @@ from typing import Literal
 import actors
 from gateway import locator
 from gateway.access import tokens
+from gateway.channels.pairing import book
 from gateway.config.agents import agent_specs
 from gateway.config.channels import Account, accounts
 from gateway.config.settings import Settings, is_loopback
@@ -62,7 +63,7 @@ def _channels(settings: Settings) -> Iterator[Finding]:
             yield Finding(
                 f"{path}.groups.open", "warn", "Groups are open", f"Any group may use {path}.", cure
             )
-        if _shares_a_main_session(settings.routing, account):
+        if _shares_a_main_session(settings.routing, account, _paired_on(settings, account)):
             detail = f"{path} admits several senders whose direct messages go to a main session."
             cure = 'Set session.dmScope, and that of any binding that has its own, to "per-channel-peer".'
             yield Finding(
@@ -70,13 +71,25 @@ def _channels(settings: Settings) -> Iterator[Finding]:
             )
 
 
-def _shares_a_main_session(routing: actors.Routing, account: Account) -> bool:
+def _paired_on(settings: Settings, account: Account) -> list[str]:
+    """Those who are paired, and the next to be, since a warning after the approval would come too late."""
+    if not account.pairs:
+        return []
+    known = ["someone who is paired"]  # If the book cannot be read here, it may hold anyone.
+    if settings.config.cluster is None:
+        with suppress(actors.StateError):
+            people = (one.person for one in book.read(settings.state_dir).paired)
+            known = [person.sender for person in people if person.is_on(*account.channel_and_account)]
+    return [*known, "the next to be paired"]
+
+
+def _shares_a_main_session(routing: actors.Routing, account: Account, paired: list[str]) -> bool:
     """Whether the direct messages of several people would go to one agent's main session.
 
     Each sender is routed, since a binding may have a scope of its own. Linked ids count as one person.
     """
     channel, account_id = account.channel_and_account
-    senders = list(account.dm_senders)
+    senders = [*account.dm_senders, *paired]
     if "*" in senders:
         senders.append("anyone else")
     people = defaultdict[str, set[str]](set)
@@ -145,7 +158,7 @@ def _modes(state_dir: Path) -> Iterator[Finding]:
 
 def loose_files(state_dir: Path) -> Iterator[tuple[str, Path, int]]:
     """Yield the kind, path and mode of each state file or folder that other users have access to."""
-    files = [state_dir / name for name in (tokens.GENERATED_FILE, tokens.NAMED_FILE, locator.FILE)]
+    files = [state_dir / name for name in (tokens.GENERATED_FILE, tokens.NAMED_FILE, locator.FILE, book.FILE)]
     files += [actors.StoreView(state_dir, agent).path for agent in actors.StoreView.agents_in(state_dir)]
     named = [("state_dir", state_dir), ("config", state_dir / "openclaw.json")]
     for kind, path in (*named, *(("state_file", file) for file in files)):

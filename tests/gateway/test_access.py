@@ -33,6 +33,7 @@ NEEDS = {
         exec.approval.get exec.approval.list exec.approval.resolve exec.approval.waitDecision""",
     ADMIN: """sessions.cleanup sessions.compact sessions.delete sessions.reset tokens.create tokens.list tokens.revoke
         exec.approvals.get exec.approvals.set
+        channels.pairing.list channels.pairing.approve channels.pairing.dismiss channels.pairing.revoke
         cron.add cron.remove cron.run deliveries.retry runtime.status storage.status""",
 }
 
