@@ -26,11 +26,12 @@ from actors.model.commands import Stop
 from actors.model.dates import DAY_MS, WallClock
 from actors.model.errors import Refused, TrioclawError, Unavailable
 from actors.model.outbox import Cancel, Decide, Deliver, OutboxRow, Send
+from actors.model.rich_channel import Outgoing
 from actors.runtime.batcher import Batcher
 from actors.runtime.gauge import Gauge
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.supervision import report_failure
-from actors.store import jobs, outbox
+from actors.store import blobs, jobs, outbox
 from actors.store.store import Store
 
 RETRY_S = 2
@@ -39,6 +40,8 @@ BACKOFF_S = (1, 2, 4, 8, 15, 30)
 REPEAT_AFTER_S = 30
 """The pause before the one repeat of a send in doubt, so that the repeat does not meet the same outage."""
 SENDS_AT_ONCE = 32
+UPLOAD_BYTES_PER_S = 100_000
+"""The slowest upload that is waited for."""
 GIVE_UP_AFTER_MS = DAY_MS
 
 log = logging.getLogger("trioclaw")
@@ -65,7 +68,7 @@ class Courier:
         self._lanes: dict[str, bool] = {}
         """The lanes being worked, and whether each has had a row added since it was last read."""
         self._reads = Batcher[str, OutboxRow | None](self._read_many, 64)
-        self._saves = Batcher[tuple[str, OutboxRow | None], None](self._save_many, 256)
+        self._saves = Batcher[tuple[OutboxRow, Deliver | None], None](self._save_many, 256)
         self._send_limits = defaultdict[tuple[str, str], trio.Semaphore](
             partial(trio.Semaphore, SENDS_AT_ONCE)
         )
@@ -167,6 +170,8 @@ class Courier:
             too_old = failures > len(BACKOFF_S) and self._clock() - reply.since > GIVE_UP_AFTER_MS
             if error.kind == "permanent" or too_old:
                 await self._dead_letter(row, reply)
+                if reply.files and reply.sent >= len(reply.parts):
+                    await self._tell_of_unsent_file(row, reply, channel)
                 return
             in_doubt = error.kind == "unknown" and reply.doubts == 1
             backoff_s = REPEAT_AFTER_S if in_doubt else BACKOFF_S[min(failures, len(BACKOFF_S)) - 1]
@@ -184,7 +189,7 @@ class Courier:
         if doubted is not reply:
             await self._save(row, doubted)
         message = sending.next_message(row.id, reply, channel)
-        outcome = await sending.outcome_of(channel, partial(sending.post, channel, message))
+        outcome = await self._post(channel, message)
         error = outcome if isinstance(outcome, DeliveryError) else None
         if error is not None:
             after = replace(doubted if error.kind == "unknown" else reply, error=str(error))
@@ -193,6 +198,24 @@ class Courier:
         if after != doubted:
             await self._save(row, after if after.sent < after.messages else None)
         return after, error
+
+    async def _post(self, channel: Channel, message: Outgoing) -> str | DeliveryError:
+        """A file's bytes are read for each try, so that a lane which waits holds none."""
+        within_s: float = sending.SEND_WITHIN_S
+        if (file := message.file) is not None:
+            if (data := await self._store.read("file", partial(blobs.data, digest=file.ref))) is None:
+                return DeliveryError("Its file is no longer stored. Ask for it again.", "permanent")
+            message = replace(message, file=replace(file, data=data, ref=""))
+            within_s += len(data) / UPLOAD_BYTES_PER_S
+        return await sending.outcome_of(channel, partial(sending.post, channel, message), within_s)
+
+    async def _tell_of_unsent_file(self, row: OutboxRow, reply: Deliver, channel: Channel) -> None:
+        """The text before it may have promised the file. This is tried once: the dead letter is the record."""
+        names = ", ".join(file.name for file in reply.files[reply.sent - len(reply.parts) :])
+        text = f"Not sent: {names}. {reply.error}"[: channel.max_chars // 2]
+        await self._post(
+            channel, Outgoing(route=reply.route, key=sending.key_of(row.id, -2), text=text, verbatim=True)
+        )
 
     async def _dead_letter(self, row: OutboxRow, reply: Deliver) -> None:
         await self._save(replace(row, dead=True), reply)
@@ -204,14 +227,16 @@ class Courier:
         """Store `reply` in the row, or with None remove the row. A full disk is waited out, or the part is resent."""
         while True:
             with suppress(Unavailable):
-                return await self._saves.ask((row.id, None if reply is None else replace(row, effect=reply)))
+                return await self._saves.ask((row, reply))
             await trio.sleep(RETRY_S)
 
     async def _read_many(self, lanes: list[str]) -> list[OutboxRow | None]:
         return await self._store.read("outbox", partial(outbox.oldest, lanes=lanes))
 
-    async def _save_many(self, changes: list[tuple[str, OutboxRow | None]]) -> list[None]:
-        await self._store.write(partial(outbox.save, changes=changes))
+    async def _save_many(self, saves: list[tuple[OutboxRow, Deliver | None]]) -> list[None]:
+        changes = [(row.id, None if reply is None else replace(row, effect=reply)) for row, reply in saves]
+        with_files = any(isinstance(row.effect, Deliver) and row.effect.files for row, _ in saves)
+        await self._store.write(partial(outbox.save, changes=changes, with_files=with_files))
         return [None] * len(changes)
 
 

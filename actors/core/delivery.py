@@ -57,4 +57,4 @@ def fingerprint(route: Route, text: str) -> str:
 
 def is_repeat(route: Route, text: str, sent: tuple[str, ...]) -> bool:
     """Whether `text`, with or without its usage footer, has one of these fingerprints."""
-    return any(fingerprint(route, said) in sent for said in (text, text.rpartition("\n\nUsage: ")[0]))
+    return any(fingerprint(route, said) in sent for said in (text, text.rpartition("\n\nUsage: ")[0]) if said)

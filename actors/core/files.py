@@ -69,6 +69,11 @@ def described(files: Sequence[Attachment]) -> tuple[Attachment, ...]:
     return tuple(replace(file, data=b"", ref="") for file in files)
 
 
+def without_data(blobs: Sequence[Attachment]) -> tuple[Attachment, ...]:
+    """As an outbox row holds them."""
+    return tuple(replace(blob, data=b"") for blob in blobs)
+
+
 def is_audio(file: Attachment) -> bool:
     return file.kind in ("voice", "audio") or file.media_type.startswith("audio/")
 

@@ -1,6 +1,6 @@
 """What a tool is, and what it is given to work with."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, overload
 
@@ -118,12 +118,17 @@ class CallContext(Protocol):
     async def call(self, name: str, /, **arguments: Any) -> str:
         """Run another of the agent's tools, committed like any call. A repeat gets the recorded result."""
 
-    async def deliver(self, text: str, to: Route | None = None, *, wait_s: float = 0) -> Delivery:
+    async def deliver(
+        self, text: str, to: Route | None = None, *, wait_s: float = 0, files: Sequence[Attachment] = ()
+    ) -> Delivery:
         """Send to a chat, by default `route`, once however often this call is repeated.
 
         It goes through the outbox, in order with the turn's replies, and a reply that repeats it is left out. The
         result says how far it has come after up to `wait_s`: it has arrived if `sent == parts`. Raises `Refused` for
         an unknown channel, a chat that the send policy denies, and in incognito. Cancelling does not take it back.
+
+        Each of `files` has its `data`, or as `ref` a path or URL that a reply's `MEDIA:` line could name. If one
+        cannot be sent, nothing is, and this raises `Refused`.
         """
 
     async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:

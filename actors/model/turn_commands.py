@@ -57,6 +57,8 @@ class SendToChat(Command[None], frozen=True):
     row: OutboxRow
     fingerprint: str
     record: StepRecord
+    blobs: tuple[Attachment, ...] = ()
+    """The row's files, with their data."""
 
 
 class KeepFile(Command[None], frozen=True):

@@ -4,7 +4,7 @@ import apsw
 from msgspec.structs import replace
 
 from actors.model.outbox import Deliver, OutboxRow
-from actors.store import rows
+from actors.store import blobs, rows
 
 DEAD_KEPT = 10_000
 
@@ -41,9 +41,13 @@ def find(db: apsw.Connection, row_id: str) -> OutboxRow | None:
     return rows.first(rows.read(db, OutboxRow, "SELECT body FROM outbox WHERE id = ?", row_id))
 
 
-def save(db: apsw.Connection, changes: list[tuple[str, OutboxRow | None]]) -> None:
+def save(
+    db: apsw.Connection, changes: list[tuple[str, OutboxRow | None]], *, with_files: bool = True
+) -> None:
+    """Without `with_files`, the caller knows that no row that goes has any, and a statement is saved."""
     done = [rows.encode(row_id) for row_id, row in changes if row is None]
     rows.write(db, "DELETE FROM outbox WHERE id IN (SELECT value FROM json_each(:rows))", done)
+    blobs.release(db, [row_id for row_id, row in changes if row is None] if with_files else [])
     rows.write(db, _UPDATE, [rows.encode(row) for _, row in changes if row is not None])
     if any(row is not None and row.dead for _, row in changes):
         surplus = "SELECT position FROM outbox WHERE lane IS NULL ORDER BY position DESC LIMIT -1 OFFSET ?"

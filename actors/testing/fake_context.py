@@ -1,7 +1,7 @@
 """A stand-in for `ToolContext`, for calling one tool with no host."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ class FakeContext:
     `signals` answers `wait_for` by the wait's name. `replies` answers `call` by the tool's name, `send` by the
     session's key and `spawn` by the task. An answer that is an exception is raised, and a wait with a timeout and no
     answer times out. `files` are its attachments, by path. What the tool did is kept in
-    `steps`, `slept_s`, `calls`, `sent`, `delivered`, `spawned`, `spent` and `handed_to`.
+    `steps`, `slept_s`, `calls`, `sent`, `delivered`, `delivered_files`, `spawned`, `spent` and `handed_to`.
     """
 
     def __init__(
@@ -50,6 +50,7 @@ class FakeContext:
         self.calls: list[tuple[str, dict[str, Any]]] = []
         self.sent: list[tuple[Address, str]] = []
         self.delivered: list[tuple[Route, str]] = []
+        self.delivered_files: list[Attachment] = []
         self.received_at = system_clock()
         self.spawned: list[str] = []
         self.spent: list[tuple[str, Usage]] = []
@@ -97,10 +98,13 @@ class FakeContext:
         self.calls.append((name, arguments))
         return str(_answer(self._replies, "replies", name))
 
-    async def deliver(self, text: str, to: Route | None = None, *, wait_s: float = 0) -> Delivery:
+    async def deliver(
+        self, text: str, to: Route | None = None, *, wait_s: float = 0, files: Sequence[Attachment] = ()
+    ) -> Delivery:
         if (route := to or self.route) is None:
             raise AssertionError("The tool sends to the current chat. Pass FakeContext(route=...).")
         self.delivered.append((route, text))
+        self.delivered_files += files
         return Delivery(
             f"reply-{len(self.delivered)}", self.session.key, route, self.received_at, 1, 1, "", False
         )

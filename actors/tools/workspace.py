@@ -22,13 +22,15 @@ from actors.model.tool import CallContext, ToolError
 PATH_MAX_CHARS = 4096
 
 
-def read_inside(workspace: Path, state_dir: Path, path: str, max_bytes: int) -> bytes:
+def read_inside(workspace: Path, state_dir: Path, path: str, max_bytes: int, *, also: Folders = ()) -> bytes:
     """The first `max_bytes` of a regular file in the workspace, checked as the tool `read` checks. Call it in a thread.
+
+    It may `also` lie in one of those folders.
 
     Raises `ToolError` if `path` leads outside or into the state folder. Raises `IsADirectoryError` for a folder,
     `FileNotFoundError` for a pipe or device as for a missing file, and any other `OSError` as it comes.
     """
-    with locate(workspace, state_dir, path) as (folder, name), open_regular(folder, name) as file:
+    with locate(workspace, state_dir, path, also=also) as (folder, name), open_regular(folder, name) as file:
         # A read sets aside all the memory that it asks for.
         return file.read(min(max_bytes, os.fstat(file.fileno()).st_size))
 

@@ -1,4 +1,4 @@
-"""The `message` tool: text to a chat, through the outbox."""
+"""The `message` tool: text and files to a chat, through the outbox."""
 
 from functools import partial
 from typing import Any
@@ -21,12 +21,14 @@ WAIT_S = 10
 _TEXT = {"type": "string"}
 SCHEMA = actors.ToolSchema(
     "message",
-    "Send text to a chat now; by default, to this one. Your reply goes to this chat anyway, so do not use it for that.",
+    "Send text or files to a chat now; by default, to this one. "
+    "Your reply goes to this chat anyway, so do not use it for that.",
     {
         "type": "object",
         "properties": {
             "action": {"type": "string", "enum": ["send"]},
             "message": _TEXT,
+            "media": {"type": "string", "description": "A file's path or https URL"},
             "channel": {"type": "string", "description": "Such as telegram"},
             "target": {"type": "string", "description": "A chat's id on that channel"},
             "targets": {"type": "array", "items": _TEXT},
@@ -34,7 +36,7 @@ SCHEMA = actors.ToolSchema(
             "threadId": _TEXT,
             "dryRun": {"type": "boolean"},
         },
-        "required": ["action", "message"],
+        "required": ["action"],
     },
 )
 
@@ -44,9 +46,10 @@ _ALIASES = {
     "channelId": "target",
     "text": "message",
     "content": "message",
+    "caption": "message",
 }
-_MEDIA = ("media", "mediaUrl", "mediaUrls", "attachments", "path", "filePath", "buffer")
-_NOT_SERVED = ("replyTo", "silent", "asVoice", "buttons", "presentation", "quoteText")
+_MEDIA = ("media", "mediaUrl", "mediaUrls", "attachments", "path", "filePath")
+_NOT_SERVED = ("replyTo", "silent", "buttons", "presentation", "quoteText")
 _HARMLESS = ("bestEffort", "gatewayUrl", "gatewayToken", "timeoutMs", "final")
 
 
@@ -59,6 +62,8 @@ class _Call(msgspec.Struct, frozen=True, rename="camel"):
     account_id: str = ""
     thread_id: str | int = ""
     dry_run: bool = False
+    as_voice: bool = False
+    media: list[str] = []
 
 
 def tools_for(settings: Settings, agent_id: str, nursery: trio.Nursery) -> list[actors.Tool]:
@@ -82,7 +87,7 @@ async def _send(reach: Reach, arguments: dict[str, Any], context: actors.ToolCon
     fates: dict[Route, Json] = {route: {"status": "dry-run"} for route in routes}
 
     async def deliver(route: Route) -> None:
-        fates[route] = await _fate(context, call.message, route)
+        fates[route] = await _fate(context, call, route)
 
     if not call.dry_run:
         async with trio.open_nursery() as nursery:
@@ -100,9 +105,10 @@ async def _send(reach: Reach, arguments: dict[str, Any], context: actors.ToolCon
     )
 
 
-async def _fate(context: actors.ToolContext, text: str, route: Route) -> Json:
+async def _fate(context: actors.ToolContext, call: _Call, route: Route) -> Json:
+    files = [actors.Attachment(ref=one, kind="voice" if call.as_voice else "document") for one in call.media]
     try:
-        delivery = await context.deliver(text, route, wait_s=WAIT_S)
+        delivery = await context.deliver(call.message, route, wait_s=WAIT_S, files=files)
     except actors.Refused as refusal:
         return {"status": "failed", "error": str(refusal)}
     if delivery.dead:
@@ -118,19 +124,30 @@ def _read(arguments: dict[str, Any]) -> tuple[_Call, list[str]]:
     if str(arguments.get("action") or "send").strip().lower() not in ("send", "broadcast"):
         raise ToolError('The only action is "send".')
     given = filled(arguments, [*_Call.__struct_encode_fields__, *_ALIASES, *_MEDIA, *_NOT_SERVED, *_HARMLESS])
-    if any(name in given for name in _MEDIA):
-        raise ToolError(
-            "Channels carry only text, so nothing was sent. Leave the media out, or give a link in message."
-        )
+    given["media"] = _references(given)
     for alias, name in _ALIASES.items():
         if alias in given:
             given.setdefault(name, given[alias])
     targets = unquoted(given.get("targets", []))
     call = converted(given | {"targets": targets if isinstance(targets, list) else [targets]}, _Call)
-    if not call.message:
-        raise ToolError("Give the text to send as message.")
+    if not (call.message or call.media):
+        raise ToolError("Give the text to send as message, or a file as media.")
     if len(call.targets) > TARGETS_MAX:
         raise ToolError(f"A call may have {TARGETS_MAX} targets. Split them.")
     if any(not str(target).strip() for target in call.targets):
         call = msgspec.structs.replace(call, targets=[one for one in call.targets if str(one).strip()])
     return call, [name for name in _NOT_SERVED if given.get(name)]
+
+
+def _references(given: dict[str, Any]) -> list[str]:
+    """The paths and URLs under any of the names that OpenClaw takes: alone, in a list, or each in an object."""
+    found = []
+    for written in (unquoted(given[name]) for name in _MEDIA if name in given):
+        for one in written if isinstance(written, list) else [written]:
+            reference = (
+                next(filter(None, map(one.get, (*_MEDIA, "url"))), None) if isinstance(one, dict) else one
+            )
+            if not isinstance(reference, str):
+                raise ToolError("Give each file as its path or its https URL.")
+            found.append(reference.strip())
+    return list(dict.fromkeys(filter(None, found)))

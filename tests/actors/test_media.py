@@ -10,17 +10,25 @@ import trio
 
 from actors import (
     FILE_TOOLS,
+    AgentSpec,
     Attachment,
+    Authority,
     DeliveryError,
+    Hooks,
     Inbound,
     MediaPolicy,
     Refused,
     RichChannel,
     Routing,
+    ScriptedBackend,
     ToolCall,
+    ToolContext,
+    ToolError,
     Unavailable,
+    tool,
 )
-from tests.support.rig import queue, settle, slow, tell, text_in
+from actors.testing import simulate
+from tests.support.rig import DAY, queue, settle, slow, tell, text_in
 
 NOTES = b"The code is 4711."
 
@@ -231,3 +239,128 @@ async def test_files_that_could_never_be_read_are_refused_at_once(rig, files):
     async with rig.open() as host:
         with pytest.raises(Refused):
             await host.send(Inbound.to("chat", "Look", attachments=files))
+
+
+@pytest.fixture
+def report(rig, chat):
+    path = rig.spec["workspace"] / "Q3 report.csv"
+    path.write_bytes(b"a,b")
+    return path
+
+
+async def test_a_replys_file_is_committed_with_it_and_let_go_once_sent(autojump_clock, rig, chat, report):
+    rig.script('Here.\nMEDIA: "Q3 report.csv"\nMEDIA:Q3 report.csv')
+    chat.faults = [DeliveryError("Away.", "not-sent", 30)]
+    async with rig.crashing() as host:
+        await tell(host, message("The report"))
+    report.unlink()
+    async with rig.open() as host:
+        await settle()
+        assert chat.shown == ["Here.", ("Q3 report.csv", b"a,b")] and not blobs_in(host)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```\nMEDIA:a\n```",
+        "````\n```\nMEDIA:a\n```\n````",
+        "So\n\n    MEDIA:a",
+        "`MEDIA:a`",
+        "See MEDIA:a",
+        "MEDIA:",
+    ],
+)
+async def test_a_line_that_only_mentions_a_file_stays_text(autojump_clock, rig, chat, text):
+    rig.script(text)
+    async with rig.open() as host:
+        await tell(host, message("How?"))
+        await settle()
+    assert chat.shown == [text]
+
+
+class NoReports(Hooks):
+    async def before_tool(self, ctx, call):
+        if "report" in call.arguments:
+            raise ToolError("Reports stay here.")
+
+
+@pytest.mark.parametrize(
+    ("reference", "spec", "denied", "reason"),
+    [
+        ("../secret", {}, (), "outside the workspace"),
+        ("link", {}, (), "outside the workspace"),
+        ("gone.txt", {}, (), "no such file"),
+        ("Q3 report.csv", {}, ("read",), "not allowed"),
+        ("Q3 report.csv", {"tools": ()}, (), "not allowed"),
+        ("Q3 report.csv", {"hooks": [NoReports()]}, (), "Reports stay here"),
+        ("Q3 report.csv", {"media": MediaPolicy(max_bytes=2)}, (), "over the limit"),
+        ("/attachments/0123456789ab/a.txt", {}, (), "no such file"),
+        ("https://example.com/a.png", {}, (), "not allowed"),
+    ],
+)
+async def test_a_reply_sends_only_what_read_could_show(
+    autojump_clock, rig, chat, report, reference, spec, denied, reason
+):
+    (secret := report.parent.parent / "secret").write_text("secret")
+    (report.parent / "link").symlink_to(secret)
+    rig.script(f"Here.\nMEDIA:{reference}")
+    rig.spec |= spec
+    async with rig.open() as host:
+        reply = await tell(host, message("Send it", authority=Authority(deny_tools=denied)))
+        await settle()
+    assert chat.shown == [reply.text] and "was not sent" in reply.text and reason in reply.text
+
+
+async def test_only_audio_becomes_a_voice_note(autojump_clock, rig, chat, report):
+    report.with_name("hello.ogg").write_bytes(b"OggS")
+    report.with_name("false.png").write_bytes(b"no picture")
+    rig.script("[[audio_as_voice]]\nMEDIA:hello.ogg\nMEDIA:false.png", "MEDIA:hello.ogg")
+    async with rig.open() as host:
+        await tell(host, message("Say it"))
+        await tell(host, message("Again"))
+        await settle()
+    assert [one.file.kind for one in chat.sent.values()] == ["voice", "document", "audio"]
+
+
+async def test_a_file_that_the_service_refuses_is_told_of_and_kept_for_a_week(
+    autojump_clock, rig, chat, report
+):
+    rig.script("MEDIA:Q3 report.csv")
+    chat.faults = [DeliveryError("Uploads are off.", "permanent")]
+    async with rig.open() as host:
+        await tell(host, message("The report"))
+        await settle()
+        assert chat.shown == ["Not sent: Q3 report.csv. Uploads are off."] and blobs_in(host)
+        rig.jumped_s += 8 * DAY
+        await host.cleanup("main")
+        assert not blobs_in(host)
+
+
+async def test_erasing_a_person_leaves_none_of_their_bytes(rig, chat):
+    async with rig.open() as host:
+        await tell(host, message("Keep", "notes"))
+        await host.erase("chat", "ann")
+    assert not any(NOTES in path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
+
+
+def test_files_in_and_out_survive_a_kill_at_every_commit():
+    chat = Chat(notes=[NOTES])
+
+    @tool(safe_to_repeat=True)
+    async def chart(ctx: ToolContext) -> str:
+        await ctx.deliver("", files=[Attachment(name="chart.txt", data=b"chart")])
+        return "sent"
+
+    def model(request):
+        assert text_in(request).count("[Attached") == 1
+        return f"Yours:\nMEDIA:{path_in(request)}" if last_text(request) == "sent" else ToolCall("c", "chart")
+
+    async def scenario(client):
+        chat.sent.clear()
+        await (await client.send(message("Send it back", "notes"))).result()
+
+    def check(client):
+        assert chat.shown == [("chart.txt", b"chart"), "Yours:", ("notes.txt", NOTES)]
+
+    agents = [AgentSpec("main", ScriptedBackend(model), tools=[chart])]
+    simulate(agents, scenario, check=check, options={"channels": [chat]})

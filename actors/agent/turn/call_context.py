@@ -3,14 +3,14 @@
 import hashlib
 import math
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from actors.agent.turn import attached, chat_sends, meter, recorded_errors
+from actors.agent.turn import attached, chat_sends, meter, outgoing_files, recorded_errors
 from actors.agent.turn.approval import approval_name
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.delegation import Delegator
@@ -32,7 +32,7 @@ from actors.model.outbox import Delivery
 from actors.model.records import StoredWait
 from actors.model.session import Child
 from actors.model.text import one_line, safe_text
-from actors.model.tool import ToolError, WaitTimedOut
+from actors.model.tool import Tool, ToolError, WaitTimedOut
 from actors.model.transcript import ToolCall, Usage
 from actors.model.turn_commands import HandOff, OpenWait
 from actors.model.validation import check_names, checked
@@ -61,6 +61,7 @@ class Context:
         run_nested: RunNested | None,
         *,
         may_wait: bool,
+        tools: Mapping[str, Tool],
     ) -> None:
         turn = attempt.turn_context()
         self.session, self.agent, self.context, self.deps = turn.session, turn.agent, turn.context, turn.deps
@@ -70,7 +71,7 @@ class Context:
         self.received_at = attempt.lead.at
         self.host = attempt.services.tool_host
         self._attempt, self._journal, self._call = attempt, journal, call
-        self._run_nested, self._may_wait = run_nested, may_wait
+        self._run_nested, self._may_wait, self._tools = run_nested, may_wait, tools
         self._delegator = Delegator(attempt, journal, call)
         self._counts = Counter[str]()
 
@@ -168,13 +169,22 @@ class Context:
             raise ToolError(text)
         return str(text)
 
-    async def deliver(self, text: str, to: Route | None = None, *, wait_s: float = 0) -> Delivery:
+    async def deliver(
+        self, text: str, to: Route | None = None, *, wait_s: float = 0, files: Sequence[Attachment] = ()
+    ) -> Delivery:
         if to is None and self.route is None:
             raise Refused("This message came from no chat. Name the chat to send to.")
         route, text = checked(to or self.route, Route, "to"), safe_text(checked(text, str, "text"))
         check_names(route, "to")
-        name = f"{self._call.id} delivery {self._number(route, text)}"
-        return await chat_sends.send_once(self._attempt, self._journal, name, route, text, _seconds(wait_s))
+        wanted = checked(files, tuple[Attachment, ...], "files")
+        # Not their data, which a tool that runs again may make anew.
+        name = (
+            f"{self._call.id} delivery {self._number(route, text, *(one.name or one.ref for one in wanted))}"
+        )
+        load = partial(outgoing_files.load_all, self._attempt, self._tools, route, wanted)
+        return await chat_sends.send_once(
+            self._attempt, self._journal, name, route, text, _seconds(wait_s), wanted, load
+        )
 
     async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:
         to, text = checked(to, Address, "to"), safe_text(checked(text, str, "text"))

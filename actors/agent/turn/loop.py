@@ -14,6 +14,7 @@ from actors.agent.turn.asides import Asides
 from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.carry_over import carry_over
 from actors.agent.turn.model_call import FailedAfterActing, call_model
+from actors.agent.turn.outgoing_files import attach_to
 from actors.agent.turn.receiving import receive_files
 from actors.agent.turn.services import tools_by_name
 from actors.agent.turn.skill_call import dispatch
@@ -25,6 +26,7 @@ from actors.core.turn import forgetting
 from actors.core.turn.asides import start_of_turn
 from actors.core.turn.completions import as_reply
 from actors.core.turn.envelopes import with_envelopes
+from actors.core.turn.media_lines import AS_VOICE
 from actors.core.turn.pruning import prune
 from actors.core.turn.request import build_messages, cut_results, omission_steps, size, unaccepted, visible
 from actors.model import shapes
@@ -91,6 +93,8 @@ class _Turn:
         """Read once, since some providers refuse a change of level within a tool loop."""
         self._asides = Asides(attempt)
         self._misfits = 0
+        self._output = ""
+        """What the model last wrote, with its tags."""
 
     async def run(self) -> AttemptResult | None:
         """Returns None once another agent is to go on."""
@@ -147,7 +151,9 @@ class _Turn:
         """Returns None if the reply is not of the wanted type, and the model is to be asked again."""
         attempt = self._attempt
         if attempt.lead.output is None:
-            return reply
+            if "MEDIA:" not in reply.text:
+                return reply
+            return await attach_to(attempt, self._tools, reply, as_voice=bool(AS_VOICE.search(self._output)))
         try:
             return replace(reply, text=shapes.parse_output(reply.text, attempt.lead.output))
         except shapes.Mismatch as error:
@@ -319,7 +325,7 @@ class _Turn:
         return many or (tokens or _size(request)) > window * COMPACT_ABOVE_SHARE
 
     async def _reply(self, backend: Backend, request: Request, completion: Completion) -> Entry:
-        attempt, services = self._attempt, self._services
+        attempt, services, self._output = self._attempt, self._services, completion.text
         try:
             return as_reply(
                 completion, backend.name, attempt.context, heartbeat=attempt.lead.kind == "heartbeat"

@@ -6,6 +6,7 @@ Nothing that differs from turn to turn belongs here, as it would spoil the provi
 from collections.abc import Awaitable, Container
 
 from actors.agent.turn.attempt import Attempt
+from actors.core.turn.media_lines import HOW_TO_ATTACH
 from actors.core.turn.prompt_files import group_of, names_for
 from actors.model.text import safe_text
 from actors.model.validation import checked
@@ -24,6 +25,8 @@ async def system_prompt(attempt: Attempt, tools: Container[str]) -> str:
     if (skills := services.workspace.skills).current.prompt and "read" in tools:
         listing = skills.listing(spec.backend_for(attempt.row.model).context_window)
         system = "\n\n".join(filter(None, [system, listing]))
+    if policy and services.rules.rich_channels and "read" in tools:
+        system = "\n\n".join(filter(None, [system, HOW_TO_ATTACH]))
     if policy and policy.for_group and (group := group_of(attempt.row, attempt.lead)):
         rules = checked(policy.for_group(group), str, "What PromptPolicy.for_group returned").strip()
         if rules:

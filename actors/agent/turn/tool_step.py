@@ -236,7 +236,9 @@ class ToolStep:
     ) -> ToolResult:
         def run() -> Awaitable[object]:
             nested = partial(self._call_nested, journal, seq, may_wait)
-            return found.run(arguments, Context(self.attempt, journal, call, nested, may_wait=may_wait))
+            return found.run(
+                arguments, Context(self.attempt, journal, call, nested, may_wait=may_wait, tools=self.tools)
+            )
 
         limit_s = found.timeout_s or self.attempt.services.rules.spec.limits.tool_s
         await stop_if_overdue()
@@ -272,7 +274,7 @@ class ToolStep:
             return found.needs_approval
         limit_s = found.timeout_s or self.attempt.services.rules.spec.limits.tool_s
         with trio.move_on_after(limit_s):
-            context = Context(self.attempt, journal, call, None, may_wait=False)
+            context = Context(self.attempt, journal, call, None, may_wait=False, tools=self.tools)
             return checked_verdict(await found.needs_approval(arguments, context))
         raise ToolError(
             f"It was not known in {limit_s:g} s whether the call needs approval, so it was not run."

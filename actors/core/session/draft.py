@@ -11,14 +11,16 @@ from typing import Unpack
 from msgspec.structs import replace
 
 from actors import events
-from actors.core import job_runs
+from actors.core import files, job_runs
 from actors.core.call_events import call_events
 from actors.core.delivery import is_repeat, lane_of, reply_for, text_to_deliver, whole_reply
 from actors.core.pricing import as_usage
 from actors.core.routing.keys import name_of
 from actors.core.rules import Rules
 from actors.core.session.fields import OutcomeFields, RowFields, TurnFields
+from actors.core.turn.media_lines import without_references
 from actors.model.addresses import Address, Route
+from actors.model.attachments import Attachment
 from actors.model.change import Change
 from actors.model.dates import DAY_MS
 from actors.model.errors import NotFound
@@ -95,6 +97,8 @@ class Draft:
         self.heard: list[Notice] = []
         self.outbox: list[OutboxRow] = []
         self.files: list[StoredFile] = []
+        self.reply_files: tuple[Attachment, ...] = ()
+        """Those of the reply that ends the open turn, with their data."""
         self.events: list[events.Event] = []
         self.warnings: list[str] = []
 
@@ -338,14 +342,19 @@ class Draft:
 
     def _deliver(self, input: Input, route: Route, text: str, aside: str = "", *, verbatim: bool) -> None:
         turn = self.maybe_row.turn if self.maybe_row else None
+        attached = self.reply_files if input.run_id in self.run_ids and not aside else ()
+        if attached:
+            text = without_references(text)
         if (
             turn
             and turn.delivered
             and input.run_id in turn.run_ids
             and is_repeat(route, text, turn.delivered)
         ):
-            return
+            text = ""
         reply = reply_for(self.rules, route, text, input.key, self.now, verbatim=verbatim)
+        if attached:
+            reply = replace(reply, files=files.without_data(attached))
         if not reply.messages:
             return
         if all(row.effect != reply for row in self.outbox):  # Inputs that share a turn share its one reply.
@@ -353,6 +362,7 @@ class Draft:
                 f"{self.address.agent} {input.run_id} {input.at}{aside}".encode()
             ).hexdigest()[:16]
             self.outbox.append(OutboxRow(f"reply-{name}", lane_of(route), reply))
+            self.files += [StoredFile(f"reply-{name}", blob) for blob in attached]
 
     def _report(self, input: Input, delegation: Delegation, outcome: Outcome) -> None:
         who = "The subagent" if delegation.lineage else "The session"

@@ -36,6 +36,7 @@ from actors.model.commands import (
 )
 from actors.model.errors import Conflict, NotFound, Refused
 from actors.model.inputs import Input, Outcome
+from actors.model.media import StoredFile
 from actors.model.runtime_commands import Remove
 from actors.model.text import one_line, safe_text
 from actors.model.transcript import Entry
@@ -147,12 +148,13 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
                 draft.set_turn(has_steps=True)
             if draft.turn.crashes and any(step.state != "started" for step in steps):
                 draft.set_turn(crashes=0, tool_crashes=0)
-        case SendToChat(row, fingerprint, record):
+        case SendToChat(row, fingerprint, record, blobs):
             if len(draft.turn.delivered) >= CHAT_SENDS_PER_TURN:
                 raise Refused(
                     f"A turn may send {CHAT_SENDS_PER_TURN} messages to chats. This one was not sent."
                 )
             draft.outbox.append(row)
+            draft.files += [StoredFile(row.id, blob) for blob in blobs]
             draft.steps = (record,)
             draft.set_turn(has_steps=True, delivered=(*draft.turn.delivered, fingerprint))
         case KeepFile():

@@ -193,6 +193,9 @@ def is_said_early(entry: Entry) -> bool:
 def answer(draft: Draft, reply: Entry, earlier: Sequence[Entry]) -> None:
     """`earlier` is what the model said before its tool calls."""
     _close_calls(draft)
+    if reply.attachments:
+        draft.reply_files = reply.attachments
+        reply = replace(reply, attachments=files.described(reply.attachments))
     if reply.role == "assistant":
         reply = record(draft, reply)
     _close(
