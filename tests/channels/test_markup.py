@@ -120,6 +120,8 @@ def test_what_does_not_fit_is_closed_and_opened_again():
         block = "\n".join(margin + line for line in ("```py", *lines, "```"))
         shown = "\n".join(map(telegram.render, markup.split(before + block, within(120))))
         assert "\n".join(re.findall(r'(?s)"language-py">(.*?)</code>', shown)).split("\n") == lines
+    item = markup.split(f"- a\n  - {'word ' * 12}\n    ```py\n    x\n    ```", within(50))
+    assert telegram.render(item[-1]).endswith('"language-py">x</code></pre>')
     bold = markup.split(f"**{'word ' * 40}end**", within(50))
     assert all(re.fullmatch(r"<b>(word |word|end)+</b>", telegram.render(part)) for part in bold)
     rows = markup.split(TABLE + "\n| bolt | 3 |" * 20, within(80))

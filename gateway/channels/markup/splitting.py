@@ -25,7 +25,8 @@ _BREAKS = tuple(
     )
 )
 """Where to cut, the best first. After a cut within a line, the next word must not pass for the mark of a block."""
-_QUOTE = re.compile(r"(?: {0,3}> ?){0,4}")
+_QUOTE_MARGIN = re.compile(r"(?: {0,3}> ?){1,4}")
+_ITEM_MARGIN = re.compile(r"[ \t]{0,40}(?:(?:[-+*]|\d{1,9}[.)]) {1,4})?(?:> ?)?")
 
 
 def length(text: str) -> int:
@@ -159,16 +160,18 @@ class _Splitter:
         else:
             body = body.lstrip(" ") if is_mid_line else body
             body = "".join(unit.opening for unit in reopened) + body.lstrip("\n")
-            if (
-                is_mid_line
-                and self._is_markdown
-                and (quote := _QUOTE.match(text, text.rfind("\n", 0, start) + 1))
-            ):
-                body = quote[0] + body
+            if is_mid_line and self._is_markdown:
+                body = self._margin_at(start) + body
         in_code = bool(left_open) and left_open[0].margin is not None
         body = body.removesuffix("\n") if in_code else body.rstrip()
         body += "".join(unit.closing for unit in reversed(left_open))
         return _dedented(body) if _around(self._layout.lists, start) else body
+
+    def _margin_at(self, cut: int) -> str:
+        """What keeps the rest of a line in its quote, and level with the rest of its list item."""
+        pattern = _ITEM_MARGIN if _around(self._layout.lists, cut) else _QUOTE_MARGIN
+        found = pattern.match(self._text, self._text.rfind("\n", 0, cut) + 1, cut)
+        return re.sub(r"[^>\s]", " ", found[0]) if found else ""
 
 
 def _around(units: Sequence[Unit], at: int) -> list[Unit]:
