@@ -5,6 +5,7 @@ from pathlib import Path
 
 import actors
 from gateway.access import tokens
+from gateway.channels.pairing import book
 from gateway.cluster import history
 from gateway.cluster.database import Database, settle_fact
 from gateway.config.settings import Settings
@@ -30,6 +31,7 @@ def bring_in(database: Database, settings: Settings) -> None:
     (state / actors.StoreCopy.FOLDER).mkdir(0o700, exist_ok=True)
     # Check the token file first: once shared, a damaged one would stop every node.
     tokens.decoded(read_private(state / tokens.NAMED_FILE))
+    book.read(state)  # Nor could anyone mend a damaged list of paired senders there.
     for agent in settings.agents.keys() & actors.StoreView.agents_in(state):
         store = actors.StoreCopy(state, agent)
         history.join(database, agent, store)
