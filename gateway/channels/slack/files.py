@@ -1,0 +1,103 @@
+"""Files to and from Slack."""
+
+import string
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from urllib.parse import quote, urljoin, urlsplit
+
+import msgspec
+import trio
+
+import actors
+from gateway.channels.adapter import failure
+from gateway.channels.slack.api import WebApi
+
+TRANSFER_WITHIN_S = 120
+REDIRECTS_MAX = 3
+
+_DOMAINS = (".slack.com", ".slack-edge.com", ".slack-files.com", ".slack-gov.com")
+
+
+class Files:
+    def __init__(self, api: WebApi, api_root: str, token: str) -> None:
+        self._api, self._root, self._token = api, urlsplit(api_root), token
+
+    async def download(self, file: actors.Attachment, max_bytes: int) -> bytes:
+        """`ref` is the file's URL, or its id where the event gave none, as for a file of another workspace."""
+        url = file.ref
+        if "/" not in url:
+            found = (await self._api.get("files.info", file=file.ref)).get("file", {})
+            url = found.get("url_private_download") or found.get("url_private") or ""
+        for _ in range(1 + REDIRECTS_MAX):
+            if not self._is_slacks(url):
+                raise actors.DeliveryError("The file is not kept by Slack.", "permanent")
+            async with _client_for(url, {"authorization": f"Bearer {self._token}"}) as (client, path):
+                response = await client.request("GET", path, max_bytes=max_bytes)
+            if response.status not in (301, 302, 303, 307, 308):
+                break
+            url = urljoin(url, response.headers.get(b"location", b"").decode("latin-1"))
+        is_page = response.headers.get(b"content-type", b"").startswith(b"text/html")
+        # A token that may not read files gets the sign-in page, with status 200.
+        if response.status == 403 or (response.status == 200 and is_page and file.media_type != "text/html"):
+            raise actors.DeliveryError(
+                "Slack withheld the file. Give the app the scope files:read, and install it again.",
+                "permanent",
+            )
+        if response.status != 200:
+            raise failure("Slack", response.status, retry_after_s=response.retry_after_s)
+        return response.body
+
+    async def upload(self, file: actors.Attachment, chat: str, thread: str) -> str:
+        """Return the file's id. Nobody sees it before the last call, so until then a failure is safe to repeat."""
+        name = file.name or "file"
+        try:
+            slot = await self._api.post_form(
+                "files.getUploadURLExternal", filename=name, length=len(file.data)
+            )
+            async with _client_for(slot["upload_url"], {}) as (client, path):
+                headers = {"content-type": "application/octet-stream"}
+                response = await client.request("POST", path, file.data, headers=headers)
+            if response.status != 200:
+                raise failure("Slack", response.status, retry_after_s=response.retry_after_s)
+        except actors.DeliveryError as error:
+            if error.kind == "unknown":
+                raise actors.DeliveryError(str(error), "not-sent", error.retry_after_s) from None
+            raise
+        await self._api.post_form(
+            "files.completeUploadExternal",
+            files=msgspec.json.encode([{"id": slot["file_id"], "title": name}]).decode(),
+            channel_id=chat,
+            **({"thread_ts": thread} if thread else {}),
+        )
+        return str(slot["file_id"])
+
+    def _is_slacks(self, url: str) -> bool:
+        """Whether the bot's token may go there."""
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            return False
+        if (parts.scheme, parts.netloc) == (self._root.scheme, self._root.netloc):
+            return True
+        return parts.scheme == "https" and f".{parts.netloc.lower()}".endswith(_DOMAINS)
+
+
+@asynccontextmanager
+async def _client_for(url: str, headers: dict[str, str]) -> AsyncIterator[tuple[actors.HttpClient, str]]:
+    """A client and the path to ask it for. The block has a deadline, and its failures become `DeliveryError`."""
+    try:
+        parts = urlsplit(url)
+        client = actors.HttpClient(f"{parts.scheme}://{parts.netloc}", headers)
+    except ValueError:
+        raise actors.DeliveryError("Slack gave a malformed address for the file.", "permanent") from None
+    target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+    try:
+        with trio.fail_after(TRANSFER_WITHIN_S):
+            yield client, quote(target, safe=string.punctuation)
+    except trio.TooSlowError:
+        raise actors.DeliveryError(f"The file took over {TRANSFER_WITHIN_S} s.", "not-sent") from None
+    except actors.HttpError as error:
+        raise actors.DeliveryError(f"{error}.", "permanent" if error.permanent else "not-sent") from None
+    finally:
+        with trio.CancelScope(shield=True):
+            await client.aclose()
