@@ -85,13 +85,19 @@ class MediaPolicies:
         self._sizes = check_later(_Sizes, given, "agents.defaults", findings, only_warn=True)
         media = check_later(_Media, config.tools.media, PATH, findings, only_warn=True)
         self._echo = media.audio.echo_format if media.audio.echo_transcript else ""
-        self._transcribers = _transcribers(settings, media)
+        # A key that was left out may have said not to send audio, or to send it elsewhere.
+        is_sound = all(not _decides_where(problem.path) for problem in findings.warnings)
+        self._transcribers = _transcribers(settings, media) if is_sound else []
         self._own_limits = {
             one.channel_and_account[0]: None for one in accounts(config.channels) if one.keys.media_max_mb
         }
 
     def policy(self, agent_id: str) -> actors.MediaPolicy:
         guard, trusts_proxy = Guard(), False
+        # A URL can carry out whatever the model has read, so the limits on web_fetch hold for it too.
+        may_download = tools.permits(self._settings, agent_id, "web_fetch") and not tools.is_guarded(
+            self._settings, agent_id, "web_fetch"
+        )
         if "web_fetch" in tools.optional_tools(self._settings, agent_id):
             _, rules = web.fetch_options(self._settings, agent_id)
             guard, trusts_proxy = rules.guard, rules.trusts_proxy
@@ -102,8 +108,12 @@ class MediaPolicies:
             image_max_px=self._sizes.image_max_dimension_px,
             transcribe=partial(_first_that_works, self._transcribers) if self._transcribers else None,
             echo_transcript=self._echo,
-            download=partial(download_file, guard=guard, trusts_proxy=trusts_proxy),
+            download=partial(download_file, guard=guard, trusts_proxy=trusts_proxy) if may_download else None,
         )
+
+
+def _decides_where(path: str) -> bool:
+    return bool(re.fullmatch(rf"{PATH}\.(audio|(audio\.)?models|.*\.(baseUrl|provider|capabilities))", path))
 
 
 async def _first_that_works(transcribers: Sequence[actors.Transcriber], recording: actors.Attachment) -> str:

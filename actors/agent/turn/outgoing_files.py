@@ -48,7 +48,7 @@ async def attach_to(attempt: Attempt, tools: Mapping[str, Tool], reply: Entry, *
             try:
                 await loader.add(Attachment(ref=reference, kind="voice" if as_voice else "document"))
             except Refused as refusal:
-                reasons[number] = f"({refusal})"
+                reasons[number] = f"({refusal}) {reference}" if _URL.match(reference) else f"({refusal})"
     return replace(reply, text=media_lines.with_lines(reply.text, reasons), attachments=tuple(loader.blobs))
 
 
@@ -110,7 +110,7 @@ class Loader:
 
     async def _downloaded(self, url: str) -> Attachment:
         if self._spec.media.download is None or not self._attempt.lead.authority.allows("web_fetch"):
-            raise Refused("Downloads are not allowed here. Give its link instead.")
+            raise Refused("Downloads are not allowed here.")
         found = await self._spec.media.download(url, self._limit)
         return checked(found, Attachment, "What MediaPolicy.download returned")
 

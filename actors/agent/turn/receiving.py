@@ -1,5 +1,6 @@
 """Fetching the files of a turn's messages, and making them into what a model takes."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -98,8 +99,7 @@ async def _fetch_with_retries(attempt: Attempt, channel: RichChannel, file: Atta
     while isinstance(result := await _fetch(channel, file), DeliveryError):
         if result.kind == "permanent":
             raise Refused(str(result))
-        pause_s = next(pauses_s, FETCH_WITHIN_S + 1)
-        pause_s = max(pause_s, result.retry_after_s or 0)
+        pause_s = max(next(pauses_s, math.inf), result.retry_after_s or 0)
         if trio.current_time() + pause_s > give_up_at:
             raise Refused(f"{str(result).rstrip('.')}. Send it again later.")
         # Or one service's outage would take the slots from every other chat.
