@@ -26,9 +26,8 @@ SENDER_MAX_CHARS = 1000
 CONTEXT_MAX_BYTES = 64 << 10
 IMAGES_MAX = 1000
 IMAGES_MAX_BYTES = 16 << 20
+"""With the files that come with their data. All of it stands in the input's row, and in one frame between nodes."""
 FILES_MAX = 100
-FILES_MAX_BYTES = 24 << 20
-"""Of those that come with their data, which stays in the input's row until that ends."""
 
 
 def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
@@ -170,8 +169,9 @@ def _check_content(inbound: Inbound) -> None:
 def _check_files(inbound: Inbound) -> None:
     if len(inbound.attachments) > FILES_MAX:
         raise Refused(f"The message has more than {FILES_MAX} files. Send them in parts.")
-    if sum(len(file.data) for file in inbound.attachments) > FILES_MAX_BYTES:
-        raise Refused(f"The files come to more than {FILES_MAX_BYTES >> 20} MiB. Send smaller ones.")
+    room = IMAGES_MAX_BYTES - sum(len(image.data) for image in inbound.images)
+    if inbound.attachments and sum(len(file.data) for file in inbound.attachments) > room:
+        raise Refused(f"The files come to more than {IMAGES_MAX_BYTES >> 20} MiB. Send smaller ones.")
     for file in inbound.attachments:
         check_names(file.ref, "Attachment.ref")
         if not (file.data or inbound.origin or inbound.route):

@@ -133,10 +133,8 @@ def _transcribers(settings: Settings, media: _Media) -> list[actors.Transcriber]
         if audio.enabled is not False:
             warn(f"{PATH}.audio.enabled", "Nothing is transcribed. Write true or false.")
         return []
-    entries = {f"{PATH}.audio.models[{index}]": one for index, one in enumerate(audio.models)}
-    entries |= {
-        f"{PATH}.models[{index}]": one for index, one in enumerate(media.models) if _hears(one, audio)
-    }
+    entries = {f"{PATH}.audio.models.{index}": one for index, one in enumerate(audio.models)}
+    entries |= {f"{PATH}.models.{index}": one for index, one in enumerate(media.models) if _hears(one, audio)}
     if not entries and audio.enabled:
         entries = _detected(settings, audio)
     if entries and audio.scope not in (None, {}, {"default": "allow"}):

@@ -18,9 +18,11 @@ from actors import (
     Inbound,
     MediaPolicy,
     Refused,
+    Retention,
     RichChannel,
     Routing,
     ScriptedBackend,
+    SessionPolicy,
     ToolCall,
     ToolContext,
     ToolError,
@@ -364,3 +366,27 @@ def test_files_in_and_out_survive_a_kill_at_every_commit():
 
     agents = [AgentSpec("main", ScriptedBackend(model), tools=[chart])]
     simulate(agents, scenario, check=check, options={"channels": [chat]})
+
+
+@pytest.mark.logs_errors
+async def test_a_file_that_the_disk_has_no_room_for_does_not_block_its_chat(
+    autojump_clock, rig, chat, monkeypatch
+):
+    def full(db, files, at):
+        if files:
+            raise apsw.FullError("database or disk is full")
+
+    monkeypatch.setattr("actors.store.blobs.add", full)
+    async with rig.open() as host:
+        assert "no room" in (await tell(host, message("", "notes"))).error
+        assert (await tell(host, message("Hello"))).status == "answered"
+
+
+async def test_files_count_against_the_disk_budget(rig, chat):
+    chat.files["large"] = [b"x" * (2 << 20)]
+    async with rig.open(policy=SessionPolicy(retention=Retention(max_disk_bytes=1 << 20))) as host:
+        await tell(host, message("Keep", "large"))
+        await tell(host, message("/new"))
+        rig.jumped_s += 2 * DAY
+        await host.cleanup("main", enforce=True)
+        assert not blobs_in(host) and host.store_path("main").stat().st_size < 1 << 20

@@ -91,8 +91,8 @@ WHISPER = {"provider": "openai", "model": "whisper-1"}
         ({"models": [WHISPER], "audio": {"enabled": "no"}}, False, "audio.enabled"),
         ({"models": [WHISPER], "audio": False}, False, "audio"),
         ({"models": [WHISPER], "audio": {"scope": {"default": "deny"}}}, False, "audio.scope"),
-        ({"models": [WHISPER | {"baseUrl": 8080}]}, False, "models[0].baseUrl"),
-        ({"models": [{"type": "cli", "command": "whisper", "capabilities": ["audio"]}]}, False, "models[0]"),
+        ({"models": [WHISPER | {"baseUrl": 8080}]}, False, "models.0.baseUrl"),
+        ({"models": [{"type": "cli", "command": "whisper", "capabilities": ["audio"]}]}, False, "models.0"),
     ],
 )
 def test_audio_goes_only_where_the_config_asks_for_it(state, media, transcribes, warned):

@@ -122,12 +122,16 @@ class Attempt:
     async def ask(self, command: Command[T]) -> T:
         """Have the Session commit a command. A full disk is waited out, since the turn cannot go on without it."""
         while True:
-            reply: Reply[T] = Reply()
-            self._mailbox.post((FromTurn(self.number, command), reply))
             try:
-                return await reply.wait()
+                return await self.ask_once(command)
             except Unavailable:
                 await trio.sleep(STORE_RETRY_S)
+
+    async def ask_once(self, command: Command[T]) -> T:
+        """Raises `Unavailable` if it cannot be stored now."""
+        reply: Reply[T] = Reply()
+        self._mailbox.post((FromTurn(self.number, command), reply))
+        return await reply.wait()
 
     async def record(self, entry: Entry, approvals: tuple[OpenWait, ...] = ()) -> Entry:
         stored = await self.ask(Record(entry, approvals))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -15,7 +16,7 @@ from actors.core.session import received
 from actors.model.addresses import Route
 from actors.model.attachments import Attachment
 from actors.model.channel import DeliveryError
-from actors.model.errors import Refused, TrioclawError
+from actors.model.errors import Refused, TrioclawError, Unavailable
 from actors.model.inputs import Input
 from actors.model.redaction import error_text
 from actors.model.rich_channel import RichChannel
@@ -29,6 +30,7 @@ from actors.tools import media
 T = TypeVar("T")
 
 BACKOFF_S = (1, 2, 4, 8, 15, 30, 60)
+STORE_BACKOFF_S = (1, 4, 15, 0)
 FETCH_WITHIN_S = 300
 """For one try. No further try begins once this long has passed since the first."""
 TRANSCRIBE_WITHIN_S = 600
@@ -44,6 +46,8 @@ async def receive_files(attempt: Attempt) -> Failure | None:
         file = input.attachments[index]
         try:
             data = await _fetched(attempt, input.route, file)
+            blob = await blocking(attempt, partial(files.as_blob, replace(file, data=data)))
+            await _keep(attempt, await _understood(attempt, input.run_id, blob))
         except Refused as refusal:
             reason = f"The file {file.name} could not be received. {refusal}"
             is_all = len(attempt.run_ids) == 1 and _has_only_one_file(input)
@@ -51,10 +55,16 @@ async def receive_files(attempt: Attempt) -> Failure | None:
             await attempt.ask(KeepFile(notice, tell="" if is_all else reason))
             if is_all:
                 return Failure(reason)
-        else:
-            blob = await blocking(attempt, partial(files.as_blob, replace(file, data=data)))
-            await attempt.ask(await _understood(attempt, input.run_id, blob))
     return None
+
+
+async def _keep(attempt: Attempt, command: KeepFile) -> None:
+    """A disk may have room for every message and none for this file, so it is not waited for without end."""
+    for pause_s in STORE_BACKOFF_S:
+        with suppress(Unavailable):
+            return await attempt.ask_once(command)
+        await trio.sleep(pause_s)
+    raise Refused("There is no room to store it. Send a smaller one, or ask the operator to free disk space.")
 
 
 def _has_only_one_file(input: Input) -> bool:
