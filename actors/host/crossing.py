@@ -81,13 +81,16 @@ class Crossing:
         backends = {
             id(backend): self.part(backend) for backend in [*given.backends(), given.compaction.backend]
         }
-        instructions, tools = given.instructions, given.tools
+        instructions, tools, media = given.instructions, given.tools, given.media
         inside = replace(
             given,
             backend=backends[id(given.backend)],
             fallbacks=[backends[id(backend)] for backend in given.fallbacks],
             models={name: backends[id(backend)] for name, backend in given.models.items()},
             compaction=replace(given.compaction, backend=backends[id(given.compaction.backend)]),
+            media=replace(
+                media, transcribe=self._code(media.transcribe), download=self._code(media.download)
+            ),
             hooks=[self.hooks(hooks) for hooks in given.hooks],
             instructions=self.function(instructions) if callable(instructions) else instructions,
             tools=self._tool_list(tools) if callable(tools) else self._tools(tools),
@@ -98,6 +101,9 @@ class Crossing:
     def part(self, given: Any) -> Any:
         """A backend or a channel."""
         return given if given is None or _is_built_in(type(given)) else _Part(given, self)
+
+    def _code(self, given: Any) -> Any:
+        return given if given is None or _is_built_in(given) else functools.partial(self.call, given)
 
     def hooks(self, given: Hooks) -> Hooks:
         """Hooks of a class that overrides just what `given` does, since the host goes by that."""

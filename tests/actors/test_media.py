@@ -1,5 +1,6 @@
 """Files in a message and in a reply."""
 
+import asyncio
 import io
 import re
 
@@ -27,6 +28,7 @@ from actors import (
     ToolContext,
     ToolError,
     Unavailable,
+    open_host,
     tool,
 )
 from actors.testing import simulate
@@ -390,3 +392,19 @@ async def test_files_count_against_the_disk_budget(rig, chat):
         rig.jumped_s += 2 * DAY
         await host.cleanup("main", enforce=True)
         assert not blobs_in(host) and host.store_path("main").stat().st_size < 1 << 20
+
+
+def test_an_asyncio_programs_own_transcription_and_downloads_run_in_asyncio(state):
+    class AsyncioChat(Chat):
+        async def fetch(self, attachment):
+            return await asyncio.sleep(0.001, NOTES)
+
+    async def transcribe(recording):
+        return await asyncio.sleep(0.001, recording.data.decode())
+
+    async def main():
+        spec = AgentSpec("main", ScriptedBackend(last_text), media=MediaPolicy(transcribe=transcribe))
+        async with open_host(state, [spec], channels=[AsyncioChat()]) as host:
+            return await tell(host, message("", attachments=(Attachment(kind="voice", ref="notes"),)))
+
+    assert NOTES.decode() in asyncio.run(main()).text

@@ -106,7 +106,7 @@ class _Turn:
         self._client = step.client
         parking = await step.run_again()
         if parking is None and (use := attempt.lead.skill) and use.tool:
-            return await dispatch(attempt, step, use)
+            return await receive_files(attempt) or await dispatch(attempt, step, use)
         system = None
         while parking is None and attempt.handed_to == self._agent:
             if system is None:
