@@ -225,7 +225,10 @@ class Matcher:
         return sender == self._subject.name or self._is_peer(channel, peer)
 
     def _is_their_chat(self, route: Route | None) -> bool:
-        return route is not None and route.kind == "direct" and self._is_chat(route.channel, route.to)
+        if route is None or route.kind != "direct":
+            return False
+        # A job may name its reader as `user:<id>`.
+        return any(self._is_chat(route.channel, to) for to in (route.to, route.to.removeprefix("user:")))
 
     def _is_their_run(self, run_id: str) -> bool:
         """The id of a message from a channel is made of the channel, the account, the chat and its own id."""

@@ -47,7 +47,11 @@ class Job(Value, frozen=True, kw_only=True):
 
 
 class JobRun(Value, frozen=True):
-    """One slot of a job. `status` is `missed`, `skipped` (the last run was open, or see `error`), or its run's."""
+    """One slot of a job. `status` is `missed`, `skipped` (the last run was open, or see `error`), or its run's.
+
+    `delivery` is what has become of the reply to the job's `route`, and is empty if there is none or it is not known.
+    One that is `pending` or `failed` is in `Host.deliveries` under `delivery_id`, unless the send policy denied it.
+    """
 
     job_id: str
     slot: int
@@ -56,3 +60,6 @@ class JobRun(Value, frozen=True):
     key: str = ""
     ended_at: int = 0
     error: str = ""
+    delivery: Literal["", "pending", "delivered", "failed", "silent"] = ""
+    delivery_id: str = ""
+    delivery_error: str = ""

@@ -38,6 +38,7 @@ _ORDER = (
     steps.KEEP_ONLY,
     steps.UPSERT,
     jobs.RUN_ENDED,
+    jobs.RUN_REPLIED,
     jobs.DELETE_FINISHED,
     jobs.DELETE_OF_SESSIONS,
     notices.FORGET,
@@ -63,6 +64,8 @@ class Packed:
         for input, end in change.ended:
             if input.kind == "system":
                 parts.append((jobs.RUN_ENDED, encode((end.run_id, end.status, end.ended_at, end.error))))
+                if input.route is not None:
+                    parts.append((jobs.RUN_REPLIED, jobs.packed_reply(end, change.outbox)))
                 if end.status != "failed":
                     parts.append((jobs.DELETE_FINISHED, encode(end.run_id)))
         for sql, values in (

@@ -2,16 +2,20 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 
 import apsw
+from msgspec.structs import replace
 
+from actors.model.inputs import Outcome
 from actors.model.jobs import Job, JobRun
-from actors.model.outbox import OutboxRow
+from actors.model.outbox import Deliver, OutboxRow
 from actors.model.timers import AGENT_KEY, Timer
 from actors.store import outbox, rows, timers
 
 RUNS_KEPT_PER_JOB = 200
 RECEIPTS_KEPT = 20_000
+DENIED = "The send policy denies that chat."
 
 _GIVEN = "(SELECT value FROM json_each(:rows))"
 # A damaged job must not fail the commit of a session.
@@ -37,6 +41,10 @@ RUN_ENDED = """
 UPDATE job_runs SET body = json_set(
     body, '$.status', ended.value->>1, '$.ended_at', ended.value->>2, '$.error', ended.value->>3
 ) FROM json_each(:rows) AS ended WHERE run_id = ended.value->>0
+"""
+RUN_REPLIED = """
+UPDATE job_runs SET body = json_patch(body, replied.value->1)
+FROM json_each(:rows) AS replied WHERE run_id = replied.value->>0
 """
 _ADD_RUNS = """
 INSERT OR IGNORE INTO job_runs SELECT value->>'run_id', value->>'job_id', value->>'slot', value FROM json_each(:rows)
@@ -113,10 +121,36 @@ def remove(db: apsw.Connection, job_id: str) -> bool:
     return bool(db.changes())
 
 
+def packed_reply(end: Outcome, queued: Sequence[OutboxRow]) -> bytes:
+    """A row for `RUN_REPLIED`, of a run that has a route. `queued` are the outbox rows that its end commits."""
+    replies = [
+        row.id
+        for row in queued
+        if isinstance(row.effect, Deliver) and row.effect.route == end.route and row.effect.messages
+    ]
+    fields = {}
+    if end.route is None:
+        fields = {"delivery": "failed", "delivery_error": DENIED}
+    elif replies:
+        fields = {"delivery": "pending", "delivery_id": replies[-1]}
+    elif not end.text:
+        fields = {"delivery": "silent"}
+    return rows.encode((end.run_id, fields))
+
+
 def runs(db: apsw.Connection, job_id: str, limit: int) -> list[JobRun]:
-    return rows.read(
-        db, JobRun, "SELECT body FROM job_runs WHERE job_id = ? ORDER BY slot DESC LIMIT ?", job_id, limit
-    )
+    select = "SELECT body FROM job_runs WHERE job_id = ? ORDER BY slot DESC LIMIT ?"
+    return [_with_fate(db, run) for run in rows.read(db, JobRun, select, job_id, limit)]
+
+
+def _with_fate(db: apsw.Connection, run: JobRun) -> JobRun:
+    """The outbox is the one record of a reply on its way, so that sending writes nothing here."""
+    if run.delivery != "pending":
+        return run
+    row = outbox.find(db, run.delivery_id)
+    if row is None or not isinstance(row.effect, Deliver):
+        return replace(run, delivery="delivered")
+    return replace(run, delivery="failed" if row.dead else "pending", delivery_error=row.effect.error)
 
 
 def has_open_run(db: apsw.Connection, job_id: str) -> bool:

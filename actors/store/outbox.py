@@ -15,6 +15,11 @@ _UPDATE = """
 UPDATE outbox SET body = new.value, lane = iif(new.value->>'dead', NULL, new.value->>'lane')
 FROM json_each(:rows) AS new WHERE outbox.id = new.value->>'id'
 """
+# A job's run whose reply has left the outbox would otherwise count as delivered.
+_FAIL_JOB_RUNS = """
+UPDATE job_runs SET body = json_set(body, '$.delivery', 'failed', '$.delivery_error', dropped.value->>1)
+FROM json_each(:rows) AS dropped WHERE iif(json_valid(body), body->>'delivery_id', NULL) = dropped.value->>0
+"""
 
 
 def lanes(db: apsw.Connection) -> list[str]:
@@ -50,8 +55,16 @@ def save(
     blobs.release(db, [row_id for row_id, row in changes if row is None] if with_files else [])
     rows.write(db, _UPDATE, [rows.encode(row) for _, row in changes if row is not None])
     if any(row is not None and row.dead for _, row in changes):
-        surplus = "SELECT position FROM outbox WHERE lane IS NULL ORDER BY position DESC LIMIT -1 OFFSET ?"
-        db.execute(f"DELETE FROM outbox WHERE position IN ({surplus})", [DEAD_KEPT])
+        _drop_oldest_dead(db)
+
+
+def _drop_oldest_dead(db: apsw.Connection) -> None:
+    surplus = "SELECT position FROM outbox WHERE lane IS NULL ORDER BY position DESC LIMIT -1 OFFSET ?"
+    error = "iif(json_valid(body), body->>'$.effect.error', '')"
+    delete = f"DELETE FROM outbox WHERE position IN ({surplus}) RETURNING id, coalesce({error}, '')"
+    rows.write(
+        db, _FAIL_JOB_RUNS, [rows.encode(dropped) for dropped in db.execute(delete, [DEAD_KEPT]).fetchall()]
+    )
 
 
 def replies(db: apsw.Connection, limit: int) -> list[OutboxRow]:

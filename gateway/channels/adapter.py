@@ -9,7 +9,8 @@ import msgspec
 import trio
 
 import actors
-from gateway.channels import markup, targets
+from gateway.channels import markup
+from gateway.config import targets
 from gateway.config.channels import Account
 from gateway.config.section import Secret
 from gateway.config.settings import Settings

@@ -40,7 +40,7 @@ async def open_socket(
             with trio.fail_after(OPEN_WITHIN_S):
                 socket = await trio_websocket.wrap_client_stream(
                     nursery,
-                    stream,
+                    stream,  # type: ignore[arg-type]  # It takes any stream.
                     host,
                     resource,
                     message_queue_size=QUEUED_MESSAGES_MAX,

@@ -56,7 +56,7 @@ def _moment(text: str, zone: str | None) -> datetime:
     help="Whether slots that passed while the gateway was down get one run, or none.",
 )
 @click.option("--channel", help="Deliver the reply through this channel.")
-@click.option("--to", help="The chat's id on that channel.")
+@click.option("--to", help="The chat, such as 42, -100:topic:5, channel:C1 or user:U1.")
 @click.option("--account", default="default", help="The channel's account.")
 @click.option("--session", metavar="KEY", help="Tell this session, and deliver to where it last heard from.")
 @reach.agent_option
@@ -154,20 +154,31 @@ def run(job: str, as_json: bool) -> None:
         say(f"Queued. See it with: trioclaw sessions show {done['sessionKey']}")
 
 
+def _run_line(entry: Json) -> list[str]:
+    fate: str = entry.get("deliverySuppressionReason") or entry.get("deliveryStatus", "")
+    problems = [entry[key] for key in ("error", "deliveryError") if key in entry]
+    return [
+        _when(entry["runAtMs"]),
+        entry["status"],
+        {"unknown": "pending", "not-delivered": "not delivered"}.get(fate, fate),
+        entry.get("sessionKey", ""),
+        " ".join(problems),
+    ]
+
+
 @command.command()
 @click.argument("job")
 @click.option("--limit", type=click.IntRange(1, 200), default=20, show_default=True)
 @json_option
 def runs(job: str, limit: int, as_json: bool) -> None:
-    """Show JOB's latest slots."""
+    """Show JOB's latest slots, and whether their replies have arrived."""
     found = reach.call(load_settings(), "cron.runs", id=job, limit=limit)
     if as_json:
         print_json(found)
-    elif rows := [
-        (_when(e["runAtMs"]), e["status"], e.get("sessionKey", ""), e.get("error", ""))
-        for e in found["entries"]
-    ]:
-        table(("Slot", "Status", "Session", "Problem"), rows)
+    elif found["entries"]:
+        table(("Slot", "Status", "Reply", "Session", "Problem"), [*map(_run_line, found["entries"])])
+        if any(entry.get("delivered") is False and "deliveryId" in entry for entry in found["entries"]):
+            say("To send a reply again, see: trioclaw deliveries list")
     else:
         say("It has not run yet.")
 

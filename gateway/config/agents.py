@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 import actors
-from gateway.config import schema, tools, web
+from gateway.config import schema, targets, tools, web
 from gateway.config.exec import exec_options
 from gateway.config.media import MediaPolicies
 from gateway.config.message import message_options
@@ -193,7 +193,8 @@ def _heartbeat(
                 f"{path}.target", 'Nothing is delivered. Use "last", or a channel\'s name with `to`.'
             )
         else:
-            target = actors.Route(beat.target or "", str(beat.to), beat.account_id or "")
+            written = actors.Route(beat.target or "", str(beat.to), beat.account_id or "")
+            target = targets.configured_route(written, f"{path}.to", findings)
     hours = beat.active_hours
     timezone = hours.timezone if hours and hours.timezone not in ("user", "local") else None
     check_timezone(timezone, f"{path}.activeHours.timezone", findings)

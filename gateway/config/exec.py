@@ -9,7 +9,7 @@ from typing import Annotated, Literal, TypeVar
 from msgspec import Meta
 
 import actors
-from gateway.config import tools
+from gateway.config import targets, tools
 from gateway.config.check import check_later
 from gateway.config.programs import SAFE_BINS, is_launcher, is_runner
 from gateway.config.section import Amount, Name, Section, Strict, Whole, overlaid
@@ -182,8 +182,11 @@ def _approvers(settings: Settings, agent_id: str) -> tuple[actors.Route, ...]:
         or not tools.fits(agent_id, wanted.agent_filter or ["*"])
     ):
         return ()
-    return tuple(
+    written = [
         actors.Route(one.channel, str(one.to), one.account_id, str(one.thread_id)) for one in wanted.targets
+    ]
+    return tuple(
+        targets.configured_route(one, "approvals.exec.targets", settings.findings) for one in written
     )
 
 

@@ -1,6 +1,5 @@
 """The person on whose behalf a tool acts, and the chats and sessions that they may reach."""
 
-import re
 from contextlib import suppress
 
 import msgspec
@@ -9,19 +8,12 @@ from msgspec.structs import replace
 import actors
 from actors import Route, ToolError
 from gateway.access.authors import API, CLIENTS
-from gateway.config import tools
+from gateway.config import targets, tools
 from gateway.config.channels import accounts
 from gateway.config.message import message_options
 from gateway.config.settings import Settings
 
 _HERE = ("current", "last", "origin", CLIENTS)
-_PREFIXES = {
-    "telegram": ("tg:", "user:", "group:"),
-    "slack": ("channel:", "user:"),
-    "matrix": ("room:", "user:"),
-}
-_TOPIC = re.compile(r"(-?\d+):(?:topic:)?(\d+)")
-_TELEGRAM_CHAT = re.compile(r"-?\d+|@\w+")
 
 
 class Destination(msgspec.Struct, frozen=True):
@@ -80,13 +72,19 @@ class Asker:
         if default is None and not (channel or to):
             return None
         channel, account = self._account(channel, wanted.account, default)
-        to, thread = _chat_and_thread(channel, to, wanted.thread.strip())
         here = default if default is not None and _account_of(default) == (channel, account) else None
-        if here is not None and (to in ("", here.to) or self._is_own_direct_chat(here, to)):
-            return replace(here, thread=thread or here.thread)
+        target = targets.Target(to, wanted.thread.strip())
+        if to and (here is None or to != here.to):
+            try:
+                target = targets.parse(channel, to, target.thread)
+            except actors.Refused as refusal:
+                raise ToolError(f"{refusal} For this chat, leave the target out.") from None
+        if here is not None and (target.to in ("", here.to) or self._is_own_direct_chat(here, target.to)):
+            return replace(here, thread=target.thread or here.thread)
         if not to:
             raise ToolError(f"Name the chat on {channel}, by its id.")
-        return await self._with_kind(Route(channel, to, account, thread))
+        route = Route(channel, target.to, account, target.thread)
+        return replace(route, kind=target.kind or await self._kind_of(route))
 
     def check(self, route: Route) -> None:
         """Raise `ToolError` unless they may have the agent write to this chat."""
@@ -168,31 +166,20 @@ class Asker:
     def _is_own_direct_chat(self, chat: Route, to: str) -> bool:
         """On some services a direct chat has another id than its person."""
         is_theirs = chat.kind == "direct" and is_same_chat(chat, self.author.chat)
-        return is_theirs and self.author.id == f"{chat.channel}:{to}"
+        return is_theirs and self.author.id == f"{chat.channel}:{_peer_id(chat.channel, to)}"
 
-    async def _with_kind(self, route: Route) -> Route:
-        """The send policy tells groups from people. Only a bridge's ids do not show which they are."""
-        if route.channel == "matrix" and not route.to.startswith("!"):
-            raise ToolError("On matrix, name a room by its id, such as !abc:example.org.")
-        if route.channel == "telegram":
-            if not _TELEGRAM_CHAT.fullmatch(route.to):  # Or a job would fail only when it is due.
-                raise ToolError(
-                    "On telegram, name a chat by its number or @name. For this chat, leave the target out."
-                )
-            return replace(route, kind="group" if route.to.startswith(("-", "@")) else "direct")
-        if route.channel in ("slack", "matrix"):
-            return replace(route, kind="direct" if route.to.startswith(("U", "W", "D")) else "channel")
+    async def _kind_of(self, route: Route) -> str:
+        """The send policy tells groups from people, and a bridge's ids do not show which they are."""
         as_group = replace(route, kind="group")
         for place in {as_group, replace(as_group, thread="")}:
-            if (session := self._session_of(place)) and await self.host.session(
-                session.key, session.agent
-            ).row():
-                return as_group
-        return route
+            session = self._session_of(place)
+            if session and await self.host.session(session.key, session.agent).row():
+                return "group"
+        return "direct"
 
     def _session_of(self, route: Route) -> actors.Address | None:
         """The session that is this chat's alone, if it has one."""
-        peer = actors.Peer(route.kind, route.to)
+        peer = actors.Peer(route.kind, _peer_id(route.channel, route.to))
         with suppress(actors.NoAgent):
             routed = self.host.routing.route(
                 actors.Origin(route.channel, peer, route.account, thread_id=route.thread or None)
@@ -218,10 +205,6 @@ def _account_of(route: Route) -> tuple[str, str]:
     return route.channel, route.account or "default"
 
 
-def _chat_and_thread(channel: str, to: str, thread: str) -> tuple[str, str]:
-    """Read a target such as `channel:C1` or `-100:topic:5`."""
-    for prefix in _PREFIXES.get(channel, ()):
-        to = to.removeprefix(prefix)
-    if channel == "telegram" and (topic := _TOPIC.fullmatch(to)):
-        return topic[1], thread or topic[2]
-    return to, thread
+def _peer_id(channel: str, to: str) -> str:
+    """Only on Discord does a route keep the prefix, since there a person's id looks like a channel's."""
+    return to.removeprefix("user:") if channel == "discord" else to

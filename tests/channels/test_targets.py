@@ -3,7 +3,7 @@
 import pytest
 
 import actors
-from gateway.channels.targets import Target, parse
+from gateway.config.targets import Target, parse
 
 READ = [
     ("telegram", "42", Target("42", "", "direct")),

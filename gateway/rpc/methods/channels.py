@@ -2,6 +2,7 @@
 
 import actors
 from gateway.access.scopes import ADMIN, READ
+from gateway.config import targets
 from gateway.config.channels import accounts
 from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Params, method
@@ -16,17 +17,21 @@ class Destination(Params, frozen=True):
 
 
 def route_to(gateway: Gateway, destination: Destination) -> actors.Route | None:
-    """The route to `destination`, if it names one. An unconfigured channel is refused, as replies would go nowhere."""
+    """The route to `destination`, if it names one. A chat that no reply could reach is refused."""
     if destination.channel in (None, "last") and destination.to is None:
         return None
-    if not str(destination.to or "").strip() or destination.channel in (None, "last"):
-        raise actors.Refused("To deliver the reply, give both `channel` and `to`.")
-    name, account = str(destination.channel).strip().lower(), actors.slug(destination.account_id)
     configured = [one.channel_and_account for one in accounts(gateway.settings.config.channels)]
+    name, to = (destination.channel or "last").strip().lower(), str(destination.to or "")
+    prefix, _, rest = to.strip().partition(":")
+    if name == "last" and any(prefix.lower() == channel for channel, _ in configured):
+        name, to = prefix.lower(), rest
+    if not to.strip() or name == "last":
+        raise actors.Refused("To deliver the reply, give both `channel` and `to`.")
+    account = actors.slug(destination.account_id)
     if (name, account) not in configured:
         known = ", ".join(f"{channel} (account {one})" for channel, one in configured) or "none"
         raise actors.Refused(f"That channel or account is not configured. There are: {known}.")
-    return actors.Route(name, str(destination.to), account, str(destination.thread_id))
+    return targets.route(name, to, account, str(destination.thread_id))
 
 
 def route_shape(route: actors.Route) -> Json:

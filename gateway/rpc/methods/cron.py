@@ -15,6 +15,14 @@ from gateway.rpc.registry import Call, Count, Params, method
 
 Short = Annotated[str, msgspec.Meta(max_length=256)]
 
+# OpenClaw's words. It has none for a reply that is still being tried.
+_DELIVERY_STATUS = {
+    "pending": "unknown",
+    "delivered": "delivered",
+    "failed": "not-delivered",
+    "silent": "not-delivered",
+}
+
 
 class Schedule(Params, frozen=True):
     expr: Short | None = None
@@ -78,6 +86,11 @@ def run_shape(job_run: actors.JobRun) -> Json:
         "sessionKey": job_run.key or None,
         "ts": job_run.ended_at or job_run.slot,
         "error": job_run.error or None,
+        "delivered": None if job_run.delivery in ("", "pending") else job_run.delivery == "delivered",
+        "deliveryStatus": _DELIVERY_STATUS.get(job_run.delivery),
+        "deliveryError": job_run.delivery_error or None,
+        "deliverySuppressionReason": "silent" if job_run.delivery == "silent" else None,
+        "deliveryId": job_run.delivery_id or None,
     }
     return shapes.present(fields)
 

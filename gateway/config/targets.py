@@ -6,6 +6,7 @@ from collections.abc import Callable
 import msgspec
 
 import actors
+from gateway.config.problems import Findings
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -28,6 +29,21 @@ def parse(channel: str, to: str, thread: str = "") -> Target:
     if target is None:
         raise actors.Refused(f"On {channel}, {cure}.")
     return target
+
+
+def route(channel: str, to: str, account: str = "", thread: str = "") -> actors.Route:
+    """The route to a target, or `Refused`. A chat whose id does not show its kind counts as direct."""
+    target = parse(channel.strip().lower(), to, thread)
+    return actors.Route(channel, target.to, account, target.thread, target.kind or "direct")
+
+
+def configured_route(written: actors.Route, path: str, findings: Findings) -> actors.Route:
+    """A wrong target in the config is only a warning. It is kept, so that what is sent to it leaves a dead letter."""
+    try:
+        return route(written.channel, written.to, written.account, written.thread)
+    except actors.Refused as refusal:
+        findings.warn(path, str(refusal))
+        return written
 
 
 def _without(to: str, *prefixes: str) -> str:
