@@ -10,7 +10,7 @@ from gateway.config.providers import PROVIDERS
 from tests.support.model import ModelServer
 from tests.support.process import GatewayProcess
 from tests.support.rig import Rig
-from tests.support.services.synapse import run_synapse
+from tests.support.services.synapse import Synapse, run_synapse
 
 COMPAT = Path(__file__).parents[2] / "shared" / "compat"
 
@@ -92,12 +92,18 @@ def http_server():
         yield server
 
 
-@pytest.fixture
-async def synapse(tmp_path):
+@pytest.fixture(scope="session")
+def synapse_url(tmp_path_factory):
+    """Synapse is slow to start, so the tests of one process share it."""
     if not (python := os.environ.get("TRIOCLAW_TEST_SYNAPSE")):
         pytest.skip("set TRIOCLAW_TEST_SYNAPSE to a Python that has matrix-synapse")
-    async with run_synapse(python, tmp_path) as server:
-        yield server
+    with run_synapse(python, tmp_path_factory.mktemp("synapse")) as url:
+        yield url
+
+
+@pytest.fixture
+def synapse(synapse_url, state):
+    return Synapse(synapse_url, state)
 
 
 @pytest.fixture(params=["telegram", "slack", "discord", "matrix", "bridge"])
