@@ -14,6 +14,7 @@ DmPolicy = Literal["pairing", "allowlist", "open", "disabled"]
 Senders = list[str | int]
 ReplyToMode = Literal["off", "first", "all", "batched"]
 PreviewMode = Literal["off", "partial", "block", "quiet", "progress"]
+BridgeFeature = Literal["markdown", "replies", "files", "buttons", "edits", "history", "menu"]
 AllowBots = bool | Literal["mentions"]
 
 
@@ -51,7 +52,7 @@ class Dm(Section, frozen=True):
 
 
 class Keys(Section, frozen=True):
-    lenient = ("tokenFile", "mediaMaxMb", "streaming", "replyToMode", "historyLimit", "allowBots")
+    lenient = ("tokenFile", "mediaMaxMb", "streaming", "replyToMode", "historyLimit", "allowBots", "accepts")
     enabled: bool | None = None
     dm_policy: DmPolicy | None = None
     allow_from: Senders | None = None
@@ -83,6 +84,7 @@ class Keys(Section, frozen=True):
     # The bridge
     secret: Secret | None = None
     callback_url: Name | None = None
+    accepts: list[BridgeFeature] | None = None
 
 
 class Service(Keys, frozen=True):

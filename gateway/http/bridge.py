@@ -4,7 +4,8 @@ import msgspec
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from gateway.channels.bridge import Bridge, Posted
+from gateway.channels.bridge import Bridge
+from gateway.channels.bridge_posts import Posted, PostedText
 from gateway.channels.gatekeeper import Turned
 from gateway.http.requests import HttpRefusal, decoded, read_body
 from gateway.state import Gateway
@@ -12,6 +13,7 @@ from gateway.state import Gateway
 BODY_MAX_BYTES = 1 << 20
 
 _POSTED = msgspec.json.Decoder(Posted)
+_POSTED_TEXT = msgspec.json.Decoder(PostedText)
 
 
 async def receive(gateway: Gateway, request: Request) -> Response:
@@ -29,9 +31,21 @@ async def receive(gateway: Gateway, request: Request) -> Response:
     ):
         raise HttpRefusal(401, "The signature is wrong, or its timestamp is more than five minutes off.")
     request.scope["state"]["logged_in"]()
-    result = await gateway.channels.admit(bridge, bridge.heard(decoded(body, _POSTED)))
+    posted, warning = _read(bridge, body)
+    result = await gateway.channels.admit(bridge, bridge.heard(posted))
     if not isinstance(result, Turned):
-        return JSONResponse({"ok": True, "runId": result.id})
+        return JSONResponse({"ok": True, "runId": result.id, **warning})
     if result.cure:
         raise HttpRefusal(403, f"The sender is a stranger. {result.cure}")
-    return JSONResponse({"ok": True, "ignored": True})
+    return JSONResponse({"ok": True, "ignored": True, **warning})
+
+
+def _read(bridge: Bridge, body: bytes) -> tuple[Posted, dict[str, str]]:
+    """A client with no `accepts` may be older than most fields, and use their names for things of its own."""
+    try:
+        return decoded(body, _POSTED), {}
+    except HttpRefusal as refusal:
+        if bridge.accepts:
+            raise
+        text = decoded(body, _POSTED_TEXT)
+        return Posted(**msgspec.structs.asdict(text)), {"warning": f"Only the text was taken. {refusal}"}
