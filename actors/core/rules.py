@@ -23,6 +23,7 @@ class RichTraits(Value, frozen=True):
     reply_to_mode: ReplyToMode = "off"
     obeys_reply_tags: bool = True
     preview: PreviewMode = "off"
+    sends_files: bool = True
 
 
 class Rules(Value, frozen=True):

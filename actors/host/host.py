@@ -115,7 +115,9 @@ class Host:
             raise ValueError(f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -.")
         limits = {name: channel.max_chars for name, channel in self._shared.channels.items()}
         rich = {
-            name: RichTraits(channel.reply_to_mode, channel.obeys_reply_tags, channel.preview)
+            name: RichTraits(
+                channel.reply_to_mode, channel.obeys_reply_tags, channel.preview, channel.sends_files
+            )
             for name, channel in self._shared.channels.items()
             if isinstance(channel, RichChannel)
         }

@@ -42,6 +42,8 @@ class RichChannel(Channel):
     """A `Channel` with Markdown, files, replies, buttons and previews. Its methods raise `DeliveryError`."""
 
     has_buttons: bool = False
+    sends_files: bool = True
+    """If false, a reply's `MEDIA:` lines stay in its text, as they do for a plain `Channel`."""
     media_max_bytes: int = 20 << 20
     """The largest file, in or out."""
     reply_to_mode: ReplyToMode = "off"

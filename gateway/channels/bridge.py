@@ -39,6 +39,7 @@ class Bridge(Adapter):
         self._trailing_slash = "/" if without_query.endswith("/") else ""
         self.accepts = frozenset(account.keys.accepts or ())
         self.has_buttons = "buttons" in self.accepts
+        self.sends_files = "files" in self.accepts
         if "edits" not in self.accepts:
             self.preview = "off"
 
@@ -66,7 +67,7 @@ class Bridge(Adapter):
         fields: Json = {"type": "message", "id": message.key}
         if (file := message.file) is None:
             fields |= self._text_fields(message)
-        elif "files" in self.accepts:
+        elif self.sends_files:
             described = {
                 "kind": file.kind,
                 "name": file.name,
@@ -74,8 +75,8 @@ class Bridge(Adapter):
                 "data": file.data,
             }
             fields |= {"type": "file", "file": described}
-        else:
-            fields["text"] = f"[The file {file.name} cannot be sent in this chat]"
+        else:  # It was stored under an earlier config.
+            raise actors.DeliveryError(f"{self.config.path}.accepts does not list files.", "permanent")
         if "replies" in self.accepts:
             fields |= {"replyTo": message.reply_to or None, "silent": message.silent}
         answer = await self._call(message.route, fields, {"idempotency-key": message.key})

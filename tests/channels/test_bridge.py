@@ -44,25 +44,24 @@ async def test_the_bridge_checks_signatures_and_keeps_its_accounts_apart(state, 
 async def test_a_client_that_asked_for_nothing_new_gets_only_what_it_knows(state, http_server):
     bridge = Bridge(http_server, state)
     bridge.config["bridge"] |= {"streaming": "partial", "replyToMode": "all"}
-    async with serving(state, bridge, "**As** typed, @everyone") as served:
+    reply = "**As** typed, @everyone\nMEDIA:a.txt"
+    async with serving(state, bridge, reply) as served:
         status, answer = await post(served, files="its own field", sentAt="yesterday")
         assert status == 200 and "Only the text" in answer["warning"]
         await replies(bridge, "ann", 1)
+        assert "MEDIA:" not in served.backend.requests[0].system
         [adapter] = served.gateway.channels.adapters.values()
         buttons = (Button("Yes", "/approve 1"),)
         await adapter.post(
             Outgoing(route=ANN, key="a", text="Sure?", verbatim=True, buttons=buttons, silent=True)
         )
-        await adapter.post(Outgoing(route=ANN, key="b", file=Attachment(name="a.txt", data=b"x")))
+        with pytest.raises(DeliveryError):
+            await adapter.post(Outgoing(route=ANN, key="b", file=Attachment(name="a.txt", data=b"x")))
         with pytest.raises(DeliveryError):
             await adapter.edit("a", Outgoing(route=ANN, key="a", text="New"))
         await adapter.delete(ANN, "a")
     assert (adapter.preview, adapter.has_buttons) == ("off", False)
-    assert await bridge.replies("ann") == [
-        "**As** typed, @everyone",
-        "Sure?",
-        "[The file a.txt cannot be sent in this chat]",
-    ]
+    assert await bridge.replies("ann") == [reply, "Sure?"]
     assert all(set(body) == FIRST_CALLBACKS[body["type"]] for body in bridge.callbacks)
 
 

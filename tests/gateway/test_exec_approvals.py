@@ -285,8 +285,8 @@ async def test_the_request_of_a_guest_or_a_job_reaches_an_owner_and_no_guest(sta
     def questions():
         return [(route.to, text) for route, text in sent if "Run this command?" in text]
 
-    async def note(route, text, *more, **named):
-        sent.append((route, text))
+    async def note(message):
+        sent.append((message.route, message.text))
 
     config = {
         "channels": Bridge(http_server, state).config,
@@ -296,7 +296,7 @@ async def test_the_request_of_a_guest_or_a_job_reaches_an_owner_and_no_guest(sta
     sent, command = [], use("exec", command="id")
     async with shell(state, config, unconfined=True) as sh:
         [adapter] = sh.served.gateway.channels.adapters.values()
-        adapter.send = note
+        adapter.post = note
         await (
             await sh.host.send(Inbound.direct("bridge", "ann", "hi", route=Route("bridge", "desk")))
         ).result()

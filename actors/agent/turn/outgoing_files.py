@@ -38,7 +38,7 @@ _HARMLESS_NAME = re.compile(r"\w[\w .,()&'+-]{0,100}")
 async def attach_to(attempt: Attempt, tools: Mapping[str, Tool], reply: Entry, *, as_voice: bool) -> Entry:
     """The reply with the files that it names. The line of one that cannot be sent becomes the reason."""
     wanted, lead = media_lines.references(reply.text), attempt.lead
-    if not wanted or rich_channel(attempt, lead.route) is None:
+    if not wanted or not _sends_files(attempt, lead.route):
         return reply
     loader, reasons, seen = Loader(attempt, tools, lead.route), dict[int, str](), dict[str, int]()
     for number, reference in wanted.items():
@@ -56,12 +56,17 @@ async def load_all(
     attempt: Attempt, tools: Mapping[str, Tool], route: Route, wanted: Sequence[Attachment]
 ) -> tuple[Attachment, ...]:
     """Raises `Refused`."""
-    if wanted and rich_channel(attempt, route) is None:
+    if wanted and not _sends_files(attempt, route):
         raise Refused("That channel carries only text, so nothing was sent. Leave the files out.")
     loader = Loader(attempt, tools, route)
     for file in wanted:
         await loader.add(file)
     return tuple(loader.blobs)
+
+
+def _sends_files(attempt: Attempt, route: Route | None) -> bool:
+    channel = rich_channel(attempt, route)
+    return channel is not None and channel.sends_files
 
 
 class Loader:

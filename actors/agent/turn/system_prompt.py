@@ -25,7 +25,7 @@ async def system_prompt(attempt: Attempt, tools: Container[str]) -> str:
     if (skills := services.workspace.skills).current.prompt and "read" in tools:
         listing = skills.listing(spec.backend_for(attempt.row.model).context_window)
         system = "\n\n".join(filter(None, [system, listing]))
-    if policy and services.rules.rich_channels and "read" in tools:
+    if policy and "read" in tools and any(one.sends_files for one in services.rules.rich_channels.values()):
         system = "\n\n".join(filter(None, [system, HOW_TO_ATTACH]))
     if policy and policy.for_group and (group := group_of(attempt.row, attempt.lead)):
         rules = checked(policy.for_group(group), str, "What PromptPolicy.for_group returned").strip()
