@@ -41,6 +41,7 @@ from actors.model.jobs import Job, JobRun
 from actors.model.listing import History, Hit, SessionFilter
 from actors.model.media import MediaPolicy
 from actors.model.outbox import Delivery
+from actors.model.overheard import Overheard, Piece
 from actors.model.redaction import keep_secret, without_secrets
 from actors.model.retention import Retention
 from actors.model.rich_channel import Button, Outgoing, RichChannel
@@ -133,7 +134,9 @@ __all__ = [
     "Origin",
     "Outcome",
     "Outgoing",
+    "Overheard",
     "Peer",
+    "Piece",
     "Price",
     "PromptPolicy",
     "QueuePolicy",

@@ -42,6 +42,7 @@ from actors.model.addresses import Address
 from actors.model.change import Change
 from actors.model.commands import Admit, Command, Delete, Fork, Resolve, Rewind
 from actors.model.errors import Conflict, Refused, TrioclawError, Unavailable
+from actors.model.inputs import Input
 from actors.model.redaction import error_text
 from actors.model.runtime_commands import Remove, SlotGranted, Wake
 from actors.model.turn_commands import AttemptEnded, AttemptResult, Failure, FromTurn
@@ -252,8 +253,12 @@ class SessionActor:
         if isinstance(command, Rewind | Fork):
             source = command.source if isinstance(command, Fork) else self.address.key
             cut = await self._store.read("cut", partial(entries.cut, key=source, seq=command.seq))
+        overheard: Sequence[Input] = ()
+        if isinstance(command, Admit) and command.input.kind == "user" and command.input.route is not None:
+            overheard = await self._store.overheard(self.address.key)
         now = trio.current_time()
         return Facts(
+            overheard=overheard,
             cut=cut,
             retired_wait=retired_wait,
             draining=draining,

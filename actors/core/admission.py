@@ -13,10 +13,12 @@ from actors.core.client_tools import checked_tools
 from actors.core.routing import ids
 from actors.core.routing.keys import is_incognito
 from actors.core.routing.router import Routing, reply_route
+from actors.core.turn import quotations
 from actors.model import shapes
 from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.errors import Refused
 from actors.model.inputs import Inbound, Input
+from actors.model.overheard import HISTORY_MAX
 from actors.model.text import as_label, safe_text
 from actors.model.transcript import IMAGE_TYPES
 from actors.model.validation import check_names, checked
@@ -24,6 +26,7 @@ from actors.model.validation import check_names, checked
 TEXT_MAX_CHARS = 1 << 20
 SENDER_MAX_CHARS = 1000
 CONTEXT_MAX_BYTES = 64 << 10
+PIECE_WAIT_MAX_MS = 600_000
 IMAGES_MAX = 1000
 IMAGES_MAX_BYTES = 16 << 20
 """With the files that come with their data. All of it stands in the input's row, and in one frame between nodes."""
@@ -50,6 +53,8 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
             person_name, label = label, ""
         elif inbound.sender:
             label = f"{label} ({inbound.sender})" if label else inbound.sender
+    if inbound.overheard is not None and route is None:
+        raise Refused("Inbound.overheard is for a message from a chat. Give it an origin or a route.")
     if inbound.session is not None or origin is None:
         key = "main" if inbound.session is None else inbound.session
         address = routing.resolve(key, inbound.agent)
@@ -72,7 +77,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         address.key,
         digest.hexdigest(),
         text,
-        kind=inbound.kind,
+        kind=inbound.kind if inbound.overheard is None else "event",
         mode=inbound.queue_mode,
         route=route,
         sender=as_label(label),
@@ -81,8 +86,10 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         scheduled=inbound.scheduled,
         images=tuple(inbound.images),
         attachments=tuple(map(files.tidied, inbound.attachments)),
-        quoted=tuple(inbound.quoted),
+        quoted=quotations.bounded(inbound.quoted) if inbound.quoted else (),
         message_id=inbound.message_id,
+        piece=inbound.piece,
+        overheard=inbound.overheard,
         timeout_s=inbound.timeout_s,
         delegation=inbound.delegation,
         new_thread=inbound.new_thread,
@@ -105,8 +112,12 @@ def _checked_fields(inbound: Inbound) -> Inbound:
     sender, name = (str(part or "")[:SENDER_MAX_CHARS] for part in (inbound.sender, inbound.sender_name))
     plain = replace(inbound, origin=None, context=None, sender=sender, sender_name=name)
     fields = checked(plain, Inbound, "Inbound")
-    for field in ("route", "authority", "delegation", "new_thread"):
+    for field in ("route", "authority", "delegation", "new_thread", "message_id", "piece", "overheard"):
         check_names(getattr(fields, field), f"Inbound.{field}")
+    if fields.piece is not None and not 0 <= fields.piece.wait_ms <= PIECE_WAIT_MAX_MS:
+        raise Refused(f"Inbound.piece.wait_ms is wrong: give a number from 0 to {PIECE_WAIT_MAX_MS:,}.")
+    if fields.overheard is not None and not 0 <= fields.overheard.keep <= HISTORY_MAX:
+        raise Refused(f"Inbound.overheard.keep is wrong: give a number from 0 to {HISTORY_MAX}.")
     if fields.timeout_s is not None and not fields.timeout_s >= 0:
         raise Refused("Inbound.timeout_s is wrong: give a number of seconds that is not negative.")
     timeout_s = fields.timeout_s and min(fields.timeout_s, 1e12)

@@ -14,6 +14,7 @@ from actors.core.routing import ids
 from actors.core.routing.keys import key_facts, rest_of
 from actors.core.routing.router import NAMES_A_CHANNEL, DmScope, Routed, Routing
 from actors.model.addresses import Address, Origin, Peer, Route
+from actors.model.attachments import Quoted
 from actors.model.erasure import Subject
 from actors.model.inputs import Author
 from actors.model.jobs import Job
@@ -44,6 +45,7 @@ class Sign(Value, frozen=True):
     sender: str = ""
     text: str = ""
     route: Route | None = None
+    quoted: tuple[Quoted, ...] = ()
 
 
 def person(routing: Routing, channel: str, peer: str) -> Subject:
@@ -130,11 +132,10 @@ class Matcher:
             return True
         channel = unquote(sign.run_id.partition(":")[0]) if sign.run_id.count(":") == 3 else ""
         channel = channel or key_facts(key).channel
-        label = sign.sender.lower()
+        labels = [sign.sender.lower(), *(one.sender.lower() for one in sign.quoted)]
         for where, who in self._subject.ids:
-            if (label == who.lower() or label.endswith(f"({who.lower()})")) and (
-                not where or channel in ("", where)
-            ):
+            is_named = any(label == who.lower() or label.endswith(f"({who.lower()})") for label in labels)
+            if is_named and (not where or channel in ("", where)):
                 return True
         return any(self._owns(self._address(key.rstrip(".:)]"))) for key in _KEY_IN_TEXT.findall(sign.text))
 

@@ -14,6 +14,17 @@ from actors.model.transcript import Entry, Generation
 from actors.model.value import Value
 
 
+class OverheardRow(Value, frozen=True):
+    """It replaces the chat's row with the same id. The chat then keeps its newest `keep` rows."""
+
+    key: str
+    chat: str
+    id: str
+    keep: int
+    forget_before: int
+    input: Input
+
+
 class Change(Value, frozen=True):
     """One state change of one session, and so one transaction."""
 
@@ -31,6 +42,9 @@ class Change(Value, frozen=True):
     notices: tuple[Notice, ...] = ()
     heard: tuple[Notice, ...] = ()
     forget_notices: bool = False
+    overheard: OverheardRow | None = None
+    overheard_taken: str = ""
+    """The chat whose overheard rows have gone into an input."""
     outbox: tuple[OutboxRow, ...] = ()
     files: tuple[StoredFile, ...] = ()
     timers_set: tuple[Timer, ...] = ()

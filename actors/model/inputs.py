@@ -7,6 +7,7 @@ from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.attachments import Attachment, Quoted
 from actors.model.backend import Thinking
 from actors.model.client_tools import ClientTools
+from actors.model.overheard import Overheard, Piece
 from actors.model.skills import SkillUse
 from actors.model.transcript import Image, Usage
 from actors.model.value import Value, new_id
@@ -49,6 +50,8 @@ class Authority(Value, frozen=True):
     role: Literal["guest", "operator", "owner"] = "guest"
     deny_tools: tuple[str, ...] = ()
     author: Author | None = None
+    skills: tuple[str, ...] | None = None
+    """The names of the only skills that are offered to them, or None for all."""
 
     def allows(self, tool: str) -> bool:
         """Whether `deny_tools` leaves this tool. Denying `write` denies `edit`, and `read` `memory_search`."""
@@ -56,9 +59,15 @@ class Authority(Value, frozen=True):
         return not any(fnmatch(name, glob.lower()) for name in names for glob in self.deny_tools)
 
     def within(self, other: "Authority") -> "Authority":
-        """This author, with the lesser of the two roles and the denied tools of both."""
+        """This author, with the lesser of the two roles, the denied tools of both, and the skills they share."""
         role = min(self.role, other.role, key=("guest", "operator", "owner").index)
-        return Authority(role, tuple(dict.fromkeys([*self.deny_tools, *other.deny_tools])), self.author)
+        skills = other.skills if self.skills is None else tuple(filter(other.offers, self.skills))
+        denied = tuple(dict.fromkeys([*self.deny_tools, *other.deny_tools]))
+        return Authority(role, denied, self.author, skills)
+
+    def offers(self, skill: str) -> bool:
+        """Whether `skills` leaves the skill of this name."""
+        return self.skills is None or skill in self.skills
 
 
 class Delegation(Value, frozen=True):
@@ -101,6 +110,8 @@ class _Options(TypedDict, total=False):
     attachments: tuple[Attachment, ...]
     quoted: tuple[Quoted, ...]
     message_id: str
+    piece: Piece | None
+    overheard: Overheard | None
     kind: InputKind
     queue_mode: QueueMode | None
     timeout_s: float | None
@@ -161,6 +172,8 @@ class Inbound(Value, frozen=True, kw_only=True):
     """Others' words that belong with it, such as the message that it answers."""
     message_id: str = ""
     """Its id on its channel, for a reply to refer to."""
+    piece: Piece | None = None
+    overheard: Overheard | None = None
 
     @classmethod
     def direct(
@@ -234,6 +247,10 @@ class Input(Value, frozen=True):
     attachments: tuple[Attachment, ...] = ()
     quoted: tuple[Quoted, ...] = ()
     message_id: str = ""
+    piece: Piece | None = None
+    piece_of: str = ""
+    """For a later piece of a message: the run of the first."""
+    overheard: Overheard | None = None
 
 
 class Outcome(Value, frozen=True):

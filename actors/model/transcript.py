@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from actors.model.attachments import Attachment
+from actors.model.attachments import Attachment, Quoted
 from actors.model.spending import COST_DIGITS
 from actors.model.value import Value
 
@@ -133,6 +133,8 @@ class Entry(Value, frozen=True):
     """For a message from a chat, to an agent with a `PromptPolicy`: who sent it and where, as the model is told."""
     attachments: tuple[Attachment, ...] = ()
     """The files of a message or a reply, without their data. Of a message's, each gets a notice later."""
+    quoted: tuple[Quoted, ...] = ()
+    """For a message: others' words that came with it."""
 
 
 class Generation(Value, frozen=True):

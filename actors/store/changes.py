@@ -15,6 +15,7 @@ from actors.store import (
     jobs,
     notices,
     outbox,
+    overheard,
     rows,
     sessions,
     steps,
@@ -44,6 +45,9 @@ _ORDER = (
     notices.FORGET,
     notices.HEARD,
     notices.ADD,
+    overheard.FORGET,
+    overheard.TAKE,
+    overheard.ADD,
     outbox.INSERT,
     timers.CLEAR,
     timers.SET,
@@ -95,7 +99,11 @@ class Packed:
             if not change.erased:  # An erasure removes the jobs itself, after the sessions that they lead to.
                 parts.append((jobs.DELETE_OF_SESSIONS, encode(change.key)))
         if change.forget_notices:
-            parts.append((notices.FORGET, encode(change.key)))
+            parts += [(notices.FORGET, encode(change.key)), (overheard.FORGET, encode(change.key))]
+        if change.overheard_taken:
+            parts.append((overheard.TAKE, encode((change.key, change.overheard_taken))))
+        if change.overheard is not None:
+            parts.append((overheard.ADD, overheard.packed(change.overheard)))
         if row is not None:
             parts.append((sessions.UPSERT, sessions.packed(row)))
             if change.copy_from:

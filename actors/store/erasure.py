@@ -13,7 +13,7 @@ import msgspec
 from actors.core.erasure import Kin, Matcher, Sign
 from actors.model.outbox import OutboxRow
 from actors.model.value import Value
-from actors.store import archive_files, outbox, rows
+from actors.store import archive_files, outbox, overheard, rows
 from actors.store.archives import READ_ERRORS, open_archive
 
 PAGE_ROWS = 2000
@@ -68,6 +68,13 @@ def remove_leftovers(db: apsw.Connection, matcher: Matcher) -> None:
         "DELETE FROM notices WHERE (key, topic) IN (SELECT value->>0, value->>1 FROM json_each(:rows))",
         [rows.encode(notice) for notice in notices if matcher.owns_notice(*notice)],
     )
+
+    said = [
+        rows.encode(position)
+        for position, one in overheard.everything(db).items()
+        if matcher.owns(one.key) or matcher.shows_in(one.key, Sign(one.run_id, one.sender, route=one.route))
+    ]
+    rows.write(db, overheard.REMOVE, said)
 
     pending = rows.read(db, OutboxRow, "SELECT body FROM outbox")
     outbox.save(db, [(row.id, None) for row in pending if matcher.owns_effect(row.effect)])

@@ -27,6 +27,7 @@ TABLES = (
     "entries",
     "inputs",
     "notices",
+    "overheard",
     "outbox",
     "jobs",
     "job_runs",

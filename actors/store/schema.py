@@ -203,6 +203,16 @@ CREATE TABLE files (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX files_blob ON files (blob);
 
+-- What a chat has said that wants no answer. `key` may name a session that does not exist yet.
+CREATE TABLE overheard (
+    position INTEGER PRIMARY KEY,
+    key TEXT NOT NULL,
+    chat TEXT NOT NULL,
+    id TEXT NOT NULL,
+    body TEXT NOT NULL
+) STRICT;
+CREATE INDEX overheard_chat ON overheard (key, chat, id);
+
 -- Digests of the keys under which jobs were added, changed or started. They outlive the jobs.
 CREATE TABLE job_receipts (position INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE) STRICT;
 

@@ -22,6 +22,7 @@ DELETE = """
 DELETE FROM sessions WHERE key IN (SELECT value FROM json_each(:rows));
 UPDATE generations SET key = NULL, ended_at = NULL, body = '{}' WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM notices WHERE key IN (SELECT value FROM json_each(:rows));
+DELETE FROM overheard WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM timers WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM waits WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM steps WHERE key IN (SELECT value FROM json_each(:rows));

@@ -27,7 +27,7 @@ from actors.model.timers import Timer
 from actors.model.transcript import Entry
 from actors.runtime.batcher import Batcher
 from actors.runtime.threads import Executor
-from actors.store import entries, inputs, notices, schema, search, sessions, timers, usage, waits
+from actors.store import entries, inputs, notices, overheard, schema, search, sessions, timers, usage, waits
 from actors.store.checkpoints import Checkpointer
 from actors.store.connections import ConnectionLimit
 from actors.store.readers import Readers
@@ -75,6 +75,7 @@ class Store:
         self._contexts = Batcher(partial(self._read_many, "load contexts", entries.contexts), 32)
         self._used = trio.Event()
         self._noticed: set[str] = set()
+        self._overhearing: set[str] = set()
         self._spent = (0, Spending())
         self._unindexed = 0
         self._indexed_to = -1
@@ -112,10 +113,12 @@ class Store:
         if version < len(schema.MIGRATIONS):
             await self.write(lambda _: None)
 
-        def read(db: apsw.Connection) -> tuple[list[str], int, list[str], Spending]:
-            return inputs.keys_to_resume(db), inputs.count_parked(db), notices.keys(db), usage.on_day(db, day)
+        def read(db: apsw.Connection) -> tuple[list[str], int, list[str], list[str], Spending]:
+            busy, parked = inputs.keys_to_resume(db), inputs.count_parked(db)
+            return busy, parked, notices.keys(db), overheard.keys(db), usage.on_day(db, day)
 
-        busy, self.parked, noticed, spent = await self.read("survey", read)
+        busy, self.parked, noticed, overhearing, spent = await self.read("survey", read)
+        self._overhearing = set(overhearing)
         self._noticed, self._spent = set(noticed), (day, spent)
         return busy
 
@@ -212,6 +215,16 @@ class Store:
                 self._noticed.add(key)
         return found
 
+    async def overheard(self, key: str) -> list[Input]:
+        """What the session's chats have said that wants no answer. Without any, this costs one read at most."""
+        if key not in self._overhearing:
+            return []
+        # Only the session adds to it, and that is waiting for this.
+        found = await self.read("overheard", partial(overheard.of_session, key=key))
+        if not found:
+            self._overhearing.discard(key)
+        return found
+
     def spent_on(self, day: int) -> Spending:
         return self._spent[1] if self._spent[0] == day else Spending()
 
@@ -272,6 +285,8 @@ class Store:
                 self._last_writer = (change.key, self.last_write)
             self.last_write = self.writer.sequence
             self._noticed.update(notice.key for notice in change.notices)
+            if change.overheard is not None:
+                self._overhearing.add(change.key)
             self._unindexed += len(change.entries)
             if change.parked != change.was_parked:
                 self.parked += 1 if change.parked else -1

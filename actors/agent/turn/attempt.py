@@ -9,12 +9,13 @@ import trio
 from actors.agent.probing import ProbeQueue
 from actors.agent.turn.deltas import Deltas
 from actors.agent.turn.services import TurnServices
-from actors.core.session import queue, turns
+from actors.core.session import gathering, queue, turns
 from actors.core.session.machine import Session
 from actors.core.session.waits import detached_calls
 from actors.model.commands import Command
 from actors.model.errors import Unavailable
 from actors.model.hooks import TurnContext
+from actors.model.inputs import Input
 from actors.model.records import Caller
 from actors.model.session import SessionRow
 from actors.model.spending import Charge
@@ -61,6 +62,9 @@ class Attempt:
         self.backend_started = False
         self.steering = False
         """Whether input waits to join this turn."""
+        self._joining: list[Input] = []
+        self._whole_at = 0.0
+        """When that input has waited long enough for further pieces, on Trio's clock."""
         self.scope = trio.CancelScope()
         self.stopped = False
         """Whether it was cancelled because its turn has ended. After a pause or a crash, another attempt follows."""
@@ -113,7 +117,11 @@ class Attempt:
         self.row, self.waits, self.inputs = session.row, session.waits, session.inputs
         self.run_ids = self.deltas.run_ids = session.row.turn.run_ids
         waiting = [input for input in session.inputs if input.run_id not in self.run_ids]
-        self.steering = bool(waiting and queue.steering(self.lead, self.turn_id, waiting))
+        joining = queue.steering(self.lead, self.turn_id, waiting) if waiting else []
+        if joining and joining != self._joining:
+            wait_ms = gathering.wait_ms(joining, self.services.clock(), 0)
+            self._whole_at = trio.current_time() + wait_ms / 1000
+        self.steering, self._joining = bool(joining), joining
 
     def cancel(self) -> None:
         self.deltas.close()
@@ -140,6 +148,8 @@ class Attempt:
         return stored
 
     async def steer(self) -> None:
+        while self.steering and trio.current_time() < self._whole_at:
+            await trio.sleep_until(self._whole_at)
         if self.steering:
             await self.ask(Steer())
 

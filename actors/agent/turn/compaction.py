@@ -12,6 +12,7 @@ from actors.agent.turn.model_call import call_model
 from actors.core.rules import is_private
 from actors.core.turn import forgetting
 from actors.core.turn.envelopes import with_envelopes
+from actors.core.turn.quotations import written_out
 from actors.core.turn.request import size, visible
 from actors.core.turn.shown import after_reasoning, shown
 from actors.model.backend import Backend, Completion, ModelError, Request
@@ -97,7 +98,8 @@ def _line(entry: Entry) -> str:
     calls = "".join(f" [calls {call.name} {call.arguments}]" for call in entry.calls)
     # A skill's command says nothing of its task, which may be far from done.
     skill = "".join(f"system: {aside.text}\n" for aside in entry.asides) if entry.role == "user" else ""
-    return f"{skill}{entry.sender or entry.tool or entry.role}: {entry.text}{calls}"
+    quoted = f"{written_out(entry.quoted)}\n" if entry.quoted else ""
+    return f"{skill}{quoted}{entry.sender or entry.tool or entry.role}: {entry.text}{calls}"
 
 
 async def compact(attempt: Attempt, backend: Backend, window: int, *, focus: str | None = None) -> Compacted:

@@ -19,9 +19,9 @@ class SkillCache:
         self.current, self._look_up = NO_SKILLS, look_up
         self._asked = self._served = 0
 
-    def listing(self, window: int) -> str:
+    def listing(self, window: int, only: tuple[str, ...] | None = None) -> str:
         """Their part of the system prompt. No compaction can shorten that, so it gets about a quarter of the window."""
-        skills = self.current
+        skills = self.current if only is None else _among(self.current, only)
         return skills.prompt if len(skills.prompt) <= window else _shortened(skills, window)
 
     def want_fresh(self) -> None:
@@ -39,6 +39,11 @@ class SkillCache:
             self.current = found
         except Exception as error:  # noqa: BLE001 - a broken skill never fails a turn
             report_failure("AgentSpec.skills", error)
+
+
+@lru_cache(64)
+def _among(skills: SkillSet, names: tuple[str, ...]) -> SkillSet:
+    return SkillSet(skill for skill in skills.skills if skill.name in names)
 
 
 @lru_cache(64)

@@ -23,7 +23,9 @@ async def system_prompt(attempt: Attempt, tools: Container[str]) -> str:
     names = names_for(policy, attempt.row, attempt.lead)
     system = await services.workspace.prompt(instructions, names, alone=alone)
     if (skills := services.workspace.skills).current.prompt and "read" in tools:
-        listing = skills.listing(spec.backend_for(attempt.row.model).context_window)
+        listing = skills.listing(
+            spec.backend_for(attempt.row.model).context_window, attempt.lead.authority.skills
+        )
         system = "\n\n".join(filter(None, [system, listing]))
     if policy and "read" in tools and any(one.sends_files for one in services.rules.rich_channels.values()):
         system = "\n\n".join(filter(None, [system, HOW_TO_ATTACH]))

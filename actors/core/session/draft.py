@@ -21,7 +21,7 @@ from actors.core.session.fields import OutcomeFields, RowFields, TurnFields
 from actors.core.turn.media_lines import without_references
 from actors.model.addresses import Address, Route
 from actors.model.attachments import Attachment
-from actors.model.change import Change
+from actors.model.change import Change, OverheardRow
 from actors.model.dates import DAY_MS
 from actors.model.errors import NotFound
 from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus, Scheduled
@@ -95,6 +95,8 @@ class Draft:
         self.generations: list[Generation] = []
         self.notices: list[Notice] = []
         self.heard: list[Notice] = []
+        self.overheard: OverheardRow | None = None
+        self.overheard_taken = ""
         self.outbox: list[OutboxRow] = []
         self.files: list[StoredFile] = []
         self.reply_files: tuple[Attachment, ...] = ()
@@ -301,6 +303,8 @@ class Draft:
             notices=tuple(self.notices),
             heard=tuple(self.heard),
             forget_notices=self.forget_notices,
+            overheard=self.overheard,
+            overheard_taken=self.overheard_taken,
             outbox=tuple(self.outbox),
             files=tuple(self.files),
             timers_set=timers_set,

@@ -1,17 +1,21 @@
 """What each command does to a session's rows. The machine says in which states a command applies."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from actors import events
+from actors.core.delivery import lane_of
 from actors.core.session import (
     branches,
     chat_commands,
     children,
     failures,
+    gathering,
     lifecycle,
+    overhearing,
     parking,
     queue,
     received,
@@ -66,14 +70,27 @@ NOTICE_MAX_CHARS = 2000
 CHAT_SENDS_PER_TURN = 50
 
 
-def admit(draft: Draft, input: Input, findings: Findings, state: str) -> None:
+def admit(
+    draft: Draft,
+    input: Input,
+    findings: Findings,
+    state: str,
+    overheard: Sequence[Input],
+    since_input_ms: float,
+) -> None:
     """Queue a message, or carry it out at once if it is a chat command. `state` is the session's, in words."""
     if any(other.run_id == input.run_id for other in draft.inputs):
         raise Conflict("The input is already here.")
     command = chat_commands.of_input(input, draft.rules.policy) or chat_commands.of_skill(input, findings)
+    chat = lane_of(input.route) if overheard and input.route else ""
+    overheard = [other for other in overheard if other.route and lane_of(other.route) == chat]
     if command is None:
-        queue.admit(draft, input)
+        _admit_message(draft, input, overheard, since_input_ms)
     else:
+        if command.name in ("think", "skill"):
+            input = overhearing.with_history(draft, input, overheard)
+        else:
+            overheard = []
         try:
             chat_commands.run(draft, input, command, replace(findings, state=state))
         except NotFound:
@@ -82,7 +99,21 @@ def admit(draft: Draft, input: Input, findings: Findings, state: str) -> None:
             # Whoever typed the command gets the refusal as its reply.
             draft.discard_edits()
             draft.end(input, "answered", text=str(refusal))
+    if overheard and draft.accepted:
+        draft.overheard_taken = chat
     draft.claim = input.run_id
+
+
+def _admit_message(draft: Draft, input: Input, overheard: Sequence[Input], since_input_ms: float) -> None:
+    if input.overheard is None:
+        if input.piece is not None:
+            input = gathering.placed(input, draft.waiting, draft.now, since_input_ms)
+        for piece in overhearing.with_context(draft, input, overheard):
+            queue.admit(draft, piece)
+    elif (rest := overhearing.as_rest_of_message(draft, input, since_input_ms)) is not None:
+        queue.admit(draft, rest)
+    else:
+        overhearing.keep(draft, input, input.overheard)
 
 
 def status_of(draft: Draft, input: Input) -> Outcome:

@@ -175,6 +175,8 @@ class Facts(Value, frozen=True, kw_only=True):
     slot_wait_s: float = 0
     notices: Sequence[Notice] = ()
     """The system events that a turn would be told of, if one began now."""
+    overheard: Sequence[Input] = ()
+    """For a person's message: what the session's chats have said since their last ones."""
     since_input_ms: float = math.inf
     streamed: str = ""
     """The text that the running attempt has streamed and not yet recorded."""
@@ -256,7 +258,7 @@ def step(session: Session, command: Command[Any], now: int, facts: Facts = NO_FA
         result = draft.maybe_row or session.row
     attempts = state.attempt if isinstance(state, Running) else session.attempts
     after = Session(address, rules, draft.maybe_row, draft.inputs, draft.timers, draft.waits, state, attempts)
-    effects = _effects(session, after, command, facts)
+    effects = _effects(session, after, command, facts, now)
     return Decision(after, change, draft.events, draft.warnings, effects, result)
 
 
@@ -265,7 +267,7 @@ def _transition(draft: Draft, state: State, command: Command[Any], facts: Facts)
     match state, command:
         # From a caller. These apply in every state.
         case _, Admit(input):
-            edits.admit(draft, input, facts.findings, describe(state))
+            edits.admit(draft, input, facts.findings, describe(state), facts.overheard, facts.since_input_ms)
         case _, Create() | Patch() | Stop() | Reset() | Recover() | Notify() | Delete() | Remove():
             return state, edits.from_caller(draft, command)
         case _, Rewind() | Fork() | Erase():
@@ -339,7 +341,7 @@ def _next_state(draft: Draft, state: State, facts: Facts, next_attempt: int) -> 
         return Queued("drain")
 
     if row.turn is None:
-        if queue.quiet_ms(draft.rules.policy.queue, row, draft.inputs) > facts.since_input_ms:
+        if queue.wait_ms(draft.rules.policy.queue, row, draft.inputs, draft.now, facts.since_input_ms) > 0:
             return Queued("quiet")
     elif state != Queued("slot") and failures.plan_retry(draft):
         return retrying(row.turn)
@@ -355,7 +357,9 @@ def _next_state(draft: Draft, state: State, facts: Facts, next_attempt: int) -> 
     return Running(next_attempt, recovering=draft.turn.failed_starts > 0)
 
 
-def _effects(before: Session, after: Session, command: Command[Any], facts: Facts) -> list[SessionEffect]:
+def _effects(
+    before: Session, after: Session, command: Command[Any], facts: Facts, now: int
+) -> list[SessionEffect]:
     effects: list[SessionEffect] = []
     if before.state == Retrying("outage"):
         timer = after.timers.get("retry")
@@ -378,8 +382,8 @@ def _effects(before: Session, after: Session, command: Command[Any], facts: Fact
             effects.append(TakeSlot(slot_for(after.row)))
         case _, Queued("quiet"):
             assert after.row is not None
-            quiet_ms = queue.quiet_ms(after.rules.policy.queue, after.row, after.inputs)
-            effects += [ReleaseSlot(), WakeAfter(quiet_ms - facts.since_input_ms)]
+            ms = queue.wait_ms(after.rules.policy.queue, after.row, after.inputs, now, facts.since_input_ms)
+            effects += [ReleaseSlot(), WakeAfter(ms)]
         case _:
             effects.append(ReleaseSlot())
     return effects

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from actors.core.routing.keys import key_facts, name_of
 from actors.core.rules import ISOLATE
-from actors.core.session import failures, lifecycle, parking, turns
+from actors.core.session import failures, gathering, lifecycle, parking, turns
 from actors.core.session.draft import Draft, report_id
 from actors.model.errors import Refused
 from actors.model.inputs import Input, QueueMode
@@ -48,7 +48,7 @@ def admit(draft: Draft, input: Input) -> None:
     rule = settings(draft.rules.policy.queue, draft.row, input)
     # Only a person steers or interrupts. What a program sends gets a turn of its own.
     mode = (input.mode or rule.mode) if input.kind == "user" else "followup"
-    if mode == "interrupt" and not draft.row.exhausted:
+    if mode == "interrupt" and not draft.row.exhausted and not input.piece_of:
         for other in _droppable(draft):
             draft.end(other, "cancelled", error="A newer message interrupted this one.")
         # A detached call needs an explicit stop.
@@ -62,14 +62,14 @@ def admit(draft: Draft, input: Input) -> None:
         during = ""
     input = draft.accept(replace(input, mode=mode, during=during))
     _note_source(draft, input)
-    queued = _droppable(draft)
+    queued = gathering.first_pieces(_droppable(draft))
     if not draft.run_ids and not draft.row.exhausted:
         queued = queued[1:]  # The first waits for a slot, not for a turn.
     excess = queued[rule.cap :] if rule.drop == "new" else queued[: -rule.cap]
     for other in excess:
-        draft.end(
-            other, "dropped", error=f"The session's queue is full ({rule.cap} messages). Send it again later."
-        )
+        error = f"The session's queue is full ({rule.cap} messages). Send it again later."
+        for piece in gathering.whole([other], draft.waiting):
+            draft.end(piece, "dropped", error=error)
         if rule.drop == "summarize":
             draft.set(dropped=(*draft.row.dropped, one_line(other.text, 160))[-DROPPED_LINES_KEPT:])
     if draft.run_ids and draft.turn.waiting:
@@ -124,16 +124,22 @@ def next_batch(waiting: list[Input]) -> list[Input]:
     if first.kind == "report":
         # Reports share a turn, or each would get a reply of its own. They may overtake people's messages.
         return [input for input in waiting if input.kind == "report" and _may_share_turn(input, first)]
-    return _mergeable(waiting, first, "collect") if first.mode == "collect" else [first]
+    batch = _mergeable(waiting, first, "collect") if first.mode == "collect" else [first]
+    return gathering.whole(batch, waiting)
 
 
-def quiet_ms(policy: QueuePolicy, row: SessionRow, waiting: list[Input]) -> int:
-    """How long after the last input the next turn waits for more to join it."""
+def wait_ms(
+    policy: QueuePolicy, row: SessionRow, waiting: list[Input], now: int, since_input_ms: float
+) -> float:
+    """How much longer the next turn waits for more input to join it."""
     first = waiting[0]
     rule = settings(policy, row, first)
     collecting = first.mode == "collect" and first.during and len(waiting) < rule.cap
-    gathering = row.children and all(input.kind == "report" for input in waiting)
-    return rule.quiet_ms if collecting or gathering else 0
+    reporting = row.children and all(input.kind == "report" for input in waiting)
+    quiet_ms = rule.quiet_ms - since_input_ms if collecting or reporting else 0
+    if not any(input.piece for input in waiting):
+        return quiet_ms
+    return max(quiet_ms, gathering.wait_ms(next_batch(waiting), now, since_input_ms))
 
 
 def steering(lead: Input, turn_id: str, waiting: list[Input]) -> list[Input]:
@@ -143,7 +149,7 @@ def steering(lead: Input, turn_id: str, waiting: list[Input]) -> list[Input]:
     the transcript keeps the order in which messages were sent.
     """
     batch = _mergeable(waiting, lead, "steer") if lead.kind == "user" else []
-    return batch if batch and batch[-1].during == turn_id else []
+    return gathering.whole(batch, waiting) if batch and batch[-1].during == turn_id else []
 
 
 def _mergeable(waiting: list[Input], lead: Input, mode: QueueMode) -> list[Input]:

@@ -35,7 +35,8 @@ class Offer(Value, frozen=True):
 
     def allows(self, skill: Skill, input: Input) -> bool:
         tool = skill.tool or "read"
-        return input.authority.allows(tool) and (self.tools is None or tool in self.tools)
+        has_tool = input.authority.allows(tool) and (self.tools is None or tool in self.tools)
+        return has_tool and input.authority.offers(skill.name)
 
 
 def may_call(input: Input, policy: SessionPolicy) -> bool:
@@ -54,7 +55,7 @@ def run(draft: Draft, input: Input, argument: str, offer: Offer) -> None:
     """Raises `Refused`, with the words to reply with."""
     name, *rest = argument.split(maxsplit=1) or [""]
     skill = offer.skills.find(name) if offer.skills and name else None
-    if skill is None:
+    if skill is None or not input.authority.offers(skill.name):
         names = sorted(one.command for one in offer.usable(input))
         known = f"Send /skill <name> [input], with one of: {', '.join(names[:NAMED_MAX])}."
         unknown = f'There is no skill "{one_line(name, 100)}" to call. ' if name else ""

@@ -94,6 +94,7 @@ def _enter(draft: Draft, batch: Sequence[Input]) -> None:
                 attachments=files.described(input.attachments),
                 asides=_skill_asides(draft, input),
                 source="" if draft.rules.spec.prompt is None else source_of(input),
+                quoted=input.quoted,
             )
         )
         if input.kind == "user":

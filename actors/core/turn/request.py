@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from msgspec.structs import replace
 
 from actors.core.files import with_received
+from actors.core.turn.quotations import written_out
 from actors.core.turn.shown import SILENCE
 from actors.model.backend import Backend
 from actors.model.text import arguments_object, cut_middle, estimate_tokens
@@ -17,6 +18,7 @@ from actors.model.transcript import IMAGE_TYPES, Entry, ToolCall
 from actors.model.validation import NESTING_MAX, is_shallow
 
 NO_RESULT = "No result was recorded for this call. Whether it took effect is unknown."
+NO_WORDS = "[The sender added no words of their own]"
 SUMMARY_HEAD = "[Summary of the conversation so far]\n"
 
 
@@ -116,6 +118,9 @@ def build_messages(entries: Sequence[Entry], backend: Backend, unsigned_before: 
             if entry.calls:
                 messages += _with_images_last(_results(entry, entries, index + 1), backend)
         elif entry.role != "tool":
+            if entry.quoted:
+                messages.append(Entry("user", written_out(entry.quoted), entry.seq))
+                entry = replace(entry, text=entry.text or ("" if entry.images else NO_WORDS), quoted=())
             messages.append(_as_user(entry, backend))
     return messages
 
@@ -181,6 +186,8 @@ def size(entry: Entry) -> int:
         tokens += max(800, len(image.data) // 1000)
     for aside in entry.asides:
         tokens += 4 + estimate_tokens(aside.text) + QUOTE_TOKENS * len(aside.quotes)
+    if entry.quoted:
+        tokens += 4 + estimate_tokens(written_out(entry.quoted))
     return tokens
 
 
