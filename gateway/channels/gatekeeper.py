@@ -16,6 +16,10 @@ class Turned(msgspec.Struct, frozen=True):
     """A message was turned away. `cure` tells the operator how to allow it, and is empty if it was not for the bot."""
 
     cure: str = ""
+    only_sender: bool = False
+    """Whether others in this group may write to the bot."""
+    reason: str = ""
+    """What the sender is to know, if the message was for the bot and is not answered."""
 
 
 def judge(
@@ -50,7 +54,9 @@ def judge(
     allow_bots = keys.allow_bots if group.allow_bots is None else group.allow_bots
     if heard.from_bot and not (heard.mentioned if allow_bots == "mentions" else allow_bots):
         return Turned()
-    if needs_mention and not (heard.mentioned or attached or _is_command(heard.text)):
+    if needs_mention and not (heard.mentioned or attached or is_command(heard.text)):
+        return Turned()
+    if group.ignore_other_mentions and heard.mentions_others and not heard.mentioned:
         return Turned()
     if policy != "open" and groups and not {"*", heard.route.to} & set(groups):
         return Turned(f"To allow the group, add {_quoted(heard.route.to)} to {account.path}.groups.")
@@ -59,13 +65,24 @@ def judge(
     if not members:
         members = ["*"] if policy == "open" or (listed_admits_members and groups) else account.allow_from
     if not _allows(members, heard.sender):
-        return Turned(f"To allow it, add {_quoted(heard.sender)} to {account.path}.groupAllowFrom.")
-    return actors.Authority(role, tuple(expanded(group.tools.deny)) if group.tools else ())
+        return Turned(
+            f"To allow it, add {_quoted(heard.sender)} to {account.path}.groupAllowFrom.", bool(members)
+        )
+    return _authority_in(group, role)
+
+
+def _authority_in(group: GroupWithTopics, role: Literal["owner", "guest"]) -> actors.Authority:
+    denied = tuple(expanded(group.tools.deny)) if group.tools else ()
+    return actors.Authority(role, denied, skills=None if group.skills is None else tuple(group.skills))
 
 
 def listed_groups(account: Account) -> dict[str, GroupWithTopics]:
+    """The three keys mean the same. Of a group that is under several, each setting comes from the first that has it."""
     keys = account.keys
-    return keys.groups or keys.channels or keys.rooms or {}
+    groups, *others = [one for one in (keys.groups, keys.channels, keys.rooms) if one] or [{}]
+    for other in others:
+        groups = other | {chat: overlaid(other.get(chat, own), own) for chat, own in groups.items()}
+    return groups
 
 
 def group_of(account: Account, heard: Heard) -> GroupWithTopics:
@@ -75,7 +92,7 @@ def group_of(account: Account, heard: Heard) -> GroupWithTopics:
     return overlaid(group, (group.topics or {}).get(heard.route.thread, GroupWithTopics()))
 
 
-def _is_command(text: str) -> bool:
+def is_command(text: str) -> bool:
     return text.startswith("/") and text.split(maxsplit=1)[0][1:].lower() in actors.COMMANDS
 
 

@@ -26,8 +26,15 @@ class GroupTools(Section, frozen=True):
     deny: list[str] = []
 
 
+class LoopProtection(Section, frozen=True):
+    enabled: bool | None = None
+    max_events_per_window: Count | None = None
+    window_seconds: Positive | None = None
+    cooldown_seconds: Positive | None = None
+
+
 class Group(Section, frozen=True):
-    lenient = ("allowBots", "ignoreOtherMentions", "replyToMode")
+    lenient = ("allowBots", "ignoreOtherMentions", "replyToMode", "skills", "botLoopProtection")
     enabled: bool | None = None
     allow: bool | None = None
     require_mention: bool | None = None
@@ -38,6 +45,8 @@ class Group(Section, frozen=True):
     system_prompt: Any = None
     allow_bots: AllowBots | None = None
     ignore_other_mentions: bool | None = None
+    skills: list[str] | None = None
+    bot_loop_protection: LoopProtection | None = None
     reply_to_mode: ReplyToMode | None = None
 
 
@@ -52,7 +61,7 @@ class Dm(Section, frozen=True):
 
 
 class Keys(Section, frozen=True):
-    lenient = ("tokenFile", "mediaMaxMb", "streaming", "replyToMode", "historyLimit", "allowBots", "accepts")
+    lenient = ("tokenFile", "mediaMaxMb", "streaming", "replyToMode", "historyLimit", "allowBots", "accepts", "botLoopProtection")
     enabled: bool | None = None
     dm_policy: DmPolicy | None = None
     allow_from: Senders | None = None
@@ -68,6 +77,9 @@ class Keys(Section, frozen=True):
     streaming: Streaming | PreviewMode | bool | None = None
     reply_to_mode: ReplyToMode | None = None
     history_limit: Whole | None = None
+    context_visibility: Any = None
+    """Any unknown value counts as `allowlist`, since leaving a misspelt one out would show more."""
+    bot_loop_protection: LoopProtection | None = None
     allow_bots: AllowBots | None = None
     # Telegram and Slack
     bot_token: Secret | None = None

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 import actors
-from gateway.config.channels import Group, GroupWithTopics, accounts
+from gateway.config.channels import Group, accounts
 from gateway.config.check import check_later
 from gateway.config.problems import did_you_mean
 from gateway.config.section import Count, Name, S, Section, Switch, overlaid
@@ -138,9 +138,11 @@ def _group_prompts(settings: Settings) -> Callable[[actors.Route], str] | None:
     """A group has its own prompt or else that of `*`. A topic's is chosen the same way, and added to it."""
     written: dict[tuple[str, str, str, str | None], str] = {}  # By channel, account, group and topic.
     for account in accounts(settings.config.channels):
-        key = next((key for key in ("groups", "channels", "rooms") if getattr(account.keys, key)), "groups")
-        groups: dict[str, GroupWithTopics] = getattr(account.keys, key) or {}
-        for chat, group in groups.items():
+        keys = account.keys
+        lists = {"rooms": keys.rooms, "channels": keys.channels, "groups": keys.groups}  # The last one wins.
+        for key, chat, group in [
+            (key, *one) for key, groups in lists.items() for one in (groups or {}).items()
+        ]:
             path = f"{account.path}.{key}.{chat}"
             places: list[tuple[str | None, Group]] = [(None, group), *(group.topics or {}).items()]
             for topic, place in places:

@@ -25,7 +25,19 @@ class Queue(Section, frozen=True):
     drop: Literal["summarize", "old", "new"] = "summarize"
 
 
+class Debounce(Section, frozen=True):
+    debounce_ms: Whole | None = None
+    by_channel: dict[str, Whole] = {}
+
+
+class GroupChat(Section, frozen=True):
+    history_limit: Whole | None = None
+
+
 class Messages(Section, frozen=True):
+    lenient = ("inbound", "groupChat")
+    inbound: Debounce = Debounce()
+    group_chat: GroupChat = GroupChat()
     queue: Queue = Queue()
     response_usage: Any = None
 

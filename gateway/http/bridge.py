@@ -37,7 +37,8 @@ async def receive(gateway: Gateway, request: Request) -> Response:
         return JSONResponse({"ok": True, "runId": result.id, **warning})
     if result.cure:
         raise HttpRefusal(403, f"The sender is a stranger. {result.cure}")
-    return JSONResponse({"ok": True, "ignored": True, **warning})
+    reason = {"reason": result.reason} if result.reason else {}
+    return JSONResponse({"ok": True, "ignored": True, **reason, **warning})
 
 
 def _read(bridge: Bridge, body: bytes) -> tuple[Posted, dict[str, str]]:

@@ -148,7 +148,7 @@ class Attempt:
         return stored
 
     async def steer(self) -> None:
-        while self.steering and trio.current_time() < self._whole_at:
+        while self.steering and trio.current_time() < self._whole_at:  # noqa: ASYNC110 - a piece moves it on
             await trio.sleep_until(self._whole_at)
         if self.steering:
             await self.ask(Steer())

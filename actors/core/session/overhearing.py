@@ -47,6 +47,8 @@ def keep(draft: Draft, input: Input, how: Overheard) -> None:
     if how.edit and _edit_waiting(draft, input):
         return
     is_piece = input.piece is not None and bool(input.piece.album or input.piece.cut)
+    if not (how.keep or how.edit or is_piece):
+        return
     limit = PIECE_MAX_CHARS if is_piece else QUOTE_MAX_CHARS if how.edit else LINE_MAX_CHARS
     kept = replace(
         input,
