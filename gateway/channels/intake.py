@@ -10,10 +10,10 @@ import actors
 from gateway.access.audit import Audit
 from gateway.access.authors import Authors
 from gateway.channels.adapter import Adapter, Heard
-from gateway.channels.pairing.desk import Pairing
 from gateway.channels.context import Quoter, history_limit, piece_of, shows_strangers
 from gateway.channels.gatekeeper import Turned, is_command, judge
 from gateway.channels.loops import LoopGuard, Pause
+from gateway.channels.pairing.desk import Pairing
 from gateway.logs import log
 
 STRANGERS_KEPT = 10_000

@@ -51,8 +51,8 @@ class _Talk:
     """One sender's, in one chat."""
 
     arrivals: deque[_Arrival] = field(default_factory=lambda: deque(maxlen=ARRIVALS_KEPT))
-    runs: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=ARRIVALS_KEPT))
-    """The agent and id of each run that has not been counted."""
+    runs: deque[tuple[str, str, int]] = field(default_factory=lambda: deque(maxlen=ARRIVALS_KEPT))
+    """The agent, the id and the time of admission of each run that has not been counted."""
     count: float = 0
     taken_at: int = 0
     paused_until: int = 0
@@ -88,30 +88,34 @@ class LoopGuard:
         if (talk := self._talks.get((adapter, heard.route.to, heard.sender))) is not None:
             talk.taken_at = self._host.now()
             if not run.repeat:
-                talk.runs.append((run.agent, run.id))
+                talk.runs.append((run.agent, run.id, talk.taken_at))
 
     def _talk_of(self, adapter: Adapter, heard: Heard) -> _Talk:
         """Not by thread, since two bots may open a new one with each reply."""
         key = (adapter, heard.route.to, heard.sender)
-        talk = self._talks[key] = self._talks.pop(key, None) or _Talk()
+        if key not in self._talks:
+            self._talks[key] = _Talk()
+        self._talks.move_to_end(key)
         if len(self._talks) > SENDERS_KEPT:
             self._talks.popitem(last=False)
-        return talk
+        return self._talks[key]
 
     async def _count_replies(self, talk: _Talk, window_ms: float, from_bot: bool) -> None:
         """The store is asked, since in a cluster the turns may run on another node."""
-        replied_at = set[int]()  # Runs that shared a turn ended together, with one reply.
+        replied_at: dict[
+            int, int
+        ] = {}  # By end, since runs that shared a turn ended together with one reply.
         while talk.runs:
-            agent, run_id = oldest = talk.runs.popleft()
+            agent, run_id, taken_at = oldest = talk.runs.popleft()
             with suppress(actors.TrioclawError):
                 end = await self._host.run(agent, run_id).status()
                 if not end.ended:
                     talk.runs.appendleft(oldest)
                     break
                 if end.route and end.status != "cancelled" and (end.text or end.error or end.earlier):
-                    replied_at.add(end.ended_at)
-        for at in sorted(replied_at):
-            answer = next((one for one in talk.arrivals if one.at >= at), None)
+                    replied_at[end.ended_at] = max(end.ended_at, taken_at)  # That node's clock may be behind.
+        for at in sorted(replied_at.values()):
+            answer = next((one for one in talk.arrivals if one.at > at), None)
             if answer is None or not answer.alone or 0 < answer.sent_at < at - CLOCK_ERROR_MS:
                 continue
             if answer.at - at > window_ms:

@@ -61,7 +61,16 @@ class Dm(Section, frozen=True):
 
 
 class Keys(Section, frozen=True):
-    lenient = ("tokenFile", "mediaMaxMb", "streaming", "replyToMode", "historyLimit", "allowBots", "accepts", "botLoopProtection")
+    lenient = (
+        "tokenFile",
+        "mediaMaxMb",
+        "streaming",
+        "replyToMode",
+        "historyLimit",
+        "allowBots",
+        "accepts",
+        "botLoopProtection",
+    )
     enabled: bool | None = None
     dm_policy: DmPolicy | None = None
     allow_from: Senders | None = None

@@ -59,7 +59,9 @@ async def test_quotations_fit_a_small_window_and_the_oldest_history_goes_first(a
     assert len(text) < 4500 and "> 29 x" in text and "> 20 x" not in text and "yyy" in text
 
 
-async def test_history_survives_a_kill_makes_no_session_and_is_shown_once_in_its_own_chat(autojump_clock, rig):
+async def test_history_survives_a_kill_makes_no_session_and_is_shown_once_in_its_own_chat(
+    autojump_clock, rig
+):
     async with rig.crashing() as host:
         for text in ("old", "one", "two"):
             await host.send(aside("bob", text, keep=2, id=text))
@@ -147,7 +149,9 @@ async def test_a_running_turn_is_steered_by_a_whole_message(autojump_clock, rig)
     assert len(rig.backend.requests) == 2
 
 
-async def test_a_pause_or_another_sender_makes_another_message_and_a_command_does_not_wait(autojump_clock, rig):
+async def test_a_pause_or_another_sender_makes_another_message_and_a_command_does_not_wait(
+    autojump_clock, rig
+):
     async with rig.open() as host:
         await host.send(said("ann", "a", piece=WAIT))
         await host.send(said("bob", "b", piece=WAIT))

@@ -12,6 +12,7 @@ from gateway.access.authors import Authors
 from gateway.channels.adapter import Adapter, Heard
 from gateway.channels.gatekeeper import Turned
 from gateway.channels.intake import Intake
+from gateway.channels.pairing.desk import Pairing
 from gateway.config.channels import accounts
 from gateway.config.settings import load_settings
 from tests.support.process import write_config
@@ -73,7 +74,9 @@ async def chatting(rig, keys, service="slack", messages=None):
     settings = load_settings(rig.state)
     chat = Chat(settings)
     async with rig.open(channels=[chat]) as host:
-        chat.intake = Intake(host, [], SimpleNamespace(admitted=lambda *_, **__: None), Authors(settings))
+        audit = SimpleNamespace(admitted=lambda *_, **__: None)
+        pairing = Pairing(settings, chat.files, rig.clock, in_cluster=False)
+        chat.intake = Intake(host, [], audit, Authors(settings), pairing)
         yield chat
 
 
@@ -124,7 +127,7 @@ async def test_a_threads_start_is_fetched_once_and_a_failure_costs_only_that(aut
         chat.thread_fails = True
         assert (await chat.ask("ann", "three", thread="u")).status == "answered"
     second = text_in(rig.backend.requests[1])
-    assert second.count("The start") == 1 and "Itself" not in second
+    assert second.count("> The start") == 1 and "Itself" not in second
 
 
 @pytest.mark.parametrize(

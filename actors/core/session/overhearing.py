@@ -87,7 +87,7 @@ def with_context(draft: Draft, input: Input, overheard: Sequence[Input]) -> list
             text=piece.text,
             at=piece.at,
             images=(),
-            attachments=tuple(one for one in piece.attachments if one.ref),
+            attachments=piece.attachments,
             quoted=piece.quoted,
             message_id=piece.message_id,
             piece=piece.piece,
