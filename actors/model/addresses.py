@@ -18,13 +18,18 @@ class Peer(Value, frozen=True):
 
 
 class Route(Value, frozen=True):
-    """Where a reply goes, with every id exactly as the channel gave it."""
+    """Where a reply goes, with every id exactly as the channel gave it.
+
+    `guild` and `name` are the chat's guild and its own name, on a service whose settings may go by them.
+    """
 
     channel: str
     to: str
     account: str = ""
     thread: str = ""
     kind: str = "direct"
+    guild: str = ""
+    name: str = ""
 
 
 class Origin(Value, frozen=True, rename="camel"):

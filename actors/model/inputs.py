@@ -29,13 +29,14 @@ class Author(Value, frozen=True):
     """The person for whom work is done. `id` is `<channel>:<their id there>`, as in `Routing.identity_links`.
 
     The host fills in the `session` and the `chat` in which they wrote. `depth` counts the jobs through which the
-    work has come since.
+    work has come since. `roles` are the ids of the roles that they had in that chat's guild.
     """
 
     id: str
     session: Address | None = None
     chat: Route | None = None
     depth: int = 0
+    roles: tuple[str, ...] = ()
 
 
 class Authority(Value, frozen=True):

@@ -20,7 +20,9 @@ class Authors:
             {"automations", "message"} & tools.enabled(settings, agent) for agent in settings.agents
         )
 
-    def named(self, authority: actors.Authority, channel: str, sender: str) -> actors.Authority:
+    def named(
+        self, authority: actors.Authority, channel: str, sender: str, roles: tuple[str, ...] = ()
+    ) -> actors.Authority:
         if not self._wanted:
             return authority
-        return replace(authority, author=actors.Author(f"{channel}:{sender}"))
+        return replace(authority, author=actors.Author(f"{channel}:{sender}", roles=roles))

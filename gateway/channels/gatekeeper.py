@@ -7,7 +7,8 @@ import msgspec
 
 import actors
 from gateway.channels.adapter import Heard
-from gateway.config.channels import Account, GroupWithTopics
+from gateway.config.channels import Account, GroupWithTopics, Guild
+from gateway.config.guilds import guild_entry, unlisted
 from gateway.config.section import overlaid
 from gateway.config.tools import expanded
 
@@ -58,6 +59,12 @@ def judge(
         return Turned()
     if group.ignore_other_mentions and heard.mentions_others and not heard.mentioned:
         return Turned()
+    if isinstance(group, Guild):
+        if cure := unlisted(account, heard.route):
+            return Turned(cure)
+        if cure := _not_a_member(account, group, heard):
+            return Turned(cure, only_sender=True)
+        return _authority_in(group, role)
     if policy != "open" and groups and not {"*", heard.route.to} & set(groups):
         return Turned(f"To allow the group, add {_quoted(heard.route.to)} to {account.path}.groups.")
     account_members = None if policy == "open" else keys.group_allow_from
@@ -76,6 +83,18 @@ def _authority_in(group: GroupWithTopics, role: Literal["owner", "guest"]) -> ac
     return actors.Authority(role, denied, skills=None if group.skills is None else tuple(group.skills))
 
 
+def _not_a_member(account: Account, guild: Guild, heard: Heard) -> str:
+    """How to allow a sender whom the guild's `users` and `roles` leave out. With neither, any member may write."""
+    users, roles = account.senders(guild.users or guild.allow_from), {str(role) for role in guild.roles or ()}
+    if not users and not roles and account.keys.group_policy != "open":
+        users = account.senders(account.keys.group_allow_from)
+    # Everyone has the role whose id is the guild's, and Discord does not list it.
+    has_role = not roles.isdisjoint((heard.route.guild, *heard.origin.member_role_ids))
+    if has_role or _allows(users, heard.sender) or not (users or roles):
+        return ""
+    return f"To allow it, add {_quoted(heard.sender)} to the users of its guild or channel in {account.path}.guilds."
+
+
 def listed_groups(account: Account) -> dict[str, GroupWithTopics]:
     """The three keys mean the same. Of a group that is under several, each setting comes from the first that has it."""
     keys = account.keys
@@ -87,6 +106,8 @@ def listed_groups(account: Account) -> dict[str, GroupWithTopics]:
 
 def group_of(account: Account, heard: Heard) -> GroupWithTopics:
     """The settings for a group's message: its topic's over its group's, over those for any group."""
+    if account.service == "discord":
+        return guild_entry(account, heard.route)
     groups = listed_groups(account)
     group = overlaid(groups.get("*", GroupWithTopics()), groups.get(heard.route.to, GroupWithTopics()))
     return overlaid(group, (group.topics or {}).get(heard.route.thread, GroupWithTopics()))

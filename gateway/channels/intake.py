@@ -122,7 +122,9 @@ class Intake:
             route=heard.route,
             sender=heard.sender,
             sender_name=heard.sender_name,
-            authority=self._authors.named(authority, adapter.name, heard.sender),
+            authority=self._authors.named(
+                authority, adapter.name, heard.sender, heard.origin.member_role_ids
+            ),
             new_thread=heard.new_thread,
             attachments=heard.attachments,
             quoted=heard.quoted,

@@ -34,10 +34,11 @@ class Standing:
         chat = authority.author.chat
         if chat is None or (adapter := self._adapters.get((channel, chat.account))) is None:
             return authority
+        origin = actors.Origin(channel, member_role_ids=authority.author.roles)
         owners = self._settings.config.commands.owner_allow_from
         verdict = judge(
             adapter.config,
-            Heard(id="", text="", origin=actors.Origin(channel), route=chat, sender=sender, mentioned=True),
+            Heard(id="", text="", origin=origin, route=chat, sender=sender, mentioned=True),
             owners,
             listed_admits_members=adapter.listed_groups_admit_members,
             attached=False,

@@ -68,6 +68,11 @@ def command(
             thread,
         )
         routed = routing.route(origin)
+        if channel == "discord" and thread and not as_json:
+            click.echo(
+                "A Discord thread arrives as a channel: give its id as --peer, and its channel's as --parent.",
+                err=True,
+            )
         say(msgspec.json.encode(_as_json(routed)).decode() if as_json else _in_words(routed, kind))
 
 

@@ -54,6 +54,19 @@ class GroupWithTopics(Group, frozen=True):
     topics: dict[str, Group] | None = None
 
 
+class GuildChannel(GroupWithTopics, frozen=True):
+    roles: Senders | None = None
+
+
+class Guild(GuildChannel, frozen=True):
+    unused = ("slug",)
+    channels: dict[str, GuildChannel] | None = None
+
+
+class Intents(Section, frozen=True):
+    message_content: bool = True
+
+
 class Dm(Section, frozen=True):
     enabled: bool = True
     policy: DmPolicy | None = None
@@ -112,13 +125,27 @@ class Service(Keys, frozen=True):
     accounts: dict[str, Keys] = {}
 
 
+class DiscordKeys(Keys, frozen=True):
+    """A mistake in one of these turns Discord off. To leave out `guilds` alone could let more people in."""
+
+    token: Secret | None = None
+    guilds: dict[str, Guild] | None = None
+    intents: Intents | None = None
+    max_lines_per_message: Count | None = None
+    suppress_embeds: bool | None = None
+
+
+class DiscordService(DiscordKeys, frozen=True):
+    accounts: dict[str, DiscordKeys] = {}
+
+
 class Channels(Section, frozen=True):
     lenient = ("discord",)
     defaults: Keys = Keys()
     telegram: Service | None = None
     slack: Service | None = None
     matrix: Service | None = None
-    discord: Service | None = None
+    discord: DiscordService | None = None
     bridge: Service | None = None
 
 
@@ -134,9 +161,15 @@ class Account(msgspec.Struct, frozen=True):
         ids = []
         for sender in written or ():
             text = str(sender).strip()
+            if self.service == "discord" and text.startswith("<@"):
+                text = text.strip("<@!>")
             prefix, _, rest = text.partition(":")
             ids.append(rest if rest and prefix.lower() in prefixes else text)
         return ids
+
+    @property
+    def guilds(self) -> dict[str, Guild]:
+        return (self.keys.guilds or {}) if isinstance(self.keys, DiscordKeys) else {}
 
     @property
     def channel_and_account(self) -> tuple[str, str]:
@@ -176,16 +209,16 @@ class Account(msgspec.Struct, frozen=True):
 def accounts(channels: Channels) -> Iterator[Account]:
     """Yield every enabled account of every enabled service."""
     for name in SERVICES:
-        service: Service | None = getattr(channels, name)
+        service: Service | DiscordService | None = getattr(channels, name)
         if service is None or service.enabled is False:
             continue
-        shared = overlaid(
-            channels.defaults, Keys(**{key: getattr(service, key) for key in Keys.__struct_fields__})
-        )
+        kind = DiscordKeys if name == "discord" else Keys
+        own = kind(**{key: getattr(service, key) for key in kind.__struct_fields__})
+        shared = overlaid(overlaid(kind(), channels.defaults), own)
+        token = shared.token if isinstance(shared, DiscordKeys) else shared.bot_token
         ids = {actors.slug(account) or account: account for account in service.accounts}
         if not ids or (
-            "default" not in ids
-            and (shared.bot_token or shared.token_file or shared.access_token or shared.secret)
+            "default" not in ids and (token or shared.token_file or shared.access_token or shared.secret)
         ):
             yield Account(name, "default", f"channels.{name}", shared)
         for account, written in ids.items():

@@ -9,8 +9,9 @@ from typing import Any, Literal
 import msgspec
 
 import actors
-from gateway.config.channels import Group, accounts
+from gateway.config.channels import Account, Group, accounts
 from gateway.config.check import check_later
+from gateway.config.guilds import entries, guild_entry
 from gateway.config.problems import did_you_mean
 from gateway.config.section import Count, Name, S, Section, Switch, overlaid
 from gateway.config.settings import Settings
@@ -137,7 +138,11 @@ def _is_zone(name: str) -> bool:
 def _group_prompts(settings: Settings) -> Callable[[actors.Route], str] | None:
     """A group has its own prompt or else that of `*`. A topic's is chosen the same way, and added to it."""
     written: dict[tuple[str, str, str, str | None], str] = {}  # By channel, account, group and topic.
+    with_guilds: dict[tuple[str, str], Account] = {}
     for account in accounts(settings.config.channels):
+        for path, _, entry in entries(account):
+            if _read(_GroupPrompt, entry, path, settings).system_prompt:
+                with_guilds[account.channel_and_account] = account
         keys = account.keys
         lists = {"rooms": keys.rooms, "channels": keys.channels, "groups": keys.groups}  # The last one wins.
         for key, chat, group in [
@@ -152,6 +157,10 @@ def _group_prompts(settings: Settings) -> Callable[[actors.Route], str] | None:
                     written[*account.channel_and_account, chat, topic] = text.strip()
 
     def for_group(route: actors.Route) -> str:
+        if in_guild := with_guilds.get((route.channel, route.account or "default")):
+            prompt = guild_entry(in_guild, route).system_prompt
+            return prompt.strip() if isinstance(prompt, str) else ""
+
         def first(*topics: str | None) -> str:
             account = route.account or "default"
             keys = ((route.channel, account, chat, topic) for chat in (route.to, "*") for topic in topics)
@@ -160,4 +169,4 @@ def _group_prompts(settings: Settings) -> Callable[[actors.Route], str] | None:
         topic = route.thread or (TELEGRAM_GENERAL_TOPIC if route.channel == "telegram" else "")
         return "\n\n".join(filter(None, [first(None), topic and first(topic, "*")]))
 
-    return for_group if written else None
+    return for_group if written or with_guilds else None

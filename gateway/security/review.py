@@ -16,6 +16,7 @@ from gateway.config.channels import Account, accounts
 from gateway.config.settings import Settings, is_loopback
 from gateway.security import tools
 from gateway.security.finding import Finding
+from gateway.security.strangers import has_open_groups
 from gateway.stores import view_of
 
 SEVERITIES = ("critical", "warn", "info")
@@ -63,6 +64,10 @@ def _channels(settings: Settings) -> Iterator[Finding]:
             yield Finding(
                 f"{path}.groups.open", "warn", "Groups are open", f"Any group may use {path}.", cure
             )
+        elif "*" in account.guilds and has_open_groups(account):
+            cure = f'In {path}.guilds, list guilds by id, or give "*" its users.'
+            detail = f"Any member of any guild that invites the bot may use {path}."
+            yield Finding(f"{path}.groups.open", "warn", "Groups are open", detail, cure)
         if _shares_a_main_session(settings.routing, account, _paired_on(settings, account)):
             detail = f"{path} admits several senders whose direct messages go to a main session."
             cure = 'Set session.dmScope, and that of any binding that has its own, to "per-channel-peer".'

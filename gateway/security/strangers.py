@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import product
 
 import actors
 from gateway.channels.adapter import Heard
-from gateway.channels.catalog import ADAPTERS
+from gateway.channels.catalog import adapter_class
 from gateway.channels.gatekeeper import Turned, judge
 from gateway.config.channels import Account, accounts
+from gateway.config.guilds import entries
 from gateway.config.settings import Settings
 from gateway.config.tools import fits
 
@@ -22,7 +24,7 @@ def open_doors(settings: Settings, specs: Sequence[actors.AgentSpec]) -> dict[st
         if "*" in account.dm_senders:
             for agent in _routed_to(settings.routing, account, direct=True):
                 doors[agent].append(f"the open direct messages of {account.path}")
-        if _has_open_groups(account):
+        if has_open_groups(account):
             for agent in _routed_to(settings.routing, account, direct=False):
                 doors[agent].append(f"the open groups of {account.path}")
     by_id, ahead = {spec.id: spec for spec in specs}, sorted(doors)
@@ -36,27 +38,34 @@ def open_doors(settings: Settings, specs: Sequence[actors.AgentSpec]) -> dict[st
     return dict(doors)
 
 
-def _has_open_groups(account: Account) -> bool:
+def has_open_groups(account: Account) -> bool:
     """A `*` among the senders or the groups can open them as the policy does, so the channel's own judge is asked."""
     channel, _ = account.channel_and_account
-    route = actors.Route(channel, STRANGER, kind="group")
-    heard = Heard(id="", text="", origin=actors.Origin(channel), route=route, sender=STRANGER, mentioned=True)
-    admits_members = ADAPTERS[account.service].listed_groups_admit_members
-    verdict = judge(account, heard, (), listed_admits_members=admits_members, attached=False)
-    return account.keys.group_policy == "open" or not isinstance(verdict, Turned)
+    routes = [actors.Route(channel, STRANGER, kind="group")]
+    routes += [route for _, route, _ in entries(account) if route.guild == "*"]
+    admits_members = adapter_class(account.service).listed_groups_admit_members
+    for route in routes:
+        heard = Heard(
+            id="", text="", origin=actors.Origin(channel), route=route, sender=STRANGER, mentioned=True
+        )
+        verdict = judge(account, heard, (), listed_admits_members=admits_members, attached=False)
+        if not isinstance(verdict, Turned):
+            return True
+    return account.keys.group_policy == "open"
 
 
 def _routed_to(routing: actors.Routing, account: Account, *, direct: bool) -> set[str]:
-    """One person's own binding is not a stranger's; a group's is."""
+    """One person's own binding is not a stranger's; a group's and a guild's are, and a role's is not."""
     channel, account_id = account.channel_and_account
     peers = [actors.Peer("direct" if direct else "group", STRANGER)]
     if not direct:
         peers += [one.peer for one in routing.bindings if one.peer and one.peer.kind != "direct"]
     agents = set[str]()
-    for team in {None, *(binding.team for binding in routing.bindings)}:
-        for peer in peers:
-            with suppress(actors.Refused):
-                agents.add(routing.route(actors.Origin(channel, peer, account_id, team_id=team)).agent)
+    guilds = {None} if direct else {None, *(binding.guild for binding in routing.bindings)}
+    for team, guild, peer in product({None, *(binding.team for binding in routing.bindings)}, guilds, peers):
+        with suppress(actors.Refused):
+            origin = actors.Origin(channel, peer, account_id, guild_id=guild, team_id=team)
+            agents.add(routing.route(origin).agent)
     return agents
 
 

@@ -19,7 +19,7 @@ from gateway.security.strangers import open_doors
 
 def review(settings: Settings, specs: list[actors.AgentSpec]) -> Iterator[Finding]:
     has_groups = any(
-        account.keys.group_policy == "open" or account.keys.groups
+        account.keys.group_policy == "open" or account.keys.groups or account.guilds
         for account in accounts(settings.config.channels)
     )
     if settings.routing.isolates_dms:
