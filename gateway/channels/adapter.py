@@ -146,10 +146,12 @@ class Adapter(actors.RichChannel):
         actors.keep_secret(secret)
         return secret
 
-    def client(self, key: str, url: str | None, token: str | None = None) -> actors.HttpClient:
+    def client(
+        self, key: str, url: str | None, token: str | None = None, *, headers: dict[str, str] | None = None
+    ) -> actors.HttpClient:
         try:
             self._clients.append(
-                actors.HttpClient(url or "", {"authorization": f"Bearer {token}"} if token else {})
+                actors.HttpClient(url or "", {"authorization": f"Bearer {token}"} if token else headers)
             )
         except ValueError as error:
             raise Unconfigured(key, f"{error}.") from None

@@ -1,7 +1,6 @@
 """Calls to the Bot API, and its files."""
 
 import re
-import secrets
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +9,7 @@ import msgspec
 import trio
 
 import actors
+from gateway.channels import multipart
 from gateway.channels.adapter import call_api, failure
 from gateway.protocol.shapes import Json
 
@@ -38,7 +38,7 @@ class Api:
     async def call(self, method: str, **params: Any) -> Any:
         """A parameter that is an `Attachment` is uploaded."""
         if any(isinstance(value, actors.Attachment) for value in params.values()):
-            body, headers = _form(params)
+            body, headers = multipart.form(params)
         else:
             body, headers = msgspec.json.encode(params), None
         status, answer, wait_s = await call_api(self._methods, "POST", f"/{method}", body, headers)
@@ -96,20 +96,3 @@ def _too_large(max_bytes: int) -> actors.DeliveryError:
     return actors.DeliveryError(
         f"It is larger than the limit of {max_bytes / (1 << 20):.4g} MB (mediaMaxMb).", "permanent"
     )
-
-
-def _form(params: Json) -> tuple[bytes, dict[str, str]]:
-    boundary, pieces = secrets.token_hex(16), []
-    for name, value in params.items():
-        head = f'--{boundary}\r\nContent-Disposition: form-data; name="{name}"'
-        if isinstance(value, actors.Attachment):
-            file_name = re.sub(r'["\\\x00-\x1f\x7f]', "_", value.name) or name
-            is_type = re.fullmatch(r"[\w.+-]+/[\w.+-]+", value.media_type, re.ASCII)
-            head += f'; filename="{file_name}"\r\n'
-            head += f"Content-Type: {value.media_type if is_type else 'application/octet-stream'}"
-            data = value.data
-        else:
-            data = value.encode() if isinstance(value, str) else msgspec.json.encode(value)
-        pieces += [head.encode(errors="replace"), b"\r\n\r\n", data, b"\r\n"]
-    pieces.append(f"--{boundary}--\r\n".encode())
-    return b"".join(pieces), {"content-type": f"multipart/form-data; boundary={boundary}"}
