@@ -1,6 +1,7 @@
 """Matrix's own ways."""
 
 import json
+from types import SimpleNamespace
 from urllib.parse import parse_qs, quote, urlsplit
 
 import pytest
@@ -122,6 +123,38 @@ async def test_quotes_and_edits_are_checked_with_the_server(synapse, matrix, nur
     assert (reply.text, reply.mentioned, [one.text for one in reply.quoted]) == ("Why?", True, ["Final"])
     assert (lost.text, lost.mentioned, lost.quoted) == ("And this?", False, ())
     assert await matrix.fetch(about_photo.attachments[0]) == picture("a.jpg", 6, 4).data
+
+
+async def test_a_reply_brings_no_file_of_someone_whose_words_are_hidden(state, synapse, nursery):
+    synapse.config["matrix"]["contextVisibility"] = "allowlist"
+    heard = await listening(nursery, adapter_for(state, synapse.config))
+    photo = await synapse.say("room", "", sender="bob", mention=False, files=[picture("a.jpg", 6, 4)])
+    for sender in ("ann", "bob"):
+        await synapse.say("room", "What is it?", sender=sender, reply_to=photo)
+    await until(lambda: len(heard) == 3)
+    assert [len(one.attachments) for one in heard] == [1, 0, 1]
+
+
+async def test_two_gateways_bots_do_not_answer_each_other(state, synapse):
+    synapse.config["matrix"] |= {"requireMention": False, "groupPolicy": "open"}
+    second = SimpleNamespace(
+        config={"matrix": synapse.config["matrix"] | {"accessToken": synapse.token("robot")}}
+    )
+    room = quote(synapse.room("room"))
+    synapse.call("robot", "POST", f"/join/{room}")
+
+    def said():
+        page = synapse.call("ann", "GET", f"/rooms/{room}/messages?dir=b&limit=100")
+        return [one["content"]["body"] for one in page["chunk"] if one["type"] == "m.room.message"]
+
+    async with (
+        serving(state, synapse, "Hi") as one,
+        serving(state.with_name("second"), second, "Hi") as other,
+    ):
+        for count in (1, 2):  # Each bot hears the other's first answer before the second greeting.
+            await synapse.say("room", "Hello", mention=False)
+            await until(lambda count=count: said().count("Hi") >= 2 * count)
+    assert len(one.backend.requests) == len(other.backend.requests) == 2
 
 
 async def test_a_thread_tells_its_start_and_an_edit_stays_in_it(synapse, matrix, nursery):

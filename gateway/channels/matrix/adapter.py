@@ -137,10 +137,8 @@ class Matrix(Adapter):
         files = [message.file] if message.file and not message.replaces else []
         if answered:
             quote = answered.quoted("reply", members.get(answered.sender) or answered.sender)
-            # Few clients can mention the bot in a file's caption, so people reply to the file. A recording
-            # is left out, since its transcript would pass for the sender's own words.
-            if answered.file and answered.file.kind in ("image", "document") and answered.sender != me:
-                files.append(answered.file)
+            if answered.sender != me:
+                files += self._files_along(answered, message)
         answers_us = answered.sender == me if answered else quote is not None and quote.sender == me
         mentioned = answers_us or me in message.mentions or events.names(message.text, me)
         kind = "direct" if len(members) == 2 else "channel"
@@ -165,6 +163,16 @@ class Matrix(Adapter):
             mentions_others=bool(message.mentions - {me}),
         )
         await take(heard)
+
+    def _files_along(self, answered: Message, reply: Message) -> list[actors.Attachment]:
+        """Few clients can mention the bot in a file's caption, so people reply to the file instead.
+
+        A recording is left out, since its transcript would pass for the words of whoever replies.
+        """
+        if answered.file is None or answered.file.kind not in ("image", "document"):
+            return []
+        is_hidden = self.config.keys.context_visibility == "allowlist" and answered.sender != reply.sender
+        return [] if is_hidden else [answered.file]
 
     async def _message(self, room: str, event_id: str) -> Message | None:
         """An earlier message. The id is a sender's word, so one that makes the server fail must not stop the sync."""
