@@ -193,7 +193,8 @@ async def test_the_largest_parts_can_be_edited_until_they_are_deleted(synapse, m
     room = synapse.room("ann")
     sent = await matrix.post(outgoing(room, "k", text="…"))
     table = "|a" * 200 + "|\n" + "|-" * 200 + "|\n" + "|x|\n" * 36
-    for part in ("A", "B", "A", *matrix.split(table)[:1], *matrix.split("\x01&" * 2000)):
+    assert len(table) < matrix.max_chars and not matrix.fits(table)
+    for part in ("A", "B", "A", *matrix.split("&" + "\x01" * 3999)):
         await matrix.edit(sent, outgoing(room, "k", text=part))
     [message] = await synapse.shown("ann")
     assert message.earlier_texts[:4] == ["…", "A", "B", "A"]

@@ -30,8 +30,8 @@ class Matrix(Adapter):
     idempotent = True
     typing_every_s = 20
     history_limit = 0
-    edit_gap_s = 5
-    """Synapse by default allows a user one event in five seconds, after a burst of ten."""
+    edit_gap_s = 2
+    """Synapse by default allows a burst of ten events, then one in five seconds. The gap grows past that in time."""
 
     def __init__(self, account: Account, settings: Settings) -> None:
         super().__init__(account, settings)
@@ -171,8 +171,8 @@ class Matrix(Adapter):
         """
         if answered.file is None or answered.file.kind not in ("image", "document"):
             return []
-        is_hidden = self.config.keys.context_visibility == "allowlist" and answered.sender != reply.sender
-        return [] if is_hidden else [answered.file]
+        shows_quotes = self.config.keys.context_visibility in (None, "all", "allowlist_quote")
+        return [answered.file] if shows_quotes or answered.sender == reply.sender else []
 
     async def _message(self, room: str, event_id: str) -> Message | None:
         """An earlier message. The id is a sender's word, so one that makes the server fail must not stop the sync."""
