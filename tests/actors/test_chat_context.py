@@ -162,6 +162,14 @@ async def test_a_pause_or_another_sender_makes_another_message_and_a_command_doe
     assert [asked_in(one)[-1] for one in rig.backend.requests] == ["c", "[bob] b", "d"]
 
 
+async def test_the_rest_of_a_paste_is_no_command_but_a_stop_is(autojump_clock, rig):
+    async with rig.open() as host:
+        await host.send(said("ann", "The log:", piece=CUT))
+        assert (await tell(host, said("ann", "/status\nok", piece=WAIT))).text == "re: [ann] /status\nok"
+        await host.send(said("ann", "Another log:", piece=CUT, authority=Authority("owner")))
+        assert (await tell(host, said("ann", "/stop", piece=WAIT, authority=Authority("owner")))).stopped
+
+
 async def test_someone_who_never_pauses_is_answered(autojump_clock, rig):
     async with rig.open() as host:
         for number in range(15):

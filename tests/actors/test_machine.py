@@ -16,6 +16,7 @@ from actors import (
     Entry,
     Inbound,
     Input,
+    Piece,
     QueuePolicy,
     Refused,
     Routing,
@@ -325,6 +326,7 @@ class Model:
             mode=choose(["steer", "followup", "collect", "collect", "interrupt"]),
             authority=Authority("owner"),
             timeout_s=choose([None, None, None, 30]),
+            piece=choose([None, None, None, Piece(), Piece(wait_ms=300), Piece(wait_ms=300, album="a")]),
         )
         return Admit(input)
 

@@ -82,6 +82,8 @@ def admit(
     if any(other.run_id == input.run_id for other in draft.inputs):
         raise Conflict("The input is already here.")
     command = chat_commands.of_input(input, draft.rules.policy) or chat_commands.of_skill(input, findings)
+    if command is not None and gathering.is_rest_of_paste(input, draft.waiting, draft.now, since_input_ms):
+        command = None
     chat = lane_of(input.route) if overheard and input.route else ""
     overheard = [other for other in overheard if other.route and lane_of(other.route) == chat]
     if command is None:

@@ -47,6 +47,13 @@ def placed(input: Input, waiting: Sequence[Input], now: int, since_input_ms: flo
     return input if is_full else replace(input, piece_of=message)
 
 
+def is_rest_of_paste(input: Input, waiting: Sequence[Input], now: int, since_input_ms: float) -> bool:
+    """A paste may be cut just before a line such as `/reset all`. A single word is taken for the sender's command."""
+    last = previous(input, waiting)
+    is_open = last and last.piece and last.piece.cut and _left_ms(last, now, since_input_ms) > 0
+    return bool(is_open) and len(input.text.split(maxsplit=1)) > 1
+
+
 def previous(input: Input, inputs: Sequence[Input]) -> Input | None:
     """Its sender's latest among `inputs`, if the two could be pieces of one message."""
     if input.piece is None or input.client_tools is not None:
