@@ -1,12 +1,16 @@
-"""Two gateways whose bots share a room on a real Matrix server, where neither is marked as a bot."""
+"""Two gateways whose bots share a room on a real Matrix server, where neither sees the other's mark as a bot."""
 
 import trio
+from msgspec.structs import replace
 
+from gateway.channels.matrix import events
 from tests.support.chats import serving
 from tests.support.process import until
 
 
-async def test_one_greeting_does_not_keep_two_bots_talking(state, tmp_path, synapse):
+async def test_one_greeting_does_not_keep_two_bots_talking(state, tmp_path, synapse, monkeypatch):
+    read = events.read
+    monkeypatch.setattr(events, "read", lambda event: (one := read(event)) and replace(one, from_bot=False))
     room = synapse.room("room")
     keys = {"groups": {room: {"requireMention": False}}, "botLoopProtection": {"maxEventsPerWindow": 4}}
     own = synapse.config["matrix"] | keys
