@@ -8,10 +8,11 @@ from actors.model.value import Value
 class Attachment(Value, frozen=True, kw_only=True):
     """A file of a message. It has its `data`, or a `ref` by which its channel can fetch it, also after a restart.
 
-    `name`, `media_type` and `size` are what the sender claims, and may be empty or wrong.
+    `name`, `media_type` and `size` are what the sender claims, and may be empty or wrong. A `paste` is a long text
+    that the service has made a file of. The model is shown it as part of the message.
     """
 
-    kind: Literal["image", "voice", "audio", "video", "document"] = "document"
+    kind: Literal["image", "voice", "audio", "video", "document", "paste"] = "document"
     name: str = ""
     media_type: str = ""
     size: int = 0

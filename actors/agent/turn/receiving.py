@@ -35,6 +35,7 @@ FETCH_WITHIN_S = 300
 """For one try. No further try begins once this long has passed since the first."""
 TRANSCRIBE_WITHIN_S = 600
 TRANSCRIPT_MAX_CHARS = 100_000
+PASTE_MAX_CHARS = 50_000
 INCOGNITO_MAX_BYTES = 20 << 20
 """All of an agent's incognito threads share one store in memory, which a few large files would fill."""
 
@@ -143,6 +144,11 @@ async def _understood(attempt: Attempt, run_id: str, blob: Attachment) -> KeepFi
             images = (await blocking(attempt, partial(media.scaled, blob, policy.image_max_px)),)
         except TrioclawError as error:
             text += f"\n[You cannot see this picture. {error}]"
+    elif blob.kind == "paste":
+        # No character has more than four bytes.
+        words = safe_text(blob.data[: 4 * PASTE_MAX_CHARS + 4].decode(errors="replace"))
+        extent = "The start of its" if len(words) > PASTE_MAX_CHARS else "Its"
+        text += f"\n[{extent} text follows]\n{words[:PASTE_MAX_CHARS]}"
     elif files.is_audio(blob):
         try:
             words = await _transcript(attempt, blob)
