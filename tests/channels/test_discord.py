@@ -151,8 +151,9 @@ async def test_identifies_are_counted_across_restarts_and_discords_count_is_obey
 
 
 async def test_an_identify_that_cannot_be_counted_is_not_made(state, discord, monkeypatch):
-    async def full(*_):
-        raise actors.Unavailable("The disk is full.")
+    async def full(files, name, change):
+        if "identifies" in name:
+            raise actors.Unavailable("The disk is full.")
 
     monkeypatch.setattr(StateFiles, "change", full)
     [adapter] = make_adapters(settings_with(state, discord.config["discord"]))

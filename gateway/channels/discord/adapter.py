@@ -16,7 +16,7 @@ from gateway.channels.discord.connection import Connector
 from gateway.channels.discord.directory import Directory, unless_hidden
 from gateway.channels.discord.identifies import Identifies
 from gateway.channels.discord.listener import PAGE, Listener, open_direct_chat
-from gateway.channels.discord.payloads import Identified, Message
+from gateway.channels.discord.payloads import Identified, Message, snowflake_at
 from gateway.channels.discord.position import Keeper
 from gateway.channels.menu import MENU, TAKES_ARGUMENTS
 from gateway.config.channels import Account, DiscordKeys, Intents
@@ -65,6 +65,7 @@ class Discord(Adapter):
         self._login = hashlib.sha256(f"{token} {intents}".encode()).hexdigest()[:16]
         self._lines_max = keys.max_lines_per_message or LINES_MAX
         self._flags = 0 if keys.suppress_embeds is False else SUPPRESS_EMBEDS
+        self._made_at = actors.system_clock()
         self._direct_chats: dict[str, str] = {}
         self._lacks_menu = settings.config.commands.native is not False
         self._needs_roles = any(binding.roles for binding in settings.routing.bindings) or any(
@@ -89,6 +90,9 @@ class Discord(Adapter):
         keeper = Keeper(await self.recall(), self.remember)
         if keeper.position.login != self._login:
             keeper.position.login, keeper.position.session = self._login, ""
+        if not keeper.position.floor:  # What was said before the bot's first start is not answered.
+            keeper.position.floor = snowflake_at(self._made_at)
+            await keeper.save()
         identifies = Identifies(self.files, f"channels/discord-{self.account.encode().hex()}-identifies.json")
         is_in = trio.Event()
 

@@ -4,7 +4,6 @@ That fetch is part of dealing with `READY` and `GUILD_CREATE`. So it comes befor
 kill it is done again, from each chat's cursor.
 """
 
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -144,10 +143,10 @@ class Listener:
 
     async def _begin(self, ready: Ready) -> None:
         position = self._position
-        if position.bot == ready.user.id:
-            await self._catch_up_outside({guild.id for guild in ready.guilds})
-        else:  # What was said before the bot first connected is not answered.
-            position.bot, position.cursors, position.floor = ready.user.id, {}, snowflake_at(_now_ms())
+        if position.bot not in ("", ready.user.id):  # What another bot was told is not answered.
+            position.cursors, position.floor = {}, snowflake_at(actors.system_clock())
+        position.bot = ready.user.id
+        await self._catch_up_outside({guild.id for guild in ready.guilds})
         position.application = (ready.application or ready.user).id
         position.session, position.resume_url, position.seq = ready.session_id, ready.resume_gateway_url, 1
         self._keeper.note_change()
@@ -164,9 +163,10 @@ class Listener:
         for person in [one for one in self._account.dm_senders if one.isdecimal()][:LISTED_PEOPLE_MAX]:
             try:
                 chat = await open_direct_chat(self._api, person)
-            except actors.DeliveryError as error:
-                if error.kind != "permanent":
-                    raise
+            except (
+                actors.DeliveryError
+            ) as error:  # Discord limits this call, and it must not keep the bot away.
+                log.info("A listed person's direct chat on Discord cannot be looked at: %s", error)
             else:
                 if chat.id not in chats:
                     await self._catch_up(chat, "")
@@ -187,7 +187,11 @@ class Listener:
         """Hear what the chat got after its cursor. Returns false if the bot may not read it."""
         position, last = self._position, channel.last_message_id
         cursor = position.cursors.get(channel.id)
-        after = cursor.after if cursor else max(position.floor, snowflake_at(_now_ms() - NEW_CHAT_BACK_MS))
+        after = (
+            cursor.after
+            if cursor
+            else max(position.floor, snowflake_at(actors.system_clock() - NEW_CHAT_BACK_MS))
+        )
         after = max(after, joined)
         if last is None or (last and number(last) <= after):
             return True
@@ -236,7 +240,3 @@ def _readable(page: Iterable[msgspec.Raw]) -> Iterable[Message]:
             yield parsed(bytes(raw), Message)
         except msgspec.DecodeError:
             log.warning("A message on Discord cannot be read, and is left out.")
-
-
-def _now_ms() -> int:
-    return round(time.time() * 1000)

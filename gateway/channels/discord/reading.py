@@ -17,7 +17,8 @@ _WRITTEN = (0, 19, 20, 23)
 _IS_VOICE = 1 << 13
 _PASTE = "message.txt"
 """The file that the app makes of a text that is too long for a message."""
-_KINDS: dict[str, Literal["image", "audio", "video"]] = {"image": "image", "audio": "audio", "video": "video"}
+_Kind = Literal["image", "audio", "video", "document"]
+_KINDS: dict[str, _Kind] = {"image": "image", "audio": "audio", "video": "video"}
 _MENTION = re.compile(r"<@!?([0-9]+)>")
 _EMOJI = re.compile(r"<a?(:\w+:)[0-9]+>")
 
@@ -145,7 +146,7 @@ def _summary(content: Content) -> str:
 
 def _attachment(file: File, part: Content, message: Message) -> actors.Attachment:
     media_type = (file.content_type or "").partition(";")[0].strip()
-    kind = _KINDS.get(media_type.partition("/")[0], "document")
+    kind: _Kind = _KINDS.get(media_type.partition("/")[0], "document")
     # A forwarded paste is someone else's words, and so stays a document.
     is_paste = file.filename == _PASTE and part is message
     return actors.Attachment(
