@@ -18,15 +18,17 @@ from msgspec.structs import replace
 
 from actors.agent import sending
 from actors.agent.directory import Directory
-from actors.core.delivery import channel_id
+from actors.agent.previews import Changes, Previews
+from actors.core.delivery import channel_id, lane_of
 from actors.core.session import approvals
+from actors.model.addresses import Route
 from actors.model.change import Committed
 from actors.model.channel import Channel, DeliveryError
 from actors.model.commands import Stop
 from actors.model.dates import DAY_MS, WallClock
 from actors.model.errors import Refused, TrioclawError, Unavailable
-from actors.model.outbox import Cancel, Decide, Deliver, OutboxRow, Send
-from actors.model.rich_channel import Outgoing
+from actors.model.outbox import Cancel, Decide, Deliver, OutboxRow, Preview, Send
+from actors.model.rich_channel import Outgoing, RichChannel
 from actors.runtime.batcher import Batcher
 from actors.runtime.gauge import Gauge
 from actors.runtime.mailbox import Mailbox
@@ -63,12 +65,14 @@ class Courier:
         self._all_started, self._is_paused = all_started, is_paused
         self.busy_lanes = Gauge()
         """The lanes that are being worked, and are not waiting to try again."""
-        self._mailbox = Mailbox[Committed]("The courier")
+        self._mailbox = Mailbox[Committed | str]("The courier")
+        """Commits, and the lanes in which a preview is due for an edit."""
         store.writer.subscribe(self._mailbox, "outbox")
         self._lanes: dict[str, bool] = {}
         """The lanes being worked, and whether each has had a row added since it was last read."""
         self._reads = Batcher[str, OutboxRow | None](self._read_many, 64)
-        self._saves = Batcher[tuple[OutboxRow, Deliver | None], None](self._save_many, 256)
+        self._saves = Batcher[tuple[Changes, bool], None](self._save_many, 256)
+        self._previews = Previews(store, self._commit, self._pause)
         self._send_limits = defaultdict[tuple[str, str], trio.Semaphore](
             partial(trio.Semaphore, SENDS_AT_ONCE)
         )
@@ -77,7 +81,7 @@ class Courier:
         """`surveyed` are the lanes that have rows, if they have just been read."""
         await self._all_started.wait()
         lanes = await self._store.read("outbox", outbox.lanes) if surveyed is None else surveyed
-        self._lanes = {}
+        self._lanes, self._previews = {}, Previews(self._store, self._commit, self._pause)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._reads.run)
             nursery.start_soon(self._saves.run)
@@ -87,8 +91,23 @@ class Courier:
                         self.busy_lanes.increment()
                         nursery.start_soon(self._work, lane)
                     self._lanes[lane] = True
-                commit = await self._mailbox.receive()
-                lanes = [row.lane for row in commit.outbox] if commit else []
+                match await self._mailbox.receive():
+                    case Committed(outbox=added):
+                        lanes = [row.lane for row in added]
+                    case due:
+                        lanes = [due] if due else []
+                        with suppress(TrioclawError):  # The next offer tries again.
+                            await self._previews.load()
+
+    def offer_preview(self, route: Route, row_id: str, text: str) -> None:
+        """Have a preview show `text`, if its chat may be edited now. The caller offers it again otherwise."""
+        channel, lane = self._channel_of(route), lane_of(route)
+        is_due = isinstance(channel, RichChannel) and self._previews.offer(lane, row_id, text, channel)
+        if is_due and lane not in self._lanes:
+            self._mailbox.post(lane)
+
+    def _channel_of(self, route: Route) -> Channel | None:
+        return self._channels.get(channel_id(route.channel, route.account))
 
     async def _work(self, lane: str) -> None:
         try:
@@ -116,6 +135,7 @@ class Courier:
             try:
                 while row := await self._reads.ask(lane):
                     await self._carry_out(row)
+                await self._edit_previews(lane)
             except TrioclawError:
                 self._lanes[lane] = True
                 await self._pause(RETRY_S)
@@ -124,7 +144,16 @@ class Courier:
                 self._lanes[lane] = True
                 await self._pause(PAUSE_AFTER_BUG_S)
 
+    async def _edit_previews(self, lane: str) -> None:
+        for shown in self._previews.shown_in(lane):
+            channel = self._channel_of(shown.preview.route)
+            if isinstance(channel, RichChannel) and not self._lanes[lane] and not self._is_paused():
+                await self._previews.edit(shown, channel)
+
     async def _carry_out(self, row: OutboxRow) -> None:
+        if isinstance(row.effect, Preview):
+            await self._post_preview(row, row.effect)
+            return
         if isinstance(row.effect, Deliver):
             await self._deliver(row, row.effect)
             return
@@ -146,45 +175,78 @@ class Courier:
                 await self._store.write(partial(jobs.fail_run, run_id=row.id, now=now, error=str(refusal)))
         await self._save(row, None)
 
+    async def _post_preview(self, row: OutboxRow, preview: Preview) -> None:
+        channel, failures = self._channel_of(preview.route), 0
+        while isinstance(channel, RichChannel) and not self._is_too_old(preview.since, failures):
+            self._refuse_if_paused()
+            if (error := await self._previews.post(row, channel, failures)) is None:
+                return
+            failures += 1
+            if (stored := await self._back_off(row, error, failures)) is None:
+                return
+            row = stored
+        await self._save(row, None)
+
     async def _deliver(self, row: OutboxRow, reply: Deliver) -> None:
-        name = channel_id(reply.route.channel, reply.route.account)
-        channel = self._channels.get(name)
+        channel = self._channel_of(reply.route)
         if channel is None:
+            if reply.preview:
+                await self._commit([(reply.preview, None)])
             await self._dead_letter(row, replace(reply, error="Its channel is not configured."))
             return
         reply, failures = sending.cut_to_size(reply, channel), 0
-        while reply.sent < reply.messages:
+        while reply.preview or reply.sent < reply.messages:
             if reply.doubts > 1:
                 await self._dead_letter(
                     row, replace(reply, error="It was sent twice with no answer, and may have arrived.")
                 )
                 return
-            async with self._send_limits[name]:
-                reply, error = await self._send_part(row, reply, channel)
+            if reply.preview:
+                self._refuse_if_paused()
+                reply, error = await self._previews.end(row, reply, channel, failures)
+            else:
+                async with self._send_limits[channel.name, channel.account]:
+                    reply, error = await self._send_part(row, reply, channel)
             if error is None:
                 failures = 0
-                if channel.gap_s:
+                if channel.gap_s and reply.sent:
                     await self._pause(channel.gap_s)
                 continue
+            if error.kind == "permanent" and reply.reply_to and (reply.all_reply or not reply.sent):
+                reply = replace(reply, reply_to="")  # The model may have made that id up.
+                continue
             failures += 1
-            too_old = failures > len(BACKOFF_S) and self._clock() - reply.since > GIVE_UP_AFTER_MS
-            if error.kind == "permanent" or too_old:
+            if error.kind == "permanent" or self._is_too_old(reply.since, failures):
                 await self._dead_letter(row, reply)
                 if reply.files and reply.sent >= len(reply.parts):
                     await self._tell_of_unsent_file(row, reply, channel)
                 return
             in_doubt = error.kind == "unknown" and reply.doubts == 1
-            backoff_s = REPEAT_AFTER_S if in_doubt else BACKOFF_S[min(failures, len(BACKOFF_S)) - 1]
-            await self._pause(max(backoff_s, min(error.retry_after_s or 0, GIVE_UP_AFTER_MS / 1000)))
-            if not await self._store.read("outbox", partial(outbox.has, row_id=row.id)):
-                return  # It was erased meanwhile.
+            if await self._back_off(row, error, failures, REPEAT_AFTER_S if in_doubt else 0) is None:
+                return
+
+    def _refuse_if_paused(self) -> None:
+        if self._is_paused():
+            raise Unavailable("The host is closing.")
+
+    def _is_too_old(self, since: int, failures: int) -> bool:
+        return failures > len(BACKOFF_S) and self._clock() - since > GIVE_UP_AFTER_MS
+
+    async def _back_off(
+        self, row: OutboxRow, error: DeliveryError, failures: int, at_least_s: float = 0
+    ) -> OutboxRow | None:
+        """Wait for the next try. Returns the row as it is then stored, or None if it was erased meanwhile."""
+        backoff_s = BACKOFF_S[min(failures, len(BACKOFF_S)) - 1]
+        await self._pause(max(backoff_s, at_least_s, min(error.retry_after_s or 0, GIVE_UP_AFTER_MS / 1000)))
+        return await self._store.read("outbox", partial(outbox.find, row_id=row.id))
 
     async def _send_part(
         self, row: OutboxRow, reply: Deliver, channel: Channel
     ) -> tuple[Deliver, DeliveryError | None]:
         """Send the next part. Returns the reply as it is stored afterwards, and the send's error if it failed."""
-        if self._is_paused():
-            raise Unavailable("The host is closing.")
+        self._refuse_if_paused()
+        if isinstance(channel, RichChannel):
+            await self._previews.make_way(row.lane, reply.route)
         doubted = reply if channel.idempotent else replace(reply, doubts=reply.doubts + 1)
         if doubted is not reply:
             await self._save(row, doubted)
@@ -218,26 +280,34 @@ class Courier:
         )
 
     async def _dead_letter(self, row: OutboxRow, reply: Deliver) -> None:
+        if not reply.messages:  # It was only to delete a preview.
+            await self._commit([(reply.preview, None), (row.id, None)])
+            return
         await self._save(replace(row, dead=True), reply)
         log.warning(
             "A reply of %s is a dead letter: %s See: trioclaw deliveries list", reply.key, reply.error
         )
 
     async def _save(self, row: OutboxRow, reply: Deliver | None) -> None:
-        """Store `reply` in the row, or with None remove the row. A full disk is waited out, or the part is resent."""
+        """Store `reply` in the row, or with None remove the row."""
+        with_files = isinstance(row.effect, Deliver) and bool(row.effect.files)
+        await self._commit([(row.id, None if reply is None else replace(row, effect=reply))], with_files)
+
+    async def _commit(self, changes: Changes, with_files: bool = False) -> None:
+        """They are one transaction. A full disk is waited out, or the part would be resent."""
         while True:
             with suppress(Unavailable):
-                return await self._saves.ask((row, reply))
+                return await self._saves.ask((changes, with_files))
             await trio.sleep(RETRY_S)
 
     async def _read_many(self, lanes: list[str]) -> list[OutboxRow | None]:
         return await self._store.read("outbox", partial(outbox.oldest, lanes=lanes))
 
-    async def _save_many(self, saves: list[tuple[OutboxRow, Deliver | None]]) -> list[None]:
-        changes = [(row.id, None if reply is None else replace(row, effect=reply)) for row, reply in saves]
-        with_files = any(isinstance(row.effect, Deliver) and row.effect.files for row, _ in saves)
+    async def _save_many(self, batch: list[tuple[Changes, bool]]) -> list[None]:
+        changes = [change for together, _ in batch for change in together]
+        with_files = any(has_files for _, has_files in batch)
         await self._store.write(partial(outbox.save, changes=changes, with_files=with_files))
-        return [None] * len(changes)
+        return [None] * len(batch)
 
 
 def _agent_of(effect: Send | Cancel | Decide) -> str | None:

@@ -222,6 +222,7 @@ class Incarnation:
             probes_for=self._probes_for,
             probing=Probing(self.timers.mailbox.post),
             is_draining=self._is_draining,
+            offer_preview=self.courier.offer_preview,
             turn=self._own_turn,
             turn_of=self._turn_of,
         )

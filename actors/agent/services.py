@@ -12,6 +12,7 @@ from actors.agent.directory import Directory
 from actors.agent.hub import Hub
 from actors.agent.model_health import ModelHealth
 from actors.agent.probing import ProbeQueue, Probing
+from actors.agent.turn.preview import OfferText
 from actors.agent.turn.services import TurnServices
 from actors.backends.price_library import PriceLibrary
 from actors.core.deadlock import WaitGraph
@@ -95,6 +96,7 @@ class SessionServices:
     probes_for: Callable[[SessionRow], ProbeQueue]
     probing: Probing
     is_draining: Callable[[], bool]
+    offer_preview: OfferText
     turn: TurnServices
     turn_of: Callable[[str | None], TurnServices]
     """The same for the agent that a conversation was handed to. Raises `NotFound` if the host no longer has it."""

@@ -23,6 +23,7 @@ from actors.agent.probing import jitter
 from actors.agent.services import SessionServices
 from actors.agent.turn.attempt import STORE_RETRY_S, Attempt, Letter
 from actors.agent.turn.loop import run_turn
+from actors.agent.turn.preview import with_preview
 from actors.core.session import chat_commands, machine, skills
 from actors.core.session.chat_commands import Findings
 from actors.core.session.effects import (
@@ -337,7 +338,7 @@ class SessionActor:
             result = await self._load_context(attempt)
             if result is None:
                 await self._services.start_throttle.wait(self.address.agent, attempt.recovering)
-                result = await run_turn(attempt)
+                result = await with_preview(run_turn, attempt, self._services.offer_preview)
         ended = AttemptEnded(attempt.number, result, attempt.backend_started, tuple(attempt.said_early))
         self.mailbox.post((ended, None))
 

@@ -90,6 +90,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         message_id=inbound.message_id,
         piece=inbound.piece,
         overheard=inbound.overheard,
+        reply_to_mode=inbound.reply_to_mode,
         timeout_s=inbound.timeout_s,
         delegation=inbound.delegation,
         new_thread=inbound.new_thread,

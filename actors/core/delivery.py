@@ -1,13 +1,16 @@
-"""What an input's end sends to its chat."""
+"""What an input's end sends to its chat, or to the session that delegated it."""
 
 import hashlib
 
 from actors.core.routing import ids
+from actors.core.routing.keys import name_of
 from actors.core.rules import Rules
-from actors.model.addresses import Route
-from actors.model.inputs import Input, Outcome
-from actors.model.outbox import Deliver, Delivery, OutboxRow
-from actors.model.text import split
+from actors.model.addresses import Address, Route
+from actors.model.inputs import Delegation, Inbound, Input, Outcome
+from actors.model.outbox import Deliver, Delivery, Effect, OutboxRow
+from actors.model.text import cut_middle, split
+
+REPORT_MAX_CHARS = 20_000
 
 
 def reply_for(rules: Rules, route: Route, text: str, key: str, now: int, *, verbatim: bool) -> Deliver:
@@ -19,6 +22,12 @@ def reply_for(rules: Rules, route: Route, text: str, key: str, now: int, *, verb
         return Deliver(route, (whole,) if whole else (), key, now, uncut=True, verbatim=verbatim)
     max_chars = rules.channel_limits.get(channel, rules.other_channels_limit)
     return Deliver(route, () if max_chars is None else split(text, max_chars), key, now)
+
+
+def says_the_same(effect: Effect, reply: Deliver) -> bool:
+    if not isinstance(effect, Deliver):
+        return False
+    return (effect.route, effect.parts, effect.files) == (reply.route, reply.parts, reply.files)
 
 
 def as_delivery(row: OutboxRow) -> Delivery:
@@ -39,6 +48,30 @@ def text_to_deliver(input: Input, outcome: Outcome) -> str:
     if outcome.status == "answered":
         return outcome.text
     return "" if outcome.status == "cancelled" or input.kind == "heartbeat" else outcome.error
+
+
+def report_id(run_id: str) -> str:
+    return f"report:{run_id}"
+
+
+def report_of(address: Address, input: Input, delegation: Delegation, outcome: Outcome) -> Inbound:
+    who = "The subagent" if delegation.lineage else "The session"
+    if outcome.status == "answered":
+        said = whole_reply(outcome) or "(It had nothing to say.)"
+        text = f"{who} {name_of(address)} has answered:\n{cut_middle(said, REPORT_MAX_CHARS)}"
+    else:
+        text = f"{who} {name_of(address)} did not answer ({outcome.status}). {outcome.error}"
+    return Inbound(
+        text=text,
+        id=report_id(input.run_id),
+        session=delegation.parent.key,
+        agent=delegation.parent.agent,
+        route=delegation.route,
+        authority=input.authority,
+        context=input.context,
+        kind="report",
+        delegation=Delegation(address, delegation.hops + 1, chat=delegation.chat),
+    )
 
 
 def channel_id(name: str, account: str) -> tuple[str, str]:

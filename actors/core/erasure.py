@@ -18,7 +18,7 @@ from actors.model.attachments import Quoted
 from actors.model.erasure import Subject
 from actors.model.inputs import Author
 from actors.model.jobs import Job
-from actors.model.outbox import Cancel, Decide, Deliver, Effect, Send
+from actors.model.outbox import Cancel, Decide, Deliver, Effect, Preview, Send
 from actors.model.value import Value
 
 _DIRECT = re.compile(r"(?:([^:]+):(?:[^:]+:)??)??(?:direct|dm):(.+)", re.DOTALL)
@@ -100,7 +100,7 @@ class Matcher:
 
     def owns_effect(self, effect: Effect) -> bool:
         match effect:
-            case Deliver():
+            case Deliver() | Preview():
                 return self.owns(effect.key) or self._is_their_chat(effect.route)
             case Cancel():
                 return self._owns(effect.child.address)

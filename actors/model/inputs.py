@@ -8,6 +8,7 @@ from actors.model.attachments import Attachment, Quoted
 from actors.model.backend import Thinking
 from actors.model.client_tools import ClientTools
 from actors.model.overheard import Overheard, Piece
+from actors.model.rich_channel import ReplyToMode
 from actors.model.skills import SkillUse
 from actors.model.transcript import Image, Usage
 from actors.model.value import Value, new_id
@@ -113,6 +114,7 @@ class _Options(TypedDict, total=False):
     message_id: str
     piece: Piece | None
     overheard: Overheard | None
+    reply_to_mode: ReplyToMode | None
     kind: InputKind
     queue_mode: QueueMode | None
     timeout_s: float | None
@@ -175,6 +177,8 @@ class Inbound(Value, frozen=True, kw_only=True):
     """Its id on its channel, for a reply to refer to."""
     piece: Piece | None = None
     overheard: Overheard | None = None
+    reply_to_mode: ReplyToMode | None = None
+    """Its chat's own setting, in place of `RichChannel.reply_to_mode`."""
 
     @classmethod
     def direct(
@@ -252,6 +256,7 @@ class Input(Value, frozen=True):
     piece_of: str = ""
     """For a later piece of a message: the run of the first."""
     overheard: Overheard | None = None
+    reply_to_mode: ReplyToMode | None = None
 
 
 class Outcome(Value, frozen=True):

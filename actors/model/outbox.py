@@ -45,10 +45,26 @@ class Deliver(Value, frozen=True, tag="deliver"):
     buttons: tuple[Button, ...] = ()
     """They go under the last part."""
     silent: bool = False
+    preview: str = ""
+    """The id of the `Preview` row that this ends. With no messages of its own, it only deletes that one."""
 
     @property
     def messages(self) -> int:
         return len(self.parts) + len(self.files)
+
+
+class Preview(Value, frozen=True, tag="preview"):
+    """An outbox row: a message that shows a turn of the session `key` at work. `agent/previews.py` has its states."""
+
+    route: Route
+    text: str
+    key: str
+    since: int
+    verbatim: bool = False
+    reply_to: str = ""
+    in_doubt: bool = False
+    message_id: str = ""
+    outdated: bool = False
 
 
 class Decide(Value, frozen=True, tag="decide"):
@@ -61,7 +77,7 @@ class Decide(Value, frozen=True, tag="decide"):
     always: bool = False
 
 
-Effect = Send | Cancel | Deliver | Decide
+Effect = Send | Cancel | Deliver | Preview | Decide
 
 
 class OutboxRow(Value, frozen=True):
@@ -70,6 +86,7 @@ class OutboxRow(Value, frozen=True):
     """Rows of one lane are carried out in order."""
     effect: Effect
     dead: bool = False
+    """It has left its lane and is kept: a dead letter, or a preview that is shown."""
 
 
 class Delivery(Value, frozen=True):

@@ -64,6 +64,11 @@ class OpenTurn(Value, frozen=True):
     """The name of the backend to try before the session's own."""
     delivered: tuple[str, ...] = ()
     """A fingerprint of each message that its tools have sent to a chat."""
+    preview: str = ""
+    """The id of the outbox row of its open preview. `previews` counts those that it has begun."""
+    previews: int = 0
+    has_replied: bool = False
+    """Whether one of its messages has been sent as a reply to the person's."""
     received: tuple[str, ...] = ()
     """For each file that it has fetched or given up on, the run that the file came with."""
 

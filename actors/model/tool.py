@@ -119,7 +119,14 @@ class CallContext(Protocol):
         """Run another of the agent's tools, committed like any call. A repeat gets the recorded result."""
 
     async def deliver(
-        self, text: str, to: Route | None = None, *, wait_s: float = 0, files: Sequence[Attachment] = ()
+        self,
+        text: str,
+        to: Route | None = None,
+        *,
+        wait_s: float = 0,
+        files: Sequence[Attachment] = (),
+        reply_to: str = "",
+        silent: bool = False,
     ) -> Delivery:
         """Send to a chat, by default `route`, once however often this call is repeated.
 
@@ -129,6 +136,8 @@ class CallContext(Protocol):
 
         Each of `files` has its `data`, or as `ref` a path or URL that a reply's `MEDIA:` line could name. If one
         cannot be sent, nothing is, and this raises `Refused`.
+
+        A `RichChannel` sends it as a reply to the message whose id is `reply_to`, and if `silent` notifies nobody.
         """
 
     async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:

@@ -135,6 +135,8 @@ class Entry(Value, frozen=True):
     """The files of a message or a reply, without their data. Of a message's, each gets a notice later."""
     quoted: tuple[Quoted, ...] = ()
     """For a message: others' words that came with it."""
+    reply_to: str = ""
+    """The chat message that the model asked this to be a reply to: its id, or `current`."""
 
 
 class Generation(Value, frozen=True):

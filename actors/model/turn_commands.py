@@ -69,6 +69,13 @@ class KeepFile(Command[None], frozen=True):
     tell: str = ""
 
 
+class BeginPreview(Command[None], frozen=True):
+    """Put a preview into the outbox, unless the turn has one."""
+
+    text: str
+    verbatim: bool = False
+
+
 class HandOff(Command[None], frozen=True):
     agent: str
 

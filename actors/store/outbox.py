@@ -34,10 +34,6 @@ def oldest(db: apsw.Connection, lanes: list[str]) -> list[OutboxRow | None]:
     return rows.read(db, OutboxRow | None, select, rows.text(lanes))  # type: ignore[arg-type]
 
 
-def has(db: apsw.Connection, row_id: str) -> bool:
-    return bool(db.execute("SELECT 1 FROM outbox WHERE id = ?", [row_id]).get)
-
-
 def has_lane(db: apsw.Connection, lane: str) -> bool:
     return bool(db.execute("SELECT 1 FROM outbox WHERE lane = ? LIMIT 1", [lane]).get)
 
@@ -71,6 +67,17 @@ def replies(db: apsw.Connection, limit: int) -> list[OutboxRow]:
     """The replies that are still in the outbox, the dead letters first."""
     select = "SELECT body FROM outbox WHERE id GLOB 'reply-*' ORDER BY lane IS NOT NULL, position LIMIT ?"
     return rows.read(db, OutboxRow, select, limit)
+
+
+def shown_previews(db: apsw.Connection) -> list[OutboxRow]:
+    # The plus keeps SQLite from going through the dead letters, by the index of lanes.
+    return rows.read(db, OutboxRow, "SELECT body FROM outbox WHERE id GLOB 'preview-*' AND +lane IS NULL")
+
+
+def is_ended(db: apsw.Connection, preview: OutboxRow) -> bool:
+    """Whether the row that ends a preview waits in its lane already."""
+    select = "SELECT 1 FROM outbox WHERE lane = ?1 AND id != ?2 AND instr(body, ?2) LIMIT 1"
+    return bool(db.execute(select, [preview.lane, preview.id]).get)
 
 
 def revive(db: apsw.Connection, row_id: str | None, now: int) -> list[OutboxRow]:

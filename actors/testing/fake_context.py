@@ -99,7 +99,14 @@ class FakeContext:
         return str(_answer(self._replies, "replies", name))
 
     async def deliver(
-        self, text: str, to: Route | None = None, *, wait_s: float = 0, files: Sequence[Attachment] = ()
+        self,
+        text: str,
+        to: Route | None = None,
+        *,
+        wait_s: float = 0,
+        files: Sequence[Attachment] = (),
+        reply_to: str = "",
+        silent: bool = False,
     ) -> Delivery:
         if (route := to or self.route) is None:
             raise AssertionError("The tool sends to the current chat. Pass FakeContext(route=...).")

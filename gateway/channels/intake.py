@@ -11,7 +11,7 @@ from gateway.access.audit import Audit
 from gateway.access.authors import Authors
 from gateway.channels.adapter import Adapter, Heard
 from gateway.channels.context import Quoter, history_limit, piece_of, shows_strangers
-from gateway.channels.gatekeeper import Turned, is_command, judge
+from gateway.channels.gatekeeper import Turned, group_of, is_command, judge
 from gateway.channels.loops import LoopGuard, Pause
 from gateway.channels.pairing.desk import Pairing
 from gateway.logs import log
@@ -115,6 +115,7 @@ class Intake:
             log.warning("Refused a stranger's message on %s. %s", adapter.name, turned.cure)
 
     def _inbound(self, adapter: Adapter, heard: Heard, authority: actors.Authority) -> actors.Inbound:
+        group = None if heard.route.kind == "direct" else group_of(adapter.config, heard)
         return actors.Inbound(
             text=heard.text,
             id=heard.id,
@@ -129,4 +130,5 @@ class Intake:
             attachments=heard.attachments,
             quoted=heard.quoted,
             message_id=heard.message_id,
+            reply_to_mode=group.reply_to_mode if group else None,
         )

@@ -34,6 +34,8 @@ SCHEMA = actors.ToolSchema(
             "targets": {"type": "array", "items": _TEXT},
             "accountId": _TEXT,
             "threadId": _TEXT,
+            "replyTo": {"type": "string", "description": "The id of a message to reply to"},
+            "silent": {"type": "boolean", "description": "Notify nobody"},
             "dryRun": {"type": "boolean"},
         },
         "required": ["action"],
@@ -49,7 +51,7 @@ _ALIASES = {
     "caption": "message",
 }
 _MEDIA = ("media", "mediaUrl", "mediaUrls", "attachments", "path", "filePath")
-_NOT_SERVED = ("replyTo", "silent", "buttons", "presentation", "quoteText")
+_NOT_SERVED = ("buttons", "presentation", "quoteText")
 _HARMLESS = ("bestEffort", "gatewayUrl", "gatewayToken", "timeoutMs", "final")
 
 
@@ -61,6 +63,8 @@ class _Call(msgspec.Struct, frozen=True, rename="camel"):
     targets: list[str | int] = []
     account_id: str = ""
     thread_id: str | int = ""
+    reply_to: str | int = ""
+    silent: bool = False
     dry_run: bool = False
     as_voice: bool = False
     media: list[str] = []
@@ -108,7 +112,14 @@ async def _send(reach: Reach, arguments: dict[str, Any], context: actors.ToolCon
 async def _fate(context: actors.ToolContext, call: _Call, route: Route) -> Json:
     files = [actors.Attachment(ref=one, kind="voice" if call.as_voice else "document") for one in call.media]
     try:
-        delivery = await context.deliver(call.message, route, wait_s=WAIT_S, files=files)
+        delivery = await context.deliver(
+            call.message,
+            route,
+            wait_s=WAIT_S,
+            files=files,
+            reply_to=str(call.reply_to or ""),
+            silent=call.silent,
+        )
     except actors.Refused as refusal:
         return {"status": "failed", "error": str(refusal)}
     if delivery.dead:
@@ -132,6 +143,8 @@ def _read(arguments: dict[str, Any]) -> tuple[_Call, list[str]]:
     call = converted(given | {"targets": targets if isinstance(targets, list) else [targets]}, _Call)
     if not (call.message or call.media):
         raise ToolError("Give the text to send as message, or a file as media.")
+    if call.reply_to and len(call.targets) + bool(call.target) > 1:
+        raise ToolError("replyTo names a message of one chat. Give one target, or leave replyTo out.")
     if len(call.targets) > TARGETS_MAX:
         raise ToolError(f"A call may have {TARGETS_MAX} targets. Split them.")
     if any(not str(target).strip() for target in call.targets):

@@ -84,6 +84,7 @@ TURN_COMMANDS = (
     turn_commands.ExpectChild(CHILD, Inbound.to("x", "task")),
     turn_commands.SettleChild(CHILD),
     turn_commands.HandOff("other"),
+    turn_commands.BeginPreview("So far"),
     turn_commands.SendToChat(
         OutboxRow("reply-1", "chat", Deliver(Route("chat", "ann"), ("hi",), ADDRESS.key, 0)),
         "fingerprint",

@@ -79,7 +79,7 @@ async def test_targets_are_read_as_openclaw_writes_them(autojump_clock, bot):
     async with bot.open() as host:
         await send(host, {"to": "telegram:-100:topic:5"}, role="owner")
         await send(host, {"channel": "Slack", "target": "channel:C1", "threadId": "1.5"}, role="owner")
-        assert "replyTo" in (await send(host, {"replyTo": "9", "media": ""}))["note"]
+        assert "quoteText" in (await send(host, {"replyTo": 9, "quoteText": "hi", "media": ""}))["note"]
         assert (await send(host, {"target": "2", "dryRun": True}, role="owner"))["status"] == "dry-run"
     assert (bot.telegram.heard(), bot.slack.arrived) == (["-100/5: hi", "1: hi"], ["C1/1.5: hi"])
 

@@ -2,10 +2,11 @@
 
 import math
 import re
+from contextlib import asynccontextmanager
 
 import trio
 
-from actors import Backend, Channel, Completion, DeliveryError, ModelError
+from actors import Backend, Channel, Completion, DeliveryError, ModelError, RichChannel, Violation
 from tests.simulator import desk
 from tests.support.rig import call, check_pairing
 
@@ -81,3 +82,61 @@ class Service(Channel):
         """The host has not learnt, or not recorded, what became of its latest send to these chats, or to all."""
         for route in () if self.idempotent else routes or self.latest:
             self.world.auditor.in_doubt(route, self.latest[route])
+
+
+class RichService(RichChannel):
+    """`plain` with previews. A preview counts as a message once an edit has made it one."""
+
+    def __init__(self, plain, preview):
+        self.plain, self.world, self.preview = plain, plain.world, preview
+        self.name, self.idempotent = plain.name, plain.idempotent
+        self.previews, self.ended = set(), {}
+
+    async def post(self, message):
+        if not is_preview(message):
+            await self.plain.send(message.route, message.text, message.key)
+            return "reply"
+        async with self.call():
+            if message.key not in self.ended and not self.world.dead:
+                self.previews.add(message.key)
+        return message.key
+
+    async def edit(self, message_id, message):
+        async with self.call():
+            if self.world.dead or self.ended.get(message_id) == message.text:
+                return
+            if message_id in self.ended:
+                self.world.violations.append(Violation("preview", f"{message_id} was edited after its end"))
+            elif not is_preview(message):
+                self.end(message_id, message.text)
+                self.world.auditor.delivered(message.route, message.text)
+                self.world.desk.note_arrival(message.route, message.text)
+
+    async def delete(self, route, message_id):
+        async with self.call():
+            if self.ended.get(message_id):
+                self.world.violations.append(Violation("preview", f"The reply {message_id} was deleted"))
+            elif not self.world.dead:
+                self.end(message_id, "")
+
+    def end(self, message_id, text):
+        self.world.note("preview", "edited" if text else "deleted")
+        self.previews.discard(message_id)
+        self.ended[message_id] = text
+
+    @asynccontextmanager
+    async def call(self):
+        await trio.sleep(self.world.chance.uniform(0, 1))
+        if self.world.happens("send", 2):
+            raise DeliveryError("Away.", "not-sent")
+        yield
+        if self.world.happens("send", 2):
+            raise DeliveryError("No answer.", "unknown")
+
+    def left_over(self):
+        """Without an idempotency key, a preview whose id was never learnt has to stay."""
+        return [Violation("preview", f"{key} stays in its chat") for key in self.previews if self.idempotent]
+
+
+def is_preview(message):
+    return message.text == "re" or message.text.startswith("Working…")

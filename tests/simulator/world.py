@@ -36,10 +36,11 @@ from actors.agent.courier import Courier
 from actors.agent.maintenance.actor import Maintenance
 from actors.agent.session import SessionActor
 from actors.agent.timers import Timers
+from actors.model.outbox import Deliver
 from actors.store import ageing, outbox, schema
 from actors.testing.process import SCRATCH, Process
 from tests.simulator import desk
-from tests.simulator.peers import Model, Service
+from tests.simulator.peers import Model, RichService, Service
 from tests.support.disk import Disk
 
 SESSIONS, MESSAGES, STORMY_S = 4, 4, 50
@@ -51,7 +52,10 @@ FAULTS = {"crash": 1, "stop": 1, "full": 1, "jump": 1, "pin": 2, "cleanup": 2, "
 
 
 def simulate(seed):
-    """The violations, and a trace of all that was seen. With an odd seed, the model also calls tools that wait."""
+    """The violations, and a trace of all that was seen. With an odd seed, the model also calls tools that wait.
+
+    With one seed in three, the chats show previews.
+    """
     with tempfile.TemporaryDirectory(dir=SCRATCH) as folder, Disk() as disk, ExitStack() as stack:
         world, ids = World(seed, Path(folder), disk), random.Random(seed)
         for owner, name, value in (
@@ -72,7 +76,8 @@ def simulate(seed):
         audited = world.auditor.check(folder)
         if not any(one.kind == "integrity" for one in audited):
             world.desk.check_results()
-        return world.violations + audited, world.trace
+        strays = [violation for service in world.rich for violation in service.left_over()]
+        return world.violations + audited + strays, world.trace
 
 
 class Planted(Exception):
@@ -88,6 +93,8 @@ class World(Process):
         self.model, self.desk, self.parks = Model(self), desk.Desk(self), seed % 2 == 1
         self.actions = ACTIONS | desk.ACTIONS if self.parks else ACTIONS
         self.services = [Service(self, "chat", idempotent=True), Service(self, "sms", idempotent=False)]
+        preview = "progress" if seed % 4 == 1 else "partial"
+        self.rich = [RichService(service, preview) for service in self.services if seed % 3 == 2]
         self.jumped_ms, self.reader, self.deletes_while_pinned = 0, None, 0
         self.interruptions, self.jumped_at = 0, -1
         self.outage_began_at = self.interrupted_at = 0
@@ -154,7 +161,7 @@ class World(Process):
                 options = {
                     "policy": policy,
                     "routing": Routing(default_agent="main"),
-                    "channels": self.services,
+                    "channels": self.rich or self.services,
                     "max_turns": 2,
                     "inline": True,
                     "clock": self.clock,
@@ -356,7 +363,8 @@ class World(Process):
 
         def save(db, changes):
             for reply in [row.effect for _, row in changes if row is not None]:
-                self.services[1].latest[reply.route] = reply.parts[reply.sent]
+                if isinstance(reply, Deliver) and reply.parts:
+                    self.services[1].latest[reply.route] = reply.parts[reply.sent]
             original(db, changes)
 
         return save

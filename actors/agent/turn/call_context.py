@@ -170,12 +170,21 @@ class Context:
         return str(text)
 
     async def deliver(
-        self, text: str, to: Route | None = None, *, wait_s: float = 0, files: Sequence[Attachment] = ()
+        self,
+        text: str,
+        to: Route | None = None,
+        *,
+        wait_s: float = 0,
+        files: Sequence[Attachment] = (),
+        reply_to: str = "",
+        silent: bool = False,
     ) -> Delivery:
         if to is None and self.route is None:
             raise Refused("This message came from no chat. Name the chat to send to.")
         route, text = checked(to or self.route, Route, "to"), safe_text(checked(text, str, "text"))
         check_names(route, "to")
+        reply_to, silent = checked(reply_to, str, "reply_to"), checked(silent, bool, "silent")
+        check_names(reply_to, "reply_to")
         wanted = checked(files, tuple[Attachment, ...], "files")
         # Not their data, which a tool that runs again may make anew.
         name = (
@@ -183,7 +192,7 @@ class Context:
         )
         load = partial(outgoing_files.load_all, self._attempt, self._tools, route, wanted)
         return await chat_sends.send_once(
-            self._attempt, self._journal, name, route, text, _seconds(wait_s), wanted, load
+            self._attempt, self._journal, name, route, text, _seconds(wait_s), wanted, load, reply_to, silent
         )
 
     async def send(self, to: Address, text: str, *, wait_s: float = 0, park: bool = False) -> Outcome:

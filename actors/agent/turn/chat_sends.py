@@ -38,12 +38,15 @@ async def send_once(
     wait_s: float,
     files: tuple[Attachment, ...],
     load: Callable[[], Awaitable[tuple[Attachment, ...]]],
+    reply_to: str,
+    silent: bool,
 ) -> Delivery:
     """`name` is that of the operation in the journal. `load` gives the `files` as they are to be stored."""
     key, services = attempt.address.key, attempt.services
     max_chars = services.rules.channel_limits.get(channel_id(route.channel, route.account))
     digest = hashlib.sha256(f"{journal.call_id} {name}".encode()).hexdigest()[:16]
     reply = reply_for(services.rules, route, text, key, services.clock(), verbatim=False)
+    reply = replace(reply, reply_to=reply_to, silent=silent)
     row = OutboxRow(f"reply-{digest}", lane_of(route), replace(reply, files=files))
     with journal.busy():
         if journal.recorded(name) is None:

@@ -5,7 +5,8 @@ report in the parent's queue. The parent's row lists the runs that it still expe
 not on the list is refused.
 """
 
-from actors.core.session.draft import Draft, report_id
+from actors.core.delivery import report_id
+from actors.core.session.draft import Draft
 from actors.model.errors import Refused
 from actors.model.inputs import Inbound
 from actors.model.outbox import Send

@@ -13,9 +13,18 @@ from msgspec.structs import replace
 from actors import events
 from actors.core import files, job_runs
 from actors.core.call_events import call_events
-from actors.core.delivery import is_repeat, lane_of, reply_for, text_to_deliver, whole_reply
+from actors.core.delivery import (
+    channel_id,
+    is_repeat,
+    lane_of,
+    reply_for,
+    report_of,
+    says_the_same,
+    text_to_deliver,
+    whole_reply,
+)
 from actors.core.pricing import as_usage
-from actors.core.routing.keys import name_of
+from actors.core.reply_to import placed
 from actors.core.rules import Rules
 from actors.core.session.fields import OutcomeFields, RowFields, TurnFields
 from actors.core.turn.media_lines import without_references
@@ -24,10 +33,11 @@ from actors.model.attachments import Attachment
 from actors.model.change import Change, OverheardRow
 from actors.model.dates import DAY_MS
 from actors.model.errors import NotFound
-from actors.model.inputs import Delegation, Inbound, Input, Outcome, RunStatus, Scheduled
+from actors.model.inputs import Input, Outcome, RunStatus, Scheduled
 from actors.model.media import StoredFile
 from actors.model.outbox import Effect, OutboxRow, Send
 from actors.model.records import StepRecord, StoredWait
+from actors.model.rich_channel import Button
 from actors.model.session import Notice, OpenTurn, SessionRow
 from actors.model.spending import COST_DIGITS, Charge
 from actors.model.text import cut_middle, one_line
@@ -36,7 +46,6 @@ from actors.model.transcript import Entry, Generation
 from actors.model.waits import Wait
 
 NOTICE_MAX_CHARS = 2000
-REPORT_MAX_CHARS = 20_000
 TIMER_MAX_S = 1e9
 
 
@@ -225,7 +234,7 @@ class Draft:
         if route is not None:
             # A chat command's answer is not in the transcript. It is our own words, as an error is.
             ours = not reminder and (status != "answered" or not outcome.seq)
-            self._deliver(input, route, reminder or text_to_deliver(input, outcome), verbatim=ours)
+            self._deliver(input, route, reminder or text_to_deliver(input, outcome), "", verbatim=ours)
         said = whole_reply(outcome)
         if input.notify and (said or outcome.error):
             topic = input.key.partition(":run:")[0]  # A job's runs replace each other.
@@ -235,7 +244,8 @@ class Draft:
             and input.kind not in ("report", "call")
             and not input.delegation.bound
         ):
-            self._report(input, input.delegation, outcome)
+            report = report_of(self.address, input, input.delegation, outcome)
+            self.post(report.id, input.delegation.parent, Send(report))
         return outcome
 
     def _job_of(self, input: Input) -> Scheduled | None:
@@ -332,10 +342,18 @@ class Draft:
             return None
         return tuple({one.call_id: None for one in self.waits.values() if one.caller is not None})
 
-    def tell(self, input: Input, text: str, occasion: str, *, verbatim: bool = True) -> None:
+    def tell(
+        self,
+        input: Input,
+        text: str,
+        occasion: str,
+        *,
+        verbatim: bool = True,
+        buttons: tuple[Button, ...] = (),
+    ) -> None:
         """Send the input's chat a message ahead of its reply. `occasion` tells it apart from others."""
         if input.route is not None and self._may_reply(input, input.route):
-            self._deliver(input, input.route, text, f" {occasion}", verbatim=verbatim)
+            self._deliver(input, input.route, text, f" {occasion}", verbatim, buttons)
 
     def _may_reply(self, input: Input, route: Route) -> bool:
         return (
@@ -344,53 +362,36 @@ class Draft:
             else self.rules.may_send(input.key, route)
         )
 
-    def _deliver(self, input: Input, route: Route, text: str, aside: str = "", *, verbatim: bool) -> None:
-        turn = self.maybe_row.turn if self.maybe_row else None
-        attached = self.reply_files if input.run_id in self.run_ids and not aside else ()
+    def _deliver(
+        self,
+        input: Input,
+        route: Route,
+        text: str,
+        aside: str,
+        verbatim: bool,
+        buttons: tuple[Button, ...] = (),
+    ) -> None:
+        turn = self.turn if input.run_id in self.run_ids else None
+        attached = self.reply_files if turn and not aside else ()
         if attached:
             text = without_references(text)
-        if (
-            turn
-            and turn.delivered
-            and input.run_id in turn.run_ids
-            and is_repeat(route, text, turn.delivered)
-        ):
+        if turn and turn.delivered and is_repeat(route, text, turn.delivered):
             text = ""
         reply = reply_for(self.rules, route, text, input.key, self.now, verbatim=verbatim)
         if attached:
             reply = replace(reply, files=files.without_data(attached))
-        if not reply.messages:
+        # Inputs that share a turn share its one reply.
+        if not reply.messages or any(says_the_same(row.effect, reply) for row in self.outbox):
             return
-        if all(row.effect != reply for row in self.outbox):  # Inputs that share a turn share its one reply.
-            name = hashlib.sha256(
-                f"{self.address.agent} {input.run_id} {input.at}{aside}".encode()
-            ).hexdigest()[:16]
-            self.outbox.append(OutboxRow(f"reply-{name}", lane_of(route), reply))
-            self.files += [StoredFile(f"reply-{name}", blob) for blob in attached]
-
-    def _report(self, input: Input, delegation: Delegation, outcome: Outcome) -> None:
-        who = "The subagent" if delegation.lineage else "The session"
-        if outcome.status == "answered":
-            said = whole_reply(outcome) or "(It had nothing to say.)"
-            text = f"{who} {name_of(self.address)} has answered:\n{cut_middle(said, REPORT_MAX_CHARS)}"
-        else:
-            text = f"{who} {name_of(self.address)} did not answer ({outcome.status}). {outcome.error}"
-        inbound = Inbound(
-            text=text,
-            id=report_id(input.run_id),
-            session=delegation.parent.key,
-            agent=delegation.parent.agent,
-            route=delegation.route,
-            authority=input.authority,
-            context=input.context,
-            kind="report",
-            delegation=Delegation(self.address, delegation.hops + 1, chat=delegation.chat),
-        )
-        self.post(inbound.id, delegation.parent, Send(inbound))
-
-
-def report_id(run_id: str) -> str:
-    return f"report:{run_id}"
+        if traits := self.rules.rich_channels.get(channel_id(route.channel, route.account)):
+            tag = self.entries[-1][1].reply_to if turn and self.entries and not verbatim else ""
+            reply, after = placed(replace(reply, buttons=buttons), traits, input, turn, self.running, tag)
+            if after is not turn:
+                self.set(turn=after)
+        name = f"{self.address.agent} {input.run_id} {input.at}{aside}"
+        row_id = f"reply-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+        self.outbox.append(OutboxRow(row_id, lane_of(route), reply))
+        self.files += [StoredFile(row_id, blob) for blob in attached]
 
 
 def _counted(row: SessionRow | None) -> int:

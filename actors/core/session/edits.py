@@ -17,6 +17,7 @@ from actors.core.session import (
     lifecycle,
     overhearing,
     parking,
+    previews,
     queue,
     received,
     turns,
@@ -48,6 +49,7 @@ from actors.model.turn_commands import (
     AnnounceCompaction,
     AttemptEnded,
     BackendStarted,
+    BeginPreview,
     CarryOver,
     CommitCharges,
     DropSignatures,
@@ -192,6 +194,8 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
             draft.set_turn(has_steps=True, delivered=(*draft.turn.delivered, fingerprint))
         case KeepFile():
             received.keep(draft, command)
+        case BeginPreview(text, verbatim):
+            previews.begin(draft, text, verbatim=verbatim)
         case HandOff(agent):
             draft.set_turn(handoff=agent)
         case Steer():

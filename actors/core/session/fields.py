@@ -81,6 +81,9 @@ class TurnFields(TypedDict, total=False):
     told_queued: tuple[Route, ...]
     has_steps: bool
     delivered: tuple[str, ...]
+    preview: str
+    previews: int
+    has_replied: bool
     received: tuple[str, ...]
     handoff: str | None
     usage: Usage

@@ -11,8 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from actors import events
-from actors.core.session import children, client_calls, turns, waits
-from actors.core.session.draft import Draft, is_parked, open_waits_of, report_id
+from actors.core.delivery import report_id
+from actors.core.session import children, client_calls, previews, turns, waits
+from actors.core.session.draft import Draft, is_parked, open_waits_of
 from actors.model.inputs import Input
 from actors.model.records import Caller
 from actors.model.session import Child
@@ -37,6 +38,7 @@ def park(draft: Draft, parking: Parking) -> None:
         _leave_pending(draft)
         turns.answer(draft, Entry("notice"), ())
         return
+    previews.remove(draft, draft.running[0])
     draft.set_turn(live=False, parked=True, failed_starts=0, crashes=0, tool_crashes=0)
     draft.events.append(
         events.Parked(draft.address, draft.run_ids, open_waits_of(draft.turn.id, draft.waits.values()))

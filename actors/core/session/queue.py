@@ -4,10 +4,11 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from actors.core.delivery import report_id
 from actors.core.routing.keys import key_facts, name_of
 from actors.core.rules import ISOLATE
 from actors.core.session import failures, gathering, lifecycle, parking, turns
-from actors.core.session.draft import Draft, report_id
+from actors.core.session.draft import Draft
 from actors.model.errors import Refused
 from actors.model.inputs import Input, QueueMode
 from actors.model.records import DETACHED

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from actors import events
 from actors.core import files
 from actors.core.routing.keys import name_of
-from actors.core.session import usage, waits
+from actors.core.session import previews, usage, waits
 from actors.core.session.draft import Draft
 from actors.core.session.fields import OutcomeFields
 from actors.core.turn.envelopes import source_of
@@ -71,6 +71,7 @@ def join(draft: Draft, batch: Sequence[Input]) -> None:
     """Steer: make waiting inputs part of the open turn."""
     if not batch:
         return
+    previews.remove(draft, draft.running[0])  # The reply belongs below the new messages.
     draft.set_turn(run_ids=(*draft.run_ids, *(input.run_id for input in batch)))
     _enter(draft, batch)
 
@@ -308,7 +309,10 @@ def _close(draft: Draft, status: RunStatus, **details: Unpack[OutcomeFields]) ->
     if status != "answered" or details["text"] or details["earlier"]:
         draft.set(replied_at=draft.now)
     details["total_usage"] = draft.turn.usage
-    for input in draft.running:
+    running = draft.running
+    for input in running:
         draft.end(input, status, **details)
+    if running:
+        previews.remove(draft, running[0])
     draft.set(turn=None, status=_ROW_STATUS[status])
     draft.reason = "end"

@@ -20,6 +20,7 @@ from actors.model.dates import MINUTE_MS
 from actors.model.errors import Conflict, NotFound, Refused
 from actors.model.inputs import Input
 from actors.model.records import Caller, StoredWait
+from actors.model.rich_channel import Button
 from actors.model.text import cut_middle
 from actors.model.turn_commands import OpenWait
 from actors.model.waits import ALLOWED, ALLOWED_ALWAYS, DENIED, Wait, WaitEnd
@@ -94,13 +95,34 @@ def _ask_for_approval(draft: Draft, lead: Input, wait: Wait) -> None:
     chat, has_command = _chat_to_ask(lead), draft.rules.policy.chat_commands
     question = f"{describe(wait)}\nThis needs approval. {_how_to_decide(wait)}"
     may_decide = has_command and lead.authority.role == "owner"
+    buttons = _buttons_for(wait)
     if chat is not None:
-        draft.tell(
-            replace(lead, key=chat[0], route=chat[1]), question if may_decide else NEEDS_APPROVAL, wait.id
-        )
+        asked = _in_chat(replace(lead, key=chat[0]), chat[1])
+        if may_decide:
+            draft.tell(asked, question, wait.id, buttons=buttons)
+        else:
+            draft.tell(asked, NEEDS_APPROVAL, wait.id)
     if wait.approval and has_command and not (may_decide and chat and draft.rules.may_send(*chat)):
         for number, route in enumerate(wait.approval.approvers):
-            draft.tell(replace(lead, route=route), f"From {wait.key}:\n{question}", f"{wait.id} {number}")
+            text = f"From {wait.key}:\n{question}"
+            draft.tell(_in_chat(lead, route), text, f"{wait.id} {number}", buttons=buttons)
+
+
+def _in_chat(lead: Input, route: Route) -> Input:
+    """In another chat, the message's id would name another message."""
+    return lead if route == lead.route else replace(lead, route=route, message_id="")
+
+
+def _buttons_for(wait: Wait) -> tuple[Button, ...]:
+    command = f"/approve {wait.id}"
+    deny = Button("Deny", f"{command} deny")
+    if not offers_always(wait):
+        return Button("Approve", f"{command} allow-once"), deny
+    return (
+        Button("Allow once", f"{command} allow-once"),
+        Button("Allow always", f"{command} allow-always"),
+        deny,
+    )
 
 
 def _how_to_decide(wait: Wait) -> str:

@@ -121,6 +121,7 @@ def as_reply(completion: Completion, model: str, context: Sequence[Entry], *, he
         usage=completion.usage,
         signed=completion.signed,
         stop=stop,
+        reply_to=seen.reply_to,
     )
 
 

@@ -10,6 +10,7 @@ from actors.model.value import Value
 
 SILENCE = ("NO_REPLY", "HEARTBEAT_OK")
 ACKNOWLEDGEMENT_MAX_CHARS = 300
+CURRENT_MESSAGE = "current"
 
 _EMPHASIS = " \t\r\n*_`.!"
 _REASONING = "think|thinking|thought|antthinking"
@@ -25,7 +26,8 @@ _TOKEN = rf"""
   | (?i:</(?P<closes>{_BLOCKS})[ \t]{{0,4}}>)
   | (?P<template><[|｜][^\s<>|｜]{{1,60}}[|｜]>|<(?:start|end)_of_turn>)
   | (?i:</?final[ \t]{{0,4}}/?>|<(?:{_BLOCKS})[ \t]{{0,4}}/>)
-  | (?i:\[\[[ ]{{0,4}}(?:reply_to_current|audio_as_voice|reply_to[ ]?:[^\[\]\n]{{1,100}})[ ]{{0,4}}\]\])
+  | (?i:\[\[[ ]{{0,4}}(?:(?P<current>reply_to_current)|audio_as_voice
+                      |reply_to[ ]?:(?P<id>[^\[\]\n]{{1,100}}))[ ]{{0,4}}\]\])
   | (?P<silence>(?P<stress>\*{{0,2}})(?<![\w@/=-])(?:{"|".join(SILENCE)})(?![\w@/=-])(?P=stress))
 """
 _CODE = rf"""
@@ -63,11 +65,14 @@ class Shown(Value, frozen=True):
 
     text: str
     silent: bool = False
+    reply_to: str = ""
+    """What its last reply tag names: the id of a message, or `CURRENT_MESSAGE`."""
 
 
 def shown(output: str, *, heartbeat: bool = False) -> Shown:
     """What to show of a complete output. A heartbeat's silence token counts even with a few words added to it."""
-    text, silences = _without_tokens(output, complete=True)
+    text, kept = _without_tokens(output, complete=True)
+    silences = kept.silences if kept else []
     bare = text.strip(_EMPHASIS)
     if bare.upper() in SILENCE or (silences and not bare):
         return Shown("", silent=True)
@@ -78,7 +83,7 @@ def shown(output: str, *, heartbeat: bool = False) -> Shown:
         )
         if at_an_end or bare.startswith(SILENCE) or bare.endswith(SILENCE):
             return Shown("", silent=True)
-    return Shown(text if text.strip() else "")
+    return Shown(text if text.strip() else "", reply_to=kept.reply_to if kept else "")
 
 
 def after_reasoning(output: str) -> str:
@@ -124,10 +129,10 @@ def shown_so_far(output: str) -> str:
     return "" if bare in _BEGUN_SILENCES else text
 
 
-def _without_tokens(output: str, *, complete: bool) -> tuple[str, list[int]]:
-    """The text, and the places in it where a token of silence stood."""
+def _without_tokens(output: str, *, complete: bool) -> tuple[str, "_Kept | None"]:
+    """The text, and what was noted of its tokens if it may have any."""
     if not ("[[" in output or SILENCE[0] in output or SILENCE[1] in output or _TAG_HINT.search(output)):
-        return output, []
+        return output, None
     kept = _Kept()
     position = start = 0
     before_stray_end, reasoned = "", False
@@ -157,6 +162,8 @@ def _without_tokens(output: str, *, complete: bool) -> tuple[str, list[int]]:
             before_stray_end, kept, reasoned = kept.text(), _Kept(), True
         elif match["silence"]:
             kept.silences.append(kept.length)
+        elif match["current"] or match["id"]:
+            kept.reply_to = CURRENT_MESSAGE if match["current"] else match["id"].strip()
         elif match["template"] and kept.last.isalnum() and output[position : position + 1].isalnum():
             kept.add(" ")
         position = start = kept.skip_space(output, position)
@@ -165,7 +172,7 @@ def _without_tokens(output: str, *, complete: bool) -> tuple[str, list[int]]:
     text = kept.text() if rest.strip() or not start else kept.text().rstrip()
     if complete and not text and not kept.silences:
         text = before_stray_end.rstrip()
-    return text, kept.silences
+    return text, kept
 
 
 def _end_of(closing: re.Pattern[str], output: str, position: int) -> int:
@@ -179,6 +186,8 @@ class _Kept:
     def __init__(self) -> None:
         self.length, self.last = 0, ""
         self.silences: list[int] = []
+        """The places in the text where a token of silence stood."""
+        self.reply_to = ""
         self._pieces: list[str] = []
 
     def add(self, piece: str) -> None:
