@@ -18,6 +18,7 @@ from gateway.channels.slack.content import command_text
 from gateway.config.settings import load_settings
 from tests.support.chats import keys_of, replies, serving
 from tests.support.process import PATIENCE_S, until, write_config
+from tests.support.rig import text_in
 from tests.support.services.base import File
 from tests.support.services.slack import SCOPES, Slack
 
@@ -236,12 +237,13 @@ async def test_a_threads_start_and_latest_messages_are_fetched(state, slack):
 
 
 async def test_a_thread_in_a_direct_chat_quotes_its_start_once(state, slack):
-    async with listening(state, slack) as (adapter, heard):
+    async with serving(state, slack, "Yes") as served:
+        [adapter] = served.gateway.channels.adapters.values()
         root = await adapter.post(outgoing("Rent is due", Route("slack", "DANN")))
-        await slack.say("ann", "Which rent?", thread=root)
-        await slack.say("ann", "And when?", thread=root)
-        first, second = await heard()
-    assert ([one.text for one in first.quoted], second.quoted) == (["Rent is due"], ())
+        for count, text in enumerate(["Today?", "All of it?"], 2):
+            await slack.say("ann", text, thread=root)
+            await replies(slack, "ann", count)
+    assert [text_in(request).count("Rent is due") for request in served.backend.requests] == [1, 1]
 
 
 async def test_a_press_goes_to_the_conversation_that_asked_though_the_question_is_in_a_thread(state, slack):

@@ -35,7 +35,7 @@ class Directory:
             return
         with trio.move_on_after(ASK_WITHIN_S), suppress(actors.DeliveryError):
             for user in wanted:
-                keep(self.names, user, await self._name_of(user))
+                _keep(self.names, user, await self._name_of(user))
             return
         self._no_names_before = trio.current_time() + PAUSE_AFTER_FAILURE_S
 
@@ -49,7 +49,7 @@ class Directory:
         return name_in(found.get("profile") or {}) or name_in(found)
 
     def note_kind(self, chat: str, channel_type: str) -> None:
-        keep(self._kinds, chat, _KINDS.get(channel_type, "channel"))
+        _keep(self._kinds, chat, _KINDS.get(channel_type, "channel"))
 
     async def kind_of(self, chat: str) -> Kind:
         """Only a `message` event says that it is from a group DM, and its `app_mention` may come first."""
@@ -77,7 +77,7 @@ def name_in(profile: Json) -> str:
     return str(profile.get("display_name") or profile.get("real_name") or profile.get("name") or "")
 
 
-def keep(cache: dict[str, T], key: str, value: T) -> None:
+def _keep(cache: dict[str, T], key: str, value: T) -> None:
     if key not in cache and len(cache) >= KEPT:
         del cache[next(iter(cache))]
     cache[key] = value

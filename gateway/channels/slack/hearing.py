@@ -1,15 +1,12 @@
 """From Slack's envelopes to what was heard."""
 
-from contextlib import suppress
-
-import trio
 from msgspec.structs import replace
 
 import actors
 from gateway.channels.adapter import Heard
 from gateway.channels.slack import content
 from gateway.channels.slack.api import WebApi
-from gateway.channels.slack.directory import ASK_WITHIN_S, Directory, Kind, keep
+from gateway.channels.slack.directory import Directory, Kind
 from gateway.channels.slack.layout import THREAD_MARK
 from gateway.protocol.shapes import Json
 
@@ -26,8 +23,6 @@ class Hearing:
     def __init__(self, api: WebApi, channel: str, account: str) -> None:
         self._api, self._channel, self._account = api, channel, account
         self._directory = Directory(api)
-        self._last_threads: dict[str, str] = {}
-        """The thread of the latest message in each direct chat."""
         self.me = self.my_bot_id = ""
         self.threaded_view = False
         """Whether the app uses Agent View or Assistant View, where each top-level direct message starts a thread."""
@@ -96,7 +91,7 @@ class Hearing:
         if edited:
             at = (message.get("edited") or {}).get("ts") or event["ts"]
             return replace(heard, edited=True, sent_at=content.moment(at))
-        return await self._with_thread_start(heard)
+        return heard
 
     async def _message(self, message: Json, chat: str, team: str | None) -> Heard:
         ts, sender, kind = message["ts"], content.sender_of(message), await self._directory.kind_of(chat)
@@ -126,20 +121,6 @@ class Hearing:
             from_bot=bool(message.get("bot_id")) or sender == "USLACKBOT",
             mentions_others=bool(others) or "<!subteam^" in (message.get("text") or ""),
         )
-
-    async def _with_thread_start(self, heard: Heard) -> Heard:
-        """An ordinary thread in a direct chat shares the chat's session, so it is told what the talk has turned to."""
-        chat, thread = heard.route.to, heard.route.thread
-        if heard.route.kind != "direct" or heard.origin.thread_id:
-            return heard
-        has_turned = thread not in ("", self._last_threads.get(chat))
-        keep(self._last_threads, chat, thread)
-        if has_turned:
-            with trio.move_on_after(ASK_WITHIN_S), suppress(actors.DeliveryError):
-                messages, _ = await self._thread(chat, thread, "", 1)
-                start = [content.as_quote("reply", one, self._directory.names) for one in messages[:1]]
-                return replace(heard, quoted=(*start, *heard.quoted))
-        return heard
 
     async def _press(self, payload: Json) -> Heard | None:
         action = payload["actions"][0]
