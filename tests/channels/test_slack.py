@@ -219,6 +219,17 @@ async def test_a_download_is_bounded_and_the_token_stays_with_slack(state, slack
     assert not model.closed_one.is_set()
 
 
+async def test_an_upload_that_breaks_off_shows_nothing_and_is_safe_to_repeat(state, slack):
+    answer, faults = slack.server.answer, [(500, {}, b"")]
+    slack.server.answer = lambda path, *more: (
+        faults.pop() if faults and path.startswith("/upload/") else answer(path, *more)
+    )
+    async with listening(state, slack) as (adapter, _):
+        assert (await failure_of(adapter.post(outgoing(file=NOTES)))).kind == "not-sent"
+        await adapter.post(outgoing(file=NOTES))
+    assert [file.data for message in await slack.shown("room") for file in message.files] == [b"notes"]
+
+
 async def test_a_threads_start_and_latest_messages_are_fetched(state, slack):
     async with listening(state, slack) as (adapter, heard):
         root = await slack.say("room", "start", sender="bob", mention=False)
