@@ -1,7 +1,9 @@
 """The config as plain data: JSON5 read, `$include` merged and `${VAR}` filled in."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +16,28 @@ INCLUDES_MAX = 200
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Z_][A-Z0-9_]*)\}")
 _ONLY_COMMENTS = re.compile(r"(?:\s|//[^\n]*|/\*.*?\*/)*+", re.DOTALL)
+_UNSAVED: ContextVar[Mapping[Path, str] | None] = ContextVar("unsaved", default=None)
+
+
+@contextmanager
+def unsaved(texts: Mapping[Path, str]) -> Iterator[None]:
+    """Within the block, read these texts in place of the files at their real paths. An edit is checked that way."""
+    token = _UNSAVED.set(texts)
+    try:
+        yield
+    finally:
+        _UNSAVED.reset(token)
+
+
+def _unsaved_text(file: Path) -> str | None:
+    texts = _UNSAVED.get()
+    text = texts.get(file.resolve()) if texts else None
+    return None if text is None else re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
 
 
 def read_config(file: Path, environ: Mapping[str, str], findings: Findings) -> tuple[Any, dict[str, str]]:
     """Return the config's data and its variables: the config's own `env`, overridden by the environment."""
-    data = merged_config(file) if file.exists() or file.is_symlink() else {}
+    data = merged_config(file) if file.exists() or file.is_symlink() or _unsaved_text(file) else {}
     if data == {} and file.exists():
         findings.warn(file.name, "It sets nothing, so the defaults apply. Was it saved completely?")
     own = data.get("env") if isinstance(data, dict) else None
@@ -50,9 +69,10 @@ def parse(file: Path) -> Any:
         return ConfigError(file, [Problem("", message)])
 
     try:
-        if file.stat().st_size > FILE_MAX_BYTES:
+        edited = _unsaved_text(file)
+        if (file.stat().st_size if edited is None else len(edited.encode())) > FILE_MAX_BYTES:
             raise fail(f"The file is larger than {FILE_MAX_BYTES >> 20} MiB. Split it with $include.")
-        text = file.read_text(encoding="utf-8-sig")
+        text = file.read_text(encoding="utf-8-sig") if edited is None else edited
         return {} if _ONLY_COMMENTS.fullmatch(text) else pyjson5.decode(text)
     except OSError as error:
         raise fail(f"Cannot read it: {error.strerror}. Check the path and its permissions.") from None
