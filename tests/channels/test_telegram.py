@@ -3,50 +3,21 @@
 import inspect
 import re
 import time
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import pytest
 import telegram as sdk
 import trio
 
 from actors import Attachment, Button, DeliveryError, Inbound, Outgoing, Quoted, Route
-from gateway.channels.catalog import make_adapters
-from gateway.config.settings import load_settings
 from tests.support.chats import keys_of, picture, replies, serving
-from tests.support.process import trioclaw, until, write_config
+from tests.support.process import trioclaw, until
 from tests.support.rig import echo, lines, slow
 from tests.support.services.base import File
 from tests.support.services.telegram import Telegram
+from tests.support.telegram_adapter import adapters_for, listening
 
 ANN, ROOM = Route("telegram", "11"), Route("telegram", "-100", kind="group")
-
-
-def adapters_for(state, telegram, config=None, **keys):
-    write_config(state, {"channels": {"telegram": telegram.config["telegram"] | keys}} | (config or {}))
-    settings = load_settings(state)
-    return make_adapters(settings), settings
-
-
-@asynccontextmanager
-async def listening(state, telegram, config=None, **keys):
-    """The adapter alone, and a function that gives what it has heard since the last call."""
-    [adapter], _ = adapters_for(state, telegram, config, **keys)
-    heard, connected = [], trio.Event()
-
-    async def take(one):
-        heard.append(one)
-
-    async def news():
-        await until(lambda: not telegram.updates)
-        found, heard[:] = heard[:], []
-        return found
-
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(adapter.listen, take, connected.set)
-        await connected.wait()
-        yield adapter, news
-        nursery.cancel_scope.cancel()
-    await adapter.aclose()
 
 
 def out(route, text="", **fields):
@@ -247,6 +218,15 @@ async def test_others_words_are_quoted_and_hold_no_command_or_mention(state, htt
     assert reply.quoted == (Quoted("reply", "boiler", "Bob", original.sent_at, photo),)
     assert reply.attachments == original.attachments != ()
     assert spoken.attachments[0].kind == "voice" and not to_voice.attachments
+
+
+async def test_a_reply_brings_no_file_of_a_member_whose_words_are_hidden(state, http_server):
+    telegram = Telegram(http_server)
+    async with listening(state, telegram, contextVisibility="allowlist") as (_, news):
+        for sender in ("eve", "ann"):
+            photo = await telegram.say("room", "", sender, mention=False, files=[picture("a.jpg", 60, 40)])
+            await telegram.say("room", "What is this?", reply_to=photo)
+        assert [len(one.attachments) for one in await news()] == [1, 0, 1, 1]
 
 
 async def test_links_mentions_and_odd_updates_are_read_or_passed_over(state, http_server, caplog):

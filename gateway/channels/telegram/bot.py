@@ -97,7 +97,7 @@ class Telegram(Adapter):
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         me = await self._api.call("getMe")
         identities = await self._identities(me["id"])
-        reader = Reader(self.account, me, identities, self._configured, self.media_max_bytes)
+        reader = Reader(self.config, me, identities, self._configured, self.media_max_bytes)
         # Telegram refuses polling while a webhook is set. Deleting the webhook keeps the waiting updates.
         await self._api.call("deleteWebhook")
         if self._lacks_menu:

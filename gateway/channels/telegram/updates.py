@@ -10,6 +10,7 @@ import actors
 from gateway.channels.adapter import Heard
 from gateway.channels.telegram import content
 from gateway.channels.telegram.identities import Identities, message_name
+from gateway.config.channels import Account
 from gateway.protocol.shapes import Json
 
 KINDS = ("message", "edited_message", "callback_query")
@@ -19,10 +20,11 @@ class Reader:
     """`me` is the bot's own user, and `configured` are the chats that the config names."""
 
     def __init__(
-        self, account: str, me: Json, identities: Identities, configured: Collection[str], max_bytes: int
+        self, account: Account, me: Json, identities: Identities, configured: Collection[str], max_bytes: int
     ) -> None:
         self.identities = identities
-        self._account, self._bot, self._username = account, me["id"], me["username"].lower()
+        self._account, self._bot, self._username = account.id, me["id"], me["username"].lower()
+        self._shows_quotes = account.keys.context_visibility in (None, "all", "allowlist_quote")
         self._configured, self._max_bytes = configured, max_bytes
         self._mention = re.compile(
             rf"(^/\w+|(?<!\w))@{re.escape(self._username)}\b", re.IGNORECASE | re.ASCII
@@ -81,7 +83,8 @@ class Reader:
         named = self._named_in(message) if text else set()
         answered = _answered_message(message)
         to_bot = answered.get("from", {}).get("id") == self._bot
-        if not files and not text.startswith("/"):
+        may_see = self._shows_quotes or heard.route.kind == "direct" or _sender(answered) == sender
+        if may_see and not files and not text.startswith("/"):
             # "What is this?" under a picture needs the picture. Another's voice would pass for the sender's words.
             theirs = content.files(answered or message.get("external_reply", {}), self._max_bytes)
             files = tuple(file for file in theirs if file.kind in ("image", "document"))
