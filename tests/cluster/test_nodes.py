@@ -202,6 +202,7 @@ async def test_a_slot_that_is_running_at_a_failover_has_one_run(nodes, model):
 async def test_a_channels_connection_moves_in_mid_traffic_and_is_kept_by_one_node(nodes, http_server):
     telegram, said = Telegram(http_server), []
     nodes.config |= {"channels": telegram.config, "agents": THREE}
+    nodes.config["messages"] = {"queue": {"mode": "followup"}, "inbound": {"debounceMs": 0}}
     await nodes.start(3)
 
     def keeper():
