@@ -36,6 +36,8 @@ class Agent:
         self.elsewhere: Cluster | None = shared.cluster
         """The cluster that this agent's commands are sent to. None while the agent runs in this process."""
         self.replica: Replica | None = None
+        self.listed = True
+        """False while a change of the host is adding it, and after one has left it out."""
         self.incarnation: Incarnation | None = None
         """The agent's running children. None unless the agent has started here and not yet ended."""
         self._tools = tools_by_name(self.id, rules.spec.fixed_tools)
@@ -79,6 +81,12 @@ class Agent:
                 self.shared.hub.forget(self.shared.hub.expected(self.id))
             self._stopped.set()
             self._end_restart()
+
+    def follow(self, rules: Rules) -> None:
+        """Go by these rules from now on. Running turns keep the old ones."""
+        self.rules, self._tools = rules, tools_by_name(self.id, rules.spec.fixed_tools)
+        if self.incarnation is not None and not self.incarnation.sessions.closed:
+            self.incarnation.follow(rules, self._tools, beats=self.listed)
 
     async def stop(self) -> None:
         self._scope.cancel()
@@ -145,10 +153,13 @@ class Agent:
         store.writer.refusing = self._was_refusing
         try:
             async with trio.open_nursery() as nursery:
-                current = Incarnation(self.rules, self._tools, shared, store, nursery)
+                rules = self.rules
+                current = Incarnation(rules, self._tools, shared, store, nursery)
                 try:
                     await current.start()
                     self.incarnation, self._down_for = current, ""
+                    if self.rules is not rules:  # They changed while the store was opened.
+                        self.follow(self.rules)
                     started()
                     await trio.sleep_forever()
                 finally:

@@ -182,7 +182,7 @@ class Courier:
             if (error := await self._previews.post(row, channel, failures)) is None:
                 return
             failures += 1
-            if (stored := await self._back_off(row, error, failures)) is None:
+            if (stored := await self._back_off(row, channel, error, failures)) is None:
                 return
             row = stored
         await self._save(row, None)
@@ -222,7 +222,7 @@ class Courier:
                     await self._tell_of_unsent_file(row, reply, channel)
                 return
             in_doubt = error.kind == "unknown" and reply.doubts == 1
-            if await self._back_off(row, error, failures, REPEAT_AFTER_S if in_doubt else 0) is None:
+            if await self._back_off(row, channel, error, failures, REPEAT_AFTER_S if in_doubt else 0) is None:
                 return
 
     def _refuse_if_paused(self) -> None:
@@ -233,11 +233,17 @@ class Courier:
         return failures > len(BACKOFF_S) and self._clock() - since > GIVE_UP_AFTER_MS
 
     async def _back_off(
-        self, row: OutboxRow, error: DeliveryError, failures: int, at_least_s: float = 0
+        self, row: OutboxRow, channel: Channel, error: DeliveryError, failures: int, at_least_s: float = 0
     ) -> OutboxRow | None:
-        """Wait for the next try. Returns the row as it is then stored, or None if it was erased meanwhile."""
+        """Wait for the next try. Returns the row as it is then stored.
+
+        Returns None if it was erased meanwhile, or if the channel was replaced: the lane then takes it up afresh.
+        """
+        assert isinstance(row.effect, Deliver | Preview)
         backoff_s = BACKOFF_S[min(failures, len(BACKOFF_S)) - 1]
         await self._pause(max(backoff_s, at_least_s, min(error.retry_after_s or 0, GIVE_UP_AFTER_MS / 1000)))
+        if self._channel_of(row.effect.route) is not channel:
+            return None
         return await self._store.read("outbox", partial(outbox.find, row_id=row.id))
 
     async def _send_part(

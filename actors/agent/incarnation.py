@@ -79,8 +79,10 @@ class Incarnation:
         self.timers = Timers(clock, self._read_timers, self._fire)
         self.courier = self._courier_for(store)
         self.scheduler = Scheduler(rules, store, clock, self.timers.mailbox.post)
+        self._heartbeat = trio.CancelScope()
+        self._for_sessions = self._session_services()
         self.sessions = SessionTable(
-            self._session_services(),
+            self._for_sessions,
             self._start_soon,
             SESSION_RESTARTS,
             tell_timers=self.timers.mailbox.post,
@@ -124,11 +126,7 @@ class Incarnation:
         if not shared.draining:
             self._spawn("The timers", _first_with(found.timers, self.timers.run))
             self._spawn("The scheduler", self.scheduler.run)
-            spec = self._rules.spec
-            if spec.heartbeat and spec.heartbeat.every_s:
-                files = self._own_turn.workspace.files
-                beat = partial(beat_forever, spec, files, shared.directory, shared.clock, shared.reading)
-                self._spawn("The heartbeat", beat)
+            self._start_heartbeat()
 
         for row in found.bound:
             self.threads.note(row.key, row)
@@ -139,6 +137,28 @@ class Incarnation:
         if busy and not shared.draining:
             log.info("Agent %s resumes %d sessions with unfinished work", self._id, len(busy))
 
+    @property
+    def is_idle(self) -> bool:
+        """Whether all the work that it has left waits for a time, a person, a model or a channel."""
+        return self.sessions.is_idle and not self.courier.busy_lanes.value
+
+    def follow(self, rules: Rules, tools: Mapping[str, Tool], *, beats: bool) -> None:
+        """Hand new rules to every child. None restarts, and an attempt keeps the services that it began with."""
+        for turn in (self._own_turn, *self._handed_turns.values()):
+            turn.workspace.close()
+        self._rules, self._handed_turns = rules, {}
+        self._own_turn = self._turn_services(rules.spec, tools)
+        self._spawn("Reading the workspace", self._own_turn.workspace.run)
+        self._for_sessions.rules, self._for_sessions.turn = rules, self._own_turn
+        self._for_sessions.subagent_slots.resize(rules.spec.limits.subagent_turns)
+        self.sessions.max_waiting = self._shared.max_waiting
+        self.threads.policy = rules.policy
+        self.scheduler.follow(rules)
+        self.maintenance.follow(rules)
+        self._heartbeat.cancel()
+        if beats and not self._shared.draining:
+            self._start_heartbeat()
+
     def end(self) -> None:
         """Call it once the nursery has closed. Everyone outside who still waits on a child is answered."""
         self.incognito.abandon()
@@ -148,6 +168,19 @@ class Incarnation:
 
     def store_for(self, key: str) -> Store:
         return self.incognito.store if is_incognito(key) else self.store
+
+    def _start_heartbeat(self) -> None:
+        shared, spec, files = self._shared, self._rules.spec, self._own_turn.workspace.files
+        if not (spec.heartbeat and spec.heartbeat.every_s):
+            return
+        beat = partial(beat_forever, spec, files, shared.directory, shared.clock, shared.reading)
+        scope = self._heartbeat = trio.CancelScope()
+
+        async def until_replaced() -> None:
+            with scope:
+                await supervise(ChildSpec(f"The heartbeat of the agent {self._id}", beat, HELPER_RESTARTS))
+
+        self._start_soon(until_replaced)
 
     def _spawn(
         self, name: str, run: Callable[[], Awaitable[None]], policy: RestartPolicy | None = HELPER_RESTARTS
@@ -196,6 +229,8 @@ class Incarnation:
             raise NotFound(f"This conversation was handed to the agent {agent}, which is gone. Send /new.")
         spec, known = self._shared.directory.spec(agent), self._handed_turns.get(agent)
         if known is None or known.rules.spec is not spec:
+            if known is not None:
+                known.workspace.close()
             known = self._handed_turns[agent] = self._turn_services(
                 spec, tools_by_name(agent, spec.fixed_tools)
             )

@@ -58,6 +58,10 @@ class ModelHealth:
     def answered(self, name: str) -> None:
         self._current.pop(name, None)
 
+    def keep_only(self, names: set[str]) -> None:
+        """A model that no agent has any more is not failing now."""
+        self._current = {name: kind for name, kind in self._current.items() if name in names}
+
     def failures(self) -> list[ModelFailure]:
         found = []
         for kind, count in self._counts.items():

@@ -75,9 +75,13 @@ class ProbeQueue:
         if not self._up:
             self._up, self._tries = True, 0
             self.failed_at = self._tried_at = self._next_at = -math.inf
-            while self._waiting:
-                wake, _ = self._waiting.popitem(last=False)
-                wake()
+            self.dissolve()
+
+    def dissolve(self) -> None:
+        """Wake all who wait. Each asks again, of the queue that its models have by then."""
+        while self._waiting:
+            wake, _ = self._waiting.popitem(last=False)
+            wake()
 
     def _first(self) -> Waker | None:
         return next(iter(self._waiting), None)

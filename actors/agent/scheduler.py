@@ -64,6 +64,9 @@ class Scheduler:
         self._rules, self._agent, self._store, self._clock = rules, rules.spec.id, store, clock
         self._tell_timers = tell_timers
 
+    def follow(self, rules: Rules) -> None:
+        self._rules = rules
+
     async def run(self) -> None:
         while (fired := await self.mailbox.receive()) is not None:
             # A write that succeeds replaces the timer. After any other outcome, the timer fires again.

@@ -2,7 +2,7 @@
 
 import contextvars
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,7 +45,8 @@ class HostServices:
     writing: Executor
     reading: Executor
     slots: SlotPool
-    channels: Mapping[tuple[str, str], Channel]
+    channels: dict[tuple[str, str], Channel]
+    """It is changed in place, so that those who hold it find the channels of today."""
     max_waiting: int
     admission_queue: AdmissionQueue
     start_throttle: StartThrottle
@@ -68,7 +69,10 @@ class HostServices:
     incognito_threads: dict[Address, trio.Event] = field(default_factory=dict)
     """An event for each incognito thread, which is set as the thread ends."""
     all_started: trio.Event = field(default_factory=trio.Event)
-    """Set once the host has started its first agents. Until then, one that is missing may only be late."""
+    """Set once the host has started its first agents. Until then, one that is missing may only be late.
+
+    A change of the host puts a new one here, which holds back the agents that it adds.
+    """
     turns_running: Gauge = field(default_factory=Gauge)
     sessions_live: Gauge = field(default_factory=Gauge)
     draining: bool = False
@@ -81,9 +85,9 @@ class HostServices:
             raise Unavailable("The gateway is shutting down. Send it again after the restart.")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class SessionServices:
-    """What a Session works with."""
+    """What a Session works with. `rules` and `turn` are replaced when the host is reconfigured."""
 
     rules: Rules
     clock: WallClock

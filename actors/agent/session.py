@@ -182,6 +182,8 @@ class SessionActor:
 
     async def _apply(self, command: Command[Any]) -> object:
         """Step, commit, adopt, tell, act. Returns the result, or the `Known` input if the command repeats one."""
+        if self.session.rules is not self._services.rules:  # The host has been reconfigured.
+            self.session = replace(self.session, rules=self._services.rules)
         facts = machine.NO_FACTS if isinstance(command, FromTurn) else await self._facts_for(command)
         if self.attempt is not None and self.attempt.charges:
             facts = replace(facts, charges=tuple(self.attempt.charges))
@@ -316,7 +318,7 @@ class SessionActor:
 
     def _release_slot(self) -> None:
         if self.attempt is not None:
-            self.attempt.cancel()
+            self.attempt.end()
             self.attempt = None
             self._services.turn.turns_running.decrement()
         if self._lease is not None:

@@ -57,18 +57,23 @@ class SessionTable:
         self.closed = False
         self._agent, self._services, self._start_soon = services.rules.spec.id, services, start_soon
         self._policy, self._tell_timers, self._admission_queue = policy, tell_timers, admission_queue
-        self._max_waiting, self._live, self._all_started = max_waiting, live, all_started
+        self.max_waiting, self._live, self._all_started = max_waiting, live, all_started
         self._restarting: set[str] = set()
         self._arriving: dict[str, list[Letter]] = {}
         """The messages that wait in the admission queue, by session."""
         self._arrivals = 0
+
+    @property
+    def is_idle(self) -> bool:
+        busy = (actor.mailbox or actor.session.state.needs_actor for actor in self.actors.values())
+        return not self._arrivals and not any(busy)
 
     def offer(self, key: str, command: Admit, reply: Reply[Any]) -> None:
         """Post a message by way of the admission queue. Raises `Unavailable` if too many wait already."""
         slots, lane = self._services.slots, (self._agent, False)
         waiting = self._arrivals + slots.waiting_in(lane) - (slots.size - slots.held)
         # Those that wait only because slots are kept for other agents do not count.
-        if waiting >= self._max_waiting and waiting - slots.shares_used(but=self._agent) >= self._max_waiting:
+        if waiting >= self.max_waiting and waiting - slots.shares_used(but=self._agent) >= self.max_waiting:
             raise Unavailable(f"The agent {self._agent} has {waiting} messages waiting. Try again shortly.")
         queue = self._admission_queue
         queue.note_message(self._agent, self._arrivals + slots.waiting_in(lane) + slots.held_by(self._agent))

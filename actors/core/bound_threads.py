@@ -8,7 +8,7 @@ from actors.model.specs import SessionPolicy
 
 class BoundThreads:
     def __init__(self, policy: SessionPolicy) -> None:
-        self._policy = policy
+        self.policy = policy
         self._rows: dict[tuple[str, ...], SessionRow] = {}
         self._threads: dict[str, tuple[str, ...]] = {}
 
@@ -27,8 +27,8 @@ class BoundThreads:
         if not self._rows or (row := self._rows.get(_thread(route))) is None:
             return None
         limits = (
-            (row.updated_at, self._policy.thread_idle_s),
-            (row.created_at, self._policy.thread_max_age_s),
+            (row.updated_at, self.policy.thread_idle_s),
+            (row.created_at, self.policy.thread_max_age_s),
         )
         if any(limit_s and now - since > limit_s * 1000 for since, limit_s in limits):
             self.note(row.key, None)

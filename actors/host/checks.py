@@ -40,6 +40,12 @@ def check_host(policy: SessionPolicy | None, channels: Sequence[Channel]) -> Non
         _require(_is_count(channel.max_chars), f"{owner}.max_chars", "a whole number above 0")
 
 
+def check_room(max_turns: int, max_waiting: int) -> None:
+    """Raises `ValueError`."""
+    _require(_is_count(max_turns), "max_turns", "a whole number above 0")
+    _require(_is_count(max_waiting) or max_waiting == 0, "max_waiting", "a whole number, or 0")
+
+
 def check_agent(spec: AgentSpec) -> None:
     """Raises `ValueError`."""
     wait_s = spec.limits.outage_wait_s

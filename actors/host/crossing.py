@@ -76,6 +76,12 @@ class Crossing:
             return self.function(value.__call__)
         return value
 
+    def take_in_parts(self, arguments: dict[str, Any]) -> None:
+        """Wrap, in place, the lists among the arguments of `open_host` or `Host.reconfigure`."""
+        for name, wrap in (("agents", self.spec), ("channels", self.part), ("hooks", self.hooks)):
+            if arguments.get(name) is not None:
+                arguments[name] = [wrap(item) for item in arguments[name]]
+
     def spec(self, given: AgentSpec) -> AgentSpec:
         # One wrapper for each backend, because a chain of fallbacks drops repeats by identity.
         backends = {
@@ -226,6 +232,10 @@ class _Handle(_Wrapper):
             return crossing.outward(value, self._call)
 
         def bind(args: Iterable[Any], kwargs: dict[str, Any]) -> Callable[[], Any]:
+            if name == "reconfigure":
+                given = inspect.signature(value).bind(*args, **kwargs)
+                crossing.take_in_parts(given.arguments)
+                return functools.partial(value, *given.args, **given.kwargs)
             named = {key: crossing.inward(arg) for key, arg in kwargs.items()}
             return functools.partial(value, *map(crossing.inward, args), **named)
 

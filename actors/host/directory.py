@@ -32,7 +32,7 @@ class AgentDirectory:
 
     def get(self, name: str) -> Agent:
         if (agent := self.agents.get(name) or self.agents.get(ids.slug(name))) is None:
-            raise NotFound(f'Agent "{ids.slug(name)}" is not configured. Check the agent id.')
+            raise _not_configured(name)
         return agent
 
     def has(self, agent: str) -> bool:
@@ -69,12 +69,16 @@ class AgentDirectory:
         address = self.routing.resolve(key, agent)
         return Address(self.get(address.agent).id, address.key)
 
-    async def send(self, inbound: Inbound, output: dict[str, Any] | None = None) -> Run:
-        """`output` is the JSON Schema that the answer must fit."""
+    async def send(
+        self, inbound: Inbound, output: dict[str, Any] | None = None, *, from_outside: bool = False
+    ) -> Run:
+        """`output` is the JSON Schema that the answer must fit. An agent that is leaving takes only the host's own."""
         address, input = admission.prepare(inbound, self.routing)
         if output is not None:
             input = replace(input, output=output)
         agent = self.get(address.agent)
+        if from_outside and not agent.listed:
+            raise _not_configured(agent.id)
         agent.shared.refuse_if_draining()
         run = Run(agent, input.run_id, is_incognito(address.key), self.agents)
         routed = inbound.session is None and inbound.origin is not None
@@ -85,3 +89,7 @@ class AgentDirectory:
 
     async def ask(self, address: Address, command: Command[T]) -> T:
         return await placement.ask(self.get(address.agent), command, address.key)
+
+
+def _not_configured(name: str) -> NotFound:
+    return NotFound(f'Agent "{ids.slug(name)}" is not configured. Check the agent id.')

@@ -2,7 +2,6 @@
 
 import datetime
 import inspect
-import logging
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,13 +16,12 @@ from actors.agent.agent import Agent
 from actors.agent.dispatch import clean_up
 from actors.agent.heartbeat import heartbeat_input
 from actors.agent.services import HostServices
-from actors.core.routing import ids
 from actors.core.routing.router import Routing
-from actors.core.rules import RichTraits, Rules
 from actors.events import Event
-from actors.host import catalog, checks, erasure, inspection, placement, usage
+from actors.host import catalog, erasure, inspection, placement, usage
 from actors.host.directory import AgentDirectory
 from actors.host.pausing import PAUSE_WITHIN_S, SENDS_END_WITHIN_S, let_sends_end, pause
+from actors.host.roster import Roster
 from actors.host.run import Run
 from actors.host.schedule import Schedule
 from actors.host.session_handle import SessionHandle
@@ -35,32 +33,29 @@ from actors.model.cleanup import Cleanup
 from actors.model.cluster import Replica
 from actors.model.dates import DAY_MS
 from actors.model.erasure import Erasure
-from actors.model.errors import Refused, StateError
+from actors.model.errors import Refused
+from actors.model.hooks import Hooks
 from actors.model.inputs import Inbound
 from actors.model.listing import Hit, SessionFilter
 from actors.model.outbox import Delivery
-from actors.model.rich_channel import RichChannel
 from actors.model.specs import AgentSpec, SessionPolicy
 from actors.model.spending import UsageReport
 from actors.model.text import safe_text
 from actors.model.value import new_id
 from actors.model.waits import Wait, WaitKind
 
-READER_THREADS = 4
 LISTENERS_END_WITHIN_S = 1
 INCOGNITO_IDS_KEPT = 1000
-
-log = logging.getLogger("trioclaw")
 
 
 class Host:
     """Made by `open_host`."""
 
     _shared: HostServices
+    _roster: Roster
 
-    def __init__(self, state_dir: Path, routing: Routing, policy: SessionPolicy, deliver_all: bool) -> None:
-        self._other_channels_limit = Channel.max_chars if deliver_all else None
-        self.state_dir, self.routing, self.policy = state_dir, routing, policy
+    def __init__(self, state_dir: Path, routing: Routing) -> None:
+        self.state_dir = state_dir
         self._incognito_names = uuid.uuid4()
         self._incognito_made = deque[Address](maxlen=INCOGNITO_IDS_KEPT)
         self._directory = AgentDirectory(routing)
@@ -69,7 +64,15 @@ class Host:
     @property
     def agents(self) -> Mapping[str, AgentSpec]:
         """The agents' specs, by id."""
-        return {name: agent.rules.spec for name, agent in self._agents.items()}
+        return self._roster.listed
+
+    @property
+    def routing(self) -> Routing:
+        return self._directory.routing
+
+    @property
+    def policy(self) -> SessionPolicy:
+        return self._roster.setup.policy
 
     @property
     def agents_here(self) -> list[str]:
@@ -107,32 +110,7 @@ class Host:
 
     async def add_agent(self, spec: AgentSpec) -> None:
         """Start an agent, and resume whatever its store has unfinished. Raises `StateError` as `open_host` does."""
-        await self._add_agent(spec, bear_damage=False)
-
-    async def _add_agent(self, spec: AgentSpec, bear_damage: bool) -> None:
-        checks.check_agent(spec)
-        if not spec.id or spec.id != ids.slug(spec.id) or spec.id in self._agents:
-            raise ValueError(f"The agent id {spec.id!r} must be unique, and 1 to 64 of a-z, 0-9, _ and -.")
-        limits = {name: channel.max_chars for name, channel in self._shared.channels.items()}
-        rich = {
-            name: RichTraits(
-                channel.reply_to_mode, channel.obeys_reply_tags, channel.preview, channel.sends_files
-            )
-            for name, channel in self._shared.channels.items()
-            if isinstance(channel, RichChannel)
-        }
-        agent = self._agents[spec.id] = Agent(
-            Rules(spec, self.policy, self.routing, limits, self._other_channels_limit, rich),
-            self._shared,
-            self.state_dir,
-        )
-        try:
-            if agent.elsewhere is None:
-                await self._nursery.start(agent.run, bear_damage)
-        except BaseException:
-            del self._agents[spec.id]
-            raise
-        self._directory.announce_added()
+        await self._roster.add(spec)
 
     async def remove_agent(self, agent: str) -> None:
         """Pause its turns and close its store, which stays. Its runs go on, and end, when it is added again.
@@ -140,12 +118,37 @@ class Host:
         Until then, the results of its subagents wait for it, and new messages to it are refused. Cancelling the
         call does not stop the removal.
         """
-        leaving = self._agent(agent)
-        if leaving.elsewhere is None:
-            with trio.CancelScope(shield=True):
-                await pause([leaving])
-                await leaving.stop()
-        self._agents.pop(leaving.id, None)
+        await self._roster.remove(self._agent(agent))
+
+    async def reconfigure(
+        self,
+        agents: Sequence[AgentSpec] | None = None,
+        *,
+        routing: Routing | None = None,
+        policy: SessionPolicy | None = None,
+        channels: Sequence[Channel] | None = None,
+        hooks: Sequence[Hooks] | None = None,
+        max_turns: int | None = None,
+        max_waiting: int | None = None,
+    ) -> None:
+        """Replace these arguments of `open_host`, all at once. Running turns finish on what they began with.
+
+        An agent that `agents` leaves out takes no more messages, and is removed once it has answered those that it has.
+        After `ValueError`, or `StateError` for a new agent's store, nothing has changed. It is never half done.
+        """
+        given = {
+            "routing": routing,
+            "policy": policy,
+            "channels": None if channels is None else tuple(channels),
+            "hooks": None if hooks is None else tuple(hooks),
+            "max_turns": max_turns,
+            "max_waiting": max_waiting,
+        }
+        await self._roster.change(agents, {name: value for name, value in given.items() if value is not None})
+
+    async def wait_for_old_turns(self) -> None:
+        """Return once no turn runs on what `reconfigure` has replaced so far. What that holds may then be closed."""
+        await self._roster.retired.wait()
 
     async def run_agent(self, agent: str, replica: Replica, until: trio.Event) -> None:
         """In a cluster: run the agent here, on a `StoreCopy` that is up to date, and pause it once `until` is set.
@@ -179,7 +182,8 @@ class Host:
         stored now. After `Unavailable` or cancellation it may have been admitted: send it again, with its id.
         """
         self._shared.refuse_if_draining()
-        return await self._directory.send(inbound, None if output is None else shapes.schema_of(output))
+        schema = None if output is None else shapes.schema_of(output)
+        return await self._directory.send(inbound, schema, from_outside=True)
 
     def run(self, agent: str, run_id: str, *, incognito: bool = False) -> Run:
         """A handle on a run that was admitted earlier, also by an earlier process. Incognito runs are kept apart."""
@@ -357,26 +361,7 @@ class Host:
         self._nursery = nursery
         for task in (self._shared.hub.run, self._shared.admission_queue.run, self._shared.start_throttle.run):
             nursery.start_soon(task)
-        waiting, errors = iter(specs), list[Exception]()
-
-        async def add_some() -> None:
-            try:
-                while not errors and (spec := next(waiting, None)) is not None:
-                    await self._add_agent(spec, bear_damage=True)
-            except (StateError, ValueError) as error:
-                errors.append(error)
-
-        async with trio.open_nursery() as adding:
-            for _ in range(READER_THREADS):
-                adding.start_soon(add_some)
-        if errors:
-            raise errors[0]
-        down = [agent for agent in self._agents.values() if agent.down]
-        if down and len(down) == len(self._agents):
-            raise StateError(down[0].damage)
-        for agent in down:
-            log.error("The agent %s does not run. %s", agent.id, agent.damage)
-        self._shared.all_started.set()
+        await self._roster.start(nursery, specs)
 
     def _agent(self, name: str) -> Agent:
         return self._directory.get(name)

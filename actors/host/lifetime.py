@@ -7,15 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import trio
-from msgspec.structs import replace
 
 from actors.agent.services import HostServices
 from actors.backends.price_library import PriceLibrary
-from actors.core.delivery import channel_id
 from actors.core.routing.router import Routing
 from actors.host import checks
-from actors.host.host import READER_THREADS, Host
+from actors.host.host import Host
 from actors.host.pausing import PAUSE_WITHIN_S
+from actors.host.roster import Roster, Setup
 from actors.model.channel import Channel
 from actors.model.cluster import Cluster
 from actors.model.dates import WallClock, system_clock
@@ -26,9 +25,9 @@ from actors.runtime.gauge import Gauge
 from actors.runtime.lock import own_state_dir
 from actors.runtime.slots import SlotPool
 from actors.runtime.start_throttle import StartThrottle
-from actors.runtime.supervision import report_failure
 from actors.runtime.threads import Executor, Inline, Pool
 
+READER_THREADS = 4
 WRITER_THREADS = 4
 
 
@@ -75,11 +74,16 @@ async def open_host(
         if not inline:
             writing = stack.enter_context(closing(Pool("write", WRITER_THREADS, backlog)))
             reading = stack.enter_context(closing(Pool("read", READER_THREADS, backlog)))
-        routing = routing or Routing()
-        if routing.default_agent is None and len(agents) == 1:
-            routing = replace(routing, default_agent=agents[0].id)
-        host = Host(path, routing, policy or SessionPolicy(), deliver_all)
-        by_id = {channel_id(channel.name, channel.account): channel for channel in channels}
+        setup = Setup(
+            routing or Routing(),
+            policy or SessionPolicy(),
+            tuple(channels),
+            tuple(hooks),
+            max_turns,
+            max_waiting,
+        )
+        setup = setup.for_agents(agents)
+        host = Host(path, setup.routing)
         admission_queue = AdmissionQueue(backlog)
         host._shared = HostServices(
             host._directory,
@@ -88,18 +92,19 @@ async def open_host(
             writing,
             reading,
             SlotPool(max_turns),
-            by_id,
+            setup.channels_by_id(),
             max_waiting,
             admission_queue,
             StartThrottle(admission_queue),
             cluster,
             deps=deps,
-            hooks=tuple(hooks),
+            hooks=setup.hooks,
             inline=inline,
             price_library=PriceLibrary(inline),
             draining=paused,
             closing=paused,
         )
+        host._roster = Roster(setup, host._directory, host._shared, path, deliver_all)
         try:
             async with trio.open_nursery() as nursery:
                 await host._start(nursery, agents)
@@ -113,9 +118,4 @@ async def open_host(
             raise own from own.__cause__
         finally:
             with trio.move_on_after(PAUSE_WITHIN_S, shield=True):
-                for spec in host.agents.values():
-                    for backend in spec.all_backends():
-                        try:
-                            await backend.aclose()
-                        except Exception as error:  # noqa: BLE001 - the others are still to be closed
-                            report_failure(f"Closing the backend {backend.name}", error)
+                await host._roster.close_backends()

@@ -34,9 +34,7 @@ def _from_either_side(
         # Only `AsyncioBridge` enters it in a task of the guest, and its users' code may be of either kind.
         crossing = Crossing(in_either if in_trio else in_asyncio)
         given = inspect.signature(opener).bind(*args, **kwargs)
-        for name, wrap in (("agents", crossing.spec), ("channels", crossing.part), ("hooks", crossing.hooks)):
-            if name in given.arguments:
-                given.arguments[name] = [wrap(item) for item in given.arguments[name]]
+        crossing.take_in_parts(given.arguments)
         inner = opener(*given.args, **given.kwargs)
         async with inner if in_trio else enter_in_trio(inner) as value:
             yield crossing.outward(value)

@@ -19,21 +19,30 @@ class Batcher(Generic[Q, A]):
 
     def __init__(self, answer: Callable[[list[Q]], Awaitable[Sequence[A]]], limit: int) -> None:
         self._answer, self._limit = answer, limit
-        self._mailbox = Mailbox[tuple[Q, Reply[A]]]("A reader")
+        self._mailbox = Mailbox[tuple[Q, Reply[A]] | None]("A reader")
+        self._closed = False
+
+    def close(self) -> None:
+        """Have `run` return once it has answered those who wait. Whoever asks later makes a trip of their own."""
+        self._closed = True
+        self._mailbox.post(None)
 
     async def ask(self, question: Q) -> A:
+        if self._closed:
+            return (await self._answer([question]))[0]
         reply: Reply[A] = Reply()
         self._mailbox.post((question, reply))
         return await reply.wait()
 
     async def run(self) -> None:
-        while True:
+        while self._mailbox or not self._closed:
             batch = [await self._mailbox.receive()]
             while len(batch) < self._limit and self._mailbox:
                 batch.append(self._mailbox.take())
             asked = [item for item in batch if item is not None]
             try:
-                await self._serve(asked)
+                if asked:
+                    await self._serve(asked)
             except BaseException:
                 # Those who asked may outlive this task, and must not wait for ever.
                 for _, reply in asked:

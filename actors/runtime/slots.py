@@ -22,6 +22,11 @@ class SlotPool:
         self._owners: set[str] = set()
         self._held_by = Counter[str]()
 
+    def resize(self, size: int) -> None:
+        """Holders beyond a smaller size keep their slots until they leave."""
+        self.size = size
+        self._admit_waiting()
+
     def add_owner(self, owner: str) -> None:
         self._owners.add(owner)
 
@@ -59,7 +64,7 @@ class SlotPool:
 
     def _has_room(self, owner: str) -> bool:
         free, kept_at_most = self.size - self.held, max(self.size // 4, min(self.size // 2, 4))
-        if free > kept_at_most or free == 0 or len(self._owners) < 2:
+        if free > kept_at_most or free <= 0 or len(self._owners) < 2:
             return free > 0
         kept_for_others = self._share * (len(self._owners) - 1) - self.shares_used(but=owner)
         return self._held_by[owner] < self._share or free > kept_for_others

@@ -11,6 +11,7 @@ from unittest.mock import patch
 
 import apsw
 import trio
+from msgspec.structs import replace
 
 from actors import (
     SESSION_TOOLS,
@@ -90,6 +91,8 @@ class World(Process):
         self.chance, self.state, self.disk = random.Random(seed), state, disk
         self.auditor, self.violations, self.trace = Auditor(strict=True), [], []
         self.host, self.stormy = None, True
+        self.edits = random.Random(seed) if seed % 3 == 2 else None
+        """Chooses when and how the host is reconfigured, for every third seed."""
         self.model, self.desk, self.parks = Model(self), desk.Desk(self), seed % 2 == 1
         self.actions = ACTIONS | desk.ACTIONS if self.parks else ACTIONS
         self.services = [Service(self, "chat", idempotent=True), Service(self, "sms", idempotent=False)]
@@ -139,6 +142,8 @@ class World(Process):
         async with trio.open_nursery() as nursery:
             self.waiters = nursery
             nursery.start_soon(self.keep_alive, nursery.cancel_scope)
+            if self.edits is not None:
+                nursery.start_soon(self.reconfigure)
             if self.parks:
                 nursery.start_soon(self.desk.operate)
             with trio.move_on_after(20 * 3600):
@@ -179,6 +184,17 @@ class World(Process):
                 self.disk.restore_power()
         self.violations.append(Violation("unended", "the host keeps dying after the faults have stopped"))
         whole.cancel()
+
+    async def reconfigure(self):
+        """It is no interruption, so nothing that it did to a turn would be excused."""
+        while self.stormy:
+            await trio.sleep(self.edits.expovariate(1 / 2))
+            if (host := self.host) is not None and not self.dead:
+                kept = [replace(spec) for spec in host.agents.values() if spec.id != "guest"]
+                guest = [AgentSpec("guest", self.model)] * self.edits.randint(0, 1)
+                with suppress(TrioclawError):
+                    await host.reconfigure([*kept, *guest], max_turns=self.edits.randint(2, 4))
+                    self.note("reconfigured")
 
     def clock(self):
         return super().clock() + self.jumped_ms

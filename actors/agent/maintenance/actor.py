@@ -80,6 +80,14 @@ class Maintenance:
     def deferred(self) -> bool:
         return self._executor.gate.deferred
 
+    def follow(self, rules: Rules) -> None:
+        """A pass that is under way keeps the old rules. A new retention policy gets a pass soon."""
+        before, self._rules, self._policy = self._policy, rules, rules.policy.retention
+        if self._policy != before:
+            self._recheck_at = trio.current_time()
+            self._budget.ask(self._recheck_at, forced=True)
+            self._mailbox.post(_DueSooner())
+
     async def listen(self) -> None:
         """Receive the Writer's messages, and wake `run` when one of them calls for a pass."""
         while (message := await self._from_writer.receive()) is not None:

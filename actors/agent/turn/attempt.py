@@ -50,6 +50,9 @@ class Attempt:
         self.address, self.number, self.recovering = session.address, number, recovering
         self.services, self.lease, self.probes = turn_of(None), lease, probes_for(row)
         self._turn_of, self._probes_for = turn_of, probes_for
+        self._own = self.services
+        """Those of its own agent, which it keeps even if the host is reconfigured."""
+        self._over: trio.Event | None = None
         self.row, self.turn_id, self.run_ids = row, row.turn.id, row.turn.run_ids
         self.lead = next(input for input in session.inputs if input.run_id == self.turn_id)
         """The input that began the turn. Those that joined it have the same route and authority."""
@@ -94,7 +97,7 @@ class Attempt:
 
     def act_as(self, agent: str | None) -> None:
         """Raises `NotFound` if the host no longer has that agent."""
-        services = self._turn_of(agent)
+        services = self._own if agent is None else self._turn_of(agent)
         if services is not self.services:
             self.services, self.probes = services, self._probes_for(self.row)
 
@@ -126,6 +129,17 @@ class Attempt:
     def cancel(self) -> None:
         self.deltas.close()
         self.scope.cancel()
+
+    def when_over(self) -> trio.Event:
+        """It is made on demand, since only a change of the host waits for it."""
+        if self._over is None:
+            self._over = trio.Event()
+        return self._over
+
+    def end(self) -> None:
+        self.cancel()
+        if self._over is not None:
+            self._over.set()
 
     async def ask(self, command: Command[T]) -> T:
         """Have the Session commit a command. A full disk is waited out, since the turn cannot go on without it."""

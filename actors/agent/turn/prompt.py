@@ -47,6 +47,10 @@ class Workspace:
     async def run(self) -> None:
         await self._checks.run()
 
+    def close(self) -> None:
+        """End `run`. The turns that still use it then check the files themselves."""
+        self._checks.close()
+
     async def prompt(self, instructions: str, names: Names, *, alone: bool) -> str:
         if alone:
             self.skills.want_fresh()
