@@ -38,3 +38,11 @@ def start_logging(settings: schema.Logging) -> None:
     log.setLevel(_LEVELS[settings.level])
     # Discard the libraries' own records, which would put headers and bodies in the log.
     logging.getLogger().addHandler(logging.NullHandler())
+
+
+def follow_logging(settings: schema.Logging) -> None:
+    """Change the level and the style of the log, if `start_logging` has set it up."""
+    for handler in log.handlers:
+        if isinstance(handler.formatter, _Formatter):
+            handler.setFormatter(_Formatter(settings.console_style == "json"))
+            log.setLevel(_LEVELS[settings.level])

@@ -1,4 +1,4 @@
-"""The gateway's lifecycle: start, serve, and drain on a signal."""
+"""The gateway's lifecycle: start, serve, reload, and drain on a signal."""
 
 import os
 import resource
@@ -14,20 +14,18 @@ import actors
 import gateway.rpc.methods  # noqa: F401 - fills the registry
 from gateway import VERSION, locator
 from gateway.access import tokens
-from gateway.channels.catalog import make_adapters
-from gateway.config.agents import agent_specs
-from gateway.config.settings import Settings, is_loopback
-from gateway.config.tools import optional_tools
+from gateway.config.settings import Settings
 from gateway.garbage import Collector
 from gateway.http.server import Server
 from gateway.logs import log
 from gateway.migrate.legacy import refuse_legacy
 from gateway.migrate.starter import create_workspaces
 from gateway.protocol.socket import CLOSE_WITHIN_S
+from gateway.reload.parts import Workshop, shared_token
+from gateway.reload.reloader import Reloader, Trigger, log_findings
+from gateway.reload.watching import Watcher
 from gateway.state import Gateway, open_gateway
 from gateway.tasks import background
-from gateway.tools.mcp import open_mcp_tools
-from gateway.tools.toolbox import with_tools
 
 DRAIN_WITHIN_S = 8
 """Less than the ten seconds after which a container is killed, which would count as a crash."""
@@ -40,21 +38,17 @@ async def run_gateway(
 ) -> None:
     """Serve until a signal. This owns the process: it changes its limits and takes its signals."""
     refuse_legacy(settings.state_dir)
-    token = token or tokens.configured_token(settings)
-    if token and tokens.is_weak(token) and not is_loopback(settings.bind_host):
-        settings.findings.error(
-            "gateway.auth.token",
-            f"Too weak for listening beyond loopback. Use {tokens.STRONG_MIN_CHARS} or more random characters, "
-            "or remove it to have one generated.",
-        )
+    given_token, token = token, shared_token(settings, token)
+    watcher, trigger = Watcher(settings), Trigger()
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     _raise_file_limit(settings.config.agents.defaults.max_concurrent)
     async with AsyncExitStack() as stack:
-        adapters = make_adapters(settings)
-        mcp_tools = await stack.enter_async_context(open_mcp_tools(settings))
-        specs = await stack.enter_async_context(with_tools(settings, agent_specs(settings, more_tools)))
-        specs = mcp_tools.add_to(specs)
-        _log_findings(settings)
+        # It is taken first and given up last, since SIGHUP would otherwise kill a gateway that starts or stops.
+        hangups = stack.enter_context(trio.open_signal_receiver(signal.SIGHUP))
+        (await stack.enter_async_context(background())).start_soon(_pull_at_each, hangups, trigger)
+        workshop = Workshop(await stack.enter_async_context(background()), more_tools)
+        parts = await workshop.make(settings)
+        log_findings(settings.findings)
         create_workspaces(settings)
         signals = stack.enter_context(trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT))
         exit_nursery = await stack.enter_async_context(background())
@@ -64,10 +58,12 @@ async def run_gateway(
 
             node = Node(settings)
         (collector := Collector()).install()
-        running = await stack.enter_async_context(open_gateway(settings, specs, adapters, node=node))
+        running = await stack.enter_async_context(
+            open_gateway(settings, parts.specs, parts.adapters, node=node)
+        )
         exit_nursery.start_soon(collector.watch, lambda: _load_of(running))
-        mcp_tools.attach(running.host)
-        await _look_after_commands(running, await stack.enter_async_context(background()))
+        upkeep = await stack.enter_async_context(background())
+        await workshop.put_to_use(parts, running, upkeep)
         shared = token or tokens.generated_token(settings.state_dir)
         location = await stack.enter_async_context(listening(running, port, shared))
         url = location.url
@@ -96,7 +92,11 @@ async def run_gateway(
                 "The web app is at %s. For a link that logs in, run: trioclaw dashboard",
                 location.link.partition("#")[0],
             )
-        await anext(signals)
+        reloader = Reloader(running, workshop, parts, watcher, upkeep, os.environ, given_token)
+        del parts  # A reload is to free them.
+        async with background() as reloading:
+            reloading.start_soon(reloader.run, trigger)
+            await anext(signals)
         log.info("Stopping. Turns have %d s to end; the rest go on at the next start.", DRAIN_WITHIN_S)
         exit_nursery.start_soon(_exit_at_next_signal, signals)
         await running.host.drain(DRAIN_WITHIN_S)
@@ -137,14 +137,9 @@ async def listening(running: Gateway, port: int | None, token: str) -> AsyncIter
             await running.broadcast.shut_down()
 
 
-async def _look_after_commands(running: Gateway, nursery: trio.Nursery) -> None:
-    settings = running.settings
-    if agents := [agent_id for agent_id in settings.agents if "exec" in optional_tools(settings, agent_id)]:
-        from gateway.tools.shell import warn_if_unconfined
-        from gateway.tools.shell.news import tell_of_lost
-
-        nursery.start_soon(warn_if_unconfined, settings, agents)
-        await nursery.start(tell_of_lost, running.host, running.files, running.node is not None)
+async def _pull_at_each(signals: AsyncIterator[int], trigger: Trigger) -> None:
+    async for _ in signals:
+        trigger.pull()
 
 
 def _load_of(running: Gateway) -> int:
@@ -154,13 +149,6 @@ def _load_of(running: Gateway) -> int:
 
 async def _exit_at_next_signal(signals: AsyncIterator[int]) -> None:
     os._exit(128 + await anext(signals))
-
-
-def _log_findings(settings: Settings) -> None:
-    for warning in settings.findings.warnings:
-        log.warning("%s", warning)
-    if ignored := settings.findings.ignored:
-        log.info("Ignored in %s: %s", settings.findings.file.name, ", ".join(ignored))
 
 
 def _raise_file_limit(max_turns: int) -> None:

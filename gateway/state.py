@@ -2,9 +2,10 @@
 
 import logging
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from contextlib import asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Literal
 
+import msgspec
 from msgspec.structs import replace
 
 import actors
@@ -30,6 +31,17 @@ if TYPE_CHECKING:
     from gateway.cluster.node import Node
 
 
+class Reload(msgspec.Struct, frozen=True, rename="camel"):
+    """How the latest reload went. It is `held` if the edit is valid and `gateway.reload.mode` is off."""
+
+    count: int
+    ts: int
+    status: Literal["applied", "refused", "held"]
+    problems: list[str]
+    needs_restart: list[str]
+    """The keys whose values in the config are not those that the process started with."""
+
+
 class Gateway:
     def __init__(
         self,
@@ -38,8 +50,11 @@ class Gateway:
         adapters: Sequence[Adapter],
         node: "Node | None",
         files: StateFiles,
+        standing: Standing,
     ) -> None:
         self.settings, self.host, self.node, self.files = settings, host, node, files
+        self._standing = standing
+        self.last_reload: Reload | None = None
         for adapter in adapters:
             adapter.files = self.files
         self.started_at = host.now()
@@ -63,6 +78,40 @@ class Gateway:
     @property
     def ready(self) -> bool:
         return self.host.ready and (self.node is None or self.node.ready)
+
+    async def change(
+        self, settings: Settings, specs: Sequence[actors.AgentSpec], adapters: Sequence[Adapter]
+    ) -> list[Adapter]:
+        """Run on other settings from now on. Raises what `Host.reconfigure` raises, and then nothing has changed.
+
+        Returns the adapters that it has replaced, which are to be closed once the running turns are over.
+        """
+        config, before = settings.config, list(self.channels.adapters.values())
+        in_use = [self.channels.same_as(adapter) or adapter for adapter in adapters]
+        for adapter in adapters:
+            adapter.files = self.files
+        if any(adapter.config.pairs for adapter in adapters):
+            with suppress(actors.TrioclawError):  # As at a start, a damaged book pairs nobody.
+                await self.pairing.read()
+        await self.host.reconfigure(
+            [replace(spec, authority_now=self._standing.of) for spec in specs],
+            routing=settings.routing,
+            policy=settings.policy,
+            channels=in_use,
+            max_turns=config.agents.defaults.max_concurrent,
+            max_waiting=config.agents.defaults.max_waiting,
+        )
+        # No checkpoint follows, so no request meets a host and a gateway that disagree.
+        self.settings = settings
+        for kept, fresh in zip(in_use, adapters, strict=True):
+            kept.follow(fresh)
+        self.guard.follow(config.gateway)
+        self.audit.enabled = config.logging.audit.enabled is not False
+        self.authors.follow(settings)
+        self.pairing.follow(settings)
+        self._standing.follow(settings, in_use)
+        self.channels.follow(in_use, config.commands.owner_allow_from)
+        return [adapter for adapter in before if adapter not in in_use]
 
     def _close_connections_of(self, token: str) -> None:
         for subscriber in self.broadcast.subscribers:
@@ -130,7 +179,7 @@ async def open_gateway(
         ) as host,
         background() as nursery,
     ):
-        gateway = Gateway(settings, host, adapters, node, files)
+        gateway = Gateway(settings, host, adapters, node, files, standing)
         if node is not None:
             await node.join(settings)
         gateway.tokens.load(await gateway.files.read(NAMED_FILE))

@@ -63,7 +63,7 @@ class Trail:
 
 class Audit:
     def __init__(self, host: actors.Host, *, enabled: bool) -> None:
-        self._host, self._enabled, self._trail = host, enabled, Trail(host.state_dir)
+        self._host, self.enabled, self._trail = host, enabled, Trail(host.state_dir)
         self._lines: list[bytes] = []
         self._dropped = 0
         self._wanted = trio.Event()
@@ -74,7 +74,7 @@ class Audit:
         self, event: str, session: actors.Address | None = None, run_id: str = "", **facts: object
     ) -> None:
         """`facts` must be our own words, or the operator's: never text that a client or a model chose."""
-        if not self._enabled:
+        if not self.enabled:
             return
         if len(self._lines) >= BUFFER_MAX_RECORDS:
             self._dropped += 1

@@ -16,6 +16,9 @@ class Authors:
     """Nobody is named unless such a tool is on, since a name keeps two people's messages out of one turn."""
 
     def __init__(self, settings: Settings) -> None:
+        self.follow(settings)
+
+    def follow(self, settings: Settings) -> None:
         self._wanted = any(
             {"automations", "message"} & tools.enabled(settings, agent) for agent in settings.agents
         )

@@ -24,11 +24,14 @@ class LockedOut(Exception):
 
 class Guard:
     def __init__(self, config: schema.Gateway) -> None:
+        self._failures: dict[str, tuple[int, float]] = {}
+        """For each address, the number of failed logins and the time at which that count expires."""
+        self.follow(config)
+
+    def follow(self, config: schema.Gateway) -> None:
         self._limit = config.auth.rate_limit
         self._origins = [origin.strip().rstrip("/").lower() for origin in config.control_ui.allowed_origins]
         self._proxies = [ipaddress.ip_network(proxy, strict=False) for proxy in config.trusted_proxies]
-        self._failures: dict[str, tuple[int, float]] = {}
-        """For each address, the number of failed logins and the time at which that count expires."""
 
     def allows_origin(self, headers: Mapping[str, str]) -> bool:
         """Whether the calling page, if any, may connect. Only browsers send `Origin`, and a page cannot forge it."""

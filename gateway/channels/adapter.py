@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 import trio
@@ -93,6 +93,12 @@ class Adapter(actors.RichChannel):
         self._state_file = f"channels/{account.service}-{account.id.encode().hex()}.json"
         self.files = StateFiles(settings.state_dir)
         self._clients: list[actors.HttpClient] = []
+        self.made_of: list[object] = [account, settings.config.commands.native]
+        """All that its connection depends on, secrets included. A reload replaces it only if this has changed."""
+
+    def follow(self, fresh: Self) -> None:
+        """Take from `fresh`, which was made of a newer config, whatever needs no new connection."""
+        self.settings = fresh.settings
 
     def _override_defaults(self, account: Account) -> None:
         keys = account.keys
@@ -144,11 +150,13 @@ class Adapter(actors.RichChannel):
         if not secret or not secret.isascii() or not secret.isprintable() or " " in secret:
             raise Unconfigured(key, f"It is missing or malformed. Set it here, or as {variable}.")
         actors.keep_secret(secret)
+        self.made_of.append(secret)
         return secret
 
     def client(
         self, key: str, url: str | None, token: str | None = None, *, headers: dict[str, str] | None = None
     ) -> actors.HttpClient:
+        self.made_of.append((url, token, headers))
         try:
             self._clients.append(
                 actors.HttpClient(url or "", {"authorization": f"Bearer {token}"} if token else headers)

@@ -24,7 +24,7 @@ class Intake:
     def __init__(
         self, host: actors.Host, owners: Sequence[str | int], audit: Audit, authors: Authors, pairing: Pairing
     ) -> None:
-        self._host, self._owners, self._audit, self._authors = host, owners, audit, authors
+        self._host, self.owners, self._audit, self._authors = host, owners, audit, authors
         self._pairing = pairing
         self._logged_cures: set[str] = set()
         self._quoter, self._loops = Quoter(host), LoopGuard(host)
@@ -65,7 +65,7 @@ class Intake:
         verdict = judge(
             adapter.config,
             heard,
-            self._owners,
+            self.owners,
             listed_admits_members=adapter.listed_groups_admit_members,
             attached=attached is not None,
         )

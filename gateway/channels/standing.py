@@ -16,11 +16,15 @@ from gateway.files import read_private
 
 class Standing:
     def __init__(self, settings: Settings, adapters: Sequence[Adapter], *, in_cluster: bool) -> None:
-        self._settings, self._in_cluster = settings, in_cluster
-        self._adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
+        self._in_cluster = in_cluster
+        self.follow(settings, adapters)
         self.tokens: Tokens | None = None
         self.pairing: Pairing | None = None
         """Both are set once they are loaded. A job that is overdue at the start comes before that."""
+
+    def follow(self, settings: Settings, adapters: Sequence[Adapter]) -> None:
+        self._settings = settings
+        self._adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
 
     def of(self, authority: actors.Authority) -> actors.Authority | None:
         """None if they are locked out. A channel that is off says nothing of them, and changes nothing."""

@@ -38,24 +38,20 @@ class Channels:
         self._host, self.intake = host, Intake(host, owners, audit, authors, pairing)
         self._pairing = pairing
         self.adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
-        self._health: dict[Adapter, Json] = {
-            adapter: {
-                "channel": adapter.name,
-                "accountId": adapter.account,
-                "configured": True,
-                "connected": False,
-            }
-            for adapter in adapters
-        }
+        self._health = {adapter: _first_health(adapter) for adapter in adapters}
         self.elsewhere: Callable[[], list[Json]] = list
         """Returns the health of the connections that other nodes of a cluster keep."""
-        self._listening: set[Adapter] = set()
+        self._listening: dict[Adapter, trio.CancelScope] = {}
+        self._pairing_on: dict[Adapter, trio.CancelScope] = {}
+        self._kept_up: set[tuple[str, str]] = set()
+        """The accounts for which `keep_listening` runs."""
+        self._listens_to_all = False
         self._typing: dict[tuple[actors.Address, str], trio.CancelScope] = {}
         self._nursery: trio.Nursery | None = None
 
     def own_health(self) -> list[Json]:
         """The health of the connections that this process keeps."""
-        return [self._health[adapter] for adapter in self._listening]
+        return [self._health[adapter] for adapter in self._listening if adapter in self._health]
 
     def health(self) -> list[Json]:
         others = {(one["channel"], one["accountId"]): one for one in self.elsewhere()}
@@ -68,12 +64,9 @@ class Channels:
         """Run until cancelled. If `listen` is false, the caller starts each adapter with `keep_listening`."""
         try:
             async with trio.open_nursery() as self._nursery:
+                self._listens_to_all = listen
                 for adapter in self.adapters.values():
-                    if adapter.config.pairs:
-                        self._nursery.start_soon(self._pairing.serve, adapter, self._listening.__contains__)
-                if listen:
-                    for adapter in self.adapters.values():
-                        self._nursery.start_soon(self.keep_listening, adapter)
+                    self._start(adapter)
                 try:
                     await trio.sleep_forever()
                 finally:
@@ -83,10 +76,40 @@ class Channels:
             for adapter in self.adapters.values():
                 await adapter.aclose()
 
+    def same_as(self, fresh: Adapter) -> Adapter | None:
+        """The adapter in use that makes `fresh` unnecessary, if any."""
+        known = self.adapters.get((fresh.name, fresh.account))
+        return known if known is not None and known.made_of == fresh.made_of else None
+
+    def follow(self, adapters: Sequence[Adapter], owners: Sequence[str | int]) -> None:
+        """Run these adapters from now on. Those that run already keep their connections."""
+        before, self.intake.owners = self._health, owners
+        self.adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
+        self._health = {adapter: before.get(adapter) or _first_health(adapter) for adapter in adapters}
+        for adapter in before.keys() - self._health.keys():
+            for scope in filter(None, [self._listening.get(adapter), self._pairing_on.pop(adapter, None)]):
+                scope.cancel()
+        for adapter in adapters:
+            if adapter not in before:
+                self._start(adapter)
+
+    def _start(self, adapter: Adapter) -> None:
+        if self._nursery is None:
+            return
+        if adapter.config.pairs:
+            scope = self._pairing_on[adapter] = trio.CancelScope()
+            self._nursery.start_soon(self._serve_pairing, adapter, scope)
+        if self._listens_to_all:
+            self._nursery.start_soon(self.keep_listening, adapter)
+
+    async def _serve_pairing(self, adapter: Adapter, scope: trio.CancelScope) -> None:
+        with scope:
+            await self._pairing.serve(adapter, self._listening.__contains__)
+
     async def admit(self, adapter: Adapter, heard: Heard) -> actors.Run | Turned:
         """Send a message to its agent, unless the gatekeeper turns it away. Raises what `Host.send` raises."""
         result = await self.intake.admit(adapter, heard)
-        if not isinstance(result, Turned):
+        if not isinstance(result, Turned) and adapter in self._health:
             self._health[adapter]["lastInboundAt"] = self._host.now()
         return result
 
@@ -123,12 +146,25 @@ class Channels:
             return
 
     async def keep_listening(self, adapter: Adapter) -> None:
-        self._listening.add(adapter)
+        """Listen to this adapter's account for as long as the config has it, through whichever adapter it has.
+
+        One connection has ended before the next begins, since a service may allow only one.
+        """
+        name = (adapter.name, adapter.account)
+        if name in self._kept_up:
+            return
+        self._kept_up.add(name)
         try:
-            await self._keep_listening(adapter)
+            while (current := self.adapters.get(name)) is not None:
+                health = self._health[current]
+                try:
+                    with trio.CancelScope() as self._listening[current]:
+                        await self._keep_listening(current)
+                finally:
+                    del self._listening[current]
+                    health["connected"] = False
         finally:
-            self._listening.remove(adapter)
-            self._health[adapter]["connected"] = False
+            self._kept_up.remove(name)
 
     async def _keep_listening(self, adapter: Adapter) -> None:
         health, delays = self._health[adapter], _delays()
@@ -154,6 +190,10 @@ class Channels:
                 health.update(connected=False, lastError=why)
                 wait_s = max(next(delays), getattr(error, "retry_after_s", None) or 0)
             await trio.sleep(wait_s or 0.1)
+
+
+def _first_health(adapter: Adapter) -> Json:
+    return {"channel": adapter.name, "accountId": adapter.account, "configured": True, "connected": False}
 
 
 def _delays() -> "itertools.chain[int]":

@@ -11,8 +11,9 @@ import actors
 from gateway import VERSION, locator
 from gateway.cli import reach
 from gateway.cli.output import json_option, print_json, say, size, table
+from gateway.cli.reloads import print_reload, settings_for_status
 from gateway.cli.sessions import list_rows, print_rows
-from gateway.config.settings import Settings, load_settings
+from gateway.config.settings import Settings
 from gateway.protocol.shapes import Json
 from gateway.rpc.methods.cleanup import storage
 from gateway.stores import view_of
@@ -27,12 +28,13 @@ def command(as_json: bool) -> None:
 
     Exits 1 if a gateway owns the state folder and does not answer, or if no store can be read.
     """
-    settings = load_settings()
+    settings = settings_for_status(as_json)
     gateway = trio.run(probe, settings)
     views = {name: view_of(settings, name) for name in settings.agents}
     recent, counts, errors = list_rows(settings, views, actors.SessionFilter(), 10)
     errors |= gateway.pop("damagedAgents", {})
     failures, states = gateway.pop("modelFailures", []), gateway.pop("sessionStates", {})
+    reload = gateway.pop("reload", None)
     stores: list[Json] = []
     for name, view in views.items():
         store: Json = {"agentId": name, "path": "PostgreSQL" if settings.config.cluster else str(view.path)}
@@ -69,12 +71,14 @@ def command(as_json: bool) -> None:
                 "agents": agents,
                 "modelFailures": failures,
                 "sessionStates": states,
+                "reload": reload,
             }
         )
     else:
         say(f"Gateway: {_condition(gateway)}")
         if busy := [f"{count} {state}" for state, count in states.items() if count and state != "idle"]:
             say(f"Now:     {', '.join(busy)}")
+        print_reload(reload)
         say(f"State:   {settings.state_dir}\n")
         head = ("Agent", "Sessions", "Busy", "Disk", "WAL", "Gate", "Last pass", "Store")
         cap = settings.policy.retention.max_entries
@@ -143,6 +147,7 @@ async def probe(settings: Settings) -> Json:
                     "modelFailures": status.get("modelFailures", []),
                     "damagedAgents": status.get("damagedAgents", {}),
                     "sessionStates": status.get("sessionStates", {}),
+                    "reload": status.get("reload"),
                 }
     unreachable: Json = {"url": None, "reachable": False, "connectLatencyMs": None}
     if locator.is_held(settings.state_dir):

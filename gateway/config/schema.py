@@ -313,7 +313,14 @@ class Http(Section, frozen=True):
     endpoints: Endpoints = Endpoints()
 
 
+class Reload(Section, frozen=True):
+    mode: Literal["hybrid", "off", "hot", "restart"] = "hybrid"
+    """OpenClaw has retired `hot` and `restart`, which count as `hybrid`."""
+
+
 class Gateway(Section, frozen=True):
+    lenient = ("reload",)
+    reload: Reload = Reload()
     mode: str = "local"
     port: Annotated[int, Meta(ge=0, le=65535)] = 18789
     bind: Literal["loopback", "lan", "auto", "custom", "tailnet"] = "loopback"

@@ -40,8 +40,7 @@ _PEER_FAULTS = (
 class Server:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        app: Any = make_app(gateway)
-        self._app = ASGIWrapper(app)
+        self._make_app()
         self._config = Config()
         # With keep-alive, a later request could be a WebSocket upgrade, and hypercorn would get it instead of us.
         self._config.keep_alive_max_requests = 1
@@ -67,6 +66,11 @@ class Server:
             finally:
                 self._unauthenticated.pop(scope, None)
 
+    def _make_app(self) -> None:
+        """Which routes there are depends on the config."""
+        app: Any = make_app(self._gateway)
+        self._app, self._app_config = ASGIWrapper(app), self._gateway.settings.config
+
     def _lift_login_deadline(self, scope: trio.CancelScope) -> None:
         scope.deadline = math.inf
         self._unauthenticated.pop(scope, None)
@@ -86,6 +90,8 @@ class Server:
             del head, data, end
             await connection.run()
         else:
+            if self._app_config is not self._gateway.settings.config:
+                self._make_app()
             replay: Any = _Replay(stream, head, STALLED_AFTER_S)
             state: Any = {"logged_in": logged_in}
             server = TCPServer(self._app, self._config, WorkerContext(None), state, replay)

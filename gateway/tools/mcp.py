@@ -19,10 +19,18 @@ LOOK_EVERY_S = 0.1
 
 
 class McpTools:
-    def __init__(self, settings: Settings) -> None:
+    """The tools under one version of the config. A server that is as it was in `earlier` keeps its connection."""
+
+    def __init__(self, settings: Settings, earlier: "McpTools | None" = None) -> None:
         self.settings, self._servers = settings, mcp_servers(settings)
         self._lists: dict[str, list[actors.Tool]] = {}
         """By server. `open_mcp` changes each in place."""
+        self._scopes: dict[str, trio.CancelScope] = {}
+        """By server, what closes its connection."""
+        if earlier is not None:
+            known = [server for server, _ in earlier._servers]
+            for name in [one.name for one, _ in self._servers if one in known and one.name in earlier._lists]:
+                self._lists[name], self._scopes[name] = earlier._lists[name], earlier._scopes[name]
         self._seen: list[list[actors.Tool]] = []
         self._offered: list[actors.Tool] = []
         self._host: actors.Host
@@ -74,17 +82,33 @@ class McpTools:
         """Return once each server has been tried, so that the turns which resume at the start find their tools."""
         async with trio.open_nursery() as opening:
             for server, _ in self._servers:
-                opening.start_soon(nursery.start, self._keep_open, server)
+                if server.name not in self._scopes:
+                    self._scopes[server.name] = trio.CancelScope()
+                    opening.start_soon(self._open, server, nursery)
 
-    async def _keep_open(self, server: actors.McpServer, task_status: trio.TaskStatus[None]) -> None:
-        """A server that is away must not keep acknowledged messages from being answered."""
-        try:
-            async with actors.open_mcp(server, required=False) as self._lists[server.name]:
-                task_status.started()
+    def close(self, *, kept: "McpTools") -> None:
+        """Close the connections that it does not share with `kept`."""
+        for name, scope in self._scopes.items():
+            if kept._scopes.get(name) is not scope:
+                scope.cancel()
+
+    async def _open(self, server: actors.McpServer, nursery: trio.Nursery) -> None:
+        if (listed := await nursery.start(_keep_open, server, self._scopes[server.name])) is not None:
+            self._lists[server.name] = listed
+
+
+async def _keep_open(
+    server: actors.McpServer, scope: trio.CancelScope, task_status: trio.TaskStatus[list[actors.Tool] | None]
+) -> None:
+    """A server that is away must not keep acknowledged messages from being answered."""
+    try:
+        with scope:
+            async with actors.open_mcp(server, required=False) as listed:
+                task_status.started(listed)
                 await trio.sleep_forever()
-        except actors.StateError as error:
-            log.warning("%s Starting without its tools.", error)
-            task_status.started()
+    except actors.StateError as error:
+        log.warning("%s Going on without its tools.", error)
+        task_status.started(None)
 
 
 class _AgentTools(Sequence[actors.Tool]):

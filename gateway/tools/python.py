@@ -59,7 +59,8 @@ def _load(settings: Settings, source: str) -> list[actors.Tool]:
     location, _, attribute = source.partition(":")
     try:
         if location.endswith(".py"):
-            module = _run_file(_safe_file(settings, location))
+            file = _safe_file(settings, location)
+            module = _run_file(file, file.read_bytes())
             loaded = getattr(module, attribute) if attribute else module
         elif entry := _entry_point(source):
             _check_module(settings, entry.module)
@@ -112,12 +113,14 @@ def _refuse_in_workspace(settings: Settings, path: Path) -> None:
 
 
 @functools.cache
-def _run_file(file: Path) -> ModuleType:
+def _run_file(file: Path, source: bytes) -> ModuleType:
+    """A reload runs a file again only if it has changed, so an unchanged one keeps its state."""
     # A file may be named like an installed module, and must not take its place.
     spec = importlib.util.spec_from_file_location(f"trioclaw_tools_{len(sys.modules)}_{file.stem}", file)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # Not through the loader, whose bytecode cache misses an edit of the same length within a second.
+    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
     return module
 
 

@@ -71,6 +71,7 @@ class Discord(Adapter):
         self._needs_roles = any(binding.roles for binding in settings.routing.bindings) or any(
             entry.roles for _, _, entry in entries(account)
         )
+        self.made_of.append(self._needs_roles)
         self._warn_of_keys_without_effect()
 
     def _warn_of_keys_without_effect(self) -> None:

@@ -28,12 +28,15 @@ class Pairing:
         self, settings: Settings, files: StateFiles, now: Callable[[], int], *, in_cluster: bool
     ) -> None:
         self._files, self._now, self._in_cluster = files, now, in_cluster
-        self._owners = settings.config.commands.owner_allow_from
-        self._accounts = list(accounts(settings.config.channels))
+        self.follow(settings)
         self.book: Book | None = None
         """As it was last read. A gateway that runs alone is its only writer, so there it is always current."""
         self._changed = trio.Event()
         self._unsure_sends = Counter[str]()
+
+    def follow(self, settings: Settings) -> None:
+        self._owners = settings.config.commands.owner_allow_from
+        self._accounts = list(accounts(settings.config.channels))
 
     async def load(self) -> None:
         """A damaged book pairs nobody, and does not keep the gateway from starting. `serve` reports it."""

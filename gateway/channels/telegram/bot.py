@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 import trio
@@ -75,6 +75,12 @@ class Telegram(Adapter):
         """The new ids of groups that have refused a send because they are now supergroups."""
         self._next_edit: dict[str, float] = {}
         self._lacks_menu = settings.config.commands.native is not False
+
+    def follow(self, fresh: Self) -> None:
+        super().follow(fresh)
+        # In place, since the reader of the open connection holds the same set.
+        self._configured &= fresh._configured
+        self._configured |= fresh._configured
 
     def _token(self) -> str:
         keys, variable = self.config.keys, "TELEGRAM_BOT_TOKEN"

@@ -114,6 +114,7 @@ async def status(call: Call, params: Params) -> Json:
         },
         "modelFailures": model_failures(host),
         "damagedAgents": dict(host.damaged),
+        "reload": call.gateway.last_reload,
         "channelSummary": [],
         "queuedSystemEvents": [],
         "sessions": {

@@ -13,6 +13,7 @@ import actors
 from gateway.config.exec import exec_options
 from gateway.config.sandbox import exec_status
 from gateway.config.settings import Settings
+from gateway.config.tools import optional_tools
 from gateway.logs import log
 from gateway.tools.shell.exec_tool import exec_tool
 from gateway.tools.shell.gate import Gate
@@ -20,13 +21,25 @@ from gateway.tools.shell.process_tool import process_tool
 from gateway.tools.shell.table import Table
 
 
-def tools_for(settings: Settings, agent_id: str, nursery: trio.Nursery) -> list[actors.Tool]:
-    """Every command dies when `nursery` is cancelled."""
-    options = exec_options(settings, agent_id)
-    if options.mode == "deny":
-        return []
-    gate, table = Gate(settings, agent_id, options), Table(nursery, options)
-    return [exec_tool(gate, table), process_tool(gate, table)]
+class Commands:
+    """Each agent's table of commands, which a reload keeps. Every command dies when `nursery` is cancelled."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._tables: dict[str, Table] = {}
+
+    def tools_for(self, settings: Settings, agent_id: str) -> list[actors.Tool]:
+        options = exec_options(settings, agent_id)
+        if options.mode == "deny":
+            return []
+        gate = Gate(settings, agent_id, options)
+        table = self._tables.setdefault(agent_id, Table(self._nursery, options))
+        return [exec_tool(gate, table), process_tool(gate, table)]
+
+    def follow(self, settings: Settings) -> None:
+        for agent_id, table in self._tables.items():
+            if agent_id in settings.agents and "exec" in optional_tools(settings, agent_id):
+                table.follow(exec_options(settings, agent_id))
 
 
 async def warn_if_unconfined(settings: Settings, agent_ids: Sequence[str]) -> None:

@@ -39,6 +39,9 @@ class Table:
         self._entries: list[Entry] = []
         self._teller = news.Teller(options)
 
+    def follow(self, options: ExecOptions) -> None:
+        self._options = self._teller.options = options
+
     def visible_to(self, ctx: actors.ToolContext) -> list[Entry]:
         """People may share a session. A command has its starter's powers, so one with fewer may not drive it."""
         is_owner = ctx.authority.role == "owner" and not ctx.authority.deny_tools
@@ -92,7 +95,7 @@ class Table:
                     await child.ended.wait()
                 if entry.session.agent not in host.agents_here:
                     entry.was_stopped = True
-                    child.kill("its agent has moved to another node")
+                    child.kill("its agent has moved to another node, or was removed")
             ended = [one for one in self._entries if one.in_background and one.child.ended.is_set()]
             for old in ended[:-ENDED_KEPT]:
                 self.forget(old)

@@ -1,0 +1,1 @@
+"""Changing a running gateway when its config changes. docs/reload.md is the manual."""
