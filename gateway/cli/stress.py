@@ -35,6 +35,12 @@ def _faults(values: tuple[str, ...], cluster: bool) -> list[str]:
     show_default=True,
     help="SIGKILLs, or without them, faults.",
 )
+@click.option(
+    "--reloads",
+    type=click.IntRange(0, 10**6),
+    default=0,
+    help="Then edit the config so many times under load, and check for leaked tasks and files.",
+)
 @click.option("--sessions", type=click.IntRange(1, 10_000), default=20, show_default=True)
 @click.option("--seed", type=int, help="Fixes the messages and the faults, though not their timing.")
 @click.option(
@@ -55,6 +61,7 @@ def _faults(values: tuple[str, ...], cluster: bool) -> list[str]:
 @json_option
 def command(
     kills: int,
+    reloads: int,
     sessions: int,
     seed: int | None,
     faults: tuple[str, ...],
@@ -73,15 +80,17 @@ def command(
     folder = Path(tempfile.mkdtemp(prefix="trioclaw-stress-"))
     stress = Stress(folder, sessions, seed, cluster or 1, postgres)
 
+    total = kills + reloads
+
     def show_progress(done: int) -> None:
-        line = f"{done} of {kills}; {stress.auditor.count:,} acknowledged"
+        line = f"{done} of {total}; {stress.auditor.count:,} acknowledged"
         if sys.stderr.isatty():
-            click.echo(f"\r{line}", err=True, nl=done == kills)
-        elif done % max(1, kills // 10) == 0:
+            click.echo(f"\r{line}", err=True, nl=done == total)
+        elif done % max(1, total // 10) == 0:
             click.echo(line, err=True)
 
     try:
-        result = trio.run(stress.run, kills, chosen, show_progress)
+        result = trio.run(stress.run, kills, chosen, show_progress, reloads)
     except KeyboardInterrupt:
         shutil.rmtree(folder)
         raise

@@ -30,7 +30,7 @@ class Process:
         """Start the gateway without this process's keys or tokens. Returns the seconds until a client logged in."""
         began, state, before = trio.current_time(), self.endpoint.state_dir, self.endpoint.client
         state.mkdir(0o700, exist_ok=True)
-        (state / "openclaw.json").write_bytes(msgspec.json.encode(self._config))
+        self.save(self._config)
         kept = {
             name: os.environ[name] for name in ("PATH", "PYTHONPATH", "HOME", "TMPDIR") if name in os.environ
         }
@@ -47,6 +47,16 @@ class Process:
                 raise actors.StateError(f"The gateway did not start. See {self._log}")
             await trio.sleep(0.02)
         return trio.current_time() - began
+
+    def save(self, config: Json) -> None:
+        """Replace the config file as an editor does. The next start has the first config again."""
+        draft = self.endpoint.state_dir / "openclaw.json.new"
+        draft.write_bytes(msgspec.json.encode(config))
+        draft.replace(draft.with_suffix(""))
+
+    def hang_up(self) -> None:
+        assert self._popen is not None
+        self._popen.send_signal(signal.SIGHUP)
 
     async def end(self, number: int = signal.SIGKILL) -> None:
         if self._popen is not None:

@@ -38,7 +38,7 @@ th{{text-align:left;padding-right:2rem}}text{{font-size:12px;fill:currentColor}}
 
 def _timeline(result: Result) -> str:
     scale, most = (WIDTH - LEFT) / len(result.rate), max(1, *result.rate)
-    lanes = [fault for fault in (*FAULTS, *CLUSTER_FAULTS) if fault in result.faults]
+    lanes = [fault for fault in (*FAULTS, *CLUSTER_FAULTS, "reload") if fault in result.faults]
     bottom = CHART + 10 + LANE * len(lanes)
 
     def box(start: float, end: float, top: float, height: float, colour: str) -> str:

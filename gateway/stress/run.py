@@ -19,6 +19,7 @@ from gateway.protocol.shapes import Json
 from gateway.stress.peers import PARKED, SILENCE_S, STAMPS, UNAPPROVED, Peers
 from gateway.stress.postgres import Postgres
 from gateway.stress.process import Process
+from gateway.stress.reloads import Reloads
 from gateway.stress.workload import AGENTS, RECOVERY_ATTEMPTS, SECRET, Endpoint, Workload
 from gateway.tasks import background
 
@@ -66,11 +67,17 @@ class Stress:
         self._endpoints = [Endpoint(folder / f"gateway-{number}") for number in range(1, nodes + 1)]
         self._gateways = [Process(endpoint, self._config()) for endpoint in self._endpoints]
         self._workload = Workload(self._endpoints, self.auditor, seed)
+        self._reloads = Reloads(self._gateways, self._config(), random.Random(seed))
         self._restarts: list[float] = []
         self._timeline: list[tuple[str, float, float]] = []
 
-    async def run(self, kills: int, faults: Sequence[str], progress: Callable[[int], None]) -> Result:
-        """Run and audit. `kills` is the number of SIGKILLs or, if "kill" is not in `faults`, of faults of any kind."""
+    async def run(
+        self, kills: int, faults: Sequence[str], progress: Callable[[int], None], reloads: int = 0
+    ) -> Result:
+        """Run and audit. `kills` is the number of SIGKILLs or, if "kill" is not in `faults`, of faults of any kind.
+
+        The `reloads` come after the faults, since a restart would hide what they leak.
+        """
         began = trio.current_time()
         async with background() as nursery:
             nursery.start_soon(self._peers.serve)
@@ -79,24 +86,39 @@ class Stress:
                 nursery.start_soon(endpoint.stay_connected, self._workload.hear_end)
             try:
                 self._restarts += [await gateway.start() for gateway in self._gateways]
+                if reloads:
+                    await self._reloads.note_rest()
                 async with trio.open_nursery() as talking:
                     pause_s = max(0.3, self._sessions / MESSAGES_PER_S)
                     for number in range(self._sessions):
                         talking.start_soon(self._workload.converse, number, pause_s)
                         nursery.start_soon(self._workload.await_ends, number)
-                    await self._inject_faults(kills, faults, began, progress)
+                    await self._inject_faults(kills, faults, began, progress, amid_reloads=reloads > 0)
+                    for number in range(1, reloads + 1):
+                        start = trio.current_time()
+                        await self._reloads.reload(number)
+                        self._note("reload", start, began)
+                        progress(kills + number)
                     self._workload.stopping = True
                     talking.cancel_scope.relative_deadline = SETTLE_WITHIN_S
                 faults_ended_at = trio.current_time()
                 await self._settle()
                 settled_s = trio.current_time() - faults_ended_at
+                if reloads:
+                    await self._reloads.check_for_leaks()
             finally:
                 for gateway in self._gateways:
                     await gateway.end()
         return self._result(began, settled_s)
 
     async def _inject_faults(
-        self, kills: int, faults: Sequence[str], began: float, progress: Callable[[int], None]
+        self,
+        kills: int,
+        faults: Sequence[str],
+        began: float,
+        progress: Callable[[int], None],
+        *,
+        amid_reloads: bool,
     ) -> None:
         others = [fault for fault in faults if fault != "kill"]
         unused = self._random.sample(others, len(others))
@@ -110,9 +132,15 @@ class Stress:
                 await trio.sleep(self._random.uniform(0.05, 0.6) * (4 if self._postgres else 1))
                 start = trio.current_time()
                 self._workload.interruptions += _INTERRUPTIONS.get(fault, 0)
+                if amid_reloads:
+                    victim.hang_up()
+                    await trio.sleep(self._random.uniform(0, 0.05))
                 await self._inject(fault, victim)
-                self._timeline.append((fault, round(start - began, 2), round(trio.current_time() - began, 2)))
+                self._note(fault, start, began)
             progress(done)
+
+    def _note(self, fault: str, start: float, began: float) -> None:
+        self._timeline.append((fault, round(start - began, 2), round(trio.current_time() - began, 2)))
 
     async def _victim(self) -> Process:
         """Wait until every agent is running, then pick a gateway that runs one."""
@@ -201,7 +229,7 @@ class Stress:
         for line in whole:
             self.auditor.effect(line.removesuffix(" ."))
         state = self._stores()
-        violations = self.auditor.check(state)
+        violations = self.auditor.check(state) + self._reloads.violations
         violations += [bug for gateway in self._gateways for bug in gateway.bugs()]
         violations += [
             actors.Violation("unapproved", f"{line.removeprefix(UNAPPROVED).removesuffix(' .')} ran")
