@@ -72,7 +72,7 @@ class Previews:
         self._chats: dict[str, _Chat] = {}
         self._loading, self._loaded = trio.Lock(), False
         self._held_until: dict[tuple[str, str], float] = {}
-        """An account that was told to slow down makes only last edits for that long."""
+        """Until when each account makes only last edits, to stay within its service's limit."""
 
     def offer(self, lane: str, row_id: str, text: str, channel: RichChannel) -> bool:
         """Note a preview's newest text. Returns whether its lane should be worked now."""
@@ -159,6 +159,8 @@ class Previews:
         if message.text == shown.text:
             shown.tried = wanted
             return
+        if channel.edits_share_limit:
+            self._held_until[channel.name, channel.account] = trio.current_time() + channel.edit_gap_s
         call = partial(channel.edit, shown.preview.message_id, message)
         outcome = await sending.outcome_of(channel, call, EDIT_WITHIN_S)
         chat.written_at, shown.edits = trio.current_time(), shown.edits + 1

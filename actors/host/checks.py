@@ -7,6 +7,7 @@ from typing import get_args
 from actors.model.channel import Channel
 from actors.model.dates import local_time
 from actors.model.inputs import QueueMode
+from actors.model.rich_channel import PreviewMode, ReplyToMode, RichChannel
 from actors.model.session import DropPolicy
 from actors.model.specs import AgentSpec, SessionPolicy
 from actors.model.spending import COST_MAX, Price, UsageFooter
@@ -38,6 +39,24 @@ def check_host(policy: SessionPolicy | None, channels: Sequence[Channel]) -> Non
         owner = type(channel).__name__
         _require(_is_name(getattr(channel, "name", None)), f"{owner}.name", "text")
         _require(_is_count(channel.max_chars), f"{owner}.max_chars", "a whole number above 0")
+        if isinstance(channel, RichChannel):
+            _check_rich_channel(channel)
+
+
+def _check_rich_channel(channel: RichChannel) -> None:
+    kind = channel.__class__
+    for name, choices in (("reply_to_mode", get_args(ReplyToMode)), ("preview", get_args(PreviewMode))):
+        _require(getattr(channel, name) in choices, f"{kind.__name__}.{name}", f"one of {', '.join(choices)}")
+    gap_s = channel.edit_gap_s
+    _require(
+        isinstance(gap_s, int | float) and 0 <= gap_s <= 60, f"{kind.__name__}.edit_gap_s", "0 to 60 seconds"
+    )
+    can_edit = kind.edit is not RichChannel.edit and kind.delete is not RichChannel.delete
+    _require(
+        can_edit or channel.preview == "off",
+        f"{kind.__name__}.preview",
+        '"off", unless it has edit and delete',
+    )
 
 
 def check_room(max_turns: int, max_waiting: int) -> None:

@@ -54,6 +54,8 @@ class RichChannel(Channel):
     """What a message that later becomes the reply shows meanwhile. Any but `off` needs `edit` and `delete`."""
     edit_gap_s: float = 1
     """The least time between two edits in one chat."""
+    edits_share_limit: bool = False
+    """Whether the service counts the edits of all chats together. Previews then take turns."""
 
     async def send(self, route: Route, text: str, key: str) -> None:
         await self.post(Outgoing(route=route, key=key, text=text))

@@ -5,7 +5,17 @@ from itertools import pairwise
 import pytest
 import trio
 
-from actors import Auditor, Authority, Completion, DeliveryError, Inbound, ModelError, ToolContext, tool
+from actors import (
+    Auditor,
+    Authority,
+    Completion,
+    DeliveryError,
+    Inbound,
+    ModelError,
+    RichChannel,
+    ToolContext,
+    tool,
+)
 from actors.core.session.previews import text_of
 from tests.support.rich_chat import RichChat
 from tests.support.rig import HOUR, StrictBackend, call, queue, tell
@@ -186,6 +196,28 @@ async def test_nothing_is_sent_while_the_service_has_asked_for_a_pause(autojump_
     await talk(rig)
     [(_, posted_at), (_, edited_at)] = chat.calls
     assert edited_at - posted_at > 30 and chat.texts == [WORDS]
+
+
+async def test_chats_take_turns_where_the_service_counts_their_edits_together(autojump_clock, rig, chat):
+    chat.edits_share_limit, chat.edit_gap_s = True, 2
+    rig.script("word " * 30)
+    async with rig.open() as host:
+        for name in "abc":
+            await host.send(Inbound.direct("chat", name, "go"))
+        await trio.sleep(25)
+        times = [at for name, at in chat.calls if name == "edit"]
+        assert min(later - earlier for earlier, later in pairwise(times)) >= 2
+        assert all(text.count("word") > 5 for text in chat.texts)
+        await trio.sleep(HOUR)
+
+
+async def test_a_channel_that_cannot_edit_is_refused_previews(rig):
+    class Posting(RichChannel):
+        name, preview, post = "chat", "partial", None
+
+    with pytest.raises(ValueError, match="edit and delete"):
+        async with rig.open(channels=[Posting()]):
+            pass
 
 
 def test_a_block_is_whole_and_no_preview_shows_a_files_path():

@@ -31,6 +31,7 @@ class Matrix(Adapter):
     typing_every_s = 20
     history_limit = 0
     edit_gap_s = 2
+    edits_share_limit = True
     """Synapse by default allows a burst of ten events, then one in five seconds. The gap grows past that in time."""
 
     def __init__(self, account: Account, settings: Settings) -> None:

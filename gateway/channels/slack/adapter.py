@@ -50,6 +50,7 @@ class Slack(Adapter):
     cuts_text_at = 3500  # It cuts at a line's end before 4,000, and counts the escapes.
     gap_s = 1
     edit_gap_s = 1.2  # `chat.update` allows 50 calls a minute.
+    edits_share_limit = True
     typing_every_s = 60
     has_buttons = True
     obeys_reply_tags = False
