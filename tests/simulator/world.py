@@ -377,11 +377,11 @@ class World(Process):
     def watching_sends(self, original):
         """A send is in doubt from the commit that announces it, before the service sees anything."""
 
-        def save(db, changes):
+        def save(db, changes, **options):
             for reply in [row.effect for _, row in changes if row is not None]:
                 if isinstance(reply, Deliver) and reply.parts:
                     self.services[1].latest[reply.route] = reply.parts[reply.sent]
-            original(db, changes)
+            original(db, changes, **options)
 
         return save
 
