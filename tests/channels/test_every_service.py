@@ -173,6 +173,18 @@ async def test_replies_are_threaded_as_the_mode_says(state, service):
     assert message.reply_to == sent
 
 
+async def test_a_groups_own_reply_mode_comes_before_the_accounts(state, service):
+    if service.name == "discord":
+        pytest.skip("its groups stand under guilds")
+    own = service.config[service.name]
+    section = next((name for name in ("channels", "rooms") if name in own), "groups")
+    groups = own.get(section, {}) | {"*": {"replyToMode": "all"}}
+    async with chatting(state, service, "Yes", keys={"replyToMode": "off", section: groups}):
+        sent = await service.say("room", "hello")
+        [message] = await shown_once(service, "room", "Yes")
+    assert message.reply_to == sent
+
+
 async def test_a_reply_tag_is_removed_and_obeyed_except_on_slack(state, service):
     async with chatting(state, service, "Plain", "[[reply_to_current]] Tagged"):
         await service.say("room", "one")

@@ -54,8 +54,9 @@ def text_of(streamed: str, mode: PreviewMode) -> str:
 
 def begin(draft: Draft, text: str, *, verbatim: bool) -> None:
     turn, route = draft.turn, draft.running[0].route
-    traits = route and draft.rules.rich_channels.get(channel_id(route.channel, route.account))
-    if turn.preview or route is None or traits is None:
+    if turn.preview or route is None:
+        return
+    if (traits := draft.rules.rich_channels.get(channel_id(route.channel, route.account))) is None:
         return
     name = f"{draft.address.agent} {turn.id} {turn.started_at} {turn.previews}"
     row_id = f"preview-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
