@@ -38,9 +38,7 @@ def configured_token(settings: Settings) -> str | None:
     if not written:
         return settings.environ.get(f"OPENCLAW_GATEWAY_{key.upper()}", "").strip() or None
     if (secret := settings.secret(written)) is None:
-        settings.findings.error(
-            f"gateway.auth.{key}", "It is blank, or its variable is not set. Set or remove it."
-        )
+        settings.findings.error(f"gateway.auth.{key}", settings.why_missing(written))
     return secret
 
 

@@ -56,11 +56,8 @@ def mcp_servers(settings: Settings) -> list[tuple[actors.McpServer, schema.ToolF
                 name=name,
                 command=[written.command or "", *written.args],
                 url=written.url,
-                headers=written.headers,
-                env={
-                    key: str(value).lower() if isinstance(value, bool) else str(value)
-                    for key, value in written.env.items()
-                },
+                headers=settings.texts(written.headers),
+                env=settings.texts(written.env),
                 cwd=written.cwd and str(settings.path(written.cwd)),
                 transport="streamable-http" if written.transport == "streamable-http" else "sse",
                 connect_s=written.connection_timeout_ms / 1000,

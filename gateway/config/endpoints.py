@@ -55,6 +55,10 @@ def endpoint_of(settings: Settings, provider: str, model: schema.Model) -> Endpo
         variables = (providers.variable(provider, "API_KEY"), *variables)
     if written.api_key:
         key, cure = settings.secret(written.api_key), f"Set the variable that {path}.apiKey names."
+        if key is None and (ref := settings.secrets.reference(written.api_key)) and ref.source != "env":
+            cure = f"{path}.apiKey: {settings.why_missing(ref)}"
+        elif key and key.endswith("_API_KEY"):  # Older releases of OpenClaw took a variable's bare name.
+            key = settings.environ.get(key, key)
     else:
         key = next(filter(None, map(settings.environ.get, variables)), None)
         cure = f"Set {providers.key_variables(provider)[0]}, or {path}.apiKey."

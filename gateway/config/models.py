@@ -8,7 +8,6 @@ from gateway.config import providers, schema
 from gateway.config.endpoints import BACKENDS, Endpoint, endpoint_of
 from gateway.config.problems import did_you_mean
 from gateway.config.providers import PROVIDERS
-from gateway.config.section import SecretRef
 from gateway.config.settings import Settings
 from gateway.demo import DemoBackend
 
@@ -145,10 +144,6 @@ class Catalog:
         model = self.entry(provider, model_id)
         endpoint = endpoint_of(settings, provider, model)
         api, key = endpoint.api, endpoint.key
-        if isinstance(written.api_key, SecretRef) and key is None:
-            self._findings.warn(
-                f"{path}.apiKey", 'No key found. Only source: "env" is read; set that variable.'
-            )
         options: dict[str, Any] = {
             "base_url": endpoint.base_url,
             "api_key": key,
@@ -192,7 +187,7 @@ class Catalog:
             [program, *args, *chosen],
             name=f"{provider}/{model}",
             ephemeral_args=ephemeral,
-            env=own.env,
+            env=self._settings.texts(own.env),
             resume_command=[program, *resume, *chosen] if resume else [],
             thinking_args=None if has_own_args else _THINKING_ARGS.get(provider),
         )

@@ -9,7 +9,18 @@ import msgspec
 from msgspec import Meta
 
 from gateway.config.channels import Channels
-from gateway.config.section import Amount, Count, Name, Positive, Secret, Section, Strict, Switch, Whole
+from gateway.config.section import (
+    Amount,
+    Count,
+    Name,
+    Positive,
+    Secret,
+    SecretRef,
+    Section,
+    Strict,
+    Switch,
+    Whole,
+)
 from gateway.config.sessions import Binding, Session
 from gateway.config.units import Duration
 
@@ -98,11 +109,11 @@ class McpServer(Section, frozen=True):
     enabled: bool = True
     command: Name | None = None
     args: list[str] = []
-    env: dict[str, str | int | bool] = {}
+    env: dict[str, str | int | bool | SecretRef] = {}
     cwd: str | None = None
     url: Name | None = None
     transport: Literal["stdio", "sse", "streamable-http"] | None = None
-    headers: dict[str, str] = {}
+    headers: dict[str, str | int | bool | SecretRef] = {}
     connection_timeout_ms: Count = 30_000
     request_timeout_ms: Count | None = None
     tool_filter: ToolFilter = ToolFilter()
@@ -164,7 +175,7 @@ class CliBackend(Section, frozen=True):
     resume_args: list[str] | None = None
     ephemeral_args: list[str] | None = None
     model_arg: str | None = None
-    env: dict[str, str] = {}
+    env: dict[str, Secret] = {}
 
 
 class Sandbox(Section, frozen=True):
@@ -362,6 +373,7 @@ class Cluster(Strict, frozen=True):
 class Config(Section, frozen=True):
     unused = ("plugins",)
     env: dict[str, Any] = {}
+    secrets: Any = None
     gateway: Gateway = Gateway()
     cluster: Cluster | None = None
     logging: Logging = Logging()

@@ -30,9 +30,10 @@ class Switch(Section, frozen=True):
 
 
 class SecretRef(Section, frozen=True):
-    unused = ("provider",)
+    lenient = ("provider",)
     source: str
     id: str
+    provider: str | None = None
 
 
 Secret = str | SecretRef

@@ -16,6 +16,7 @@ from gateway.config.channels import SERVICES
 from gateway.config.check import check_config
 from gateway.config.prices import prices, usage_footer
 from gateway.config.problems import Findings, did_you_mean
+from gateway.config.secrets import Secrets
 from gateway.config.section import Secret, SecretRef
 from gateway.config.source import is_unresolved, read_config
 from gateway.config.units import duration_ms, size_bytes
@@ -35,17 +36,36 @@ class Settings:
     routing: actors.Routing
     policy: actors.SessionPolicy
     prices: Mapping[str, actors.Price]
+    secrets: Secrets
     written: object = None
     """The whole config as plain data, ignored keys included."""
 
     def secret(self, value: Secret | None) -> str | None:
-        """Resolve a secret. Return None if it names an unset variable, whose name must never serve as the secret."""
-        if isinstance(value, SecretRef):
-            secret = self.environ.get(value.id) if value.source == "env" else None
+        """Resolve a secret, or warn and return None. The name of an unset variable never serves as the secret.
+
+        The first use of a reference to a file or a program blocks.
+        """
+        if value and (ref := self.secrets.reference(value)):
+            secret = self.secrets.resolve(ref, self.findings)
         else:
-            secret = None if value is None or is_unresolved(value) else value.strip() or None
+            secret = value.strip() or None if isinstance(value, str) and not is_unresolved(value) else None
         actors.keep_secret(secret)
         return secret
+
+    def why_missing(self, value: Secret) -> str:
+        """The cause and the cure, for a secret that could not be resolved."""
+        ref = self.secrets.reference(value)
+        return self.secrets.problem(ref) if ref else "It is blank, or its variable is not set. Set it."
+
+    def texts(self, written: Mapping[str, str | float | SecretRef]) -> dict[str, str]:
+        """Headers or a program's variables, as text. One whose secret cannot be had is left out."""
+        found = {}
+        for name, value in written.items():
+            if not isinstance(value, SecretRef):
+                found[name] = str(value).lower() if isinstance(value, bool) else str(value)
+            elif secret := self.secret(value):
+                found[name] = secret
+        return found
 
     def path(self, written: str) -> Path:
         return self.findings.file.parent / os.path.expanduser(written)
@@ -82,12 +102,13 @@ def read_settings(
     """The settings without their mistakes, which are in `findings`. Raises `ConfigError` if the file is unreadable."""
     state_dir = state_dir or find_state_dir(environ)
     findings = Findings(file or state_dir / "openclaw.json")
-    data, environ = read_config(findings.file, environ, findings)
+    data, environ = read_config(findings.file, state_dir, environ, findings)
     config = check_config(data, findings)
     agents = _roster(config.agents, findings)
     routing, policy = _routing(config, agents, findings), _policy(config, findings)
+    secrets = Secrets(data, environ, findings)
     settings = Settings(
-        state_dir, config, environ, findings, agents, routing, policy, prices(config, findings), data
+        state_dir, config, environ, findings, agents, routing, policy, prices(config, findings), secrets, data
     )
     _check_gateway(settings)
     for path in findings.ignored:
@@ -237,6 +258,8 @@ def _check_gateway(settings: Settings) -> None:
         findings.warn("gateway.auth.mode", "trioclaw always requires a token, and does so here too.")
     if settings.config.hooks.enabled and not settings.config.hooks.token:
         findings.error("hooks.token", "Missing. Webhooks need a token of their own.")
+    elif settings.config.hooks.enabled:
+        settings.secret(settings.config.hooks.token)  # Now, so that no request waits for a program.
     if gateway.bind == "tailnet":
         findings.warn("gateway.bind", 'Listening on loopback only. Use "custom" with customBindHost.')
     if not settings.bind_host:
@@ -256,7 +279,7 @@ def _check_gateway(settings: Settings) -> None:
                 )
     if cluster := settings.config.cluster:
         if not settings.secret(cluster.postgres):
-            findings.error("cluster.postgres", "It is blank, or its variable is not set. Set it.")
+            findings.error("cluster.postgres", settings.why_missing(cluster.postgres))
         if cluster.advertise is None and not is_loopback(settings.bind_host):
             findings.error(
                 "cluster.advertise", "Missing. Give the URL at which the other nodes reach this one."

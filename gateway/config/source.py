@@ -9,6 +9,7 @@ from typing import Any
 
 import pyjson5
 
+from gateway.config import environment
 from gateway.config.problems import ConfigError, Findings, Problem, child
 
 FILE_MAX_BYTES = 2 << 20
@@ -35,17 +36,35 @@ def _unsaved_text(file: Path) -> str | None:
     return None if text is None else re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
 
 
-def read_config(file: Path, environ: Mapping[str, str], findings: Findings) -> tuple[Any, dict[str, str]]:
-    """Return the config's data and its variables: the config's own `env`, overridden by the environment."""
+def read_config(
+    file: Path, state_dir: Path, environ: Mapping[str, str], findings: Findings
+) -> tuple[Any, dict[str, str]]:
+    """Return the config's data and its variables: the config's own `env`, overridden by those from outside."""
     data = merged_config(file) if file.exists() or file.is_symlink() or _unsaved_text(file) else {}
     if data == {} and file.exists():
         findings.warn(file.name, "It sets nothing, so the defaults apply. Was it saved completely?")
-    own = data.get("env") if isinstance(data, dict) else None
-    own = own if isinstance(own, dict) else {}
-    own = own | own["vars"] if isinstance(own.get("vars"), dict) else own
-    variables = {name: value for name, value in own.items() if isinstance(value, str)}
-    variables |= {name: value for name, value in environ.items() if value}
+    outer = environment.outer_variables(state_dir, environ, _part(data, "models", "providers"), findings)
+    own = {}
+    for name, value in (_part(data, "env") | _part(data, "env", "vars")).items():
+        # A value that names an unset variable must not pass for a key. It is reported below, with its path.
+        if type(value) in (str, int) and _are_set(str(value), outer):
+            own[name] = _substitute(str(value), "", outer, findings)
+    environment.keep_secrets(own)
+    if _part(data, "env", "shellEnv").get("enabled"):
+        cure = f"Put the variables in {state_dir / environment.DOTENV}."
+        findings.warn("env.shellEnv", f"The login shell's variables are not read. {cure}")
+    variables = own | outer
     return _substitute(data, "", variables, findings), variables
+
+
+def _part(data: Any, *keys: str) -> dict[str, Any]:
+    for key in keys:
+        data = data.get(key) if isinstance(data, dict) else None
+    return data if isinstance(data, dict) else {}
+
+
+def _are_set(text: str, variables: Mapping[str, str]) -> bool:
+    return all(escape or name in variables for escape, name in _VARIABLE.findall(text))
 
 
 def merged_config(file: Path) -> Any:
@@ -137,7 +156,7 @@ def _substitute(data: Any, path: str, variables: Mapping[str, str], findings: Fi
             return match[0][1:]
         if match[2] not in variables:
             findings.warn(
-                path, f"The environment variable {match[2]} is not set. Set it, here or in env.vars."
+                path, f"The environment variable {match[2]} is not set. Set it, in .env or in env.vars."
             )
         return variables.get(match[2], match[0])
 

@@ -165,7 +165,7 @@ def loose_files(state_dir: Path) -> Iterator[tuple[str, Path, int]]:
     """Yield the kind, path and mode of each state file or folder that other users have access to."""
     files = [state_dir / name for name in (tokens.GENERATED_FILE, tokens.NAMED_FILE, locator.FILE, book.FILE)]
     files += [actors.StoreView(state_dir, agent).path for agent in actors.StoreView.agents_in(state_dir)]
-    named = [("state_dir", state_dir), ("config", state_dir / "openclaw.json")]
+    named = [("state_dir", state_dir), ("config", state_dir / "openclaw.json"), ("env", state_dir / ".env")]
     for kind, path in (*named, *(("state_file", file) for file in files)):
         with suppress(OSError):
             if (mode := path.stat().st_mode & 0o777) & 0o077:

@@ -88,7 +88,7 @@ class Telegram(Adapter):
             return self.secret("botToken", keys.bot_token, variable)
         path = self.settings.path(keys.token_file)
         with suppress(OSError, ValueError, Unconfigured):
-            if path.is_file() and not path.is_symlink() and (token := path.read_text().strip()):
+            if path.is_file() and not path.is_symlink() and (token := path.read_text("utf-8-sig").strip()):
                 return self.secret("tokenFile", token, variable)
         problem = (
             f"Cannot read a token from {path}. It must be a regular file, not a link, with only the token."

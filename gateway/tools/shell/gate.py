@@ -29,6 +29,7 @@ from gateway.config.sandbox import (
     resolved,
     sandbox_for,
 )
+from gateway.config.secret_files import secret_files
 from gateway.config.settings import Settings
 from gateway.config.skills import skill_folders
 from gateway.config.source import files_of
@@ -82,6 +83,7 @@ class Gate:
         self._readable = [*skill_folders(settings, agent_id), *options.path_prepend, *options.read_paths]
         self._home = settings.environ.get("HOME") or os.path.expanduser("~")
         self._private = [settings.state_dir, Path(self._home), *_config_files(settings.findings)]
+        self._private += secret_files(settings)
 
     async def plan(self, request: Request, ctx: actors.ToolContext) -> Plan:
         """Raises `ToolError` for a command that may not run, whoever approves."""
