@@ -146,13 +146,13 @@ def reason_not_delivered(patch):
 
 
 def words_before_a_call_not_delivered(patch):
-    patch.setattr(Draft, "tell", lambda *_: None)
+    patch.setattr(Draft, "tell", lambda *_, **__: None)
 
 
 def report_never_run(patch):
-    original = queue.quiet_ms
+    original = queue.wait_ms
     patch.setattr(
-        queue, "quiet_ms", lambda *args: math.inf if args[2][0].kind == "report" else original(*args)
+        queue, "wait_ms", lambda *args: math.inf if args[2][0].kind == "report" else original(*args)
     )
 
 
