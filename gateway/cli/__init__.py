@@ -14,6 +14,7 @@ from gateway import VERSION
 BAD_CONFIG = 78
 
 COMMANDS = {
+    "onboard": "Set up a model, a channel, tools and a service.",
     "gateway": "Run the gateway in the foreground.",
     "chat": "Talk to a session from the terminal.",
     "dashboard": "Print a link that opens the web app.",
@@ -29,7 +30,7 @@ COMMANDS = {
     "route": "Show which session a message would go to, and why.",
     "models": "List the models, and test one.",
     "skills": "List the skills, and why one is not offered.",
-    "config": "Check the config file.",
+    "config": "Read, change and check the config file.",
     "doctor": "Check everything, and repair what can be.",
     "import": "Bring in an OpenClaw installation.",
     "backup": "Create or restore a backup.",

@@ -76,7 +76,7 @@ def test(names: tuple[str, ...], everything: bool, as_json: bool) -> None:
         chosen = [catalog.full_name(catalog.names_for(agent)[0]) for agent in settings.agents.values()]
     results = []
     for name in dict.fromkeys(chosen):
-        results.append(result := _test(catalog, name))
+        results.append(result := try_model(catalog, name))
         if not as_json:
             say(f"{'ok     ' if result['ok'] else 'PROBLEM'} {result['detail']}")
     ok = all(result["ok"] for result in results)
@@ -114,7 +114,7 @@ def _row(catalog: Catalog, name: str) -> dict[str, Any]:
     return row | {"contextWindow": window, "input": inputs, "available": not problem, "problem": problem}
 
 
-def _test(catalog: Catalog, name: str) -> dict[str, Any]:
+def try_model(catalog: Catalog, name: str) -> dict[str, Any]:
     problem, began = _row(catalog, name)["problem"], time.monotonic()
     backend = catalog.backend(name, "", required=False)
     if isinstance(backend, DemoBackend):
