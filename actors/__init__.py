@@ -37,7 +37,7 @@ from actors.model.erasure import Erasure
 from actors.model.errors import Conflict, NotFound, Refused, StateError, TrioclawError, Unavailable
 from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import Author, Authority, Inbound, Input, Outcome
-from actors.model.jobs import Job, JobRun
+from actors.model.jobs import FailureAlert, Job, JobRun
 from actors.model.listing import History, Hit, SessionFilter
 from actors.model.media import MediaPolicy
 from actors.model.outbox import Delivery
@@ -108,6 +108,7 @@ __all__ = [
     "Entry",
     "ErasableReplica",
     "Erasure",
+    "FailureAlert",
     "GeminiBackend",
     "Generation",
     "Heartbeat",

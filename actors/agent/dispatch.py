@@ -30,6 +30,7 @@ from actors.model.agent_commands import (
     ListGenerations,
     ListJobRuns,
     ListJobs,
+    ListRecentJobRuns,
     ListSessions,
     ListWaits,
     RemoveHoldings,
@@ -155,14 +156,18 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
             return len(revived.outbox)
         case CleanUp():
             return await clean_up(agent, command)
-        case AddJob(job, once, since) | UpdateJob(job, once, since):
-            return await current.scheduler.save(job, once, since, must_exist=isinstance(command, UpdateJob))
+        case AddJob(job, once, since):
+            return await current.scheduler.save(job, once, since, must_exist=False)
+        case UpdateJob(job, once, since, expected):
+            return await current.scheduler.save(job, once, since, must_exist=True, expected=expected)
         case ListJobs(author):
             return await current.scheduler.listed(author)
         case RunJob(job_id, once):
             return await current.scheduler.run_now(job_id, once)
         case ListJobRuns(job_id, limit):
             return await store.read("job runs", partial(jobs.runs, job_id=job_id, limit=limit))
+        case ListRecentJobRuns(job_ids):
+            return await store.read("job runs", partial(jobs.recent_runs, job_ids=job_ids))
         case RemoveJob(job_id):
             await current.scheduler.remove(job_id)
             return None

@@ -15,13 +15,14 @@ import apsw
 import trio
 from msgspec.structs import replace
 
+from actors.agent import job_watch
 from actors.agent.timers import Postpone
-from actors.core import admission, cron, job_runs
+from actors.core import admission, cron, job_alerts, job_runs
 from actors.core.routing.router import ids_of_person
 from actors.core.rules import Rules
 from actors.model.change import Committed
 from actors.model.dates import WallClock
-from actors.model.errors import NotFound, Refused, TrioclawError
+from actors.model.errors import Conflict, NotFound, Refused, TrioclawError
 from actors.model.jobs import Job, JobRun
 from actors.model.outbox import OutboxRow, Send
 from actors.model.runtime_commands import TimerFired
@@ -38,6 +39,7 @@ JOBS_MAX = 10_000
 AUTHORED_MAX = 9000
 """People's jobs leave the rest of the room to the host's own."""
 JOBS_AT_ONCE = 50
+DESCRIPTION_MAX_CHARS = 16_384
 RETRY_S = 5
 REMINDER_WAITS_MS = 30_000
 """How long a reminder that runs once waits for its busy session, before it does without the history."""
@@ -55,7 +57,7 @@ _ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
 class Scheduler:
-    """The Scheduler is woken by the agent's `jobs` timer. `tell_timers` posts to the agent's Timers."""
+    """The Scheduler is woken by the timers `jobs` and `alerts`. `tell_timers` posts to the agent's Timers."""
 
     def __init__(
         self, rules: Rules, store: Store, clock: WallClock, tell_timers: Callable[[Postpone], None]
@@ -69,10 +71,21 @@ class Scheduler:
 
     async def run(self) -> None:
         while (fired := await self.mailbox.receive()) is not None:
+            if fired.timer.name == "alerts":
+                await self._weigh_ended(fired.timer)
+                continue
             # A write that succeeds replaces the timer. After any other outcome, the timer fires again.
             self._tell_timers(Postpone(fired.timer, trio.current_time() + RETRY_S))
             with suppress(TrioclawError):
                 await self._write(partial(self._start_due, self._clock()))
+
+    async def _weigh_ended(self, timer: Timer) -> None:
+        self._tell_timers(Postpone(timer, trio.current_time() + job_watch.LOOK_EVERY_S))
+        with suppress(TrioclawError):
+            if await self._store.read("job runs", job_watch.has_work):
+                await self._store.write_and_announce(
+                    partial(job_watch.weigh_ended, self._rules, self._clock())
+                )
 
     async def listed(self, author: str | None) -> list[Job]:
         def read(db: apsw.Connection) -> list[Job]:
@@ -82,7 +95,9 @@ class Scheduler:
 
         return await self._store.read("jobs", read)
 
-    async def save(self, job: Job, once: str, since: int | None, *, must_exist: bool) -> Job:
+    async def save(
+        self, job: Job, once: str, since: int | None, *, must_exist: bool, expected: Job | None = None
+    ) -> Job:
         job = self._checked(job, once)
         since = job.created_at if since is None else min(since, job.created_at)
         saved: list[Job] = []
@@ -96,11 +111,9 @@ class Scheduler:
                 raise NotFound(NO_SUCH_JOB)
             if old is None:
                 self._check_room(db, job)
-            if old is not None and _schedule_of(old) == _schedule_of(job):
-                # Or a host that restarts more often than the interval would never run the job.
-                saved.append(replace(job, created_at=old.created_at, next_at=old.next_at))
-            else:
-                saved.append(replace(job, next_at=self._first_slot(job, since)))
+            elif expected is not None and _as_written(old) != _as_written(expected):
+                raise Conflict("The job has changed since it was read. Read it again.")
+            saved.append(self._to_store(job, old, since))
             if saved[-1] != old:
                 jobs.save(db, saved[-1])
             jobs.add_receipt(db, once)
@@ -109,9 +122,25 @@ class Scheduler:
         await self._write(save)
         return saved[-1]
 
+    def _to_store(self, job: Job, old: Job | None, since: int) -> Job:
+        spec = self._rules.spec
+        # A job whose model has left the config can still be paused.
+        if job.model and job.model != (old and old.model) and spec.find_model(job.model) is None:
+            raise Refused(f"The job's model is unknown. Name one of: {', '.join(spec.model_names())}")
+        if old is None:
+            return replace(job, next_at=self._first_slot(job, since))
+        # The slot is kept, or a host that restarts more often than the interval would never run the job.
+        next_at = old.next_at if _schedule_of(old) == _schedule_of(job) else self._first_slot(job, since)
+        updated_at = old.updated_at if _as_written(old) == _as_written(job) else job.created_at
+        return replace(
+            job, created_at=old.created_at, updated_at=updated_at, next_at=next_at, incident=old.incident
+        )
+
     def _checked(self, job: Job, once: str) -> Job:
-        for field in ("cron", "timezone", "route", "notify"):
+        for field in ("cron", "timezone", "route", "notify", "model", "alert"):
             check_names(getattr(job, field), f"Job.{field}")
+        if job.alert is not None and job.alert.after is not None and job.alert.after < 1:
+            raise Refused("Job.alert.after is wrong: give 1 or more.")
         if job.id and (not _ID.fullmatch(job.id) or job.id in RESERVED_IDS):
             raise Refused(
                 "Job.id is wrong: use 1 to 64 of a-z, 0-9, _ and -, beginning with a letter or a digit, "
@@ -121,10 +150,13 @@ class Scheduler:
             raise Refused("message or attachment required")
         routing = self._rules.routing
         job = replace(
-            job,
+            _as_written(job),
             id=job.id or (jobs.digest_of(once)[:12] if once else secrets.token_hex(6)),
             created_at=self._clock(),
             name=safe_text(one_line(job.name, 120)),
+            display_name=safe_text(one_line(job.display_name, 200)),
+            description=safe_text(job.description[:DESCRIPTION_MAX_CHARS]),
+            model=job.model or None,
             session=job.session and admission.own_key(routing, job.session, self._agent, "session"),
             show_in=job.show_in and admission.own_key(routing, job.show_in, self._agent, "show_in"),
             message=safe_text(job.message),
@@ -176,7 +208,7 @@ class Scheduler:
             # A busy session is no hold-up here, since the turn that asks for the run is what keeps it busy.
             run, row = self._run_of(db, job, now, name, now, apart=self._hold_up(db, job) == "stuck")
             runs.append(run)
-            jobs.record(db, job_id, [run], [row])
+            self._record(db, job, [run], [row])
             jobs.add_receipt(db, once)
             return [row]
 
@@ -196,9 +228,12 @@ class Scheduler:
 
         def with_timer(db: apsw.Connection) -> Committed:
             sends = work(db)
+            watching = job_watch.watch(db)
             if (timer := jobs.reset_timer(db)) is None:
-                return Committed(outbox=sends, timers_cleared=[Timer(AGENT_KEY, "jobs", 0)])
-            return Committed(outbox=sends, timers_set=[timer])
+                return Committed(
+                    outbox=sends, timers_set=watching, timers_cleared=[Timer(AGENT_KEY, "jobs", 0)]
+                )
+            return Committed(outbox=sends, timers_set=[timer, *watching])
 
         await self._store.write_and_announce(with_timer)
 
@@ -216,9 +251,14 @@ class Scheduler:
                 run, sends = self._run_or_skip(db, job, due.run, now, apart=hold_up is not None)
                 runs.append(run)
             jobs.save(db, replace(job, next_at=due.next_at))
-            jobs.record(db, job.id, runs, sends)
+            self._record(db, job, runs, sends)
             started += sends
         return started
+
+    def _record(self, db: apsw.Connection, job: Job, runs: list[JobRun], sends: list[OutboxRow]) -> None:
+        if job_alerts.alert_of(job, self._rules.spec.job_alert) is not None:
+            runs = [replace(run, watched=run.status != "missed") for run in runs]
+        jobs.record(db, job.id, runs, sends)
 
     def _run_or_skip(
         self, db: apsw.Connection, job: Job, slot: int, now: int, *, apart: bool
@@ -281,6 +321,11 @@ class Scheduler:
 
     def _lane_to(self, key: str) -> str:
         return f"{self._agent} {key}"
+
+
+def _as_written(job: Job) -> Job:
+    """Without what the host fills in."""
+    return replace(job, created_at=0, updated_at=0, next_at=None, incident=None)
 
 
 def _schedule_of(job: Job) -> tuple[object, ...]:

@@ -38,7 +38,7 @@ class Due(Value, frozen=True):
 def slots_after(job: Job, moment: int) -> Iterator[int]:
     """A time that a clock change skips is due at the end of the gap. One that it repeats is due once."""
     if job.every_ms is not None:
-        anchor = job.created_at if job.starts_at is None else job.starts_at
+        anchor = (job.next_at or job.created_at) if job.starts_at is None else job.starts_at
         following = moment + job.every_ms - (moment - anchor) % job.every_ms
         return count(max(following, job.starts_at or following), job.every_ms)
     if job.cron is None:

@@ -30,6 +30,9 @@ def message_of(job: Job, key: str, name: str, late_ms: int = 0) -> Inbound:
         notify=job.notify,
         authority=authority,
         context=job.context,
+        model=job.model,
+        thinking=job.thinking,
+        timeout_s=job.timeout_s,
     )
     if not (job.author or job.session or job.show_in):
         return inbound

@@ -2,7 +2,15 @@
 
 from actors.agent.agent import Agent
 from actors.host.placement import ask
-from actors.model.agent_commands import AddJob, ListJobRuns, ListJobs, RemoveJob, RunJob, UpdateJob
+from actors.model.agent_commands import (
+    AddJob,
+    ListJobRuns,
+    ListJobs,
+    ListRecentJobRuns,
+    RemoveJob,
+    RunJob,
+    UpdateJob,
+)
 from actors.model.jobs import Job, JobRun
 from actors.model.text import safe_text
 from actors.model.validation import checked
@@ -29,10 +37,16 @@ class Schedule:
         since = checked(since, int, "since") if since is not None else None
         return await ask(self._agent, AddJob(checked(job, Job, "Job"), safe_text(once), since))
 
-    async def update(self, job: Job, *, once: str = "", since: int | None = None) -> Job:
-        """Like `add`, but raises `NotFound` if no job has this id any more."""
+    async def update(
+        self, job: Job, *, once: str = "", since: int | None = None, expected: Job | None = None
+    ) -> Job:
+        """Like `add`, but raises `NotFound` if no job has this id any more.
+
+        `expected` is the job as it was read. If someone has changed it since, this raises `Conflict`.
+        """
+        expected = checked(expected, Job, "expected") if expected is not None else None
         since = checked(since, int, "since") if since is not None else None
-        return await ask(self._agent, UpdateJob(checked(job, Job, "Job"), safe_text(once), since))
+        return await ask(self._agent, UpdateJob(checked(job, Job, "Job"), safe_text(once), since, expected))
 
     async def jobs(self, author: str | None = None) -> list[Job]:
         """All jobs, or those of the person with this `Author.id` or one linked to it. The next one due is first."""
@@ -45,6 +59,10 @@ class Schedule:
     async def runs(self, job_id: str, limit: int = 50) -> list[JobRun]:
         """The job's latest slots, the newest first."""
         return await ask(self._agent, ListJobRuns(safe_text(job_id), limit))
+
+    async def recent_runs(self, job_ids: list[str]) -> list[JobRun]:
+        """The slots of each of these jobs since its last answered run, that one included. The newest is first."""
+        return await ask(self._agent, ListRecentJobRuns([*map(safe_text, job_ids)]))
 
     async def remove(self, job_id: str) -> None:
         """Remove the job and its record. A run that has started goes on."""

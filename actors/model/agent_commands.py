@@ -82,6 +82,7 @@ class UpdateJob(Command[Job], frozen=True, tag="Schedule.update"):
     job: Job
     once: str = ""
     since: int | None = None
+    expected: Job | None = None
 
 
 class ListJobs(Command[list[Job]], frozen=True, tag="Schedule.jobs"):
@@ -96,6 +97,10 @@ class RunJob(Command[JobRun], frozen=True, tag="Schedule.run_now"):
 class ListJobRuns(Command[list[JobRun]], frozen=True, tag="Schedule.runs"):
     job_id: str
     limit: int = 50
+
+
+class ListRecentJobRuns(Command[list[JobRun]], frozen=True, tag="Schedule.recent_runs"):
+    job_ids: list[str]
 
 
 class RemoveJob(Command[None], frozen=True, tag="Schedule.remove"):
@@ -160,6 +165,7 @@ AgentCommand = (
     | ListJobs
     | RunJob
     | ListJobRuns
+    | ListRecentJobRuns
     | RemoveJob
     | FindTraces
     | RemoveLeftovers

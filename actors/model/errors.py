@@ -14,7 +14,7 @@ class NotFound(Refused):
 
 
 class Conflict(Refused):
-    """The idempotency key already names another input."""
+    """The idempotency key already names another input, or a job has changed since it was read."""
 
 
 class Unavailable(TrioclawError):

@@ -3,16 +3,39 @@
 from typing import Any, Literal
 
 from actors.model.addresses import Route
+from actors.model.backend import Thinking
 from actors.model.inputs import Author, Authority
 from actors.model.value import Value
+
+
+class FailureAlert(Value, frozen=True, kw_only=True):
+    """One message to `route` when a job has failed `after` times in a row, and one when it works again.
+
+    A failure of another cause gets a further alert, once `cooldown_ms` have passed. What is None is taken from
+    `AgentSpec.job_alert`, or else is 2 failures, the job's own route, an hour, and not to count skipped slots.
+    """
+
+    after: int | None = None
+    route: Route | None = None
+    cooldown_ms: int | None = None
+    include_skipped: bool | None = None
+    enabled: bool = True
+
+
+class Incident(Value, frozen=True):
+    """A job's present streak of failures. `cause` is a digest of the error that was last alerted about."""
+
+    failures: int = 0
+    alerted_at: int = 0
+    cause: str = ""
 
 
 class Job(Value, frozen=True, kw_only=True):
     """A message that is sent on a schedule, to `session` or else a fresh one. Set one of `cron`, `every_ms` and `at`.
 
     The reply goes to `route`, and the agent's session with the full key `notify` is told of it.
-    Slots that passed while the host was down get one run in all, or with
-    `missed="skip"` none. The host fills in `created_at` and `next_at`, and `id` if it is empty.
+    Slots that passed while the host was down get one run in all, or with `missed="skip"` none.
+    The host fills in `created_at`, `updated_at`, `next_at` and `incident`, and `id` if it is empty.
     """
 
     message: str
@@ -40,6 +63,16 @@ class Job(Value, frozen=True, kw_only=True):
     authority: Authority | None = None
     """What its runs may do; an owner's, if None. With an `author`, the job is that person's, and `Limits` apply."""
     context: dict[str, Any] | None = None
+    description: str = ""
+    display_name: str = ""
+    model: str | None = None
+    """This, `thinking` and `timeout_s` are given to each run, as in an `Inbound`."""
+    thinking: Thinking | None = None
+    timeout_s: float | None = None
+    alert: FailureAlert | None = None
+    updated_at: int = 0
+    """When it was last changed, or 0 if never."""
+    incident: Incident | None = None
 
     @property
     def author(self) -> Author | None:
@@ -63,3 +96,5 @@ class JobRun(Value, frozen=True):
     delivery: Literal["", "pending", "delivered", "failed", "silent"] = ""
     delivery_id: str = ""
     delivery_error: str = ""
+    watched: bool = False
+    """Its end has yet to be weighed for the job's alert."""

@@ -8,6 +8,7 @@ from actors.model.addresses import Route
 from actors.model.backend import Backend, Thinking
 from actors.model.hooks import Hooks, TurnContext
 from actors.model.inputs import Authority, QueueMode
+from actors.model.jobs import FailureAlert
 from actors.model.media import MediaPolicy
 from actors.model.retention import Retention
 from actors.model.session import DropPolicy, SessionRow
@@ -140,6 +141,8 @@ class AgentSpec(Value, frozen=True):
     skills: Callable[[bool], SkillSet] | None = None
     """Called in a thread, before turns and commands. With False, the host is busy and a recent answer will do."""
     media: MediaPolicy = MediaPolicy()
+    job_alert: FailureAlert | None = None
+    """The alert of each of its jobs, as far as `Job.alert` does not say otherwise."""
 
     @property
     def fixed_tools(self) -> Sequence[ToolLike]:

@@ -4,9 +4,9 @@ from typing import Literal
 
 from actors.model.value import Value
 
-TimerName = Literal["retry", "deadline", "outage", "wait", "jobs"]
+TimerName = Literal["retry", "deadline", "outage", "wait", "jobs", "alerts"]
 """A turn's next try; its sender's timeout; the end of its wait for a model; the soonest deadline of a session's
-waits; the agent's next cron slot.
+waits; the agent's next cron slot; a look at the runs of its jobs that have an alert.
 """
 
 AGENT_KEY = ""

@@ -20,6 +20,8 @@ DENIED = "The send policy denies that chat."
 _GIVEN = "(SELECT value FROM json_each(:rows))"
 # A damaged job must not fail the commit of a session.
 _BODY = "iif(json_valid(jobs.body), jobs.body, '{}')"
+_STATUS = "iif(json_valid(body), body->>'status', NULL)"
+_WATCHED = """instr(body, '"watched":true')"""
 _DELETE = "DELETE FROM job_runs WHERE job_id IN (SELECT id FROM jobs WHERE {0}); DELETE FROM jobs WHERE {0}"
 
 DELETE_FINISHED = f"""
@@ -141,6 +143,30 @@ def packed_reply(end: Outcome, queued: Sequence[OutboxRow]) -> bytes:
 def runs(db: apsw.Connection, job_id: str, limit: int) -> list[JobRun]:
     select = "SELECT body FROM job_runs WHERE job_id = ? ORDER BY slot DESC LIMIT ?"
     return [_with_fate(db, run) for run in rows.read(db, JobRun, select, job_id, limit)]
+
+
+def recent_runs(db: apsw.Connection, job_ids: list[str]) -> list[JobRun]:
+    last_answered = f"""
+    SELECT slot FROM job_runs WHERE job_id = wanted.value AND {_STATUS} = 'answered' ORDER BY slot DESC LIMIT 1
+    """
+    select = f"""
+    SELECT body FROM json_each(?) AS wanted CROSS JOIN job_runs
+    ON job_id = wanted.value AND slot >= coalesce(({last_answered}), 0) ORDER BY slot DESC
+    """
+    return [_with_fate(db, run) for run in rows.read(db, JobRun, select, rows.text(job_ids))]
+
+
+def has_watched(db: apsw.Connection) -> bool:
+    return bool(db.execute(f"SELECT 1 FROM job_runs WHERE {_WATCHED} LIMIT 1").get)
+
+
+def watched_ends(db: apsw.Connection) -> list[JobRun]:
+    select = f"SELECT body FROM job_runs WHERE {_WATCHED} AND {_STATUS} IS NOT 'running' ORDER BY slot"
+    return rows.read(db, JobRun, select)
+
+
+def unwatch(db: apsw.Connection, run_id: str) -> None:
+    db.execute("UPDATE job_runs SET body = json_remove(body, '$.watched') WHERE run_id = ?", [run_id])
 
 
 def _with_fate(db: apsw.Connection, run: JobRun) -> JobRun:
