@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+import actors
 from gateway.access import tokens
 from gateway.channels.adapter import Adapter
 from gateway.config.channels import accounts
+from gateway.config.models import Catalog
 from gateway.config.problems import ConfigError, Problem
 from gateway.config.settings import Settings
+from gateway.demo import DemoBackend
 
 
 def fixed_values(settings: Settings, given_token: str | None) -> dict[str, object]:
@@ -51,6 +54,32 @@ def refuse_broken_accounts(
             own = [one for one in settings.findings.warnings if one.path.startswith(f"{account.path}.")]
             problems += [Problem(one.path, one.message.removesuffix(" This channel is off.")) for one in own]
             problems.append(Problem(account.path, "It would stop working. Mend it, or set enabled: false."))
+    if problems:
+        raise ConfigError(settings.findings.file, problems)
+
+
+def refuse_lost_keys(
+    running: Settings,
+    in_use: Sequence[actors.AgentSpec],
+    settings: Settings,
+    specs: Sequence[actors.AgentSpec],
+) -> None:
+    """A slip in `.env` must not fail every turn, or leave them to the demo model. Raises `ConfigError`."""
+    before, after, problems = Catalog(running), Catalog(settings), list[Problem]()
+    had = {spec.id: spec.backend.name for spec in in_use}
+    for spec in specs:
+        name, old_name = spec.backend.name, had.get(spec.id, DemoBackend.name)
+        provider = old_name.partition("/")[0]
+        path, written = f"models.providers.{provider}.apiKey", settings.config.models.providers.get(provider)
+        if name == DemoBackend.name:
+            is_lost = name != old_name and settings.written == running.written
+        elif name == old_name and (old := before.endpoint(name)) and (new := after.endpoint(name)):
+            is_lost = bool(old.key and not new.key and (new.lacks_key or (written and written.api_key)))
+        else:
+            is_lost = False
+        problem = Problem(path, f"{old_name} would lose its key. Set it again, or choose another model.")
+        if is_lost and problem not in problems:
+            problems.append(problem)
     if problems:
         raise ConfigError(settings.findings.file, problems)
 

@@ -13,6 +13,7 @@ from gateway.channels.catalog import make_adapters
 from gateway.config.agents import agent_specs
 from gateway.config.settings import Settings, is_loopback
 from gateway.config.tools import optional_tools
+from gateway.reload import fixed
 from gateway.state import Gateway
 from gateway.tasks import child_nursery
 from gateway.tools.mcp import McpTools
@@ -45,11 +46,10 @@ class Workshop:
     async def make(self, settings: Settings, earlier: Parts | None = None) -> Parts:
         """Raises `ConfigError`. Nothing that `earlier` uses is changed, and its MCP servers are shared."""
         if earlier is None:
-            adapters, specs, python = self._plan(settings)
-        else:  # The user's Python files may take long to load, and turns are running.
-            plan = partial(self._plan, settings)
-            adapters, specs, python = await trio.to_thread.run_sync(plan, abandon_on_cancel=True)
-        mcp = McpTools(settings, earlier.mcp if earlier else None)
+            adapters, mcp, specs, python = self._plan(settings, None)
+        else:  # The user's Python files and secrets may take long to load, and turns are running.
+            plan = partial(self._plan, settings, earlier)
+            adapters, mcp, specs, python = await trio.to_thread.run_sync(plan, abandon_on_cancel=True)
         nursery = await child_nursery(self._nursery)
         try:
             specs = self._toolbox.equip(settings, specs, python, nursery)
@@ -75,11 +75,17 @@ class Workshop:
             await nursery.start(tell_of_lost, running.host, running.files, running.node is not None)
 
     def _plan(
-        self, settings: Settings
-    ) -> tuple[list[Adapter], list[actors.AgentSpec], dict[str, list[actors.Tool]]]:
+        self, settings: Settings, earlier: Parts | None
+    ) -> tuple[list[Adapter], McpTools, list[actors.AgentSpec], dict[str, list[actors.Tool]]]:
         """It opens nothing, so nothing is left to close after a mistake."""
-        adapters, specs = make_adapters(settings), agent_specs(settings, self._more_tools)
-        return adapters, specs, python_tools(settings)
+        adapters, mcp = make_adapters(settings), McpTools(settings, earlier.mcp if earlier else None)
+        specs = agent_specs(settings, self._more_tools)
+        if earlier is not None:
+            fixed.refuse_broken_accounts(earlier.adapters, settings, adapters)
+            fixed.refuse_lost_keys(earlier.settings, earlier.specs, settings, specs)
+            if settings.config.cluster is not None:
+                fixed.refuse_other_roster(earlier.settings, earlier.adapters, settings, adapters)
+        return adapters, mcp, specs, python_tools(settings)
 
 
 def shared_token(settings: Settings, given: str | None) -> str | None:

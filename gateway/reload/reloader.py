@@ -120,9 +120,6 @@ class Reloader:
         running, old = self._running, self._parts
         new = await self._workshop.make(settings, old)
         try:
-            fixed.refuse_broken_accounts(old.adapters, settings, new.adapters)
-            if running.node is not None:
-                fixed.refuse_other_roster(old.settings, old.adapters, settings, new.adapters)
             await trio.to_thread.run_sync(create_workspaces, settings, limiter=self._thread)
             new.mcp.attach(running.host)  # A new agent's turns resume as soon as the swap is made.
             replaced = await running.change(settings, new.specs, new.adapters)

@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import trio
 
+from gateway.config.environment import dotenv_files
 from gateway.config.problems import ConfigError, Problem
+from gateway.config.secret_files import secret_files
 from gateway.config.settings import Settings
 from gateway.config.source import files_of
 
@@ -52,7 +54,7 @@ class Watcher:
 
     def add(self, settings: Settings) -> None:
         """Blocking. Watch the other files that the settings were read from, and forget those that no longer count."""
-        files = {*self._included, *sources_of(settings)}
+        files = {*self._included, *dotenv_files(settings.state_dir), *secret_files(settings)}
         self._seen = _versions(files) | {file: seen for file, seen in self._seen.items() if file in files}
 
     def note_in_effect(self) -> None:
@@ -83,10 +85,6 @@ class Watcher:
         return await trio.to_thread.run_sync(
             _versions, list(self._seen), limiter=self._thread, abandon_on_cancel=True
         )
-
-
-def sources_of(settings: Settings) -> list[Path]:
-    return [settings.state_dir / ".env"]
 
 
 def _versions(files: Iterable[Path]) -> Versions:

@@ -21,12 +21,12 @@ BAD_SHARE = 0.15
 class Reloads:
     def __init__(self, gateways: Sequence[Process], config: Json, chance: random.Random) -> None:
         self._gateways, self._config, self._chance = gateways, config, chance
-        self._at_rest: list[Counter[str]] = []
+        self._at_rest = Counter[str]()
         self.violations: list[actors.Violation] = []
 
     async def note_rest(self) -> None:
         """Call it before the load begins."""
-        self._at_rest = [await _census(gateway) for gateway in self._gateways]
+        self._at_rest = await self._census()
 
     async def reload(self, number: int) -> None:
         """Edit one gateway's config, and wait for its verdict. A bad edit is then mended, which is a further reload."""
@@ -40,12 +40,21 @@ class Reloads:
         for gateway in self._gateways:
             await self._save(gateway, self._config, "applied")
         deadline = trio.current_time() + CALM_WITHIN_S
-        for gateway, at_rest in zip(self._gateways, self._at_rest, strict=True):
-            while (extra := await _census(gateway) - at_rest) and trio.current_time() < deadline:  # noqa: ASYNC110
-                await trio.sleep(1)
-            self.violations += [
-                actors.Violation("leak", f"{count} more: {what}") for what, count in extra.items()
-            ]
+        while (extra := await self._census() - self._at_rest) and trio.current_time() < deadline:  # noqa: ASYNC110
+            await trio.sleep(1)
+        self.violations += [
+            actors.Violation("leak", f"{count} more: {what}") for what, count in extra.items()
+        ]
+
+    async def _census(self) -> Counter[str]:
+        """What the processes hold together, since an agent may have moved.
+
+        A store stays open once it is used. So the agents' files are left out, and their incognito stores are opened.
+        """
+        await _call(self._gateways[0], "waits.list", incognito=True)
+        await trio.sleep(0.5)
+        held = [one for gateway in self._gateways for one in (await _call(gateway, "stress.census"))["held"]]
+        return Counter(one for one in held if not any(f"/agents/{agent}/" in one for agent in AGENTS))
 
     def _edited(self, number: int) -> Json:
         config, chance = copy.deepcopy(self._config), self._chance
@@ -78,18 +87,12 @@ class Reloads:
         self.violations.append(actors.Violation("reload", f"An edit was not {expected}: {last}"))
 
 
-async def _call(gateway: Process, method: str) -> Json:
+async def _call(gateway: Process, method: str, **params: object) -> Json:
     if (client := gateway.endpoint.client) is None:
         raise actors.StateError("A reload has closed a client's socket, or ended the gateway. See its log.")
-    answer: Json = await client.call(method)
+    answer: Json = await client.call(method, **params)
     return answer
 
 
 async def _last_reload(gateway: Process) -> Json:
     return (await _call(gateway, "status"))["reload"] or {}
-
-
-async def _census(gateway: Process) -> Counter[str]:
-    """What the process holds. The stores of the agents under load are left out, since they stay open once used."""
-    held = (await _call(gateway, "stress.census"))["held"]
-    return Counter(one for one in held if not any(f"/agents/{agent}/" in one for agent in AGENTS))

@@ -87,6 +87,7 @@ class Stress:
             try:
                 self._restarts += [await gateway.start() for gateway in self._gateways]
                 if reloads:
+                    await self._victim()  # Every agent runs by then.
                     await self._reloads.note_rest()
                 async with trio.open_nursery() as talking:
                     pause_s = max(0.3, self._sessions / MESSAGES_PER_S)
@@ -94,6 +95,8 @@ class Stress:
                         talking.start_soon(self._workload.converse, number, pause_s)
                         nursery.start_soon(self._workload.await_ends, number)
                     await self._inject_faults(kills, faults, began, progress, amid_reloads=reloads > 0)
+                    if reloads:
+                        await self._victim()
                     for number in range(1, reloads + 1):
                         start = trio.current_time()
                         await self._reloads.reload(number)

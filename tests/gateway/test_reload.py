@@ -168,6 +168,24 @@ async def test_includes_and_the_ways_in_which_editors_save_are_followed(state, m
             assert served.gateway.last_reload.count == count and served.model == f"local/m{count}"
 
 
+@pytest.mark.logs_errors
+async def test_a_new_key_in_dotenv_or_a_token_file_is_used_and_a_lost_one_is_refused(state, model):
+    state.mkdir()
+    (dotenv := state / ".env").write_text("MODEL_KEY=the-first-key")
+    (token := state / "token").write_text("1:first")
+    telegram = {"telegram": {"tokenFile": "token", "apiRoot": model.url}}
+    model.answer = lambda path, headers, data: (
+        (503, {}, {}) if "/bot" in path else wire.streamed(headers["authorization"][-5:])
+    )
+    async with reloading(state, local(model, apiKey="${MODEL_KEY}") | {"channels": telegram}) as served:
+        await served.after(dotenv.write_text, "MODEL_KEY=the-key-of-today")
+        assert await served.say("one") == "today"
+        await served.after(token.write_text, "1:second")
+        await until(lambda: any("/bot1:second/" in path for path, _, _ in model.heads))
+        last = await served.after(dotenv.write_text, "MODEL_KYE=the-third-key")
+        assert "would lose its key" in str(last.problems) and await served.say("two") == "today"
+
+
 async def test_with_the_mode_off_only_a_signal_applies_an_edit(state, model):
     off = {"gateway": {"reload": {"mode": "off"}}}
     async with reloading(state, local(model) | off) as served:
