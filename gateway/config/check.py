@@ -8,13 +8,15 @@ from typing import Any
 import msgspec
 from msgspec import inspect as kinds
 
+from gateway.config.openclaw_keys import keys_at
 from gateway.config.problems import Findings, child, did_you_mean
 from gateway.config.schema import Config
-from gateway.config.section import S, Section, Strict
+from gateway.config.section import S, Section, Strict, Switch
 
 # A misspelling of one of these sections is an error: ignoring it would silently drop the restrictions in it.
 _MUST_NOT_BE_MISSED = ("session", "bindings", "tools")
 _BAD = object()
+_SCALAR = re.compile(r" *(true|false|(0|[1-9][0-9]{0,17})(\.[0-9]+)?) *", re.IGNORECASE | re.ASCII)
 _UNSAFE = "[\0\ud800-\udfff]"
 
 
@@ -29,7 +31,7 @@ def check_later(section: type[S], data: Any, path: str, findings: Findings, *, o
 
     What is wrong in it is left out, so all fields of `section` need defaults.
     """
-    own = Findings(findings.file)
+    own = findings.apart()
     value = _BAD if data is None else _check(data, kinds.type_info(section), path, own)
     for problem in own.errors:
         (findings.warn if only_warn else findings.error)(problem.path, problem.message)
@@ -58,13 +60,31 @@ def _check(value: Any, expected: kinds.Type, path: str, findings: Findings) -> A
             return list(takewhile(lambda item: item is not _BAD, items))
         if _fits(value, kind):
             return value
+        if (meant := _meant(value, kind)) is not None:
+            return meant
+    if path in findings.filled and isinstance(value, str) and _SCALAR.fullmatch(value):
+        return _check(msgspec.json.decode(value.lower()), expected, path, findings)
     wanted = " or ".join(_wanted(option) for option in options if not isinstance(option, kinds.NoneType))
     findings.error(path, f"Expected {wanted}.{_hint(value, options)}")
     return _BAD
 
 
+def _meant(value: Any, kind: kinds.Type) -> Any:
+    """The one thing that a value which does not fit can stand for, or None."""
+    if isinstance(kind, kinds.StructType) and kind.cls is Switch and isinstance(value, bool):
+        return {"enabled": value}
+    if isinstance(kind, kinds.LiteralType) and isinstance(value, str):
+        choices = {_folded(choice): choice for choice in kind.values if isinstance(choice, str)}
+        return choices.get(_folded(value))
+    return None
+
+
+def _folded(word: str) -> str:
+    return re.sub(r"[-_\s]", "", word.lower())
+
+
 def _check_leniently(value: Any, expected: kinds.Type, path: str, findings: Findings) -> Any:
-    own = Findings(findings.file)
+    own = findings.apart()
     checked = _check(value, expected, path, own)
     for problem in own.errors:
         findings.warn(problem.path, f"{problem.message} Until then, {path} is ignored.")
@@ -90,7 +110,7 @@ def _check_section(value: dict[str, Any], kind: kinds.StructType, path: str, fin
         elif key in section.retired:
             cure = f"Run `trioclaw doctor --fix`, which puts {section.retired[key]} in its place."
             findings.error(where, f"This key is retired. {cure}")
-        elif key in section.unused:
+        elif key in section.unused or key in keys_at(path):
             findings.ignored.append(where)
         elif issubclass(section, Strict):
             hint = did_you_mean(key, fields) or f" Remove it, or use one of: {', '.join(fields)}."
@@ -99,7 +119,9 @@ def _check_section(value: dict[str, Any], kind: kinds.StructType, path: str, fin
             findings.error(where, f"Unknown key.{hint}")
         else:
             findings.ignored.append(where)
-            if hint := did_you_mean(key, fields, 0.88):
+            # A typo of a key that is ignored anyway must not be pointed at one that is read.
+            hint = did_you_mean(key, fields, 0.88)
+            if hint and hint == did_you_mean(key, [*keys_at(path), *fields], 0.88):
                 findings.warn(where, f"Unknown key, ignored.{hint}")
     missing = [name for name, field in fields.items() if field.required and name not in result]
     for name in missing:

@@ -6,6 +6,7 @@ from typing import Any
 import actors
 from gateway.config import providers, schema
 from gateway.config.endpoints import BACKENDS, Endpoint, endpoint_of
+from gateway.config.model_names import respelled
 from gateway.config.problems import did_you_mean
 from gateway.config.providers import PROVIDERS
 from gateway.config.settings import Settings
@@ -89,8 +90,13 @@ class Catalog:
     def full_name(self, name: str) -> str:
         name = self._aliases.get(name, name).strip()
         if "/" not in name:
-            return next((full for full in self.listed() if full.partition("/")[2] == name), name)
-        return name
+            name = next((full for full in self.listed() if full.partition("/")[2] == name), name)
+        if "/" not in name:
+            name = {alias.lower(): full for alias, full in self._aliases.items()}.get(name.lower(), name)
+        own = [*self._providers, *self._defaults.cli_backends, *_CLI_BACKENDS]
+        anthropic = self._providers.get("anthropic", schema.Provider())
+        is_own = anthropic.base_url or anthropic.models or self._settings.environ.get("ANTHROPIC_BASE_URL")
+        return respelled(name, own, has_own_anthropic=bool(is_own))
 
     def backend(self, name: str, path: str, *, required: bool) -> actors.Backend | None:
         if problem := self.problem(name):
@@ -135,6 +141,12 @@ class Catalog:
         listed = self._providers.get(provider, schema.Provider()).models
         return next((model for model in listed if model.id == model_id), schema.Model(model_id))
 
+    def _options(self, name: str) -> schema.ModelOptions | None:
+        written = self._defaults.models
+        return written.get(name) or next(
+            (written[one] for one in written if self.full_name(one) == name), None
+        )
+
     def _make_http(self, provider: str, model_id: str) -> actors.Backend:
         settings, path = self._settings, f"models.providers.{provider}"
         written, known = (
@@ -150,7 +162,7 @@ class Catalog:
             "name": f"{provider}/{model_id}",
             "max_tokens": model.max_tokens,
             "headers": {field: settings.secret(value) or "" for field, value in written.headers.items()},
-            "params": _request_params(self._defaults.models.get(f"{provider}/{model_id}"), api),
+            "params": _request_params(self._options(f"{provider}/{model_id}"), api),
         }
         if model.input:
             options["takes_images"] = "image" in model.input

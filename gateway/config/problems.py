@@ -29,6 +29,14 @@ class Findings:
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
         self.ignored: list[str] = []
+        self.filled: set[str] = set()
+        """The paths whose text came from a variable, and so may stand for a number or a switch."""
+
+    def apart(self) -> "Findings":
+        """Empty findings for the same config, for a part whose mistakes are weighed before they are reported."""
+        own = Findings(self.file)
+        own.filled = self.filled
+        return own
 
     def error(self, path: str, message: str) -> None:
         if (problem := Problem(path, message)) not in self.errors:

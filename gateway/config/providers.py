@@ -123,6 +123,15 @@ PROVIDERS = {
         {OLLAMA: "http://127.0.0.1:11434", CHAT: "http://127.0.0.1:11434/v1"}, "default", is_local=True
     ),
     "vllm": Known({CHAT: "http://127.0.0.1:8000/v1"}, is_local=True),
+    "lmstudio": Known({CHAT: "http://127.0.0.1:1234/v1"}, keys=("LM_API_TOKEN",), is_local=True),
+    "zai": Known({CHAT: "https://api.z.ai/api/paas/v4"}, keys=("ZAI_API_KEY", "Z_AI_API_KEY")),
+    "nvidia": Known({CHAT: "https://integrate.api.nvidia.com/v1"}),
+    "fireworks": Known({CHAT: "https://api.fireworks.ai/inference/v1"}),
+    "deepinfra": Known({CHAT: "https://api.deepinfra.com/v1/openai"}),
+    "venice": Known({CHAT: "https://api.venice.ai/api/v1"}),
+    "huggingface": Known(
+        {CHAT: "https://router.huggingface.co/v1"}, keys=("HUGGINGFACE_HUB_TOKEN", "HF_TOKEN")
+    ),
 }
 
 _FOR_CHATGPT = "Use codex-cli/<model> for a ChatGPT subscription, or openai/<model> with OPENAI_API_KEY."

@@ -52,9 +52,11 @@ class Secrets:
         if isinstance(value, SecretRef):
             return value
         # A variable's value is literal, so that a password such as $ECRET can be given through one.
-        if (short := _SHORTHAND.fullmatch(value)) and value not in self._environ.values():
-            return SecretRef("env", short[1])
-        return None
+        if not (short := _SHORTHAND.fullmatch(value)) or value in self._environ.values():
+            return None
+        # A password such as $UPER123 has always been taken as it is written.
+        is_name = short[1] in self._environ or _VARIABLE_NAME.fullmatch(short[1])
+        return SecretRef("env", short[1]) if is_name else None
 
     def resolve(self, ref: SecretRef, findings: Findings) -> str | None:
         """May block the first time. A failure is a warning at each key that holds the reference."""
@@ -128,7 +130,7 @@ class Secrets:
 
 def _provider(entry: Any, path: str, findings: Findings) -> Provider | None:
     """None if it has a mistake. To leave out only the bad key could lift a limit, such as `trustedDirs`."""
-    own = Findings(findings.file)
+    own = findings.apart()
     provider = check_later(Provider, entry, path, own)
     for problem in (*own.errors, *own.warnings):
         findings.warn(problem.path, problem.message)

@@ -2,7 +2,6 @@
 
 import ipaddress
 import os
-import re
 import zoneinfo
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 import actors
-from gateway.config import schema, sessions
+from gateway.config import older, openclaw_keys, schema, sessions
 from gateway.config.channels import SERVICES
 from gateway.config.check import check_config
 from gateway.config.prices import prices, usage_footer
@@ -20,10 +19,6 @@ from gateway.config.secrets import Secrets
 from gateway.config.section import Secret, SecretRef
 from gateway.config.source import is_unresolved, read_config
 from gateway.config.units import duration_ms, size_bytes
-
-_RESTRICTS = re.compile(
-    r"allow|deny|sandbox|policy|role|scope|elevated|permission|readonly|sharing", re.IGNORECASE
-)
 
 
 @dataclass(frozen=True)
@@ -103,7 +98,8 @@ def read_settings(
     state_dir = state_dir or find_state_dir(environ)
     findings = Findings(file or state_dir / "openclaw.json")
     data, environ = read_config(findings.file, state_dir, environ, findings)
-    config = check_config(data, findings)
+    older.name_leftovers(environ, findings)
+    config = check_config(older.upgraded(data, findings), findings)
     agents = _roster(config.agents, findings)
     routing, policy = _routing(config, agents, findings), _policy(config, findings)
     secrets = Secrets(data, environ, findings)
@@ -112,7 +108,7 @@ def read_settings(
     )
     _check_gateway(settings)
     for path in findings.ignored:
-        if _RESTRICTS.search(path.rpartition(".")[2]):
+        if openclaw_keys.is_limit(path):
             findings.warn(path, "This looks like a limit on access, and trioclaw does not enforce it.")
     return settings
 
@@ -148,6 +144,12 @@ def _default_agent(
         return known_agent(system, "agents.defaults.systemAgent.agentId", agents, findings)
     if marked:
         return marked[0]
+    if len(section.roster) > 1 and section.ownership != "explicit":
+        findings.warn(
+            "agents.list",
+            "No agent is the default, so a message that fits no binding is refused. "
+            f'Older releases of OpenClaw took the first. For that, add default: true to "{next(iter(agents))}".',
+        )
     return next(iter(agents)) if len(agents) == 1 else None
 
 

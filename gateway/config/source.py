@@ -158,6 +158,7 @@ def _substitute(data: Any, path: str, variables: Mapping[str, str], findings: Fi
             findings.warn(
                 path, f"The environment variable {match[2]} is not set. Set it, in .env or in env.vars."
             )
+        findings.filled.add(path)
         return variables.get(match[2], match[0])
 
     if isinstance(data, dict):

@@ -7,12 +7,14 @@ from msgspec import Meta
 
 _NUMBER = r"(?:[0-9]{1,15}(?:\.[0-9]+)?)"
 _MS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000}
+_WEEK_MS = 7 * _MS["d"]
+_UNIT = r"(?:ms|milliseconds?|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?)"
 
 Duration = (
     Annotated[
         str,
         Meta(
-            pattern=rf"(?i)^\s*(?:{_NUMBER}|(?:{_NUMBER}(?:ms|s|m|h|d))+)\s*$",
+            pattern=rf"(?i)^\s*(?:{_NUMBER}\s*|(?:{_NUMBER} ?{_UNIT}\s*)+)$",
             description='a duration such as "30d" or "1d12h" (units: ms, s, m, h, d)',
         ),
     ]
@@ -21,7 +23,10 @@ Duration = (
 Size = (
     Annotated[
         str,
-        Meta(pattern=rf"(?i)^\s*{_NUMBER}\s*[kmgt]?b?\s*$", description='a size such as "500mb" or "10gb"'),
+        Meta(
+            pattern=rf"(?i)^\s*{_NUMBER}\s*(?:[kmgt]ib|[kmgt]?b?)\s*$",
+            description='a size such as "500mb" or "10gb"',
+        ),
     ]
     | Annotated[float, Meta(ge=0, le=1e18)]
 )
@@ -30,8 +35,9 @@ Size = (
 def duration_ms(value: str | float, bare_unit: str) -> int:
     if not isinstance(value, str):
         return round(value * _MS[bare_unit])
-    parts = re.findall(rf"({_NUMBER})(ms|s|m|h|d|)", value.lower())
-    return round(sum(float(number) * _MS[unit or bare_unit] for number, unit in parts))
+    parts = re.findall(rf"({_NUMBER}) ?(ms|mil|[smhdw]|)", value.lower())
+    sizes = _MS | {"mil": 1, "w": _WEEK_MS, "": _MS[bare_unit]}
+    return round(sum(float(number) * sizes[unit] for number, unit in parts))
 
 
 def duration_text(ms: int) -> str:

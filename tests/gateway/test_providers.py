@@ -212,7 +212,7 @@ def test_models_test_makes_one_call_with_a_tool_and_says_what_is_wrong(state, mo
     [
         ([], "demo model"),
         (["gogle/x"], 'Did you mean "google"'),
-        (["gpt"], "provider/model"),
+        (["llama"], "provider/model"),
         (["xai/x"], "XAI_API_KEY"),
     ],
 )

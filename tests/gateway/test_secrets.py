@@ -102,6 +102,10 @@ def test_a_variable_gives_the_secret_and_its_name_never_does(state, written):
     assert configured_token(settings_of(state, config)) == "$ECRET"
 
 
+def test_a_password_that_begins_with_a_dollar_stays_a_password(state):
+    assert configured_token(settings_of(state, {"gateway": {"auth": {"token": "$UPER123"}}})) == "$UPER123"
+
+
 def test_a_reference_serves_wherever_a_secret_is_taken(state):
     file = private(state / "keys.json", json.dumps({"a/b": [f"1:{HIDDEN}"]}))
     ref = {"source": "file", "id": "/a~1b/0"}
