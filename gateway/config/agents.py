@@ -124,7 +124,7 @@ def _spec(
             name.lower()
             for name in _first_set(agent.subagents.allow_agents, defaults.subagents.allow_agents, [])
         ],
-        **thinking_options(settings, agent_id),
+        **thinking_options(settings, agent_id, catalog),
     )
 
 

@@ -6,11 +6,12 @@ A value that is no level only causes a warning, since configs with these keys lo
 from typing import Any
 
 import actors
+from gateway.config.models import Catalog
 from gateway.config.problems import Findings, child
 from gateway.config.settings import Settings
 
 
-def thinking_options(settings: Settings, agent_id: str) -> dict[str, Any]:
+def thinking_options(settings: Settings, agent_id: str, catalog: Catalog) -> dict[str, Any]:
     """The keywords for its `AgentSpec`. An agent's own level beats a model's, and that beats the shared one."""
     agent, defaults, findings = settings.agents[agent_id], settings.config.agents.defaults, settings.findings
     own_path, shared_path = f"agents.entries.{agent_id}", "agents.defaults"
@@ -20,10 +21,11 @@ def thinking_options(settings: Settings, agent_id: str) -> dict[str, Any]:
     written += [(own_path, name, model.params.thinking) for name, model in agent.models.items()]
     by_model: dict[str, Any] = {}
     for path, name, value in written:
+        full_name = catalog.full_name(name)
         if isinstance(value, dict) and path == shared_path:
-            by_model[name] = None  # This is the provider's own parameter, which its backend sends as it is.
+            by_model[full_name] = None  # This is the provider's own parameter, which its backend sends as it is.
         elif level := _level(value, child(f"{path}.models", name) + ".params.thinking", findings):
-            by_model[name] = level
+            by_model[full_name] = level
     reasoning = [
         _reasoning(agent.reasoning_default, f"{own_path}.reasoningDefault", findings),
         _reasoning(defaults.reasoning_default, f"{shared_path}.reasoningDefault", findings),

@@ -151,3 +151,9 @@ def test_a_variable_may_give_a_number_or_a_switch(state):
 def test_a_proxy_gets_a_models_id_as_it_is_written(state):
     settings = settings_of(state, env__ANTHROPIC_BASE_URL="http://127.0.0.1:1")
     assert Catalog(settings).full_name("anthropic/claude-opus-4.6") == "anthropic/claude-opus-4.6"
+
+
+def test_a_models_options_follow_its_respelled_name(state):
+    models = {"OpenAI/o3": {"params": {"thinking": "high"}}}
+    [spec] = agent_specs(settings_of(state, agents__defaults={"model": "o3", "models": models}))
+    assert spec.thinking_by_model == {spec.backend.name: "high"}
