@@ -23,7 +23,8 @@ def thinking_options(settings: Settings, agent_id: str, catalog: Catalog) -> dic
     for path, name, value in written:
         full_name = catalog.full_name(name)
         if isinstance(value, dict) and path == shared_path:
-            by_model[full_name] = None  # This is the provider's own parameter, which its backend sends as it is.
+            # This is the provider's own parameter, which its backend sends as it is.
+            by_model[full_name] = None
         elif level := _level(value, child(f"{path}.models", name) + ".params.thinking", findings):
             by_model[full_name] = level
     reasoning = [
