@@ -4,10 +4,12 @@ import copy
 import random
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 import trio
 
 import actors
+from gateway.protocol.frames import RpcError
 from gateway.protocol.shapes import Json
 from gateway.stress.process import Process
 from gateway.stress.workload import AGENTS
@@ -15,6 +17,7 @@ from gateway.stress.workload import AGENTS
 ANSWER_WITHIN_S = 30
 CALM_WITHIN_S = 90
 """Longer than an idle session's actor and an idle connection are kept."""
+LOOKS_AT_REST = 4
 BAD_SHARE = 0.15
 
 
@@ -25,8 +28,9 @@ class Reloads:
         self.violations: list[actors.Violation] = []
 
     async def note_rest(self) -> None:
-        """Call it before the load begins."""
-        self._at_rest = await self._census()
+        """Call it before the load begins. It looks several times, since a cluster may still be moving an agent."""
+        for _ in range(LOOKS_AT_REST):
+            self._at_rest |= await self._census()
 
     async def reload(self, number: int) -> None:
         """Edit one gateway's config, and wait for its verdict. A bad edit is then mended, which is a further reload."""
@@ -51,7 +55,8 @@ class Reloads:
 
         A store stays open once it is used. So the agents' files are left out, and their incognito stores are opened.
         """
-        await _call(self._gateways[0], "waits.list", incognito=True)
+        with suppress(RpcError):
+            await _call(self._gateways[0], "waits.list", incognito=True)
         await trio.sleep(0.5)
         held = [one for gateway in self._gateways for one in (await _call(gateway, "stress.census"))["held"]]
         return Counter(one for one in held if not any(f"/agents/{agent}/" in one for agent in AGENTS))
