@@ -4,7 +4,6 @@ One transaction moves a job to its next slot, records the slots that have passed
 outbox. So a slot has one run, wherever the process dies.
 """
 
-import re
 import secrets
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,7 +16,8 @@ from msgspec.structs import replace
 
 from actors.agent import job_watch
 from actors.agent.timers import Postpone
-from actors.core import admission, cron, job_alerts, job_runs
+from actors.core import cron, job_alerts, job_runs
+from actors.core.job_checks import JOBS_MAX, tidied
 from actors.core.routing.router import ids_of_person
 from actors.core.rules import Rules
 from actors.model.change import Committed
@@ -27,33 +27,25 @@ from actors.model.jobs import Job, JobRun
 from actors.model.outbox import OutboxRow, Send
 from actors.model.runtime_commands import TimerFired
 from actors.model.settings import setting
-from actors.model.text import one_line, safe_text
 from actors.model.timers import AGENT_KEY, Timer
-from actors.model.validation import check_names
 from actors.runtime.mailbox import Mailbox
 from actors.runtime.supervision import report_failure
 from actors.store import jobs, outbox, sessions
 from actors.store.store import Store
 
-JOBS_MAX = 10_000
 AUTHORED_MAX = 9000
 """People's jobs leave the rest of the room to the host's own."""
 JOBS_AT_ONCE = 50
-DESCRIPTION_MAX_CHARS = 16_384
 RETRY_S = 5
 REMINDER_WAITS_MS = 30_000
 """How long a reminder that runs once waits for its busy session, before it does without the history."""
 LOOK_AGAIN_MS = 1000
-RESERVED_IDS = ("direct", "dm", "group", "channel", "thread", "topic", "run")
-"""A job's id is part of its sessions' keys, where these words have a meaning."""
 NO_SUCH_JOB = "There is no such job. List them to see their ids."
 LOCKED_OUT = "The job's author may no longer write to the agent. Allow them again, or remove the job."
 DEMOTED = (
     "The job's author has lost the role with which they aimed it at another chat or session. "
     "Give it back, or remove the job."
 )
-
-_ID = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
 class Scheduler:
@@ -137,33 +129,9 @@ class Scheduler:
         )
 
     def _checked(self, job: Job, once: str) -> Job:
-        for field in ("cron", "timezone", "route", "notify", "model", "alert"):
-            check_names(getattr(job, field), f"Job.{field}")
-        if job.alert is not None and job.alert.after is not None and job.alert.after < 1:
-            raise Refused("Job.alert.after is wrong: give 1 or more.")
-        if job.id and (not _ID.fullmatch(job.id) or job.id in RESERVED_IDS):
-            raise Refused(
-                "Job.id is wrong: use 1 to 64 of a-z, 0-9, _ and -, beginning with a letter or a digit, "
-                f"and none of: {', '.join(RESERVED_IDS)}."
-            )
-        if not job.message.strip():
-            raise Refused("message or attachment required")
-        routing = self._rules.routing
-        job = replace(
-            _as_written(job),
-            id=job.id or (jobs.digest_of(once)[:12] if once else secrets.token_hex(6)),
-            created_at=self._clock(),
-            name=safe_text(one_line(job.name, 120)),
-            display_name=safe_text(one_line(job.display_name, 200)),
-            description=safe_text(job.description[:DESCRIPTION_MAX_CHARS]),
-            model=job.model or None,
-            session=job.session and admission.own_key(routing, job.session, self._agent, "session"),
-            show_in=job.show_in and admission.own_key(routing, job.show_in, self._agent, "show_in"),
-            message=safe_text(job.message),
-        )
-        key = job_runs.fresh_key(self._agent, job, "check")
-        admission.prepare(job_runs.message_of(job, key, "check", cron.LAST_MS), routing)
-        return job
+        job_id = job.id or (jobs.digest_of(once)[:12] if once else secrets.token_hex(6))
+        job = replace(_as_written(job), id=job_id, created_at=self._clock())
+        return tidied(job, self._agent, self._rules.routing)
 
     def _check_room(self, db: apsw.Connection, job: Job) -> None:
         if jobs.count(db) >= JOBS_MAX:

@@ -1,4 +1,4 @@
-"""Bringing whole sessions into the stores of a state folder that no host has open."""
+"""Bringing whole sessions and jobs into the stores of a state folder that no host has open."""
 
 import uuid
 from collections.abc import Iterable, Iterator
@@ -9,16 +9,21 @@ from typing import Literal
 import apsw
 from msgspec.structs import replace
 
+from actors.core import cron
+from actors.core.job_checks import JOBS_MAX, tidied
 from actors.core.maintenance.retention import can_pin
+from actors.core.routing.router import Routing
 from actors.model.dates import system_clock
-from actors.model.errors import StateError
+from actors.model.errors import Refused, StateError
+from actors.model.jobs import Job
 from actors.model.listing import SessionFilter
 from actors.model.session import SessionRow
 from actors.model.text import one_line
 from actors.model.transcript import Entry, Generation
+from actors.model.validation import checked
 from actors.model.value import Value
 from actors.runtime.lock import own_state_dir
-from actors.store import deletions, entries, generations, rows, schema, search, sessions, set_aside
+from actors.store import deletions, entries, generations, jobs, rows, schema, search, sessions, set_aside
 
 BATCH_BYTES = 8 << 20
 
@@ -99,6 +104,41 @@ class Loader:
         if self._uncommitted > BATCH_BYTES:
             self.commit()
         return fate
+
+    def jobs(self, agent: str) -> list[Job]:
+        return jobs.listed(self._open(agent))
+
+    def save_job(self, agent: str, job: Job, *, after: int, once: str = "") -> Job | None:
+        """Add or replace a job, which is due at its first slot after `after` and after its last one here.
+
+        Returns it as stored, or None if `once` was used before. Raises `Refused` for a job that could not run.
+        """
+        db = self._open(agent)
+        self.commit()
+        job = tidied(checked(job, Job, "Job"), agent, Routing(default_agent=agent))
+        job = replace(job, created_at=job.created_at or system_clock())
+        cron.first_slot(job, -1)  # Its schedule must be sound, but its time may have passed.
+        # A dry run leaves a store of format 1 as it is, and that has no receipts.
+        if db.table_exists(None, "job_receipts") and jobs.has_receipt(db, once):
+            return None
+        if jobs.count(db) >= JOBS_MAX and not jobs.listed(db, job.id):
+            raise Refused(f"An agent may have {JOBS_MAX} jobs. Remove some.")
+        after = max([after, *(run.slot for run in jobs.runs(db, job.id, 1))])
+        job = replace(job, next_at=next(cron.slots_after(job, after), None) if job.enabled else None)
+        if not self._dry_run:
+            with db:
+                jobs.save(db, job)
+                jobs.add_receipt(db, once)
+                jobs.reset_timer(db)
+        return job
+
+    def remove_job(self, agent: str, job_id: str) -> None:
+        db = self._open(agent)
+        self.commit()
+        if not self._dry_run:
+            with db:
+                jobs.remove(db, job_id)
+                jobs.reset_timer(db)
 
     def mend(self, agent: str) -> None:
         """Replace each row that cannot be read with what can be made of it, and drop the originals."""
