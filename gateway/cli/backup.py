@@ -21,14 +21,15 @@ def command() -> None:
 
 @command.command()
 @click.argument("file", type=click.Path(path_type=Path), required=False)
+@click.option("--no-include-workspace", is_flag=True, help="Leave out workspaces outside the state folder.")
 @json_option
-def create(file: Path | None, as_json: bool) -> None:
+def create(file: Path | None, no_include_workspace: bool, as_json: bool) -> None:
     """Write a verified backup to FILE, or into the state folder's backups/. The gateway may be running."""
     state_dir = find_state_dir()
     target = stamped(state_dir, "trioclaw", ".tar.gz")
     if file is not None:
         target = file.absolute() / target.name if file.is_dir() else file.absolute()
-    manifest = backup.create(state_dir, target)
+    manifest = backup.create(state_dir, target, with_outside=not no_include_workspace)
     if as_json:
         print_json(
             {
@@ -37,17 +38,23 @@ def create(file: Path | None, as_json: bool) -> None:
                 "files": len(manifest.files),
                 "leftOut": manifest.left_out,
                 "damaged": manifest.damaged,
+                "workspaces": manifest.workspaces,
+                "remarks": manifest.remarks,
                 "verified": True,
             }
         )
         return
     say(f"Wrote and verified {target}: {len(manifest.files)} files, {size(target.stat().st_size)}.")
+    for agent, path in manifest.workspaces.items():
+        say(f"It includes {path}, the workspace of {agent}.")
     for name in manifest.left_out:
-        say(f"Left out, since it is a link or no plain file: {name}")
-    _report_damaged(manifest)
+        say(f"Left out, since it is a link or no plain file that can be read: {name}")
+    _report_remarks(manifest)
 
 
-def _report_damaged(manifest: backup.Manifest) -> None:
+def _report_remarks(manifest: backup.Manifest) -> None:
+    for remark in manifest.remarks:
+        say(remark)
     for agent, problem in manifest.damaged.items():
         say(f"The store of the agent {agent} is damaged, and is in the backup as it was. {problem}")
 
@@ -62,10 +69,11 @@ def restore(file: Path, force: bool, as_json: bool) -> None:
     aside = stamped(state_dir, "replaced")
     manifest = backup.restore(file.absolute(), state_dir, aside=aside if force else None)
     if as_json:
+        replaced = str(aside) if aside.exists() else None
         print_json(
-            {"ok": True, "files": len(manifest.files), "replaced": str(aside) if aside.exists() else None}
+            {"ok": True, "files": len(manifest.files), "replaced": replaced, "remarks": manifest.remarks}
         )
     else:
         moved = f" What it held is in {aside}." if aside.exists() else ""
         say(f"Restored {len(manifest.files)} files to {state_dir}.{moved}")
-        _report_damaged(manifest)
+        _report_remarks(manifest)

@@ -22,7 +22,9 @@ import msgspec
 
 import actors
 from gateway import locator
+from gateway.config.problems import ConfigError
 from gateway.files import scratch_folder
+from gateway.migrate import outside
 from gateway.migrate.importing import SCRATCH
 
 FOLDER = "backups"
@@ -40,9 +42,15 @@ class Manifest(msgspec.Struct):
     """The paths that were not backed up, because they are links or otherwise not plain files."""
     damaged: dict[str, str] = {}
     """What is wrong with each agent's damaged store. Such a store's files are in the backup as they were."""
+    workspaces: dict[str, str] = {}
+    """By agent, where each workspace lay that was outside the state folder."""
+    remarks: list[str] = []
+    """What became of those workspaces, where that needs saying."""
 
 
-def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Manifest:
+def create(
+    state_dir: Path, target: Path, *, must_be_sound: bool = True, with_outside: bool = False
+) -> Manifest:
     """Write a backup, even while the gateway runs. The file is named `target` only after it has been verified."""
     if not state_dir.is_dir() or target.exists():
         raise actors.Refused(
@@ -68,6 +76,8 @@ def create(state_dir: Path, target: Path, *, must_be_sound: bool = True) -> Mani
                             manifest.files[name] = _add(tar, name, copy)
                         else:
                             manifest.left_out.append(name)
+                if with_outside:
+                    _add_outside(tar, state_dir, scratch, manifest)
                 data = msgspec.json.encode(manifest)
                 info = tarfile.TarInfo(MANIFEST)
                 info.size = len(data)
@@ -102,14 +112,65 @@ def restore(archive: Path, state_dir: Path, *, aside: Path | None) -> Manifest:
             os.sync()
         finally:
             shutil.rmtree(unpacked, ignore_errors=True)
+        if manifest.workspaces and (state_dir / outside.FOLDER).is_dir():
+            try:
+                manifest.remarks = outside.put_back(state_dir)
+            except ConfigError:
+                manifest.remarks = [
+                    f"The config cannot be read. Its workspaces are in {state_dir / outside.FOLDER}."
+                ]
     return manifest
+
+
+def _add_outside(tar: tarfile.TarFile, state_dir: Path, scratch: Path, manifest: Manifest) -> None:
+    try:
+        found = outside.workspaces(state_dir)
+    except ConfigError:
+        manifest.remarks.append(
+            "The config cannot be read, so no workspace outside the state folder is included."
+        )
+        return
+    for agent, root in found.items():
+        shown = actors.safe_text(str(root))
+        if state_dir.resolve().is_relative_to(root):
+            manifest.remarks.append(f"The workspace {shown} is left out, since it holds the state folder.")
+        elif os.path.isdir(root):
+            manifest.workspaces[agent] = shown
+            for inner in _below(root, Path(), scratch.resolve()):
+                name, copy = f"{outside.FOLDER}/{agent}/{inner.as_posix()}", None
+                with suppress(FileNotFoundError):
+                    if name == actors.safe_text(name):
+                        with suppress(PermissionError):
+                            copy = _copy_below(root, inner.parts, scratch / "file")
+                    if copy:
+                        manifest.files[name] = _add(tar, name, copy)
+                    else:
+                        manifest.left_out.append(actors.safe_text(str(root / inner)))
+
+
+def _below(root: Path, inner: Path, scratch: Path) -> Iterator[Path]:
+    """Everything in the folder that cannot be listed in turn."""
+    path = root / inner
+    if path == scratch:
+        return
+    try:
+        names = None if path.is_symlink() else sorted(os.listdir(path))
+    except OSError:
+        names = None
+    if names is None:
+        yield inner
+    for name in names or ():
+        yield from _below(root, inner / name, scratch)
 
 
 def _sources(
     state_dir: Path, scratch: Path, manifest: Manifest, must_be_sound: bool
 ) -> Iterator[tuple[str, Path]]:
     yield from _files(
-        state_dir, [path for path in state_dir.iterdir() if path.name != "agents"], scratch, manifest
+        state_dir,
+        [path for path in state_dir.iterdir() if path.name not in ("agents", outside.FOLDER)],
+        scratch,
+        manifest,
     )
     agents = actors.StoreView.agents_in(state_dir)
     for agent in agents:
@@ -173,12 +234,16 @@ def _copy(state_dir: Path, path: Path, scratch: Path) -> Path | None:
     copy, parts = scratch / "file", path.relative_to(state_dir).parts
     if len(parts) == 1 or (parts[0] == "agents" and path.name.startswith(STORE)):
         return Path(shutil.copy2(path, copy))
+    return _copy_below(state_dir, parts, copy)
+
+
+def _copy_below(root: Path, parts: tuple[str, ...], copy: Path) -> Path | None:
     try:
-        opened = _open_without_links(state_dir, parts)
+        opened = _open_without_links(root, parts)
     except OSError as error:
         if error.errno in (errno.ELOOP, errno.ENOTDIR, errno.ENXIO):
             return None
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        raise OSError(error.errno, error.strerror, str(root.joinpath(*parts))) from None
     try:
         if not S_ISREG((stat := os.fstat(opened)).st_mode):
             return None
@@ -191,9 +256,9 @@ def _copy(state_dir: Path, path: Path, scratch: Path) -> Path | None:
     return copy
 
 
-def _open_without_links(state_dir: Path, parts: tuple[str, ...]) -> int:
+def _open_without_links(root: Path, parts: tuple[str, ...]) -> int:
     """A command that runs in a workspace can put a link or a pipe in the place of anything that was just listed."""
-    opened = os.open(state_dir, os.O_RDONLY | os.O_DIRECTORY)
+    opened = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
     for part in parts:
         folder = opened
         try:
