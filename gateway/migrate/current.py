@@ -4,12 +4,14 @@ Even a read-only connection writes to a WAL database's `-shm` file. So the datab
 the copy is read.
 """
 
+import json
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import apsw
 
@@ -26,22 +28,23 @@ WAL_HEADER_BYTES = 32
 
 
 @contextmanager
-def read_current(path: Path, scratch: Path, notes: Notes) -> Iterator[list[Found]]:
+def read_current(path: Path, scratch: Path, notes: Notes) -> Iterator[tuple[list[Found] | None, Any]]:
+    """Gives the sessions, and the agent's own auth profiles as plain data."""
     copy = scratch / path.name
     try:
-        _snapshot(path, copy)
+        snapshot(path, copy)
         with closing(apsw.Connection(str(copy))) as db:
             try:
-                found = _sessions(db, path, notes)
+                found, logins = _sessions(db, path, notes), _logins(db)
             except apsw.Error as error:
                 raise Unreadable(f"It is damaged, or is not a store of OpenClaw's ({error}).") from None
-            yield found
+            yield found, logins
     finally:
         for file in scratch.iterdir():
             file.unlink()
 
 
-def _snapshot(path: Path, copy: Path) -> None:
+def snapshot(path: Path, copy: Path) -> None:
     """Copy a database that may be in use.
 
     The WAL is copied second: unless it restarted, it holds whatever a checkpoint wrote during the first copy.
@@ -67,13 +70,22 @@ def _snapshot(path: Path, copy: Path) -> None:
     )
 
 
-def _sessions(db: apsw.Connection, path: Path, notes: Notes) -> list[Found]:
+def _sessions(db: apsw.Connection, path: Path, notes: Notes) -> list[Found] | None:
+    """None for a database from the releases that kept logins in it, and sessions still in files."""
     version = db.execute("SELECT max(schema_version) FROM schema_meta").get or 0
     if version > NEWEST_SCHEMA:
         raise Unreadable(
             f"Its schema ({version}) is newer than this trioclaw knows ({NEWEST_SCHEMA}). Upgrade trioclaw."
         )
-    columns = "event_json, event_zstd" if _has(db, "transcript_events", "event_zstd") else "event_json, NULL"
+    if not has_column(db, "session_nodes", "session_key") and has_column(
+        db, "auth_profile_store", "store_json"
+    ):
+        if has_column(db, "transcript_events", "session_id"):
+            raise Unreadable("Its schema is too old. Upgrade it with OpenClaw's doctor, and import again.")
+        return None
+    columns = (
+        "event_json, event_zstd" if has_column(db, "transcript_events", "event_zstd") else "event_json, NULL"
+    )
     select = f"SELECT {columns} FROM transcript_events WHERE session_id = ? ORDER BY seq"
     windows: dict[str, list[tuple[Transcript, int]]] = {}
     for key, session_id, at, last_seq in db.execute(
@@ -102,21 +114,28 @@ def _sessions(db: apsw.Connection, path: Path, notes: Notes) -> list[Found]:
     return found + [unlinked(*window) for left in windows.values() for window in left]
 
 
+def _logins(db: apsw.Connection) -> Any:
+    if has_column(db, "auth_profile_store", "store_json"):
+        for (text,) in db.execute("SELECT store_json FROM auth_profile_store WHERE json_valid(store_json)"):
+            return json.loads(text)
+    return None
+
+
 def _note_archives(db: apsw.Connection, path: Path, notes: Notes) -> None:
-    if _has(db, "session_transcript_cold_archives", "session_id"):
+    if has_column(db, "session_transcript_cold_archives", "session_id"):
         for (key,) in db.execute(
             "SELECT session_key FROM session_transcript_cold_archives JOIN session_windows USING (session_id)"
         ):
             notes.problem(
                 key, "A transcript of it is in cold storage. Open it in OpenClaw, then import again."
             )
-    if _has(db, "session_transcript_archives", "session_id") and (
+    if has_column(db, "session_transcript_archives", "session_id") and (
         count := db.execute("SELECT count(*) FROM session_transcript_archives").get
     ):
         notes.notice(path, f"{count} archives of removed transcripts are left where they are.")
 
 
-def _has(db: apsw.Connection, table: str, column: str) -> bool:
+def has_column(db: apsw.Connection, table: str, column: str) -> bool:
     return bool(db.execute("SELECT 1 FROM pragma_table_info(?) WHERE name = ?", [table, column]).get)
 
 

@@ -5,21 +5,40 @@ from typing import Literal
 
 import msgspec
 
+import actors
+
+Kind = Literal["problem", "notice", "works", "step", "no counterpart"]
+
 
 class Note(msgspec.Struct, frozen=True):
-    """A `problem` is something that could not be brought over. It never quotes a conversation."""
+    """A `problem` is something that could not be brought over, and a `step` is one that the user has to take.
 
-    kind: Literal["problem", "notice"]
+    It never quotes a conversation or a secret.
+    """
+
+    kind: Kind
     where: str
     message: str
 
 
 class Notes(list[Note]):
     def problem(self, where: object, message: str) -> None:
-        self.append(Note("problem", str(where), message))
+        self._add("problem", where, message)
 
     def notice(self, where: object, message: str) -> None:
-        self.append(Note("notice", str(where), message))
+        self._add("notice", where, message)
+
+    def works(self, where: object, message: str) -> None:
+        self._add("works", where, message)
+
+    def step(self, where: object, message: str) -> None:
+        self._add("step", where, message)
+
+    def no_counterpart(self, where: object, message: str) -> None:
+        self._add("no counterpart", where, message)
+
+    def _add(self, kind: Kind, where: object, message: str) -> None:
+        self.append(Note(kind, actors.safe_text(str(where)), actors.safe_text(message)))
 
 
 class Transcript(msgspec.Struct, frozen=True):

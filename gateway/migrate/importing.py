@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -29,16 +30,25 @@ class Import:
         self.fates: dict[str, Counter[str]] = {}
         """For each agent, the number of sessions with each outcome, such as "added" or "failed"."""
         self.dm_scopes = Counter[str]()
-        self._loader, self._progress = loader, progress
+        self.logins: dict[str, Any] = {}
+        """Each agent's own auth profiles, by the name of its folder."""
+        self.last_chats: dict[str, dict[str, Any]] = {}
+        """The chat that each session last replied to, by its key."""
+        self.tools_called = set[str]()
+        self.loader, self._progress = loader, progress
         self._keys: set[tuple[str, str]] = set()
 
     def everything(self, source: Path, scratch: Path) -> None:
         databases = {
             path.parents[1].name: path for path in sorted(source.glob("agents/*/agent/openclaw-agent.sqlite"))
         }
-        for agent, path in databases.items():
-            with self._noting_failure(path), read_current(path, scratch, self.notes) as found:
-                self._load_all(agent, found)
+        for agent, path in list(databases.items()):
+            with self._noting_failure(path), read_current(path, scratch, self.notes) as (found, logins):
+                self.logins[agent] = logins
+                if found is None:
+                    del databases[agent]
+                else:
+                    self._load_all(agent, found)
         for agent, folder in legacy.folders_in(source, "main"):
             if agent in databases:
                 self.notes.notice(
@@ -78,13 +88,23 @@ class Import:
         if scope := rows.dm_scope_of(row.key):
             self.dm_scopes[scope] += 1
         facts = msgspec.json.encode([row, [(one.session_id, one.version) for one in found.transcripts]])
-        history = History(row.key, row.updated_at, self.notes).read(found.transcripts)
-        fate = self._loader.add(agent, row, hashlib.sha256(facts).hexdigest()[:32], history)
+        if chat := rows.last_chat(found):
+            self.last_chats[row.key] = chat
+        history = self._noting_calls(History(row.key, row.updated_at, self.notes).read(found.transcripts))
+        fate = self.loader.add(agent, row, hashlib.sha256(facts).hexdigest()[:32], history)
         if fate == "beside":
             self.notes.notice(
                 row.key, "It has a conversation here already. The imported one is under /sessions."
             )
         return fate
+
+    def _noting_calls(
+        self, history: Iterable[actors.Generation | actors.Entry]
+    ) -> Iterator[actors.Generation | actors.Entry]:
+        for item in history:
+            if isinstance(item, actors.Entry):
+                self.tools_called.update(call.name for call in item.calls)
+            yield item
 
     @contextmanager
     def _noting_failure(self, where: object) -> Iterator[None]:

@@ -48,6 +48,10 @@ class _Row(msgspec.Struct, rename="camel"):
     origin: Any = None
     delivery: Any = None
     delivery_context: Any = None
+    last_channel: Any = None
+    last_provider: Any = None
+    last_account_id: Any = None
+    last_thread_id: Any = None
     last_to: Any = None
     group_id: Any = None
 
@@ -95,6 +99,18 @@ def converted(agent: str, found: Found, notes: Notes) -> actors.SessionRow:
         context_tokens=int(row.total_tokens or 0),
         compactions=row.compaction_count or 0,
     )
+
+
+def last_chat(found: Found) -> dict[str, Any] | None:
+    """The `channel`, `to`, `accountId` and `threadId` of the session's last reply, in any release's fields."""
+    row = actors.decode_json(found.row, _ROW)
+    newest = row.delivery.get("context") if isinstance(row.delivery, dict) else None
+    oldest = {"channel": row.last_channel or row.last_provider, "to": row.last_to}
+    oldest |= {"accountId": row.last_account_id, "threadId": row.last_thread_id}
+    for chat in (newest, row.delivery_context, oldest):
+        if isinstance(chat, dict) and chat.get("channel") and chat.get("to"):
+            return {key: str(chat[key]) for key in oldest if chat.get(key)}
+    return None
 
 
 def _thinking(written: object) -> Any:

@@ -1,73 +1,105 @@
-"""What an import brings besides sessions: the config and the workspaces, and only where we have none."""
+"""What an import brings besides sessions, in the order in which each part needs the others."""
 
-import shutil
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 
-from gateway.config.agents import workspace_of
-from gateway.config.model_review import unserved_in
+import actors
 from gateway.config.problems import ConfigError
-from gateway.config.settings import Settings, load_settings
-from gateway.config.source import files_of
-from gateway.files import write_private
+from gateway.config.settings import Settings, read_settings
+from gateway.migrate import jobs, permissions, review
+from gateway.migrate.config_copy import ConfigCopy, edit_inside
+from gateway.migrate.copying import bring_skills
 from gateway.migrate.importing import Import
-from gateway.migrate.starter import STARTER_FILES, is_unused
+from gateway.migrate.installation import read_records, their_config
+from gateway.migrate.ledger import Ledger
+from gateway.migrate.move import Move
+from gateway.migrate.variables import bring_variables
 
-CONFIG = "openclaw.json"
 
+def settle(
+    source: Path,
+    state_dir: Path,
+    scratch: Path,
+    done: Import,
+    *,
+    dry_run: bool,
+    wants_tools: Callable[[list[str]], bool] = lambda _: False,
+) -> None:
+    """The caller holds the folder's lock. `wants_tools` is asked whether to turn on those that OpenClaw used."""
+    notes, ledger = done.notes, Ledger(state_dir, source, dry_run=dry_run)
+    move = Move(source, state_dir, scratch, their_config(source), ledger, notes, dry_run)
+    records = read_records(source, move.config, scratch, notes)
+    variables: dict[str, str] = {}
+    with _one_part(move, "Variables"):
+        variables = bring_variables(move, records.logins, done.logins)
+    environ = variables | {name: value for name, value in os.environ.items() if value}
 
-def settle(source: Path, state_dir: Path, scratch: Path, done: Import, *, dry_run: bool) -> None:
-    for theirs in sorted(source.glob("workspace*")):
-        ours = state_dir / theirs.name
-        if not theirs.is_dir():
-            continue
-        if ours.exists() and not is_unused(ours):
-            done.notes.notice(theirs, f"It is not copied, since {ours} exists.")
-        elif not dry_run:
-            try:
-                copy = shutil.copytree(theirs, scratch / theirs.name, symlinks=True, ignore=_special_files)
-                for name in STARTER_FILES:
-                    (ours / name).unlink(missing_ok=True)
-                copy.replace(ours)
-            except OSError:
-                done.notes.problem(theirs, f"Some of its files cannot be read. Copy it to {ours} yourself.")
-    if (source / "cron").exists():
-        done.notes.notice(source / "cron", "Cron jobs are not imported. Add them with: trioclaw cron add")
-    config = state_dir / CONFIG
-    if not config.exists():
-        config = _bring_config(source, scratch if dry_run else state_dir, done)
-    elif (source / CONFIG).exists():
-        done.notes.notice(source / CONFIG, f"It is not copied, since {config} exists.")
-    for line in unserved_in(state_dir, config):
-        done.notes.notice(state_dir / CONFIG, line)
+    config = ConfigCopy(move, environ, _config_for(done))
+    config.bring_workspaces(jobs.checklists(records))
+    config.bring_named_files()
+    config.keep_pairing({(one.channel, one.account) for one in permissions.paired_people(records)})
+    bring_skills(move)
+    file = config.install()
+    ledger.save()
     try:
-        _compare(load_settings(state_dir, file=config), source, done)
+        settings = read_settings(state_dir, environ, file)
     except ConfigError as error:
-        done.notes.notice(error.file, "It has mistakes or retired keys. Run: trioclaw doctor --fix")
+        settings = None
+        for problem in error.problems:
+            notes.step(error.file, f"{problem} Mend it here and in {source}, and import again.")
+
+    with _one_part(move, "Paired senders"):
+        permissions.bring_paired(move, records, settings)
+    with _one_part(move, "Exec allowlists"):
+        if permissions.bring_allowlists(move, records):
+            done.tools_called.add("exec")
+    if settings is not None:
+        with _one_part(move, "Cron jobs"):
+            jobs.bring_jobs(move, records, settings, done)
+        settings = _offer_tools(move, settings, environ, done.tools_called, wants_tools)
+        review.review(move, settings, records, done)
+    ledger.save()
 
 
-def _special_files(folder: str, names: list[str]) -> list[str]:
-    """Pipes, sockets and devices, which hold nothing to copy."""
-    paths = [Path(folder, name) for name in names]
-    return [path.name for path in paths if not (path.is_symlink() or path.is_file() or path.is_dir())]
-
-
-def _bring_config(source: Path, target: Path, done: Import) -> Path:
-    if not (source / CONFIG).exists():
-        write_private(target / CONFIG, _config_for(done))
-        return target / CONFIG
-    files = [source / CONFIG]
+@contextmanager
+def _one_part(move: Move, name: str) -> Iterator[None]:
+    """A damaged or read-only file of ours keeps out only what belongs in it. A full disk ends the import."""
     try:
-        files = [file for file, _ in files_of(source / CONFIG)]
-    except ConfigError:
-        done.notes.problem(source / CONFIG, "It cannot be read, so any file that it includes is not copied.")
-    for file in reversed(files):  # The config itself goes last: once it is there, the copy counts as done.
-        inside = file.parent.resolve() / file.name
-        if inside.is_relative_to(source) and not (ours := target / inside.relative_to(source)).exists():
-            ours.parent.mkdir(0o700, parents=True, exist_ok=True)
-            write_private(ours, file.read_bytes())
-    return target / CONFIG
+        yield
+    except (actors.StateError, actors.Refused) as error:
+        move.ledger.revert()
+        move.notes.problem(name, f"{error} Then import again.")
+
+
+def _offer_tools(
+    move: Move,
+    settings: Settings,
+    environ: Mapping[str, str],
+    called: set[str],
+    wants_tools: Callable[[list[str]], bool],
+) -> Settings:
+    """Returns the settings as they are afterwards."""
+    for name in review.tools_used(called):  # The next import does not read unchanged transcripts.
+        move.ledger.note("tool", name, "called")
+    move.ledger.save()
+    if not (off := review.tools_to_offer(settings, set(move.ledger.brought("tool")))):
+        return settings
+    if move.dry_run or not wants_tools(off):
+        review.note_tools_off(move, settings, off)
+        return settings
+    for name in off:
+        try:
+            names = [*settings.config.tools.enable, name]
+            settings = edit_inside(move.state_dir, {("tools", "enable"): names}, environ).settings
+        except actors.Refused as refusal:
+            move.notes.step(f"Tool {name}", f"It stays off. {' '.join(str(refusal).split())}")
+    if turned_on := [name for name in off if name in settings.config.tools.enable]:
+        move.notes.works("Tools", ", ".join(turned_on))
+    return settings
 
 
 def _config_for(done: Import) -> bytes:
@@ -78,17 +110,3 @@ def _config_for(done: Import) -> bytes:
         "session": {"dmScope": max(done.dm_scopes, key=done.dm_scopes.__getitem__, default="main")},
     }
     return msgspec.json.format(msgspec.json.encode(config), indent=2) + b"\n"
-
-
-def _compare(settings: Settings, source: Path, done: Import) -> None:
-    routing, file = settings.routing, settings.state_dir / CONFIG
-    for agent in done.fates:
-        if agent not in settings.agents:
-            done.notes.notice(file, f"Add agents.entries.{agent}, or that agent's sessions stay unused.")
-        elif workspace_of(settings, agent).resolve().is_relative_to(source):
-            done.notes.notice(
-                file, f"The workspace of {agent} is still OpenClaw's. Remove its `workspace` to use the copy."
-            )
-    for scope, count in done.dm_scopes.items():
-        if scope not in (routing.dm_scope, *(binding.dm_scope for binding in routing.bindings)):
-            done.notes.notice(file, f'{count} direct chats go on only if session.dmScope is "{scope}".')

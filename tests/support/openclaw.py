@@ -59,5 +59,67 @@ def write_current(root, sessions):
     return path
 
 
+def job(name, schedule, state=None, **more):
+    """With the fields that OpenClaw 2026.9.6 stores for a job that its operator added."""
+    return {
+        "id": name,
+        "name": name,
+        "enabled": True,
+        "createdAtMs": AT,
+        "schedule": schedule,
+        "sessionTarget": "isolated",
+        "wakeMode": "now",
+        "payload": {"kind": "agentTurn", "message": name, "toolsAllow": ["*"]},
+        "delivery": {"mode": "none"},
+        "scheduledToolPolicy": {"version": 1, "mode": "trusted"},
+        "state": state or {},
+    } | more
+
+
+def write_record_files(root, jobs=(), paired=(), approvals=None, profiles=None):
+    """`paired` holds Telegram's senders."""
+    write_files(
+        root,
+        {
+            "cron/jobs.json": {"version": 1, "jobs": [one | {"state": {}} for one in jobs]},
+            "cron/jobs-state.json": {
+                "version": 1,
+                "jobs": {one["id"]: {"state": one["state"]} for one in jobs},
+            },
+            "credentials/telegram-allowFrom.json": {"version": 1, "allowFrom": list(paired)},
+            "exec-approvals.json": approvals or {"version": 1},
+            "agents/main/agent/auth-profiles.json": {"version": 1, "profiles": profiles or {}},
+        },
+    )
+
+
+def write_record_database(root, jobs=(), paired=(), approvals=None, profiles=None):
+    (path := root / "state/openclaw.sqlite").parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    tables = {
+        "cron_jobs (job_id, job_json, state_json)": [
+            (one["id"], json.dumps(one | {"state": {}}), json.dumps(one["state"])) for one in jobs
+        ],
+        "cron_job_scratch (job_id, content)": [("beat", "- water the plants")],
+        "channel_pairing_allow_entries (channel_key, account_id, entry)": [
+            ("telegram", "default", one) for one in paired
+        ],
+        "exec_approvals_config (raw_json)": [(json.dumps(approvals or {"version": 1}),)],
+        "config_machine_state (state_key, value_json)": [
+            ("authProfiles.store", json.dumps({"version": 1, "profiles": profiles or {}}))
+        ],
+    }
+    with closing(apsw.Connection(str(path))) as db, db:
+        for table, rows in tables.items():
+            db.execute(f"CREATE TABLE {table}")
+            db.executemany(f"INSERT INTO {table} VALUES (?{', ?' * table.count(',')})", rows)
+
+
+def write_files(root, files):
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(content if isinstance(content, str) else json.dumps(content))
+
+
 def bytes_in(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
