@@ -18,6 +18,7 @@ from gateway.config.settings import Settings
 from gateway.garbage import Collector
 from gateway.http.server import Server
 from gateway.logs import log
+from gateway.migrate.handover import end_handover, skip_what_openclaw_ran
 from gateway.migrate.legacy import refuse_legacy
 from gateway.migrate.starter import create_workspaces
 from gateway.protocol.socket import CLOSE_WITHIN_S
@@ -38,6 +39,7 @@ async def run_gateway(
 ) -> None:
     """Serve until a signal. This owns the process: it changes its limits and takes its signals."""
     refuse_legacy(settings.state_dir)
+    skip_what_openclaw_ran(settings.state_dir)
     given_token, token = token, shared_token(settings, token)
     watcher, trigger = Watcher(settings), Trigger()
     sys.setswitchinterval(SWITCH_INTERVAL_S)
@@ -66,6 +68,7 @@ async def run_gateway(
         await workshop.put_to_use(parts, running, upkeep)
         shared = token or tokens.generated_token(settings.state_dir)
         location = await stack.enter_async_context(listening(running, port, shared))
+        end_handover(settings.state_dir)
         url = location.url
         if node is not None and settings.config.cluster is not None:
             node_nursery = await stack.enter_async_context(background())

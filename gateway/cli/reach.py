@@ -16,6 +16,7 @@ from gateway.config.agents import agent_specs
 from gateway.config.problems import did_you_mean
 from gateway.config.settings import Settings
 from gateway.logs import start_logging
+from gateway.migrate.handover import skip_what_openclaw_ran
 from gateway.protocol import frames
 from gateway.protocol.client import Client, Disconnected, connect
 from gateway.rpc.registry import Call, dispatch
@@ -57,6 +58,7 @@ def call(
                     "In a cluster this needs the node to be running. Start it: trioclaw gateway"
                 )
             start_logging(msgspec.structs.replace(settings.config.logging, level="warn"))
+            skip_what_openclaw_ran(settings.state_dir)
             paused = await stack.enter_async_context(
                 open_gateway(settings, agent_specs(settings), paused=True)
             )
