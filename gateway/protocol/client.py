@@ -37,6 +37,8 @@ class Client:
         self._lost = False
         self._new_events, self.events = trio.open_memory_channel[Json](math.inf)
         """Yields the frame of every event, and ends when the connection does."""
+        self.on_event: Callable[[Json], None] = self._new_events.send_nowait
+        """Replace it to get each event at once, and so in order with the responses, in place of through `events`."""
 
     def tell(self, method: str, /, **params: Any) -> str:
         """Queue a request, and return its id. Requests go out in order, and no cancellation cuts one in half."""
@@ -78,7 +80,7 @@ class Client:
                 while True:
                     frame = msgspec.json.decode(await self.socket.get_message(), type=Json)
                     if frame.get("type") == "event":
-                        self._new_events.send_nowait(frame)
+                        self.on_event(frame)
                     elif waiter := self._waiting.get(frame.get("id", "")):
                         waiter.send_nowait(frame)
         finally:
