@@ -17,6 +17,7 @@ COMMANDS = {
     "onboard": "Set up a model, a channel, tools and a service.",
     "gateway": "Run the gateway in the foreground.",
     "chat": "Talk to a session from the terminal.",
+    "acp": "Serve an editor over the Agent Client Protocol.",
     "dashboard": "Print a link that opens the web app.",
     "status": "Show the gateway, its stores and recent activity.",
     "sessions": "List, read, search, export, remove and clean up sessions.",

@@ -1,0 +1,1 @@
+"""The Agent Client Protocol, spoken to an editor on behalf of a running gateway."""
