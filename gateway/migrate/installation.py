@@ -171,7 +171,7 @@ def _read_database(file: Path, scratch: Path, records: Records, notes: Notes) ->
         raise Unreadable(
             f"Cannot use {error.filename}: {error.strerror}. Mend that, and import again."
         ) from None
-    except (apsw.Error, UnicodeError) as error:
+    except (apsw.Error, ValueError, TypeError) as error:
         raise Unreadable(
             f"It is damaged ({type(error).__name__}), so its jobs, paired senders, allowlists and keys are left "
             "out. Repair it with OpenClaw's doctor, and import again."
@@ -192,7 +192,9 @@ def _read_tables(db: apsw.Connection, records: Records) -> None:
     }
     records.paired = _rows(db, "channel_pairing_allow_entries", "channel_key", "account_id", "entry")
     for (text,) in _rows(db, "exec_approvals_config", "raw_json"):
-        records.approvals = _decoded(text)
+        records.approvals = json.loads(
+            text
+        )  # It may forbid commands, so damage must not pass for an empty one.
     for (text,) in _rows(db, "auth_profile_stores", "store_json"):
         records.logins = _decoded(text)
     for key, text in _rows(db, "config_machine_state", "state_key", "value_json"):

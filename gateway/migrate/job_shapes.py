@@ -13,7 +13,7 @@ import actors
 from gateway.config import targets, tools
 from gateway.config.channels import accounts
 from gateway.config.settings import Settings
-from gateway.migrate.installation import Json, member
+from gateway.migrate.installation import NAMES, Json, member
 from gateway.migrate.ledger import digest
 from gateway.migrate.rows import own_key
 
@@ -194,6 +194,10 @@ class Conversion:
         self._set_model(spec)
         self._set_tools()
         self._set_alert()
+        if any(f"/.{name}/" in self.job.message for name in NAMES):
+            self.steps.append(
+                "Its message names a path in OpenClaw's folder. Check it with: trioclaw cron list"
+            )
         if written.pacing:
             self.steps.append(
                 "It cannot pace itself here, and keeps to its schedule. Check that this suits it."

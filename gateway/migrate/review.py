@@ -34,10 +34,13 @@ def tools_used(called: set[str]) -> set[str]:
 
 
 def tools_to_offer(settings: Settings, used: set[str]) -> list[str]:
-    """The optional tools that the installation has used or that its config counts on, and that are off here."""
+    """The optional tools that are off here, though OpenClaw has used them or its config or a skill counts on them."""
     off = set[str]()
     for agent in settings.agents:
         expected = [name for _, part in tools.sections(settings, agent) for name in tools.expected_by(part)]
+        needs = [one["requirements"] for one in skills_status(settings, agent)["skills"] if one["eligible"]]
+        if any(one.get("bins") or one.get("anyBins") for one in needs):
+            expected.append("exec")
         wanted = {*used, *expected} - tools.enabled(settings, agent)
         off |= {name for name in wanted if tools.permits(settings, agent, name)}
     return [name for name in tools.OPTIONAL if name in off]

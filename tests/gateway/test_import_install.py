@@ -17,7 +17,7 @@ from gateway.cli import main
 from gateway.config.agents import workspace_of
 from gateway.config.settings import load_settings
 from gateway.migrate import handover
-from gateway.migrate.ledger import Ledger
+from gateway.migrate.ledger import JOB_SOURCES, Ledger
 from tests.support.openclaw import (
     AT,
     bytes_in,
@@ -290,6 +290,7 @@ def test_a_second_import_follows_openclaw_and_undoes_nothing_that_was_done_here(
     assert "another BOTH" in steps and "skills/both exists" in steps and "Job both:" in steps
 
 
+@pytest.mark.long
 def test_an_import_that_dies_at_any_write_is_completed_by_the_next(source, tmp_path, monkeypatch):
     write_install(source, write_record_files)
 
@@ -368,6 +369,36 @@ def test_a_damaged_file_is_named_without_its_content_and_revokes_nothing(state, 
     assert jobs_in(state) and rules_in(state)
     write_files(source, {"state/openclaw.sqlite": "no database" * 100})
     assert "openclaw.sqlite: It is damaged" in imported(source)["needsYou"] and paired_in(state)
+
+
+def test_agents_whose_workspaces_openclaw_nested_get_their_own_and_a_skill_gets_exec(state, source):
+    agents = {
+        "defaults": {"workspace": "~/.openclaw/workspace"},
+        "entries": {"main": {"default": True}, "work": {}},
+    }
+    skill = SKILL.replace("\n---", "\nmetadata: {openclaw: {requires: {anyBins: [sh]}}}\n---")
+    write_files(source, {"openclaw.json": {"agents": agents}, "workspace/work/SOUL.md": "work"})
+    write_files(source, {"workspace/skills/greet/SKILL.md": skill})
+    assert "Tools: exec\n" in imported(source, "--enable-tools")["works"]
+    assert workspace_of(load_settings(state), "work") == state / "workspace-work"
+    assert (state / "workspace-work/SOUL.md").read_text() == "work"
+
+
+async def test_a_start_passes_over_what_openclaw_ran_after_the_import(state, source, process):
+    jobs = [job(name, HOURLY, {"nextRunAtMs": TOP}) for name in ("ran", "owed")]
+    write_record_files(source, jobs)
+    imported(source)
+    jobs[0]["state"] = {"lastRunAtMs": TOP, "nextRunAtMs": TOP + HOUR}
+    write_record_files(source, jobs)
+    await process.start()
+    async with process.connect() as client:
+
+        async def runs(name):
+            return (await client.call("cron.runs", id=name))["entries"]
+
+        await until(lambda: runs("owed"))
+        assert await runs("ran") == []
+    assert not (state / JOB_SOURCES).exists()
 
 
 def test_an_include_that_lies_in_openclaws_folder_is_never_edited(state, source):
