@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 import actors
-from gateway.config import schema, targets, tools, web
+from gateway.config import automation, schema, targets, tools, web
 from gateway.config.exec import exec_options
 from gateway.config.media import MediaPolicies
 from gateway.config.message import message_options
@@ -116,6 +116,7 @@ def _spec(
         heartbeat=_heartbeat(settings, agent_id, catalog, prompts.user_timezone),
         limits=_limits(agent, defaults),
         prices=settings.prices,
+        job_alert=automation.job_alert(config.cron, settings.findings),
         compaction=_compaction(defaults, catalog, prompts.carry_over),
         visibility="tree" if tools.is_sandboxed(settings, agent) and visibility != "self" else visibility,
         recall=searches and _first_set(*(memory.remember_across_conversations for memory in memories)),

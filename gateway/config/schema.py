@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from gateway.config.automation import Cron, HookMapping
 from gateway.config.channels import Channels
 from gateway.config.section import (
     Amount,
@@ -350,6 +351,7 @@ class Logging(Section, frozen=True):
 
 
 class Hooks(Section, frozen=True):
+    lenient = ("mappings", "presets")
     enabled: bool = False
     token: Secret | None = None
     path: Annotated[str, Meta(pattern=r"^(/[\w.-]+)+/?$", description='a path such as "/hooks"')] = "/hooks"
@@ -358,6 +360,8 @@ class Hooks(Section, frozen=True):
     allowed_session_key_prefixes: list[str] = msgspec.field(default_factory=lambda: ["hook:"])
     allowed_agent_ids: list[str] = msgspec.field(default_factory=lambda: ["*"])
     default_session_key: Name | None = None
+    mappings: list[HookMapping] = []
+    presets: list[str] = []
     internal: Any = None
 
 
@@ -372,6 +376,7 @@ class Cluster(Strict, frozen=True):
 
 class Config(Section, frozen=True):
     unused = ("plugins",)
+    lenient = ("cron",)
     env: dict[str, Any] = {}
     secrets: Any = None
     gateway: Gateway = Gateway()
@@ -390,4 +395,5 @@ class Config(Section, frozen=True):
     memory: Memory = Memory()
     channels: Channels = Channels()
     hooks: Hooks = Hooks()
+    cron: Cron = Cron()
     plugins: Any = None

@@ -11,6 +11,7 @@ import msgspec
 
 import actors
 from gateway.config import older, openclaw_keys, schema, sessions
+from gateway.config.automation import PRESETS, why_unusable
 from gateway.config.channels import SERVICES
 from gateway.config.check import check_config
 from gateway.config.prices import prices, usage_footer
@@ -107,6 +108,7 @@ def read_settings(
         state_dir, config, environ, findings, agents, routing, policy, prices(config, findings), secrets, data
     )
     _check_gateway(settings)
+    _check_mappings(settings)
     for path in findings.ignored:
         if openclaw_keys.is_limit(path):
             findings.warn(path, "This looks like a limit on access, and trioclaw does not enforce it.")
@@ -252,6 +254,28 @@ def _retention(written: sessions.Maintenance) -> actors.Retention:
         max_disk_bytes=size_bytes(written.max_disk_bytes) or None,
         high_water_bytes=size_bytes(written.high_water_bytes) or None,
     )
+
+
+def _check_mappings(settings: Settings) -> None:
+    hooks, warn = settings.config.hooks, settings.findings.warn
+    for index, mapping in enumerate(hooks.mappings if hooks.enabled else []):
+        path, key = f"hooks.mappings.{index}", mapping.session_key
+        if fault := why_unusable(mapping):
+            warn(f"{path}.{fault[0]}", f"{fault[1]} Until then its calls are refused.")
+        if mapping.agent_id and actors.slug(mapping.agent_id) not in settings.agents:
+            warn(f"{path}.agentId", f"Its calls are refused. Name one of: {', '.join(settings.agents)}.")
+        if mapping.session_mode == "isolated" or mapping.action == "wake":
+            if key:
+                warn(
+                    f"{path}.sessionKey",
+                    'It has an effect only on an agent action with sessionMode: "persistent".',
+                )
+        elif not (key or hooks.default_session_key):
+            warn(f"{path}.sessionMode", "Each call gets a session of its own. Add a sessionKey.")
+        elif key and "{{" in key and not hooks.allow_request_session_key:
+            warn(f"{path}.sessionKey", "Its calls are refused. Set hooks.allowRequestSessionKey.")
+    if set(hooks.presets) - set(PRESETS):
+        warn("hooks.presets", f"One is unknown, and ignored. There is: {', '.join(PRESETS)}.")
 
 
 def _check_gateway(settings: Settings) -> None:

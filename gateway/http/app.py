@@ -11,7 +11,7 @@ from starlette.routing import Route
 import actors
 from gateway.access.scopes import READ
 from gateway.files import has_room
-from gateway.http import bridge, completions, hooks, responses, web
+from gateway.http import bridge, completions, hooks, mapped_hooks, responses, web
 from gateway.http.requests import HttpRefusal, as_refusal, log_in
 from gateway.state import Gateway
 
@@ -46,8 +46,9 @@ def make_app(gateway: Gateway) -> Starlette:
         routes.append(route("/v1/responses", responses.respond, "POST"))
     if endpoints.chat_completions.enabled or endpoints.responses.enabled:
         routes += [route(path, completions.models) for path in ("/v1/models", "/v1/models/{id:path}")]
-    if gateway.settings.config.hooks.enabled:
-        base = gateway.settings.config.hooks.path.rstrip("/")
+    webhooks = gateway.settings.config.hooks
+    base = webhooks.path.rstrip("/")
+    if webhooks.enabled:
         routes += [route(f"{base}/agent", hooks.agent, "POST"), route(f"{base}/wake", hooks.wake, "POST")]
     routes += [
         route(path, bridge.receive, "POST") for path in ("/channels/bridge", "/channels/bridge/{account}")
@@ -55,6 +56,8 @@ def make_app(gateway: Gateway) -> Starlette:
     if gateway.settings.config.gateway.control_ui.enabled:
         serve_file = web.web_app()
         routes += [route("/", serve_file), route("/app/{name:path}", serve_file)]
+    if webhooks.enabled and (webhooks.mappings or webhooks.presets):  # Last, since it takes any name.
+        routes.append(route(f"{base}/{{name:path}}", mapped_hooks.receive, "POST"))
     return Starlette(routes=routes)
 
 

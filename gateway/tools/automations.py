@@ -16,7 +16,7 @@ from actors import Job, ToolError
 from gateway.config.settings import Settings
 from gateway.protocol import shapes
 from gateway.protocol.shapes import Json
-from gateway.rpc.methods.cron import job_shape, run_shape
+from gateway.rpc.methods.cron_shapes import job_shape, run_shape
 from gateway.tools.asker import Asker, Destination, Reach, is_same_chat
 from gateway.tools.job_calls import EXAMPLE, SCHEMA, JobCall, read_call
 from gateway.tools.job_times import UserClock

@@ -26,7 +26,7 @@ from tests.support.served import events_so_far, exchange, login, next_event, ser
 NEEDS = {
     READ: """agent.wait agents.list chat.history chat.startup commands.list health models.list question.list
         sessions.describe sessions.list sessions.messages.subscribe sessions.messages.unsubscribe sessions.preview
-        sessions.usage usage.cost channels.status cron.list cron.runs deliveries.list skills.status
+        sessions.usage usage.cost channels.status cron.get cron.list cron.runs cron.status deliveries.list skills.status
         sessions.resolve sessions.search sessions.subscribe sessions.unsubscribe status system-presence""",
     WRITE: "agent chat.abort sessions.abort chat.send sessions.create sessions.patch sessions.recover",
     APPROVALS: """waits.list waits.resolve approval.get approval.resolve plugin.approval.list openclaw.approval.list
@@ -34,7 +34,7 @@ NEEDS = {
     ADMIN: """sessions.cleanup sessions.compact sessions.delete sessions.reset tokens.create tokens.list tokens.revoke
         exec.approvals.get exec.approvals.set
         channels.pairing.list channels.pairing.approve channels.pairing.dismiss channels.pairing.revoke
-        cron.add cron.remove cron.run deliveries.retry runtime.status storage.status""",
+        cron.add cron.remove cron.run cron.update deliveries.retry runtime.status storage.status""",
 }
 
 

@@ -9,7 +9,7 @@ from gateway.cli.cron import _run_line
 from gateway.config.agents import agent_specs
 from gateway.config.settings import load_settings
 from gateway.protocol.frames import RpcError
-from gateway.rpc.methods.cron import run_shape
+from gateway.rpc.methods.cron_shapes import run_shape
 from tests.support.assistant import CHANNELS, Assistant
 from tests.support.chats import replies
 from tests.support.process import until, write_config

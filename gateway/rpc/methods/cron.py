@@ -1,173 +1,313 @@
 """Cron jobs."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Literal
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
+import trio
+from msgspec.structs import replace
 
 import actors
 from gateway.access.scopes import ADMIN, READ
-from gateway.protocol import shapes
+from gateway.protocol.frames import RpcError
 from gateway.protocol.shapes import Json
-from gateway.rpc.methods.channels import Destination, route_shape, route_to
+from gateway.rpc.methods import cron_shapes
+from gateway.rpc.methods.cron_edits import Patch, given, not_served, patched
 from gateway.rpc.methods.system import ForAgent
-from gateway.rpc.registry import Call, Count, Params, method
+from gateway.rpc.registry import Call, Params, Whole, method
 
-Short = Annotated[str, msgspec.Meta(max_length=256)]
+PAGE_MAX = 200
+RUNS_KEPT = 200
+UPDATE_TRIES = 10
+REPLY_LOOKS, REPLY_LOOK_S = 20, 0.1
 
-# OpenClaw's words. It has none for a reply that is still being tried.
-_DELIVERY_STATUS = {
-    "pending": "unknown",
-    "delivered": "delivered",
-    "failed": "not-delivered",
-    "silent": "not-delivered",
-}
+PageSize = Annotated[int, msgspec.Meta(ge=1, le=PAGE_MAX)]
 
 
-class Schedule(Params, frozen=True):
-    expr: Short | None = None
-    tz: Short | None = None
-    every_ms: Count | None = None
-    at: datetime | None = None
+class _Found(NamedTuple):
+    agent: str
+    job: actors.Job
 
 
-class Payload(Params, frozen=True):
-    message: str
+async def _all(call: Call, agent_id: str | None) -> list[_Found]:
+    return [
+        _Found(agent, job)
+        for agent in call.agents(agent_id)
+        for job in await call.host.schedule(agent).jobs()
+    ]
 
 
-class Delivery(Destination, frozen=True):
-    mode: Literal["announce", "none"] = "announce"
+async def _recent_runs(call: Call, found: Sequence[_Found]) -> dict[tuple[str, str], list[actors.JobRun]]:
+    """By agent and job id."""
+    recent = defaultdict[tuple[str, str], list[actors.JobRun]](list)
+    for agent in dict.fromkeys(one.agent for one in found):
+        for run in await call.host.schedule(agent).recent_runs([job.id for of, job in found if of == agent]):
+            recent[agent, run.job_id].append(run)
+    return recent
 
 
-class Add(Params, frozen=True):
-    schedule: Schedule
-    payload: Payload
-    name: str = ""
-    agent_id: str | None = None
-    delivery: Delivery = Delivery()
-    session_key: str | None = None
-    missed: Literal["once", "skip"] = "once"
-    enabled: Literal[True] = True
-    session_target: Literal["isolated"] = "isolated"
+async def _shown(call: Call, *found: _Found) -> list[Json]:
+    recent = await _recent_runs(call, found)
+    return [
+        cron_shapes.whole_shape(
+            agent, call.host.routing.resolve("main", agent).key, job, recent[agent, job.id]
+        )
+        for agent, job in found
+    ]
 
 
-def job_shape(agent: str, job: actors.Job) -> Json:
-    kind = "at"
-    if job.cron:
-        kind = "cron"
-    elif job.every_ms:
-        kind = "every"
-    at = None if job.at is None else datetime.fromtimestamp(job.at / 1000, UTC)
-    when = {"kind": kind, "expr": job.cron, "tz": job.timezone, "everyMs": job.every_ms, "at": at}
-    payload = {"kind": "systemEvent", "text": job.message} if job.event else {"kind": "agentTurn"}
-    delivery: Json = {"mode": "announce" if job.route or job.show_in else "none"}
-    more = {"deleteAfterRun": job.delete_after_run or None, "author": job.author and job.author.id}
-    return shapes.present(more) | {
-        "id": job.id,
-        "agentId": agent,
-        "name": job.name,
-        "enabled": job.next_at is not None,
-        "missed": job.missed,
-        "createdAtMs": job.created_at,
-        "sessionTarget": f"session:{job.session}" if job.session else "isolated",
-        "state": {"nextRunAtMs": job.next_at} | ({} if job.enabled else {"paused": True}),
-        "schedule": shapes.present(when | {"anchorMs": job.starts_at}),
-        "payload": payload | {"message": job.message},
-        "delivery": delivery | (route_shape(job.route) if job.route else {}),
-    }
+def _paging(total: int, offset: int, limit: int) -> Json:
+    offset = min(offset, total)
+    has_more = offset + limit < total
+    following = offset + limit if has_more else None
+    return {"total": total, "offset": offset, "limit": limit, "hasMore": has_more, "nextOffset": following}
 
 
-def run_shape(job_run: actors.JobRun) -> Json:
-    fields = {
-        "jobId": job_run.job_id,
-        "runAtMs": job_run.slot,
-        "status": {"answered": "ok", "failed": "error"}.get(job_run.status, job_run.status),
-        "runId": job_run.run_id,
-        "sessionKey": job_run.key or None,
-        "ts": job_run.ended_at or job_run.slot,
-        "error": job_run.error or None,
-        "delivered": None if job_run.delivery in ("", "pending") else job_run.delivery == "delivered",
-        "deliveryStatus": _DELIVERY_STATUS.get(job_run.delivery),
-        "deliveryError": job_run.delivery_error or None,
-        "deliverySuppressionReason": "silent" if job_run.delivery == "silent" else None,
-        "deliveryId": job_run.delivery_id or None,
-    }
-    return shapes.present(fields)
+class Add(Patch, frozen=True):
+    declaration_key: str = ""
+    strict: bool = False
+    """Refuse what would otherwise be left out with a warning."""
 
 
 @method("cron.add", ADMIN)
 async def add(call: Call, params: Add) -> Json:
-    agent, when = call.host.spec(params.agent_id or call.gateway.default_agent).id, params.schedule
-    route = route_to(call.gateway, params.delivery)
-    notify = ""
-    if params.session_key is not None:
-        session = call.session(params.session_key, params.agent_id)
-        if (row := await session.row()) is None or row.expires_at:
-            raise actors.Refused("There is no such stored session. See: trioclaw sessions")
-        # The route is fixed now, so that someone who writes to the session later cannot divert the job's replies.
-        agent, notify, route = session.address.agent, row.key, route or row.route
-    if when.at is not None and when.at.tzinfo is None:
-        raise actors.Refused("schedule.at needs its offset, as in 2030-01-31T09:00:00Z.")
-    job = actors.Job(
-        message=params.payload.message,
-        name=params.name,
-        cron=when.expr,
-        timezone=when.tz,
-        every_ms=when.every_ms,
-        at=None if when.at is None else round(when.at.timestamp() * 1000),
-        missed=params.missed,
-        notify=notify,
-        route=route if params.delivery.mode == "announce" else None,
+    if params.schedule is None:
+        raise actors.Refused("A job needs a schedule: a cron expression, an interval or a time.")
+    named = given(params.agent_id, None)
+    agent = call.host.spec(named or call.gateway.default_agent).id
+    if key := given(params.session_key, None):
+        agent = call.session(key, named).address.agent
+    job_id = cron_shapes.digest_of(params.declaration_key)[:12] if params.declaration_key else ""
+    job = await patched(call, agent, actors.Job(message="", id=job_id), params, is_new=True)
+    if job_id and params.enabled is msgspec.UNSET:  # To declare a job again does not resume it.
+        job = replace(job, enabled=all(one.enabled for _, one in await _all(call, agent) if one.id == job_id))
+    # A caller that gives these has always got its job.
+    warnings = [f"Jobs here have no {field}, so it is left out." for field in not_served(params)]
+    if params.strict:
+        _refuse_not_served(params)
+    elif job.model and (spec := call.host.spec(agent)).find_model(job.model) is None:
+        job = replace(job, model=None)
+        warnings.append(
+            f"That model is unknown, so it is left out. Name one of: {', '.join(spec.model_names())}"
+        )
+    [shape] = await _shown(call, _Found(agent, await call.host.schedule(agent).add(job)))
+    return shape | ({"warning": " ".join(warnings)} if warnings else {})
+
+
+def _refuse_not_served(patch: Patch) -> None:
+    if fields := not_served(patch):
+        raise actors.Refused(f"Jobs here have no {fields[0]}. Leave it out if the job is right without it.")
+
+
+class ListJobs(Params, frozen=True):
+    agent_id: str | None = None
+    include_disabled: bool | None = None
+    enabled: Literal["all", "enabled", "disabled"] | None = None
+    query: str = ""
+    session_key: str | None = None
+    schedule_kind: str = "all"
+    last_run_status: Literal["all", "ok", "error", "skipped", "unknown"] = "all"
+    sort_by: Literal["nextRunAtMs", "updatedAtMs", "name"] = "nextRunAtMs"
+    sort_dir: Literal["asc", "desc"] = "asc"
+    limit: PageSize | None = None
+    offset: Whole = 0
+    compact: bool = False
+
+
+def _is_listed(job: actors.Job, params: ListJobs) -> bool:
+    if params.enabled is not None:
+        is_in_state = params.enabled in ("all", "disabled" if job.next_at is None else "enabled")
+    elif params.include_disabled is None:
+        is_in_state = job.enabled  # A caller that does not say has always been shown finished jobs.
+    else:
+        is_in_state = params.include_disabled or job.next_at is not None
+    words = f"{job.id} {job.name} {job.display_name} {job.description}".casefold()
+    return (
+        is_in_state
+        and params.query.strip().casefold() in words
+        and params.schedule_kind in ("all", cron_shapes.schedule_kind(job))
     )
-    return job_shape(agent, await call.host.schedule(agent).add(job))
+
+
+def _in_order(found: list[_Found], params: ListJobs) -> list[_Found]:
+    def key(one: _Found) -> tuple[int, str, str, str]:
+        job = one.job
+        if params.sort_by == "name":
+            return 0, job.name.casefold(), one.agent, job.id
+        moment = job.next_at if params.sort_by == "nextRunAtMs" else job.updated_at or job.created_at
+        return moment or 0, "", one.agent, job.id
+
+    ordered = sorted(found, key=key, reverse=params.sort_dir == "desc")
+    return sorted(ordered, key=lambda one: params.sort_by == "nextRunAtMs" and one.job.next_at is None)
 
 
 @method("cron.list", READ)
-async def list_jobs(call: Call, params: ForAgent) -> Json:
-    jobs = [
-        job_shape(agent, job)
-        for agent in call.agents(params.agent_id)
-        for job in await call.host.schedule(agent).jobs()
-    ]
-    return {"jobs": jobs, "total": len(jobs), "hasMore": False}
+async def list_jobs(call: Call, params: ListJobs) -> Json:
+    found = [one for one in await _all(call, params.agent_id) if _is_listed(one.job, params)]
+    if params.session_key is not None:
+        key = call.session(params.session_key, params.agent_id).address.key
+        found = [one for one in found if key in (one.job.session, one.job.notify, one.job.show_in)]
+    if params.last_run_status != "all":
+        recent = await _recent_runs(call, found)
+        states = [cron_shapes.state_shape(recent[agent, job.id]) for agent, job in found]
+        found = [
+            one
+            for one, state in zip(found, states, strict=True)
+            if state.get("lastRunStatus", "unknown") == params.last_run_status
+        ]
+    found, limit = _in_order(found, params), params.limit or max(len(found), 1)
+    page = found[params.offset : params.offset + limit]
+    jobs = await _shown(call, *page)
+    if params.compact:
+        jobs = [{name: value for name, value in job.items() if name != "payload"} for job in jobs]
+    # A client that pages starts again if this changes, so it covers the order too.
+    revision = cron_shapes.digest_of([(agent, job.id, job.updated_at) for agent, job in found])
+    return _paging(len(found), params.offset, limit) | {
+        "jobs": jobs,
+        "snapshotRevision": revision,
+        "deliveryPreviews": {job.id: cron_shapes.delivery_preview(job) for _, job in page},
+    }
+
+
+@method("cron.status", READ)
+async def status(call: Call, params: ForAgent) -> Json:
+    slots = [job.next_at for _, job in await _all(call, params.agent_id)]
+    return {"enabled": True, "jobs": len(slots), "nextWakeAtMs": min(filter(None, slots), default=None)}
 
 
 class OneJob(Params, frozen=True):
-    id: str
+    id: str = ""
+    job_id: str = ""
     agent_id: str | None = None
-    limit: Annotated[int, msgspec.Meta(ge=1, le=200)] = 50
 
 
-async def _find(call: Call, params: OneJob) -> tuple[str, str]:
-    """Find a job by its id, or by a name that only one job has. Returns its agent and its id."""
-    found = [
-        (agent, job.id)
-        for agent in call.agents(params.agent_id)
-        for job in await call.host.schedule(agent).jobs()
-        if params.id and params.id in (job.id, job.name)
-    ]
-    if len(found) != 1:
-        raise actors.NotFound(
-            f"{'Several jobs have' if found else 'No job has'} that name or id. See: trioclaw cron list"
+async def _find(call: Call, params: OneJob) -> _Found:
+    """Find a job by its id, or by a name that only one job has."""
+    if not (wanted := params.id or params.job_id):
+        raise actors.Refused("Give the job's `id`. See: trioclaw cron list")
+    jobs = await _all(call, params.agent_id)
+    found = [one for one in jobs if one.job.id == wanted] or [one for one in jobs if one.job.name == wanted]
+    if len(found) > 1:
+        raise actors.NotFound("Several jobs have that name or id. See: trioclaw cron list")
+    if not found:
+        shown = actors.one_line(wanted, 200)
+        raise RpcError(  # OpenClaw's client looks for the words in brackets.
+            f"No job has that name or id (cron job not found: {shown}). See: trioclaw cron list",
+            details={"code": "CRON_JOB_NOT_FOUND", "jobId": shown},
         )
     return found[0]
 
 
+@method("cron.get", READ)
+async def get(call: Call, params: OneJob) -> Json:
+    return (await _shown(call, await _find(call, params)))[0]
+
+
+class Update(OneJob, frozen=True, kw_only=True):
+    patch: Patch
+    expected_config_revision: str | None = None
+
+
+@method("cron.update", ADMIN)
+async def update(call: Call, params: Update) -> Json:
+    patch, expected = params.patch, params.expected_config_revision
+    _refuse_not_served(patch)
+    for _ in range(UPDATE_TRIES):
+        agent, old = await _find(call, params)
+        if expected not in (None, actual := cron_shapes.revision_of(old)):
+            raise RpcError(
+                "The job has changed since it was read. Read it again.",
+                details={
+                    "code": "CRON_JOB_CHANGED",
+                    "expectedConfigRevision": expected,
+                    "actualConfigRevision": actual,
+                },
+            )
+        if call.host.spec(given(patch.agent_id, agent) or call.gateway.default_agent).id != agent:
+            raise actors.Refused("A job stays with its agent. Add it to the other, and remove this one.")
+        job = await patched(call, agent, old, patch, is_new=False)
+        if patch.enabled is True and old.next_at is None and job.at is not None and job.at <= call.host.now():
+            raise actors.Refused("The job's time has passed. Give it a new schedule too.")
+        try:
+            saved = await call.host.schedule(agent).update(job, expected=old)
+        except actors.Conflict:
+            continue  # Another edit came between. The patch is applied to what that has left.
+        return (await _shown(call, _Found(agent, saved)))[0]
+    raise actors.Unavailable("Others keep changing the job. Try again.")
+
+
+class Run(OneJob, frozen=True):
+    mode: str = "force"
+
+
 @method("cron.run", ADMIN)
-async def run(call: Call, params: OneJob) -> Json:
-    agent, job_id = await _find(call, params)
-    started = await call.host.schedule(agent).run_now(job_id)
+async def run(call: Call, params: Run) -> Json:
+    agent, job = await _find(call, params)
+    if params.mode == "due":  # A slot that is due has been started already.
+        return {"ok": True, "ran": False, "reason": "not-due"}
+    if params.mode == "if-enabled" and job.next_at is None:
+        return {"ok": True, "ran": False, "reason": "disabled"}
+    started = await call.host.schedule(agent).run_now(job.id)
     return {"ok": True, "enqueued": True, "runId": started.run_id, "sessionKey": started.key}
 
 
+class Runs(OneJob, frozen=True):
+    run_id: str = ""
+    status: str = "all"
+    statuses: list[str] = []
+    delivery_status: str = ""
+    delivery_statuses: list[str] = []
+    query: str = ""
+    sort_dir: Literal["asc", "desc"] = "desc"
+    limit: PageSize = 50
+    offset: Whole = 0
+
+
 @method("cron.runs", READ)
-async def runs(call: Call, params: OneJob) -> Json:
-    agent, job_id = await _find(call, params)
-    return {"entries": [*map(run_shape, await call.host.schedule(agent).runs(job_id, params.limit))]}
+async def runs(call: Call, params: Runs) -> Json:
+    """With no job's id, the runs of all jobs."""
+    jobs = [await _find(call, params)] if params.id or params.job_id else await _all(call, params.agent_id)
+    found = await _runs_of(call, jobs, params)
+    for _ in range(REPLY_LOOKS if params.run_id and len(jobs) == 1 else 0):
+        # Whoever asks for one run is waiting for its end, and would take a reply on its way for a failure.
+        if not any(run.delivery == "pending" and not run.delivery_error for run in found):
+            break
+        await trio.sleep(REPLY_LOOK_S)
+        found = await _runs_of(call, jobs, params)
+    entries = []
+    for run in found[params.offset : params.offset + params.limit]:
+        entry = cron_shapes.log_entry(run)
+        if params.run_id:  # It would wait for ever on an end that it does not know, such as `cancelled`.
+            entry["status"] = cron_shapes.ending_of(run) or run.status
+        entries.append(entry)
+    return _paging(len(found), params.offset, params.limit) | {"entries": entries}
+
+
+async def _runs_of(call: Call, jobs: list[_Found], params: Runs) -> list[actors.JobRun]:
+    statuses = params.statuses or [params.status]
+    fates = params.delivery_statuses or [params.delivery_status]
+
+    def is_wanted(run: actors.JobRun, job: actors.Job) -> bool:
+        fate = cron_shapes.run_shape(run).get("deliveryStatus", "not-requested")
+        return (
+            params.run_id in ("", run.run_id)
+            and ("all" in statuses or (cron_shapes.ending_of(run) or run.status) in statuses)
+            and ("" in fates or fate in fates)
+            and params.query.strip().casefold() in f"{job.name} {run.error} {run.delivery_error}".casefold()
+        )
+
+    found = [
+        run
+        for agent, job in jobs
+        for run in await call.host.schedule(agent).runs(job.id, RUNS_KEPT)
+        if is_wanted(run, job)
+    ]
+    return sorted(found, key=lambda run: run.slot, reverse=params.sort_dir == "desc")
 
 
 @method("cron.remove", ADMIN)
 async def remove(call: Call, params: OneJob) -> Json:
-    agent, job_id = await _find(call, params)
-    await call.host.schedule(agent).remove(job_id)
+    agent, job = await _find(call, params)
+    await call.host.schedule(agent).remove(job.id)
     return {"ok": True, "removed": True}
