@@ -6,11 +6,13 @@ import pytest
 import trio
 from click.testing import CliRunner
 
+from actors import Inbound, Route
 from gateway.cli.cron import command
 from gateway.protocol.frames import RpcError
 from tests.actors.test_job_alerts import failing
 from tests.support.assistant import CHANNELS
 from tests.support.process import until, write_config
+from tests.support.rig import tell
 from tests.support.served import serve, transcript
 from tests.support.services.bridge import Bridge
 
@@ -115,6 +117,17 @@ async def test_the_configs_alert_reaches_its_chat_and_the_list_counts_the_failur
         "error",
         2,
     )
+
+
+async def test_the_last_chat_is_looked_up_once_when_the_job_is_added(state):
+    last = HOURLY | {"delivery": {"mode": "announce", "channel": "last"}}
+    async with serve(state) as served, served.connect() as client:
+        assert "no last chat" in (await client.call("cron.add", **last))["warning"]
+        await tell(served.host, Inbound.to("main", "hi", route=Route("telegram", "42")))
+        job = await client.call("cron.add", **last)
+        await tell(served.host, Inbound.to("main", "hi", route=Route("telegram", "7")))
+        edited = await client.call("cron.update", id=job["id"], patch={"delivery": {"mode": "announce"}})
+    assert edited["delivery"]["to"] == "42"
 
 
 def test_a_job_is_edited_paused_and_resumed_from_the_command_line(state):

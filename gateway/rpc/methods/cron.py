@@ -84,6 +84,8 @@ async def add(call: Call, params: Add) -> Json:
         job = replace(job, enabled=all(one.enabled for _, one in await _all(call, agent) if one.id == job_id))
     # A caller that gives these has always got its job.
     warnings = [f"Jobs here have no {field}, so it is left out." for field in not_served(params)]
+    if params.delivery is not None and params.delivery.mode == "announce" and job.route is None:
+        warnings.append("There is no last chat, so its replies go to none. Give both `channel` and `to`.")
     if params.strict:
         _refuse_not_served(params)
     elif job.model and (spec := call.host.spec(agent)).find_model(job.model) is None:
