@@ -182,6 +182,7 @@ class OneJob(Params, frozen=True):
     id: str = ""
     job_id: str = ""
     agent_id: str | None = None
+    limit: PageSize = 50
 
 
 async def _find(call: Call, params: OneJob) -> _Found:
@@ -262,7 +263,6 @@ class Runs(OneJob, frozen=True):
     delivery_statuses: list[str] = []
     query: str = ""
     sort_dir: Literal["asc", "desc"] = "desc"
-    limit: PageSize = 50
     offset: Whole = 0
 
 
