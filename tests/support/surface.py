@@ -24,6 +24,7 @@ from gateway.http.app import make_app
 from gateway.protocol.broadcast import EVENTS
 from gateway.rpc.registry import METHODS
 
+ANY_TEXT = "may be any text"
 MADE_BY_THE_HOST = ("Host", "Loader", "Run", "SessionHandle")
 """No program calls these classes, so their arguments are private."""
 PROTOCOL_METHODS = ("__aenter__", "__aiter__", "__call__", "__enter__", "__iter__")
@@ -49,7 +50,10 @@ def broken(released, present):
         if name not in present:
             yield f"{name} is gone"
             continue
-        yield from (f"{name} has lost: {t}" for t in traits if t not in present[name] and not is_need(t))
+        lost = [t for t in traits if t not in present[name] and not is_need(t)]
+        if ANY_TEXT in present[name]:
+            lost = [t for t in lost if not t.startswith("may be ") or t in ("may be True", "may be False")]
+        yield from (f"{name} has lost: {t}" for t in lost)
         yield from (f"{name} now {t}" for t in present[name] if t not in traits and is_need(t))
 
 
@@ -156,6 +160,10 @@ def fields(name, kind):
             yield from fields(f"{name}.*", kind.value_type)
         case kinds.LiteralType():
             yield name, [f"may be {value}" for value in kind.values]
+        case kinds.BoolType():
+            yield name, ["may be True", "may be False"]
+        case kinds.StrType(pattern=None, min_length=None, max_length=None):
+            yield name, [ANY_TEXT]
 
 
 def protocol():
