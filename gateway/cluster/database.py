@@ -25,7 +25,6 @@ FORMAT = b"1"
 CONNECT_WITHIN_S = 2
 
 _SCHEMA = """
-CREATE SCHEMA IF NOT EXISTS trioclaw;
 CREATE TABLE facts (name text PRIMARY KEY, value bytea NOT NULL);
 
 -- One row for each life of a process. Deleting it, which anyone may once it has expired, frees its leases.
@@ -141,7 +140,7 @@ class Database:
         with self.connection() as db, db.transaction():
             db.execute("SELECT pg_advisory_xact_lock(hashtext('trioclaw'))")
             if db.execute("SELECT to_regclass('facts')").fetchone() == (None,):
-                db.execute(_SCHEMA)
+                _create_tables(db)
             if settle_fact(db, "format", FORMAT) != FORMAT:
                 raise actors.StateError("A newer trioclaw has written to this PostgreSQL. Upgrade this one.")
 
@@ -157,6 +156,20 @@ class Database:
         db = psycopg.connect(self._dsn, autocommit=True, connect_timeout=CONNECT_WITHIN_S, **tcp_options)
         db.execute(_SETTINGS, [str(half_lease_ms)])
         return db
+
+
+def _create_tables(db: Connection) -> None:
+    try:
+        # CREATE SCHEMA IF NOT EXISTS needs the right to create one, even if it exists.
+        if db.execute("SELECT to_regnamespace('trioclaw')").fetchone() == (None,):
+            db.execute("CREATE SCHEMA trioclaw")
+        db.execute(_SCHEMA)
+    except (psycopg.errors.InsufficientPrivilege, psycopg.errors.InvalidSchemaName):
+        role = '"{}"'.format(db.info.user.replace('"', '""'))
+        raise actors.StateError(
+            f"The PostgreSQL role {role} may not create the cluster's tables. Have an administrator run: "
+            f"CREATE SCHEMA IF NOT EXISTS trioclaw; ALTER SCHEMA trioclaw OWNER TO {role}"
+        ) from None
 
 
 def fact(db: Connection, name: str) -> bytes:
