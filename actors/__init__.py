@@ -4,6 +4,7 @@ Only the names exported here are public. docs/api.md lists them by purpose.
 """
 
 from actors import events
+from actors.agent.model_health import ModelFailure
 from actors.backends.anthropic import AnthropicBackend
 from actors.backends.cli import CliBackend
 from actors.backends.gemini import GeminiBackend
@@ -28,6 +29,7 @@ from actors.host.tool_context import ToolContext
 from actors.model.addresses import Address, Origin, Peer, Route
 from actors.model.attachments import Attachment, Quoted
 from actors.model.backend import Backend, Completion, ModelError, Request, Stream, ToolSchema
+from actors.model.backlog import Backlog
 from actors.model.channel import Channel, DeliveryError
 from actors.model.cleanup import Cleanup, Space
 from actors.model.client_tools import ClientTools
@@ -93,6 +95,7 @@ __all__ = [
     "Author",
     "Authority",
     "Backend",
+    "Backlog",
     "Binding",
     "Button",
     "Channel",
@@ -128,6 +131,7 @@ __all__ = [
     "McpServer",
     "MediaPolicy",
     "ModelError",
+    "ModelFailure",
     "NoAgent",
     "NotFound",
     "OllamaBackend",

@@ -23,6 +23,7 @@ from actors.model.agent_commands import (
     FindRun,
     FindTraces,
     FinishErasure,
+    GetBacklog,
     GetHistory,
     GetRow,
     GetUsage,
@@ -148,6 +149,8 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
             return list(
                 map(as_delivery, await store.read("deliveries", partial(outbox.replies, limit=limit)))
             )
+        case GetBacklog():
+            return await store.backlog()
         case RetryDelivery(delivery_id):
             now = agent.shared.clock()
             revived = await store.write_and_announce(

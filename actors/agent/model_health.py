@@ -38,7 +38,8 @@ class ModelHealth:
         self._counts = Counter[_Kind]()
         self._last_at: dict[_Kind, int] = {}
         self._logged_at: dict[_Kind, float] = {}
-        self._current: dict[str, _Kind] = {}
+        self._current: dict[str, _Kind | None] = {}
+        """How each model's last call failed, or None if it was answered."""
 
     def failed(self, name: str, error: ModelError, now: int) -> None:
         kind = (name, error.status or 0, error.code or error.kind)
@@ -56,17 +57,20 @@ class ModelHealth:
             )
 
     def answered(self, name: str) -> None:
-        self._current.pop(name, None)
+        self._current[name] = None
+
+    def last_calls(self) -> dict[str, ModelFailure | None]:
+        return {name: kind and self._failure(kind) for name, kind in self._current.items()}
 
     def keep_only(self, names: set[str]) -> None:
         """A model that no agent has any more is not failing now."""
         self._current = {name: kind for name, kind in self._current.items() if name in names}
 
     def failures(self) -> list[ModelFailure]:
-        found = []
-        for kind, count in self._counts.items():
-            name, status, code = kind
-            provider, _, model = name.partition("/")
-            current = self._current.get(name) == kind
-            found.append(ModelFailure(provider, model, status, code, count, self._last_at[kind], current))
-        return found
+        return [self._failure(kind) for kind in self._counts]
+
+    def _failure(self, kind: _Kind) -> ModelFailure:
+        name, status, code = kind
+        provider, _, model = name.partition("/")
+        current = self._current.get(name) == kind
+        return ModelFailure(provider, model, status, code, self._counts[kind], self._last_at[kind], current)

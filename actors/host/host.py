@@ -15,6 +15,7 @@ import trio
 from actors.agent.agent import Agent
 from actors.agent.dispatch import clean_up
 from actors.agent.heartbeat import heartbeat_input
+from actors.agent.model_health import ModelFailure
 from actors.agent.services import HostServices
 from actors.core.routing.router import Routing
 from actors.events import Event
@@ -27,7 +28,15 @@ from actors.host.schedule import Schedule
 from actors.host.session_handle import SessionHandle
 from actors.model import shapes
 from actors.model.addresses import Address, Route
-from actors.model.agent_commands import CleanUp, FindAttached, ListDeliveries, ListWaits, RetryDelivery
+from actors.model.agent_commands import (
+    CleanUp,
+    FindAttached,
+    GetBacklog,
+    ListDeliveries,
+    ListWaits,
+    RetryDelivery,
+)
+from actors.model.backlog import Backlog
 from actors.model.channel import Channel
 from actors.model.cleanup import Cleanup
 from actors.model.cluster import Replica
@@ -95,6 +104,11 @@ class Host:
     def damaged(self) -> Mapping[str, str]:
         """The agents whose stores were found damaged, each with the error. Lists of all agents leave them out."""
         return {name: agent.damage for name, agent in self._agents.items() if agent.damage}
+
+    @property
+    def last_model_calls(self) -> Mapping[str, ModelFailure | None]:
+        """For each model that this process has called, how its last call failed, or None if it was answered."""
+        return self._shared.models.last_calls()
 
     def now(self) -> int:
         """The host's date, in Unix milliseconds."""
@@ -249,6 +263,10 @@ class Host:
     async def deliveries(self, agent: str, limit: int = 200) -> list[Delivery]:
         """Replies that have not arrived: the dead letters, then those still being tried."""
         return await placement.ask(self._agent(agent), ListDeliveries(limit))
+
+    async def backlog(self, agent: str) -> Backlog:
+        """How much of the agent's work is unfinished, and since when. It is cheap enough to poll."""
+        return await placement.ask(self._agent(agent), GetBacklog())
 
     async def retry_delivery(self, agent: str, delivery_id: str | None = None) -> int:
         """Try one dead letter again, or all. Returns how many. Cancelling the call does not undo it."""

@@ -1,6 +1,7 @@
 """The commands that an agent answers by itself, without waking a session. Their wire format is as in `commands`."""
 
 from actors.model.addresses import Route
+from actors.model.backlog import Backlog
 from actors.model.cleanup import Cleanup
 from actors.model.commands import Command
 from actors.model.erasure import Erasure, Holdings, Subject, Traces
@@ -57,6 +58,10 @@ class Search(Command[list[Hit]], frozen=True, tag="AgentHandle.search"):
 
 class ListDeliveries(Command[list[Delivery]], frozen=True, tag="AgentHandle.deliveries"):
     limit: int
+
+
+class GetBacklog(Command[Backlog], frozen=True, tag="backlog"):
+    pass
 
 
 class RetryDelivery(Command[int], frozen=True, tag="AgentHandle.retry_delivery"):
@@ -151,6 +156,7 @@ AgentCommand = (
     GetRow
     | ListWaits
     | GetUsage
+    | GetBacklog
     | GetHistory
     | ListGenerations
     | FindAttached

@@ -14,6 +14,7 @@ import apsw
 import trio
 
 from actors.core.maintenance.revision import Revision
+from actors.model.backlog import Backlog
 from actors.model.change import Change, Committed
 from actors.model.cluster import Replica
 from actors.model.dates import DAY_MS, WallClock
@@ -27,7 +28,19 @@ from actors.model.timers import Timer
 from actors.model.transcript import Entry
 from actors.runtime.batcher import Batcher
 from actors.runtime.threads import Executor
-from actors.store import entries, inputs, notices, overheard, schema, search, sessions, timers, usage, waits
+from actors.store import (
+    backlog,
+    entries,
+    inputs,
+    notices,
+    overheard,
+    schema,
+    search,
+    sessions,
+    timers,
+    usage,
+    waits,
+)
 from actors.store.checkpoints import Checkpointer
 from actors.store.connections import ConnectionLimit
 from actors.store.readers import Readers
@@ -83,6 +96,9 @@ class Store:
         """The key of the last session written, and the Writer's sequence at the last write to any other session."""
         self._index_wanted = trio.Event()
         self._held: dict[str, trio.Event] = {}
+        self._writes = 0
+        self._backlog = (-1, Backlog())
+        """The backlog as it was last read, and `_writes` when that read began."""
         self.listed: dict[SessionFilter, tuple[int, int]] = {}
         """For a few filters, the time of the newest session that fits and how many fit. Each write clears this."""
 
@@ -225,6 +241,12 @@ class Store:
             self._overhearing.discard(key)
         return found
 
+    async def backlog(self) -> Backlog:
+        """A store that has not been written since it was last asked is not opened: a host may have a thousand."""
+        if self.exists and self._backlog[0] != (writes := self._writes):
+            self._backlog = (writes, await self.read("backlog", backlog.read))
+        return self._backlog[1]
+
     def spent_on(self, day: int) -> Spending:
         return self._spent[1] if self._spent[0] == day else Spending()
 
@@ -272,6 +294,7 @@ class Store:
 
     def _wrote(self) -> None:
         self.exists, self.listed = True, {}
+        self._writes += 1
         self._used.set()
         if self.checkpoints is not None:
             self.checkpoints.wrote()

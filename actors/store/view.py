@@ -8,13 +8,25 @@ from typing import Literal, TypeVar
 
 import apsw
 
+from actors.model.backlog import Backlog
 from actors.model.cleanup import Cleanup, Space
 from actors.model.errors import StateError
 from actors.model.inputs import Outcome
 from actors.model.listing import SessionFilter
 from actors.model.session import SessionRow
 from actors.model.transcript import Entry, Generation
-from actors.store import ageing, entries, generations, inputs, schema, search, sessions, set_aside, space
+from actors.store import (
+    ageing,
+    backlog,
+    entries,
+    generations,
+    inputs,
+    schema,
+    search,
+    sessions,
+    set_aside,
+    space,
+)
 from actors.store.set_aside import BadRow
 
 T = TypeVar("T")
@@ -69,6 +81,9 @@ class StoreView:
     def busy_keys(self) -> list[str]:
         """The sessions with input that has not ended."""
         return self._read(inputs.busy_keys)
+
+    def backlog(self) -> Backlog:
+        return self._read(backlog.read_any_format)
 
     def space(self) -> Space:
         try:

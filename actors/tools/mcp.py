@@ -1,7 +1,7 @@
 """The tools of an MCP server. Needs the `mcp` extra, which is imported only when a server is opened."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 import trio
@@ -15,12 +15,17 @@ log = logging.getLogger("trioclaw")
 
 
 @asynccontextmanager
-async def open_mcp(server: McpServer, *, required: bool = True) -> AsyncIterator[list[Tool]]:
+async def open_mcp(
+    server: McpServer, *, required: bool = True, on_status: Callable[[str], object] | None = None
+) -> AsyncIterator[list[Tool]]:
     """The server's tools, named `<server>__<tool>`, for as long as the block lasts. A lost server is reconnected.
 
     The list is kept up to date in place, so an agent with `tools=lambda ctx: tools` follows the server's changes.
     A tool that the server marks read-only or idempotent is safe to repeat. Raises `StateError` if the server
     cannot be reached at first, unless it is not `required`: the list is then empty until it can.
+
+    `on_status` is called with the reason whenever the server is lost or cannot be reached, and with an empty text
+    whenever it connects. It must not block or raise.
     """
     try:
         import mcp  # noqa: F401
@@ -30,7 +35,7 @@ async def open_mcp(server: McpServer, *, required: bool = True) -> AsyncIterator
 
     for name, value in (*server.env.items(), *server.headers.items()):
         keep_secret_field(name, value)
-    link = Link(server)
+    link = Link(server, on_status or (lambda _: None))
     async with trio.open_nursery() as nursery:
         nursery.start_soon(link.run)
         why = await link.first_try()

@@ -5,6 +5,7 @@ import binascii
 import logging
 import math
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -35,10 +36,10 @@ log = logging.getLogger("trioclaw")
 
 
 class Link:
-    def __init__(self, server: McpServer) -> None:
+    def __init__(self, server: McpServer, on_status: Callable[[str], object]) -> None:
         self.tools: list[Tool] = []
         """Changed in place. It keeps the last tools that were listed while the server is away."""
-        self._server = server
+        self._server, self._on_status = server, on_status
         self._connection: Connection | None = None
         self._listed: list[mcp.types.Tool] = []
         self._problem = ""
@@ -56,6 +57,7 @@ class Link:
             why = await self._serve(connection)
             if self._connection is connection:
                 log.warning("Reconnecting to the MCP server %s: %s", self._server.name, why)
+                self._on_status(why or "the connection was lost")
                 failures = 0 if trio.current_time() - began > LASTING_S else failures
             else:
                 self._end_try(why)
@@ -103,6 +105,7 @@ class Link:
 
     def _end_try(self, problem: str) -> None:
         self._problem = problem
+        self._on_status(problem)
         self._tried.set()
         self._wanted, self._tried = trio.Event(), trio.Event()
 
