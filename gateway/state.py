@@ -1,7 +1,7 @@
 """What every connection, route and command of one gateway shares."""
 
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Literal
 
@@ -15,6 +15,7 @@ from gateway.access.authors import Authors
 from gateway.access.guard import Guard
 from gateway.access.scopes import Caller
 from gateway.access.tokens import NAMED_FILE, Tokens
+from gateway.backlogs import Backlogs
 from gateway.channels.adapter import Adapter
 from gateway.channels.pairing.desk import Pairing
 from gateway.channels.standing import Standing
@@ -69,6 +70,9 @@ class Gateway:
             host, adapters, settings.config.commands.owner_allow_from, self.audit, self.authors, self.pairing
         )
         self.metrics = Metrics(host, self.broadcast)
+        self.backlogs = Backlogs(host)
+        self.mcp_problems: Callable[[], dict[str, str]] = dict
+        """Returns, for each MCP server, why it is not connected, or nothing if it is."""
 
     @property
     def default_agent(self) -> str:
@@ -185,6 +189,7 @@ async def open_gateway(
         gateway.tokens.load(await gateway.files.read(NAMED_FILE))
         await gateway.pairing.load()
         standing.tokens, standing.pairing = gateway.tokens, gateway.pairing
+        await nursery.start(gateway.backlogs.run)
         for task in (
             gateway.broadcast.tick_forever,
             gateway.metrics.run,

@@ -5,6 +5,7 @@ from collections import Counter
 
 import trio
 
+from actors.core.routing.keys import is_incognito
 from actors.model.backend import ModelError
 from actors.model.value import Value
 
@@ -38,15 +39,18 @@ class ModelHealth:
         self._counts = Counter[_Kind]()
         self._last_at: dict[_Kind, int] = {}
         self._logged_at: dict[_Kind, float] = {}
-        self._current: dict[str, _Kind | None] = {}
-        """How each model's last call failed, or None if it was answered."""
+        self._current: dict[str, _Kind] = {}
+        self._last_calls: dict[str, _Kind | None] = {}
+        """How each model's last call failed, or None if it was answered. No incognito call leaves a trace here."""
 
-    def failed(self, name: str, error: ModelError, now: int) -> None:
+    def failed(self, name: str, error: ModelError, now: int, key: str) -> None:
         kind = (name, error.status or 0, error.code or error.kind)
         if kind not in self._counts and len(self._counts) >= KINDS_MAX:
             kind = (name, 0, "other")
         self._counts[kind] += 1
         self._last_at[kind], self._current[name] = now, kind
+        if not is_incognito(key):
+            self._last_calls[name] = kind
         if kind not in self._logged_at or trio.current_time() - self._logged_at[kind] >= LOG_AGAIN_S:
             self._logged_at[kind] = trio.current_time()
             log.warning(
@@ -56,11 +60,13 @@ class ModelHealth:
                 kind[2],
             )
 
-    def answered(self, name: str) -> None:
-        self._current[name] = None
+    def answered(self, name: str, key: str) -> None:
+        self._current.pop(name, None)
+        if not is_incognito(key):
+            self._last_calls[name] = None
 
     def last_calls(self) -> dict[str, ModelFailure | None]:
-        return {name: kind and self._failure(kind) for name, kind in self._current.items()}
+        return {name: kind and self._failure(kind) for name, kind in self._last_calls.items()}
 
     def keep_only(self, names: set[str]) -> None:
         """A model that no agent has any more is not failing now."""

@@ -107,7 +107,7 @@ class Host:
 
     @property
     def last_model_calls(self) -> Mapping[str, ModelFailure | None]:
-        """For each model that this process has called, how its last call failed, or None if it was answered."""
+        """By model, how its last call here failed, or None if it was answered. Incognito calls do not count."""
         return self._shared.models.last_calls()
 
     def now(self) -> int:

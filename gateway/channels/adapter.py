@@ -80,6 +80,9 @@ class Adapter(actors.RichChannel):
 
     listed_groups_admit_members = True
     typing_every_s = 4.0
+    has_token = True
+    check_token_every_s: float | None = None
+    """For a service whose connection may stay open after its token is revoked. Its errors have an HTTP `status`."""
     history_limit = 50
     debounce_ms = 0
     cuts_text_at: int | None = None
@@ -124,6 +127,9 @@ class Adapter(actors.RichChannel):
     @abstractmethod
     async def typing(self, route: actors.Route, on: bool) -> None:
         """Show that a reply is on its way, for at least `typing_every_s`."""
+
+    async def check_token(self) -> None:
+        """Make one call that changes nothing. Raises `DeliveryError` if it fails."""
 
     async def earlier(self, heard: Heard, limit: int) -> tuple[actors.Quoted, ...]:
         """The start of the message's thread and up to `limit` of the messages before it there, the oldest first.

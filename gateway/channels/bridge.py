@@ -29,6 +29,7 @@ _CALLBACK = "The bridge's callback"
 
 class Bridge(Adapter):
     idempotent = True
+    has_token = False
     max_chars = 100_000
 
     def __init__(self, account: Account, settings: Settings) -> None:

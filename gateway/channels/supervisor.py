@@ -11,12 +11,13 @@ import actors
 from actors import events
 from gateway.access.audit import Audit
 from gateway.access.authors import Authors
-from gateway.channels.adapter import Adapter, Heard
+from gateway.channels.adapter import Adapter, Heard, Take
 from gateway.channels.gatekeeper import Turned
 from gateway.channels.intake import Intake
 from gateway.channels.pairing.desk import Pairing
 from gateway.logs import log
 from gateway.protocol.shapes import Json
+from gateway.tasks import background
 
 BACKOFF_S = (1, 2, 4, 8, 15, 30)
 RETRY_S = 1
@@ -133,17 +134,22 @@ class Channels:
             self._typing.pop(run).cancel()
 
     async def _take(self, adapter: Adapter, heard: Heard) -> None:
-        while True:
-            try:
-                await self.admit(adapter, heard)
-            except actors.Conflict:
-                pass  # This repeats an admitted message, whose text or routing has since changed.
-            except actors.Refused as error:
-                log.warning("A message on %s was not taken: %s", adapter.name, error)
-            except actors.TrioclawError:
-                await trio.sleep(RETRY_S)
-                continue
-            return
+        health = self._health.get(adapter, {})
+        try:
+            while True:
+                try:
+                    await self.admit(adapter, heard)
+                except actors.Conflict:
+                    pass  # This repeats an admitted message, whose text or routing has since changed.
+                except actors.Refused as error:
+                    log.warning("A message on %s was not taken: %s", adapter.name, error)
+                except actors.TrioclawError as error:
+                    health["blockedBy"] = str(error)
+                    await trio.sleep(RETRY_S)
+                    continue
+                return
+        finally:
+            health.pop("blockedBy", None)
 
     async def keep_listening(self, adapter: Adapter) -> None:
         """Listen to this adapter's account for as long as the config has it, through whichever adapter it has.
@@ -174,12 +180,12 @@ class Channels:
             delays = _delays()
             if not health["connected"]:
                 log.info("Connected to %s", adapter.config.path)
-                health.update(connected=True, lastError=None)
+                health.update(connected=True, lastError=None, downSince=None)
 
         while True:
             wait_s = 0.0
             try:
-                await adapter.listen(partial(self._take, adapter), connected)
+                await _listen(adapter, partial(self._take, adapter), connected)
             except Exception as error:  # noqa: BLE001 - this is the adapter's supervisor
                 known = isinstance(error, actors.TrioclawError)
                 why = str(error) if known else f"It failed with {type(error).__name__}."
@@ -187,9 +193,34 @@ class Channels:
                     log.warning("%s is not connected, and keeps trying: %s", adapter.config.path, why)
                     if not known:
                         actors.report_failure(adapter.config.path, error)
-                health.update(connected=False, lastError=why)
+                down_since = health.get("downSince") or self._host.now()
+                health.update(connected=False, lastError=why, downSince=down_since)
                 wait_s = max(next(delays), getattr(error, "retry_after_s", None) or 0)
             await trio.sleep(wait_s or 0.1)
+
+
+async def _listen(adapter: Adapter, take: Take, connected: Callable[[], None]) -> None:
+    """Like `adapter.listen`, but it also fails once the service refuses the token."""
+    refusals: list[actors.DeliveryError] = []
+
+    async def keep_checking(every_s: float) -> None:
+        while not refusals:
+            await trio.sleep(every_s)
+            try:
+                await adapter.check_token()
+            except actors.DeliveryError as error:
+                if getattr(error, "status", None) == 401:  # No other failure may cost a working connection.
+                    refusals.append(error)
+        nursery.cancel_scope.cancel()
+
+    if adapter.check_token_every_s is None:
+        await adapter.listen(take, connected)
+        return
+    async with background() as nursery:
+        nursery.start_soon(keep_checking, adapter.check_token_every_s)
+        await adapter.listen(take, connected)
+    if refusals:
+        raise refusals[0]
 
 
 def _first_health(adapter: Adapter) -> Json:

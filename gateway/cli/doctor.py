@@ -1,6 +1,7 @@
 """`trioclaw doctor`."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,10 +10,13 @@ import trio
 
 import actors
 from gateway.cli.backup import stamped
+from gateway.cli.health import backlog_line, described
 from gateway.cli.output import json_option, print_json, say
 from gateway.cli.status import probe
 from gateway.config.problems import ConfigError
-from gateway.config.settings import find_state_dir, load_settings
+from gateway.config.settings import Settings, find_state_dir, load_settings
+from gateway.health.at_rest import report_at_rest, try_tokens
+from gateway.health.report import Report
 from gateway.migrate import backup, doctor
 from gateway.migrate.found import Note
 from gateway.migrate.legacy import fix_command
@@ -20,14 +24,14 @@ from gateway.migrate.legacy import fix_command
 
 @click.command("doctor")
 @click.option("--fix", is_flag=True, help="Repair what can be, after a backup. The gateway must be stopped.")
-@click.option("--no-model", is_flag=True, help="Do not send the model its one short request.")
+@click.option("--no-model", is_flag=True, help="Send no request to the model or to a chat service.")
 @click.option("--session-sqlite", type=click.Choice(["inspect"]), help="Report only on the stores.")
 @click.option(
     "--session-sqlite-all-agents", is_flag=True, expose_value=False, help="Every agent's: always so."
 )
 @json_option
 def command(fix: bool, no_model: bool, session_sqlite: str | None, as_json: bool) -> None:
-    """Check the config, file modes, stores, search index, lock, port and model. Exits 1 if a problem is left."""
+    """Check the config, file modes, stores, lock, port, model and health. Exits 1 if a problem is left."""
     state_dir, notes, saved = find_state_dir(), list[Note](), None
     checks = list(doctor.check_files(state_dir))
     fixed = [check.name for check in checks if check.repair and fix]
@@ -41,10 +45,21 @@ def command(fix: bool, no_model: bool, session_sqlite: str | None, as_json: bool
     else:
         with suppress(ConfigError):  # check_files has already reported a bad config.
             settings = load_settings(state_dir)
-            checks += doctor.check_serving(settings, trio.run(probe, settings)["url"], ask_model=not no_model)
+            running = trio.run(probe, settings)
+            checks += doctor.check_serving(settings, running["url"], ask_model=not no_model)
+            checks += _check_health(settings, running.get("report"), ask_services=not no_model)
     ok = all(check.ok for check in checks)
     if as_json:
-        shown = [{"name": c.name, "ok": c.ok, "detail": c.detail, "fixable": bool(c.repair)} for c in checks]
+        shown = [
+            {
+                "name": c.name,
+                "ok": c.ok,
+                "detail": c.detail,
+                "fixable": bool(c.repair),
+                "warning": c.is_warning,
+            }
+            for c in checks
+        ]
         print_json(
             {"ok": ok, "checks": shown, "fixed": fixed, "backup": saved and str(saved), "notes": notes}
         )
@@ -54,10 +69,37 @@ def command(fix: bool, no_model: bool, session_sqlite: str | None, as_json: bool
         for note in notes:
             say(f"{note.kind.title()}: {note.where}: {note.message}")
         for check in checks:
-            say(f"{'ok     ' if check.ok else 'PROBLEM'} {check.name}: {check.detail}")
+            verdict = "WARNING" if check.is_warning else "ok     " if check.ok else "PROBLEM"
+            say(f"{verdict} {check.name}: {check.detail}")
         if not fix and any(check.repair for check in checks):
             say(f"To repair what can be: {fix_command(state_dir)}")
     sys.exit(not ok)
+
+
+def _check_health(settings: Settings, report: Report | None, *, ask_services: bool) -> Iterator[doctor.Check]:
+    """`report` is the running gateway's, if there is one."""
+    checked_already = {"set-aside"}
+    if report is None:
+        # A cluster's stores would have to be downloaded a second time.
+        agents = [] if settings.config.cluster else list(settings.agents)
+        report = report_at_rest(settings, {one: actors.StoreView(settings.state_dir, one) for one in agents})
+        checked_already.add("agent")
+        for name, why in (trio.run(try_tokens, settings) if ask_services else {}).items():
+            yield doctor.Check("channel", not why, f"{name}: {why or 'The service takes its token.'}")
+    for account in report.channels:
+        if not account.problem:
+            yield doctor.Check(
+                "channel", True, f"{account.channel}/{account.account_id}: It is {account.state}."
+            )
+    for name in dict.fromkeys(server.name for server in report.mcp_servers):
+        if not any(server.problem for server in report.mcp_servers if server.name == name):
+            yield doctor.Check("mcp", True, f"{name}: It is connected.")
+    if report.agents:
+        yield doctor.Check("backlog", True, f"{backlog_line(report).capitalize()}.")
+    for problem in report.problems:
+        if problem.kind not in checked_already:
+            is_warning = problem.level == "warning"
+            yield doctor.Check(problem.kind, is_warning, described(problem), is_warning=is_warning)
 
 
 def _repair(state_dir: Path, checks: list[doctor.Check], notes: list[Note]) -> Path:

@@ -5,15 +5,19 @@ import time
 from contextlib import AsyncExitStack, suppress
 
 import click
+import msgspec
 import trio
 
 import actors
 from gateway import VERSION, locator
 from gateway.cli import reach
+from gateway.cli.health import print_problems, print_summary
 from gateway.cli.output import json_option, print_json, say, size, table
 from gateway.cli.reloads import print_reload, settings_for_status
 from gateway.cli.sessions import list_rows, print_rows
 from gateway.config.settings import Settings
+from gateway.health.at_rest import report_at_rest
+from gateway.health.report import Report
 from gateway.protocol.shapes import Json
 from gateway.rpc.methods.cleanup import storage
 from gateway.stores import view_of
@@ -24,7 +28,7 @@ ANSWER_WITHIN_S = 5
 @click.command("status")
 @json_option
 def command(as_json: bool) -> None:
-    """Show whether the gateway runs, each agent's store, failing models and recent activity.
+    """Show whether the gateway runs, its health, each agent's store and recent activity.
 
     Exits 1 if a gateway owns the state folder and does not answer, or if no store can be read.
     """
@@ -35,6 +39,7 @@ def command(as_json: bool) -> None:
     errors |= gateway.pop("damagedAgents", {})
     failures, states = gateway.pop("modelFailures", []), gateway.pop("sessionStates", {})
     reload = gateway.pop("reload", None)
+    report = gateway.pop("report", None) or report_at_rest(settings, views)
     stores: list[Json] = []
     for name, view in views.items():
         store: Json = {"agentId": name, "path": "PostgreSQL" if settings.config.cluster else str(view.path)}
@@ -72,10 +77,12 @@ def command(as_json: bool) -> None:
                 "modelFailures": failures,
                 "sessionStates": states,
                 "reload": reload,
+                "report": report,
             }
         )
     else:
         say(f"Gateway: {_condition(gateway)}")
+        print_summary(report)
         if busy := [f"{count} {state}" for state, count in states.items() if count and state != "idle"]:
             say(f"Now:     {', '.join(busy)}")
         print_reload(reload)
@@ -85,6 +92,12 @@ def command(as_json: bool) -> None:
         table(head, [_line(store, cap) for store in stores if "error" not in store], cut=False)
         for name, problem in errors.items():
             say(f"\nThe store of the agent {name} cannot be used. {problem}")
+        shown = {("agent", name, None) for name in errors} | {
+            ("config", subject, node.address)
+            for node in report.nodes[:1]
+            for subject in ("refused", "needs-restart")
+        }
+        print_problems([one for one in report.problems if (one.kind, one.subject, one.node) not in shown])
         if failures:
             say()
             table(("Model", "HTTP", "Error", "Calls", "Last", "Since then"), [*map(_failure, failures[:10])])
@@ -148,6 +161,7 @@ async def probe(settings: Settings) -> Json:
                     "damagedAgents": status.get("damagedAgents", {}),
                     "sessionStates": status.get("sessionStates", {}),
                     "reload": status.get("reload"),
+                    "report": msgspec.convert(status.get("report"), Report | None),
                 }
     unreachable: Json = {"url": None, "reachable": False, "connectLatencyMs": None}
     if locator.is_held(settings.state_dir):

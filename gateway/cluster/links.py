@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -40,6 +40,20 @@ class Links(actors.Cluster):
             return await client.call("cluster.call", agentId=agent, request=request)
         except RpcError as error:
             raise actors.Unavailable(f"The node that runs the agent {agent} refused: {error}") from None
+
+    async def ask_each(self, method: str, within_s: float) -> dict[str, object]:
+        """By address, each other node's answer, or None if it gives none in time."""
+        answers: dict[str, object] = dict.fromkeys(self._scopes)
+
+        async def ask(address: str, client: Client) -> None:
+            with suppress(RpcError, actors.TrioclawError):
+                answers[address] = await client.call(method)
+
+        with trio.move_on_after(within_s):
+            async with trio.open_nursery() as nursery:
+                for address, client in self._clients.items():
+                    nursery.start_soon(ask, address, client)
+        return answers
 
     @contextmanager
     def following(self, run_id: str) -> Iterator[None]:

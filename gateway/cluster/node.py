@@ -73,6 +73,7 @@ class Node:
         self.database = database = Database(settings)
         self.links, self.files = Links(joining.peer_secret(database)), SharedStateFiles(database)
         self.seen = Survey()
+        self.address = ""
         self._connected = False
         """Whether PostgreSQL answers, and we are a member."""
         self._serves = False
@@ -115,6 +116,7 @@ class Node:
     ) -> None:
         """Be a member that others reach at `address`. However this ends, what the node held is free at once."""
         self._host, self._tokens, self._channels = host, tokens, channels
+        self.address = address
         tokens.share(self.links.secret, PEER)
         channels.elsewhere = self.channel_health
         self._adapters = {

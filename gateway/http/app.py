@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
@@ -10,10 +10,15 @@ from starlette.routing import Route
 
 import actors
 from gateway.access.scopes import READ
-from gateway.files import has_room
+from gateway.health.gathering import own_report
+from gateway.health.gauges import Gauges
 from gateway.http import bridge, completions, hooks, mapped_hooks, responses, web
 from gateway.http.requests import HttpRefusal, as_refusal, log_in
 from gateway.state import Gateway
+
+PROBE_WAITS_S = 0.1
+PROBE_REUSES_S = 1
+"""Anyone may ask for readiness, so it has the stores read no more often than this."""
 
 Handler = Callable[[Gateway, Request], Awaitable[Response]]
 
@@ -80,13 +85,22 @@ async def _live(gateway: Gateway, request: Request) -> Response:
 
 
 async def _ready(gateway: Gateway, request: Request) -> Response:
-    ready = gateway.ready and has_room(gateway.settings.state_dir)
-    body: dict[str, object] = {"ok": ready, "ready": ready}
-    if damaged := gateway.host.damaged:
-        body["failing"] = list(damaged)
-    return JSONResponse(body, 200 if ready else 503)
+    """It needs no token, so it names only the kinds of problems and the chat services."""
+    report = await own_report(gateway, PROBE_WAITS_S, PROBE_REUSES_S)
+    reason, damaged = report.nodes[0].unready, gateway.host.damaged
+    degraded = {
+        f"channel:{one.subject.partition('/')[0]}" if one.kind == "channel" else one.kind
+        for one in report.problems
+        if one.kind != "input" and not (one.kind == "agent" and one.subject in damaged)
+    }
+    more = {"reason": reason, "failing": list(damaged), "degraded": sorted(degraded)}
+    body = {"ok": not reason, "ready": not reason} | {name: value for name, value in more.items() if value}
+    return JSONResponse(body, 503 if reason else 200)
 
 
 async def _metrics(gateway: Gateway, request: Request) -> Response:
     log_in(gateway, request, READ)
-    return Response(gateway.metrics.text(), headers={"content-type": CONTENT_TYPE_LATEST})
+    gauges = Gauges(await own_report(gateway), gateway.host.agents)
+    return Response(
+        gateway.metrics.text() + generate_latest(gauges), headers={"content-type": CONTENT_TYPE_LATEST}
+    )

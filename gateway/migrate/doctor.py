@@ -34,6 +34,8 @@ class Check(msgspec.Struct, frozen=True):
     ok: bool
     detail: str
     repair: Repair | None = None
+    is_warning: bool = False
+    """It is `ok`, and yet worth a look."""
 
 
 def check_files(state_dir: Path) -> Iterator[Check]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 import actors
 from gateway.access import tokens
 from gateway.channels.adapter import Adapter
+from gateway.channels.catalog import IS_OFF
 from gateway.config.channels import accounts
 from gateway.config.models import Catalog
 from gateway.config.problems import ConfigError, Problem
@@ -52,7 +53,7 @@ def refuse_broken_accounts(
     for account in accounts(settings.config.channels):
         if account.channel_and_account in lost:
             own = [one for one in settings.findings.warnings if one.path.startswith(f"{account.path}.")]
-            problems += [Problem(one.path, one.message.removesuffix(" This channel is off.")) for one in own]
+            problems += [Problem(one.path, one.message.removesuffix(f" {IS_OFF}")) for one in own]
             problems.append(Problem(account.path, "It would stop working. Mend it, or set enabled: false."))
     if problems:
         raise ConfigError(settings.findings.file, problems)

@@ -63,6 +63,7 @@ class Workshop:
         """Call it once the gateway runs on `parts`. Tasks that use the host go into `upkeep`, which ends before it."""
         settings = parts.settings
         parts.mcp.attach(running.host)
+        running.mcp_problems = parts.mcp.problems
         self._toolbox.follow(settings)
         if self._looking_after is not None:
             self._looking_after.cancel_scope.cancel()

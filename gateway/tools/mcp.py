@@ -18,6 +18,13 @@ from gateway.tasks import background
 LOOK_EVERY_S = 0.1
 
 
+class _Status:
+    problem = ""
+
+    def note(self, why: str) -> None:
+        self.problem = why and f"It cannot be reached: {why}. Check its command or url."
+
+
 class McpTools:
     """The tools under one version of the config. A server that is as it was in `earlier` keeps its connection."""
 
@@ -27,10 +34,12 @@ class McpTools:
         """By server. `open_mcp` changes each in place."""
         self._scopes: dict[str, trio.CancelScope] = {}
         """By server, what closes its connection."""
+        self._statuses: dict[str, _Status] = {}
         if earlier is not None:
             known = [server for server, _ in earlier._servers]
             for name in [one.name for one, _ in self._servers if one in known and one.name in earlier._lists]:
                 self._lists[name], self._scopes[name] = earlier._lists[name], earlier._scopes[name]
+                self._statuses[name] = earlier._statuses[name]
         self._seen: list[list[actors.Tool]] = []
         self._offered: list[actors.Tool] = []
         self._host: actors.Host
@@ -44,6 +53,10 @@ class McpTools:
     def attach(self, host: actors.Host) -> None:
         self._host = host
         self._has_host.set()
+
+    def problems(self) -> dict[str, str]:
+        """By server, why it is not connected, or nothing if it is."""
+        return {server.name: self._statuses[server.name].problem for server, _ in self._servers}
 
     def offered(self) -> list[actors.Tool]:
         """Those that pass their servers' filters. It is the same list for as long as none has changed."""
@@ -93,21 +106,26 @@ class McpTools:
                 scope.cancel()
 
     async def _open(self, server: actors.McpServer, nursery: trio.Nursery) -> None:
-        if (listed := await nursery.start(_keep_open, server, self._scopes[server.name])) is not None:
+        status = self._statuses[server.name] = _Status()
+        if (listed := await nursery.start(_keep_open, server, self._scopes[server.name], status)) is not None:
             self._lists[server.name] = listed
 
 
 async def _keep_open(
-    server: actors.McpServer, scope: trio.CancelScope, task_status: trio.TaskStatus[list[actors.Tool] | None]
+    server: actors.McpServer,
+    scope: trio.CancelScope,
+    status: _Status,
+    task_status: trio.TaskStatus[list[actors.Tool] | None],
 ) -> None:
     """A server that is away must not keep acknowledged messages from being answered."""
     try:
         with scope:
-            async with actors.open_mcp(server, required=False) as listed:
+            async with actors.open_mcp(server, required=False, on_status=status.note) as listed:
                 task_status.started(listed)
                 await trio.sleep_forever()
     except actors.StateError as error:
         log.warning("%s Going on without its tools.", error)
+        status.problem = str(error)
         task_status.started(None)
 
 

@@ -231,10 +231,11 @@ async def test_knowing_an_incognito_key_teaches_a_non_admin_nothing(state):
         asked += [("sessions.resolve", {"label": "zebra"}), ("sessions.resolve", {"shortId": key[-12:]})]
         answers = [await answer_of(client, name, **given) for name, given in asked]
         volatile = ("ts", "durationMs", "samples", "updatedAt")
-        return [
-            {k: v for k, v in a.items() if k not in volatile} if isinstance(a, dict) else str(a)
-            for a in answers
-        ]
+
+        def steady(answer):
+            return {k: steady(v) if k == "report" else v for k, v in answer.items() if k not in volatile}
+
+        return [steady(a) if isinstance(a, dict) else str(a) for a in answers]
 
     async with serve(state) as served, served.connect() as admin, served.connect(scopes=[WRITE]) as other:
         await other.call("sessions.subscribe")

@@ -332,7 +332,7 @@ class _Turn:
             )
         except ModelError as error:
             attempt.deltas.start_over()
-            services.models.failed(backend.name, error, services.clock())
+            services.models.failed(backend.name, error, services.clock(), attempt.address.key)
             raise
 
 

@@ -62,7 +62,7 @@ async def _call_with_retries(attempt: Attempt, backend: Backend, request: Reques
             attempt.deltas.start_over()
             _announce(attempt, backend, began, None, error.code or error.kind)
             if error.kind != "overflow":
-                services.models.failed(backend.name, error, services.clock())
+                services.models.failed(backend.name, error, services.clock(), attempt.address.key)
             if error.kind != "transient" or backoff_s is None:
                 raise
             delay_s = max(error.retry_after_s or 0, backoff_s * jitter())
@@ -73,7 +73,7 @@ async def _call_with_retries(attempt: Attempt, backend: Backend, request: Reques
             lost_s += delay_s
             await trio.sleep(delay_s)
         else:
-            services.models.answered(backend.name)
+            services.models.answered(backend.name, attempt.address.key)
             usage = meter.count_answer(request, completion) if meter else completion.usage
             _announce(attempt, backend, began, completion.usage and usage, "")
             return replace(completion, usage=usage)

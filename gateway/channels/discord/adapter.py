@@ -42,6 +42,7 @@ _CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 
 class Discord(Adapter):
     idempotent = True
+    check_token_every_s = 30
     has_buttons = True
     max_chars = 2000
     cuts_text_at = 1900
@@ -85,6 +86,9 @@ class Discord(Adapter):
                     f"{account.path}.{key}",
                     "This has no effect on Discord. List channels under guilds.<id>.channels.",
                 )
+
+    async def check_token(self) -> None:
+        await self._api.call("GET", "/users/@me")
 
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         # It is read each time, since another node of a cluster may have listened meanwhile.

@@ -44,6 +44,9 @@ class Matrix(Adapter):
         self._last_files: dict[str, tuple[Message, str]] = {}
         """Each room's last file, and its album."""
 
+    async def check_token(self) -> None:
+        await self._api.me()
+
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         me = await self._api.me()
         self._sync = Sync(self._api, self.config, me, partial(self._hear, take))

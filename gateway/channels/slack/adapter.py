@@ -52,6 +52,7 @@ class Slack(Adapter):
     edit_gap_s = 1.2  # `chat.update` allows 50 calls a minute.
     edits_share_limit = True
     typing_every_s = 60
+    check_token_every_s = 30
     has_buttons = True
     obeys_reply_tags = False
     preview = "progress"
@@ -68,6 +69,9 @@ class Slack(Adapter):
         self._files = Files(self._bot, root, bot_token)
         self._hearing = Hearing(self._bot, self.name, self.account)
         self._times_turned_away = 0
+
+    async def check_token(self) -> None:
+        await self._bot.post("auth.test")
 
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         hearing, me = self._hearing, await self._bot.post("auth.test")

@@ -39,6 +39,7 @@ class SlackError(actors.DeliveryError):
         cure = _CURES.get(self.code, "")
         if status == 200 and self.code:
             status = _AS_STATUS.get(self.code, 400)
+        self.status = status
         error = failure("Slack", status, self.code, wait_s)
         kind = error.kind
         if self.code == "missing_scope":

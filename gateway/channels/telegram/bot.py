@@ -100,6 +100,9 @@ class Telegram(Adapter):
         self.settings.findings.warn(f"{self.config.path}.tokenFile", f"{problem} The other token is used.")
         return token
 
+    async def check_token(self) -> None:
+        await self._api.call("getMe")
+
     async def listen(self, take: Take, connected: Callable[[], None]) -> None:
         me = await self._api.call("getMe")
         identities = await self._identities(me["id"])

@@ -3,6 +3,8 @@
 from typing import Any
 
 from gateway.access.scopes import READ
+from gateway.health.gathering import own_part
+from gateway.health.report import Part
 from gateway.rpc.registry import PEER_METHODS, Call, Params, method
 
 
@@ -26,3 +28,8 @@ async def forwarded(call: Call, params: Forwarded) -> object:
 async def follow(call: Call, params: Follow) -> None:
     assert call.subscriber is not None
     call.gateway.peers.follow(call.subscriber, params.topics, params.on)
+
+
+@method("cluster.health", READ, PEER_METHODS)
+async def health(call: Call, params: Params) -> Part:
+    return await own_part(call.gateway)

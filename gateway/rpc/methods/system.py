@@ -9,9 +9,12 @@ import trio
 import actors
 from gateway import VERSION
 from gateway.access.scopes import ADMIN, READ
+from gateway.health.gathering import whole_report
+from gateway.health.report import Report
 from gateway.protocol import shapes
 from gateway.protocol.shapes import Json
 from gateway.rpc.registry import Call, Params, method
+from gateway.tasks import background
 
 AGENTS_DETAILED = 16
 """How many agents a health check reports on, so that it never opens a thousand stores."""
@@ -34,6 +37,32 @@ async def _stores(call: Call) -> list[Json]:
     return stores
 
 
+async def _stores_and_report(call: Call) -> tuple[list[Json], Report]:
+    """Both at once, since on a busy loop each read of a store takes a while."""
+    send, receive = trio.open_memory_channel[Report](1)
+
+    async def report() -> None:
+        send.send_nowait(await whole_report(call.gateway))
+
+    async with background() as nursery:
+        nursery.start_soon(report)
+        found = await _stores(call), await receive.receive()
+    return found
+
+
+def _channels(call: Call, report: Report) -> dict[str, Json]:
+    """In OpenClaw's shape: each service's first account, with all of them under `accounts`."""
+    known = {(one["channel"], one["accountId"]): one for one in call.gateway.channels.health()}
+    channels: dict[str, Json] = {}
+    for one in report.channels:
+        account: Json = {"channel": one.channel, "accountId": one.account_id, "configured": True}
+        account |= known.get((one.channel, one.account_id), {"connected": False})
+        account["healthState"] = "healthy" if one.state == "connected" else one.state
+        account["lastError"] = account.get("lastError") or one.problem
+        channels.setdefault(one.channel, account | {"accounts": {}})["accounts"][one.account_id] = account
+    return channels
+
+
 def _heartbeat(call: Call, agent: str) -> Json:
     beat = call.host.spec(agent).heartbeat
     every_s = beat.every_s if beat else None
@@ -49,13 +78,14 @@ def _heartbeat(call: Call, agent: str) -> Json:
 @method("health", READ)
 async def health(call: Call, params: Params) -> Json:
     began, default = call.host.now(), call.gateway.default_agent
-    stores = await _stores(call)
-    accounts = call.gateway.channels.health()
-    channels = {one["channel"]: one for one in reversed(accounts)}
+    stores, report = await _stores_and_report(call)
+    channels, dead = _channels(call, report), sum(agent.dead_letters for agent in report.agents)
     return {
         "ok": call.gateway.ready and not any("error" in store for store in stores),
         "ts": began,
         "durationMs": max(0, call.host.now() - began),
+        "report": report,
+        "deliveryQueues": {"failed": [{"queueName": "outbound", "count": dead}] if dead else []},
         "channels": channels,
         "channelOrder": sorted(channels),
         "channelLabels": {name: name.title() for name in channels},
@@ -100,7 +130,7 @@ def _session_states(host: actors.Host) -> dict[str, int]:
 @method("status", READ)
 async def status(call: Call, params: Params) -> Json:
     host, default = call.host, call.gateway.default_agent
-    stores = await _stores(call)
+    stores, report = await _stores_and_report(call)
     ownership = "sole" if len(host.agents) == 1 else "explicit"
     roster = {"defaultId": default, "ownership": ownership, "rows": [{"id": agent} for agent in host.agents]}
     return {
@@ -115,6 +145,7 @@ async def status(call: Call, params: Params) -> Json:
         "modelFailures": model_failures(host),
         "damagedAgents": dict(host.damaged),
         "reload": call.gateway.last_reload,
+        "report": report,
         "channelSummary": [],
         "queuedSystemEvents": [],
         "sessions": {
