@@ -11,6 +11,8 @@ import trio
 import actors
 
 SILENT_AFTER_S = 10
+READS_AT_ONCE = 4
+"""The first check of a thousand stores must not queue a thousand reads ahead of the turns' own."""
 
 
 class Backlogs:
@@ -18,8 +20,9 @@ class Backlogs:
         self._host = host
         self._known: dict[str, actors.Backlog | str] = {}
         self._reading: dict[str, tuple[float, trio.Event]] = {}
-        """For each read under way, when it began and its end."""
+        """For each read under way, when it began, or infinity while it waits for a place, and its end."""
         self._asked_at = -math.inf
+        self._places = trio.Semaphore(READS_AT_ONCE)
 
     async def run(self, task_status: trio.TaskStatus[None]) -> None:
         async with trio.open_nursery() as self._nursery:
@@ -33,7 +36,7 @@ class Backlogs:
             self._asked_at = now
             for agent in self._host.agents_here:
                 if agent not in self._reading:
-                    self._reading[agent] = (now, trio.Event())
+                    self._reading[agent] = (math.inf, trio.Event())
                     self._nursery.start_soon(self._read_one, agent)
             with trio.move_on_after(within_s):
                 for _, done in list(self._reading.values()):
@@ -48,7 +51,9 @@ class Backlogs:
 
     async def _read_one(self, agent: str) -> None:
         try:
-            self._known[agent] = await self._host.backlog(agent)
+            async with self._places:
+                self._reading[agent] = (trio.current_time(), self._reading[agent][1])
+                self._known[agent] = await self._host.backlog(agent)
         except actors.TrioclawError as error:
             self._known[agent] = str(error)
         except Exception as error:  # noqa: BLE001 - a health check must not end the gateway

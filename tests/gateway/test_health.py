@@ -232,6 +232,7 @@ async def test_a_store_that_hangs_does_not_hang_the_probe_and_is_read_once(state
         asked = []
         served.host.backlog = lambda agent: asked.append(agent) or trio.sleep_forever()
         await ready(served)
+        await until(lambda: asked)
         assert await ready(served) == (200, {"ok": True, "ready": True, "degraded": ["agent"]})
         assert asked == ["main"]
 
