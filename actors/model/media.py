@@ -27,9 +27,23 @@ class MediaPolicy(Value, frozen=True, kw_only=True):
 class StoredFile(Value, frozen=True):
     """A file that is kept as long as its `owner`, the id of a generation or of an outbox row.
 
-    The `ref` of `file` is the SHA-256 of its `data`. `seq` is the entry that it came with.
+    The `ref` of `file` is the SHA-256 of its `data`. `seq` is the entry that it came with. `chat` and `person` are
+    set if it came in a direct chat to a session that others may share, and keep it from those others.
     """
 
     owner: str
     file: Attachment
     seq: int = 0
+    chat: str = ""
+    person: str = ""
+
+
+class Reach(Value, frozen=True):
+    """The files that a turn may read: those of the sessions `keys`, except other people's from their direct chats.
+
+    With None for `chat`, it works for the operator, and there is no exception.
+    """
+
+    keys: list[str]
+    chat: str | None
+    person: str

@@ -8,21 +8,23 @@ from collections.abc import Sequence
 import apsw
 
 from actors.model.attachments import Attachment
-from actors.model.media import StoredFile
+from actors.model.media import Reach, StoredFile
 from actors.store import rows
 
 LISTED_MAX = 1000
 
 COPY = """
 INSERT OR IGNORE INTO files
-SELECT copy.value->>1, blob, name, media_type, size, seq, at
+SELECT copy.value->>1, blob, name, media_type, size, seq, at, chat, person
 FROM json_each(:rows) AS copy JOIN files ON owner = copy.value->>0 WHERE seq <= copy.value->>2
 """
 """Its rows are those of `entries.COPY`."""
 SIZE = "SELECT coalesce(sum(size), 0) FROM files WHERE owner = generations.session_id"
 
-_OF_SESSIONS = """
-FROM generations CROSS JOIN files ON owner = session_id WHERE generations.key IN (SELECT value FROM json_each(?1))
+_IN_REACH = """
+FROM generations CROSS JOIN files ON owner = session_id
+WHERE generations.key IN (SELECT value FROM json_each(?1, '$.keys'))
+    AND (?1->>'chat' IS NULL OR chat IN ('', ?1->>'chat') OR person = nullif(?1->>'person', ''))
 """
 _FILE = "json_object('name', name, 'media_type', media_type, 'size', size, 'ref', blob) AS body"
 _OF_UNSENT = """
@@ -35,9 +37,10 @@ def add(db: apsw.Connection, files: Sequence[StoredFile], at: int) -> None:
     for stored in files:
         file = stored.file
         db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", [file.ref, file.data])
+        described = (file.ref, file.name, file.media_type, len(file.data))
         db.execute(
-            "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [stored.owner, file.ref, file.name, file.media_type, len(file.data), stored.seq, at],
+            "INSERT OR IGNORE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [stored.owner, *described, stored.seq, at, stored.chat, stored.person],
         )
 
 
@@ -56,16 +59,16 @@ def data(db: apsw.Connection, digest: str) -> bytes | None:
     return found
 
 
-def of_sessions(db: apsw.Connection, keys: list[str]) -> list[Attachment]:
-    """The files that these sessions have received, the newest first, and without their data."""
-    select = f"SELECT {_FILE} {_OF_SESSIONS} ORDER BY at DESC, seq DESC LIMIT {LISTED_MAX}"
-    return list(dict.fromkeys(rows.read(db, Attachment, select, rows.text(keys))))
+def listed(db: apsw.Connection, reach: Reach) -> list[Attachment]:
+    """The files in reach, the newest first, and without their data."""
+    select = f"SELECT {_FILE} {_IN_REACH} ORDER BY at DESC, seq DESC LIMIT {LISTED_MAX}"
+    return list(dict.fromkeys(rows.read(db, Attachment, select, rows.text(reach))))
 
 
-def find(db: apsw.Connection, keys: list[str], digest_start: str) -> bytes | None:
-    """The bytes of a file, if one of these sessions has received it."""
-    select = f"SELECT blob {_OF_SESSIONS} AND blob BETWEEN ?2 AND ?2 || 'g' LIMIT 1"
-    digest = db.execute(select, [rows.text(keys), digest_start]).get
+def find(db: apsw.Connection, reach: Reach, digest_start: str) -> bytes | None:
+    """The bytes of a file, if it is in reach."""
+    select = f"SELECT blob {_IN_REACH} AND blob BETWEEN ?2 AND ?2 || 'g' LIMIT 1"
+    digest = db.execute(select, [rows.text(reach), digest_start]).get
     return data(db, digest) if digest else None
 
 

@@ -199,7 +199,9 @@ CREATE TABLE files (
     size INTEGER NOT NULL,
     seq INTEGER NOT NULL,
     at INTEGER NOT NULL,
-    PRIMARY KEY (owner, blob, name)
+    chat TEXT NOT NULL,
+    person TEXT NOT NULL,
+    PRIMARY KEY (owner, blob, name, chat)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX files_blob ON files (blob);
 

@@ -111,6 +111,33 @@ async def test_a_document_is_read_in_its_own_conversation_and_in_no_other(rig, c
     assert not list(rig.spec["workspace"].iterdir())
 
 
+async def test_people_who_share_a_session_cannot_read_each_others_documents(rig, chat):
+    @tool
+    async def delegate(ctx: ToolContext) -> str:
+        """Have a subagent read it."""
+        return (await ctx.spawn("Read it", wait_s=30)).text
+
+    async def can_read(inbound, *, delegated=False):
+        steps = [reading(path), last_text]
+        rig.script(*([ToolCall("d", "delegate", "{}"), *steps, last_text] if delegated else steps))
+        return NOTES.decode() in (await tell(host, inbound)).text
+
+    links = {"ann": ["chat:ann", "chat:ann-at-work"]}
+    rig.options["routing"] = Routing(default_agent="main", dm_scope="main", identity_links=links)
+    rig.spec["tools"] = (*FILE_TOOLS, delegate)
+    async with rig.open() as host:
+        await tell(host, message("Keep", "notes"))
+        path, owner = path_in(rig.backend.requests[0]), Authority("owner")
+        assert await can_read(message("Mine")) and await can_read(message("Mine"), delegated=True)
+        assert await can_read(message("Mine", sender="ann-at-work"))
+        assert await can_read(Inbound.to("main", "The operator's", authority=owner))
+        assert not await can_read(message("Hers", sender="bob", authority=owner))
+        assert not await can_read(message("Hers", sender="bob", authority=owner), delegated=True)
+        rig.script(reading("/attachments"), last_text)
+        assert "(empty)" in (await tell(host, message("Which files?", sender="bob"))).text
+        assert await can_read(message("The same file", "notes", sender="bob"))
+
+
 @pytest.mark.parametrize(
     ("name", "media_type", "shown"),
     [

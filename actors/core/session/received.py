@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from actors.core import files
+from actors.core.delivery import lane_of
+from actors.core.routing.keys import key_facts
 from actors.core.session.draft import Draft
 from actors.model.inputs import Input
 from actors.model.media import StoredFile
@@ -31,6 +33,10 @@ def keep(draft: Draft, command: KeepFile) -> None:
     # The turn has got further, so the crashes before this do not count against it.
     draft.set_turn(received=(*draft.turn.received, entry.run_id), failed_starts=0, crashes=0)
     if command.blob is not None:
-        draft.files.append(StoredFile(draft.row.session_id, command.blob, entry.seq))
+        stored = StoredFile(draft.row.session_id, command.blob, entry.seq)
+        input = next(one for one in draft.running if one.run_id == entry.run_id)
+        if input.route and input.route.kind == "direct" and key_facts(input.key).kind != "direct":
+            stored = replace(stored, chat=lane_of(input.route), person=input.person)
+        draft.files.append(stored)
     if command.tell:
         draft.tell(draft.running[0], command.tell, f"entry {entry.seq}")
