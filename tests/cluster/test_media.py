@@ -1,22 +1,14 @@
-"""A file that is sent to a node that does not run the agent."""
+"""Large files in a cluster."""
 
 import base64
-import re
 
 import pytest
 
-from tests.support.model import delta, echo, event
+from tests.support.chats import shown_once
+from tests.support.model import echo, read_the_file
 from tests.support.served import turn
-
-
-def read_the_file(body):
-    path = re.search(r"/attachments/\w+/a\.txt", str(body["messages"]))[0]
-    call = {
-        "index": 0,
-        "id": "c",
-        "function": {"name": "read", "arguments": f'{{"path": "{path}", "limit": 1}}'},
-    }
-    return [delta("tool_calls", tool_calls=[call]), event("[DONE]")]
+from tests.support.services.base import File
+from tests.support.services.bridge import Bridge
 
 
 @pytest.mark.long
@@ -30,3 +22,20 @@ async def test_the_largest_file_crosses_nodes_and_outlives_its_owner(nodes, mode
         owner.kill()
         await nodes.settled()
         assert "4711" in await turn(client, "chat", "Read it")
+
+
+@pytest.mark.long
+async def test_the_largest_download_outlives_its_owner(nodes, model, http_server, nursery, tmp_path):
+    model.steps = [echo, read_the_file, echo]
+    bridge = Bridge(http_server, tmp_path / "node-1/state", rich=True)
+    nodes.config["channels"] = {"bridge": bridge.config["bridge"] | {"mediaMaxMb": 100}}
+    await nodes.start(1)
+    await nodes.start(1)
+    await bridge.start(nursery)
+    await bridge.say(
+        "ann", "Keep this", files=[File("a.txt", "text/plain", b"4711\n".ljust(100 << 20, b"x"))]
+    )
+    assert "100 MiB" in (await shown_once(bridge, "ann", "Keep this"))[-1].text
+    nodes[0].kill()
+    await bridge.say("ann", "Read it")
+    await shown_once(bridge, "ann", "4711")

@@ -1,6 +1,7 @@
 """A model's HTTP server on loopback, in threads."""
 
 import json
+import re
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -104,3 +105,13 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+def read_the_file(body):
+    path = re.search(r"/attachments/\w+/a\.txt", str(body["messages"]))[0]
+    call = {
+        "index": 0,
+        "id": "c",
+        "function": {"name": "read", "arguments": f'{{"path": "{path}", "limit": 1}}'},
+    }
+    return [delta("tool_calls", tool_calls=[call]), event("[DONE]")]
