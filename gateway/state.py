@@ -18,6 +18,7 @@ from gateway.access.tokens import NAMED_FILE, Tokens
 from gateway.backlogs import Backlogs
 from gateway.channels.adapter import Adapter
 from gateway.channels.pairing.desk import Pairing
+from gateway.channels.rebinding import Rebinding
 from gateway.channels.standing import Standing
 from gateway.channels.supervisor import Channels
 from gateway.config.settings import Settings
@@ -66,8 +67,9 @@ class Gateway:
         self.audit = Audit(host, enabled=settings.config.logging.audit.enabled is not False)
         self.authors = Authors(settings)
         self.pairing = Pairing(settings, files, host.now, in_cluster=node is not None)
+        self.rebinding, owners = Rebinding(host, files), settings.config.commands.owner_allow_from
         self.channels = Channels(
-            host, adapters, settings.config.commands.owner_allow_from, self.audit, self.authors, self.pairing
+            host, adapters, owners, self.audit, self.authors, self.pairing, self.rebinding
         )
         self.metrics = Metrics(host, self.broadcast)
         self.backlogs = Backlogs(host)
@@ -97,6 +99,8 @@ class Gateway:
         if any(adapter.config.pairs for adapter in adapters):
             with suppress(actors.TrioclawError):  # As at a start, a damaged book pairs nobody.
                 await self.pairing.read()
+        if adapters:
+            await self.rebinding.note(settings.routing)
         await self.host.reconfigure(
             [replace(spec, authority_now=self._standing.of) for spec in specs],
             routing=settings.routing,
@@ -188,6 +192,8 @@ async def open_gateway(
             await node.join(settings)
         gateway.tokens.load(await gateway.files.read(NAMED_FILE))
         await gateway.pairing.load()
+        if adapters:
+            await gateway.rebinding.note(settings.routing)
         standing.tokens, standing.pairing = gateway.tokens, gateway.pairing
         await nursery.start(gateway.backlogs.run)
         for task in (

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Collection
 from typing import Any
-from urllib.parse import quote
 
 import msgspec
 from msgspec.structs import replace
@@ -47,7 +46,7 @@ def prepare(inbound: Inbound, routing: Routing) -> tuple[Address, Input]:
         if route is None and (route := reply_route(origin)) is not None:
             route = checked(route, Route, "Inbound.origin")
             check_names(route, "Inbound.origin")
-        address, run_id = Address(routed.agent, routed.key), _run_id(origin, route, run_id)
+        address, run_id = Address(routed.agent, routed.key), routing.run_id(origin, route, run_id)
         if origin.peer is not None and ids.peer_kind(origin.peer.kind) == "direct":
             person = routed.linked_as or f"{ids.channel_name(origin.channel)}:{ids.trimmed(origin.peer.id)}"
             person_name, label = label, ""
@@ -188,13 +187,6 @@ def _check_files(inbound: Inbound) -> None:
         check_names(file.ref, "Attachment.ref")
         if not (file.data or inbound.origin or inbound.route):
             raise Refused("An attachment is empty, and comes from no chat to fetch it from. Give its data.")
-
-
-def _run_id(origin: Origin, route: Route | None, message_id: str) -> str:
-    """A channel's message ids are unique only within one account's chat."""
-    chat = ids.trimmed(route.to) if route else ""
-    parts = (ids.channel_name(origin.channel), ids.account_name(origin.account_id), chat, message_id)
-    return ":".join(quote(part, safe="@+!$=") for part in parts)
 
 
 def own_key(routing: Routing, key: str, agent: str, field: str = "notify") -> str:

@@ -14,6 +14,7 @@ from gateway.channels.context import Quoter, history_limit, piece_of, shows_stra
 from gateway.channels.gatekeeper import Turned, group_of, is_command, judge
 from gateway.channels.loops import LoopGuard, Pause
 from gateway.channels.pairing.desk import Pairing
+from gateway.channels.rebinding import Rebinding
 from gateway.logs import log
 
 STRANGERS_KEPT = 10_000
@@ -22,10 +23,16 @@ KEPT_IN_PAUSE = 20
 
 class Intake:
     def __init__(
-        self, host: actors.Host, owners: Sequence[str | int], audit: Audit, authors: Authors, pairing: Pairing
+        self,
+        host: actors.Host,
+        owners: Sequence[str | int],
+        audit: Audit,
+        authors: Authors,
+        pairing: Pairing,
+        rebinding: Rebinding,
     ) -> None:
         self._host, self.owners, self._audit, self._authors = host, owners, audit, authors
-        self._pairing = pairing
+        self._pairing, self._rebinding = pairing, rebinding
         self._logged_cures: set[str] = set()
         self._quoter, self._loops = Quoter(host), LoopGuard(host)
 
@@ -51,7 +58,9 @@ class Intake:
             return await self._pause(adapter, heard, inbound, pause)
         quoted = await self._quoter.quotes_for(adapter, heard, command)
         inbound = replace(inbound, quoted=quoted, piece=piece_of(adapter, heard))
-        run = await self._host.send(inbound)
+        run = await self._rebinding.send(inbound, heard.sent_at)
+        if isinstance(run, Turned):
+            return run
         if not command:
             self._quoter.admitted(heard)
         self._loops.admitted(adapter, heard, run)

@@ -15,6 +15,7 @@ from gateway.channels.adapter import Adapter, Heard, Take
 from gateway.channels.gatekeeper import Turned
 from gateway.channels.intake import Intake
 from gateway.channels.pairing.desk import Pairing
+from gateway.channels.rebinding import Rebinding
 from gateway.logs import log
 from gateway.protocol.shapes import Json
 from gateway.tasks import background
@@ -35,8 +36,9 @@ class Channels:
         audit: Audit,
         authors: Authors,
         pairing: Pairing,
+        rebinding: Rebinding,
     ) -> None:
-        self._host, self.intake = host, Intake(host, owners, audit, authors, pairing)
+        self._host, self.intake = host, Intake(host, owners, audit, authors, pairing, rebinding)
         self._pairing = pairing
         self.adapters = {(adapter.name, adapter.account): adapter for adapter in adapters}
         self._health = {adapter: _first_health(adapter) for adapter in adapters}

@@ -1,6 +1,6 @@
 """A reload: read the config, make new parts of it, and swap them in. Up to the swap, a mistake changes nothing.
 
-A reload stores nothing. After a kill at any point of it, the next start reads the same files.
+A reload stores no settings. After a kill at any point of it, the next start reads the same files.
 """
 
 from collections.abc import Mapping

@@ -13,6 +13,7 @@ from gateway.channels.adapter import Adapter, Heard
 from gateway.channels.gatekeeper import Turned
 from gateway.channels.intake import Intake
 from gateway.channels.pairing.desk import Pairing
+from gateway.channels.rebinding import Rebinding
 from gateway.config.channels import accounts
 from gateway.config.settings import load_settings
 from tests.support.process import write_config
@@ -76,7 +77,7 @@ async def chatting(rig, keys, service="slack", messages=None):
     async with rig.open(channels=[chat]) as host:
         audit = SimpleNamespace(admitted=lambda *_, **__: None)
         pairing = Pairing(settings, chat.files, rig.clock, in_cluster=False)
-        chat.intake = Intake(host, [], audit, Authors(settings), pairing)
+        chat.intake = Intake(host, [], audit, Authors(settings), pairing, Rebinding(host, chat.files))
         yield chat
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
+from urllib.parse import quote
 
 from actors.core.routing import ids
 from actors.core.routing.keys import main_key, resolve_key
@@ -68,6 +69,12 @@ class Routing(Value, frozen=True, kw_only=True):
     def resolve(self, key: str, agent: str | None = None) -> Address:
         """The session that `key` names. It may be short: `demo` is the default agent's `agent:<id>:demo`."""
         return resolve_key(key, agent, self.default_agent, self.scope)
+
+    def run_id(self, origin: Origin, route: Route | None, id: str) -> str:
+        """The id of the run for a channel's message, whose own `id` is unique only within one account's chat."""
+        chat = ids.trimmed(route.to) if route else ""
+        parts = (ids.channel_name(origin.channel), ids.account_name(origin.account_id), chat, id)
+        return ":".join(quote(part, safe="@+!$=") for part in parts)
 
     def route(self, origin: Origin) -> Routed:
         """Raises `Refused` for a blank id, or if no binding fits and there is no default agent."""
