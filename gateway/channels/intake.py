@@ -18,7 +18,7 @@ from gateway.channels.rebinding import Rebinding
 from gateway.logs import log
 
 STRANGERS_KEPT = 10_000
-KEPT_IN_PAUSE = 20
+KEPT_IN_PAUSE = 50
 
 
 class Intake:
@@ -102,7 +102,7 @@ class Intake:
                 adapter.config.path,
             )
         keep = max(history_limit(adapter), KEPT_IN_PAUSE)
-        await self._overhear(inbound, heard, keep, pause.reason if pause.is_new else "")
+        await self._overhear(inbound, heard, keep, pause.reason if pause.tell else "")
         return Turned(reason=pause.reason)
 
     async def _overhear(self, inbound: actors.Inbound, heard: Heard, keep: int, reason: str = "") -> None:

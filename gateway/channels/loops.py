@@ -30,13 +30,16 @@ ADDRESSED_BUDGETS = 3
 SAME_DELIVERY_MS = 10
 """A message that comes this soon after its sender's last was taken came in the same delivery from the service."""
 CLOCK_ERROR_MS = 5000
+TOLD_IN_PAUSE = (3, 6, 12, 24, 48)
+"""Which of an unmarked sender's messages get the reason again. A bot answers each reason, so the gaps must end that."""
 
 
 class Pause(msgspec.Struct, frozen=True):
-    """`is_new` for the message that began it. Only that one is told so, since the other bot would answer that too."""
+    """`is_new` for the message that began it. `tell` if the chat is to be sent the reason for this one."""
 
     reason: str
     is_new: bool
+    tell: bool
 
 
 class _Arrival(msgspec.Struct, frozen=True):
@@ -56,6 +59,8 @@ class _Talk:
     count: float = 0
     taken_at: int = 0
     paused_until: int = 0
+    in_pause: int = 0
+    """How many messages the pause has kept from the agent."""
 
 
 class LoopGuard:
@@ -70,7 +75,9 @@ class LoopGuard:
         budget, window_s, cooldown_s = rule
         now, talk = self._host.now(), self._talk_of(adapter, heard)
         if now < talk.paused_until:
-            return Pause(_reason((talk.paused_until - now) / 1000), is_new=False)
+            talk.in_pause += 1
+            tell = talk.in_pause in TOLD_IN_PAUSE and not heard.from_bot
+            return Pause(_reason((talk.paused_until - now) / 1000), is_new=False, tell=tell)
         if now - talk.taken_at > FORGET_AFTER_MS:
             _start_anew(talk)
         typing_ms = READING_MS + TYPING_MS_PER_CHAR * len(heard.text)
@@ -81,8 +88,8 @@ class LoopGuard:
         if talk.count < budget:
             return None
         _start_anew(talk)
-        talk.paused_until = now + round(1000 * cooldown_s)
-        return Pause(_reason(cooldown_s), is_new=True)
+        talk.paused_until, talk.in_pause = now + round(1000 * cooldown_s), 1
+        return Pause(_reason(cooldown_s), is_new=True, tell=True)
 
     def admitted(self, adapter: Adapter, heard: Heard, run: actors.Run) -> None:
         if (talk := self._talks.get((adapter, heard.route.to, heard.sender))) is not None:
@@ -102,9 +109,8 @@ class LoopGuard:
 
     async def _count_replies(self, talk: _Talk, window_ms: float, from_bot: bool) -> None:
         """The store is asked, since in a cluster the turns may run on another node."""
-        replied_at: dict[
-            int, int
-        ] = {}  # By end, since runs that shared a turn ended together with one reply.
+        # By end, since runs that shared a turn ended together with one reply.
+        replied_at: dict[int, int] = {}
         while talk.runs:
             agent, run_id, taken_at = oldest = talk.runs.popleft()
             with suppress(actors.TrioclawError):
@@ -153,5 +159,5 @@ def _start_anew(talk: _Talk) -> None:
 def _reason(seconds: float) -> str:
     return (
         f"This looks like two bots answering each other, so I will not answer this sender for {max(1, round(seconds))} "
-        "seconds. If you are a person, write again after that."
+        "seconds. If you are a person, write again after that, and I will also read what you have written until then."
     )

@@ -171,6 +171,18 @@ async def test_a_pause_spares_others_and_commands(autojump_clock, rig):
     assert "> Thanks" in text_in(rig.backend.requests[-1])
 
 
+async def test_a_person_who_writes_on_in_a_pause_is_told_again_and_read_afterwards(autojump_clock, rig):
+    keys = CHATTY | {"historyLimit": 0, "botLoopProtection": {"maxEventsPerWindow": 2}}
+    async with chatting(rig, keys) as chat:
+        await chat.answer_each_reply("x", 0.5, 3)
+        for text in ("I am a person", "Really"):
+            await chat.say("x", text)
+        await trio.sleep(60)
+        assert sum("two bots" in text for text in chat.posted) == 2
+        await chat.ask("x", "Now?")
+    assert "> I am a person" in text_in(rig.backend.requests[-1])
+
+
 async def test_a_backlog_a_slow_talker_and_a_busy_bridge_client_are_not_loops(autojump_clock, rig):
     async with chatting(rig, CHATTY | {"botLoopProtection": {"maxEventsPerWindow": 3}}) as chat:
         assert not isinstance(await chat.answer_each_reply("ann", 90, 20), Turned)
