@@ -70,6 +70,17 @@ def test_what_is_not_meant_as_markup_stays_as_typed(text):
     assert re.sub(r"\\(\W|_)", r"\1", discord.render(text)) == text
 
 
+def test_a_list_keeps_its_numbers():
+    assert markup.plain("3. Mai\n4. Mai\n17. Juni") == "3. Mai\n4. Mai\n\n17. Juni"
+    assert matrix.render("2. b\n1. a") == '<ol start="2"><li>b</li></ol><ol><li>a</li></ol>'
+    assert markup.plain("1. a\n1. b") == "1. a\n2. b"
+
+
+def test_short_rows_do_not_blow_a_table_up():
+    shown = matrix.render("|a" * 250 + "\n" + "|-" * 250 + "\n" + "x\n" * 500)
+    assert shown.count("<td>") < 1000 and shown.count("x") == 500
+
+
 def test_html_stays_text_and_nothing_pings_a_room():
     assert telegram.render("<b>x</b>") == matrix.render("<b>x</b>") == "&lt;b&gt;x&lt;/b&gt;"
     for wrapped in ("{}", "`{}`", "```\n{}\n```", "[{}](https://e.org)", "| {} |\n|-|"):

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
+    from markdown_it.rules_block import StateBlock
     from markdown_it.rules_core import StateCore
     from markdown_it.rules_inline import StateInline
 
 NESTING_MAX = 20
+MISSING_CELLS_MAX = 200
+"""The parser fills up short rows, so that a table of 2 KB could otherwise have 65,000 cells."""
 URL = re.compile(r"https?://[^\s<>\[\]`\\]*[^\s<>\[\]`\\*_~.,:;!?'\")]", re.IGNORECASE)
 _SAFE_LINK = re.compile(r"https?://[^/]|mailto:.", re.IGNORECASE)
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
@@ -29,10 +32,31 @@ def parser(*, inline: bool = True) -> "MarkdownIt":
     markdown.enable(["table", "strikethrough"])
     # A definition is not shown, so its address would be lost if a split parted it from its use.
     markdown.disable("reference")
+    markdown.block.ruler.at("table", _table, {"alt": ["paragraph", "reference"]})
     markdown.core.ruler.after("block", "surplus_cells", _keep_surplus_cells)
     markdown.inline.ruler.before("emphasis", "as_typed", _as_typed)
     markdown.inline.ruler.at("emphasis", _emphasis)
-    return markdown if inline else markdown.disable("inline")
+    if not inline:
+        markdown.disable("inline")
+    # The library fills its caches on first use, which is not safe once threads share it.
+    markdown.parse("*a* <https://example.org/%20>")
+    return markdown
+
+
+def _table(state: "StateBlock", first: int, end: int, silent: bool) -> bool:
+    """As in GitHub's Markdown, but a table ends once its rows lack too many cells."""
+    from markdown_it.rules_block import table
+
+    def borders(line: int) -> int:
+        return state.src.count("|", state.bMarks[line], state.eMarks[line])
+
+    if not table(state, first, end, True):
+        return False
+    after, missing, expected = first + 2, 0, borders(first + 1)
+    while not silent and after < end and not state.isEmpty(after) and missing <= MISSING_CELLS_MAX:
+        missing += max(0, expected - borders(after) - 2)  # The outer two are optional.
+        after += 1
+    return silent or table(state, first, after, False)
 
 
 def _keep_surplus_cells(state: "StateCore") -> None:

@@ -31,9 +31,8 @@ class _Telegram(Lines):
         return super().spans(tuple(bare), depth)
 
     def link(self, label: str, url: str) -> str:
-        if url.lower().startswith(
-            "mailto:"
-        ):  # Telegram drops such a link, and finds the address in the text.
+        # Telegram drops such a link, and finds the address in the text.
+        if url.lower().startswith("mailto:"):
             return self.text(super().link(label, url))
         return f'<a href="{html.escape(url)}">{self.text(label)}</a>'
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
 import msgspec
@@ -94,9 +95,10 @@ def _blocks(tokens: Iterator["Token"]) -> Blocks:
                 blocks.append(Code(token.content.removesuffix("\n"), language[0] if language else ""))
             case "blockquote_open":
                 blocks.append(Quote(_blocks(tokens)))
-            case "bullet_list_open" | "ordered_list_open":
-                first = int(token.attrs.get("start", 1)) if token.tag == "ol" else None
-                blocks.append(Items(first, tuple(_blocks(tokens) for _ in _children(tokens))))
+            case "bullet_list_open":
+                blocks.append(Items(None, tuple(_blocks(tokens) for _ in _children(tokens))))
+            case "ordered_list_open":
+                blocks += _numbered([(int(item.info), _blocks(tokens)) for item in _children(tokens)])
             case "table_open":
                 rows = (row for _ in _children(tokens) for row in _rows(tokens))
                 blocks.append(Table(tuple(rows)))
@@ -105,6 +107,18 @@ def _blocks(tokens: Iterator["Token"]) -> Blocks:
             case _:
                 break
     return tuple(blocks)
+
+
+def _numbered(items: list[tuple[int, Blocks]]) -> Iterator[Items]:
+    """Markdown would count on from the first item, and make `4. Juni` of the `17. Juni` under `3. Mai`.
+
+    So each jump begins a new list. Only a list whose every item is `1.` asks to be counted.
+    """
+    if all(number == 1 for number, _ in items):
+        items = [(number, blocks) for number, (_, blocks) in enumerate(items, 1)]
+    for _, group in groupby(enumerate(items), lambda placed: placed[1][0] - placed[0]):
+        run = [item for _, item in group]
+        yield Items(run[0][0], tuple(blocks for _, blocks in run))
 
 
 def _children(tokens: Iterator["Token"]) -> Iterator["Token"]:
