@@ -60,9 +60,10 @@ class Courier:
         clock: WallClock,
         all_started: trio.Event,
         is_paused: Callable[[], bool],
+        splitter: sending.Splitter,
     ) -> None:
         self._store, self._channels, self._directory, self._clock = store, channels, directory, clock
-        self._all_started, self._is_paused = all_started, is_paused
+        self._all_started, self._is_paused, self._splitter = all_started, is_paused, splitter
         self.busy_lanes = Gauge()
         """The lanes that are being worked, and are not waiting to try again."""
         self._mailbox = Mailbox[Committed | str]("The courier")
@@ -72,7 +73,7 @@ class Courier:
         """The lanes being worked, and whether each has had a row added since it was last read."""
         self._reads = Batcher[str, OutboxRow | None](self._read_many, 64)
         self._saves = Batcher[tuple[Changes, bool], None](self._save_many, 256)
-        self._previews = Previews(store, self._commit, self._pause)
+        self._previews = Previews(store, splitter, self._commit, self._pause)
         self._send_limits = defaultdict[tuple[str, str], trio.Semaphore](
             partial(trio.Semaphore, SENDS_AT_ONCE)
         )
@@ -81,7 +82,7 @@ class Courier:
         """`surveyed` are the lanes that have rows, if they have just been read."""
         await self._all_started.wait()
         lanes = await self._store.read("outbox", outbox.lanes) if surveyed is None else surveyed
-        self._lanes, self._previews = {}, Previews(self._store, self._commit, self._pause)
+        self._lanes, self._previews = {}, Previews(self._store, self._splitter, self._commit, self._pause)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._reads.run)
             nursery.start_soon(self._saves.run)
@@ -194,7 +195,7 @@ class Courier:
                 await self._commit([(reply.preview, None)])
             await self._dead_letter(row, replace(reply, error="Its channel is not configured."))
             return
-        reply, failures = sending.cut_to_size(reply, channel), 0
+        reply, failures = await self._splitter.cut_to_size(reply, channel), 0
         while reply.preview or reply.sent < reply.messages:
             if reply.doubts > 1:
                 await self._dead_letter(

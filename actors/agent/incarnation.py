@@ -20,6 +20,7 @@ from actors.agent.incognito import Incognito
 from actors.agent.maintenance.actor import Maintenance
 from actors.agent.probing import ProbeQueue, Probing
 from actors.agent.scheduler import Scheduler
+from actors.agent.sending import Splitter
 from actors.agent.services import HostServices, SessionServices
 from actors.agent.session_table import SessionTable, publish_lost_ends
 from actors.agent.spending import Ledger
@@ -265,7 +266,13 @@ class Incarnation:
     def _courier_for(self, store: Store) -> Courier:
         shared = self._shared
         return Courier(
-            store, shared.channels, shared.directory, shared.clock, shared.all_started, lambda: self.paused
+            store,
+            shared.channels,
+            shared.directory,
+            shared.clock,
+            shared.all_started,
+            lambda: self.paused,
+            Splitter(inline=shared.inline),
         )
 
     def _open_memory_store(self) -> Store:

@@ -65,10 +65,11 @@ class Previews:
     def __init__(
         self,
         store: Store,
+        splitter: sending.Splitter,
         save: Callable[[Changes], Awaitable[None]],
         pause: Callable[[float], Awaitable[None]],
     ) -> None:
-        self._store, self._save, self._pause = store, save, pause
+        self._store, self._splitter, self._save, self._pause = store, splitter, save, pause
         self._chats: dict[str, _Chat] = {}
         self._loading, self._loaded = trio.Lock(), False
         self._held_until: dict[tuple[str, str], float] = {}
@@ -114,9 +115,9 @@ class Previews:
             await self._save([(row.id, None)])
             return None
         await self.make_way(row.lane, preview.route)
+        message = await self._message(row.id, preview, preview.text, channel)
         if not preview.in_doubt:
             await self._save([(row.id, replace(row, effect=replace(preview, in_doubt=True)))])
-        message = _message(row.id, preview, preview.text, channel)
         outcome = await sending.outcome_of(channel, partial(sending.post, channel, message))
         if isinstance(outcome, DeliveryError) and _is_worth_another_try(outcome, failures):
             if outcome.kind == "not-sent":
@@ -138,7 +139,9 @@ class Previews:
         """Call before any post. A reply that took the place of a preview above it would stand out of order."""
         await self.load()
         for shown in self.shown_in(lane):
-            if shown.preview.route.thread == route.thread:
+            if await self._find(shown.row.id) is None:  # It was erased, or could not be deleted in a day.
+                self._forget(lane, shown.row.id)
+            elif shown.preview.route.thread == route.thread:
                 await self._outdate(shown)
 
     def shown_in(self, lane: str) -> list[_Shown]:
@@ -155,9 +158,11 @@ class Previews:
         chat, wanted = self._chats[shown.row.lane], shown.wanted
         if not self._is_due(chat, shown, channel):
             return
-        message = _message(shown.row.id, shown.preview, wanted, channel)
+        message = await self._message(shown.row.id, shown.preview, wanted, channel)
         if message.text == shown.text:
             shown.tried = wanted
+            return
+        if not self._is_due(chat, shown, channel):  # Another chat took the account's turn during the split.
             return
         if channel.edits_share_limit:
             self._held_until[channel.name, channel.account] = trio.current_time() + channel.edit_gap_s
@@ -187,9 +192,8 @@ class Previews:
             if in_place:
                 call = partial(channel.edit, message_id, sending.next_message(row.id, reply, channel))
             else:
-                await self._outdate(
-                    shown
-                )  # Some services take an edit of a deleted message without complaint.
+                # Some services take an edit of a deleted message without complaint.
+                await self._outdate(shown)
                 call = partial(channel.delete, shown.preview.route, message_id)
             outcome = await sending.outcome_of(channel, call)
             self._chats[row.lane].written_at = trio.current_time()
@@ -228,15 +232,12 @@ class Previews:
             if not chat.shown:
                 del self._chats[lane]
 
-
-def _message(row_id: str, preview: Preview, text: str, channel: RichChannel) -> Outgoing:
-    return Outgoing(
-        route=preview.route,
-        key=sending.key_of(row_id, 0),
-        text=sending.parts_of(channel, text, verbatim=preview.verbatim)[0],
-        verbatim=preview.verbatim,
-        reply_to=preview.reply_to,
-    )
+    async def _message(self, row_id: str, preview: Preview, text: str, channel: RichChannel) -> Outgoing:
+        parts = await self._splitter.parts_of(channel, text, verbatim=preview.verbatim)
+        key = sending.key_of(row_id, 0)
+        return Outgoing(
+            route=preview.route, key=key, text=parts[0], verbatim=preview.verbatim, reply_to=preview.reply_to
+        )
 
 
 def _is_worth_another_try(error: DeliveryError, failures: int) -> bool:

@@ -17,24 +17,43 @@ from actors.runtime.supervision import report_failure
 
 SEND_WITHIN_S = 60
 MESSAGE_ID_MAX_CHARS = 1000
+SHORT_TEXT_CHARS = 1000
+"""A longer text is split in a thread, since parsing its Markdown can take seconds."""
+SPLITS_AT_ONCE = 2
+"""Each such thread competes with the event loop for the interpreter."""
 
 
-def parts_of(channel: Channel, text: str, *, verbatim: bool) -> tuple[str, ...]:
-    """A channel that cannot cut a text does not lose it."""
-    if text and isinstance(channel, RichChannel):
-        try:
-            parts = checked(tuple(channel.split(text, verbatim=verbatim)), tuple[str, ...], "The parts")
-            if kept := tuple(safe_text(part) for part in parts if part.strip()):
-                return kept
-        except Exception as error:  # noqa: BLE001 - a channel's bug must not block its chat
-            report_failure(f"Splitting a reply for the channel {channel.name}", error)
-    return split(text, channel.max_chars)
+class Splitter:
+    """Has channels cut texts into messages. `inline` says that nothing may run in a thread."""
 
+    def __init__(self, *, inline: bool) -> None:
+        self._inline, self._threads = inline, trio.CapacityLimiter(SPLITS_AT_ONCE)
 
-def cut_to_size(reply: Deliver, channel: Channel) -> Deliver:
-    if not reply.uncut:
-        return reply
-    return replace(reply, parts=parts_of(channel, "".join(reply.parts), verbatim=reply.verbatim), uncut=False)
+    async def parts_of(self, channel: Channel, text: str, *, verbatim: bool) -> tuple[str, ...]:
+        """A channel that cannot cut a text does not lose it."""
+        if text and isinstance(channel, RichChannel):
+            try:
+                given = await self._ask(channel, text, verbatim)
+                parts = checked(given, tuple[str, ...], "The parts")
+                if kept := tuple(safe_text(part) for part in parts if part.strip()):
+                    return kept
+            except Exception as error:  # noqa: BLE001 - a channel's bug must not block its chat
+                report_failure(f"Splitting a reply for the channel {channel.name}", error)
+        return split(text, channel.max_chars)
+
+    async def cut_to_size(self, reply: Deliver, channel: Channel) -> Deliver:
+        if not reply.uncut:
+            return reply
+        parts = await self.parts_of(channel, "".join(reply.parts), verbatim=reply.verbatim)
+        return replace(reply, parts=parts, uncut=False)
+
+    async def _ask(self, channel: RichChannel, text: str, verbatim: bool) -> tuple[str, ...]:
+        def cut() -> tuple[str, ...]:
+            return tuple(channel.split(text, verbatim=verbatim))
+
+        if self._inline or len(text) <= SHORT_TEXT_CHARS:
+            return cut()
+        return await trio.to_thread.run_sync(cut, abandon_on_cancel=True, limiter=self._threads)
 
 
 def key_of(row_id: str, number: int) -> str:

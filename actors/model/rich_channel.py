@@ -61,7 +61,7 @@ class RichChannel(Channel):
         await self.post(Outgoing(route=route, key=key, text=text))
 
     def split(self, text: str, *, verbatim: bool = False) -> tuple[str, ...]:
-        """The parts of a text, each of which fits one message. It must not block."""
+        """The parts of a text, each of which fits one message. A long text is split in another thread."""
         return split(text, self.max_chars)
 
     @abstractmethod
