@@ -59,6 +59,8 @@ class SendToChat(Command[None], frozen=True):
     record: StepRecord
     blobs: tuple[Attachment, ...] = ()
     """The row's files, with their data."""
+    tag: str = ""
+    """What a reply tag in its text named."""
 
 
 class KeepFile(Command[None], frozen=True):

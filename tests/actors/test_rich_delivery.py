@@ -1,6 +1,7 @@
 """What a `RichChannel` is given besides text."""
 
 import asyncio
+import threading
 
 import pytest
 import trio
@@ -19,6 +20,7 @@ from actors import (
     tool,
 )
 from tests.support.chat import Chat
+from tests.support.process import until
 from tests.support.rich_chat import RichChat
 from tests.support.rig import call, queue, settle, slow, tell
 
@@ -139,6 +141,44 @@ async def test_a_tool_can_send_a_silent_reply(autojump_clock, rig, chat):
         ("Psst", "3", True),
         ("Done", "", False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("mode", "text", "targets"),
+    [
+        ("all", "Psst", ["7", "7"]),
+        ("first", "Psst", ["7", ""]),
+        ("off", "[[reply_to_current]] Psst", ["7", ""]),
+    ],
+)
+async def test_a_tools_message_obeys_the_mode_and_a_tag(autojump_clock, rig, chat, mode, text, targets):
+    @tool
+    async def note(ctx: ToolContext) -> None:
+        await ctx.deliver(text)
+
+    chat.reply_to_mode, rig.spec["tools"] = mode, [note]
+    rig.script(call("note"), "Done")
+    assert [one.reply_to for one in await sent_for(rig, chat, dm())] == targets
+    assert chat.texts == ["Psst", "Done"]
+
+
+async def test_a_long_reply_is_split_while_other_chats_go_on(state):
+    chat, begun, other_is_answered = RichChat(), threading.Event(), threading.Event()
+
+    def split(text, *, verbatim):
+        if len(text) > 2000:
+            begun.set()
+            return (f"waited: {other_is_answered.wait(5)}",)
+        return (text,)
+
+    chat.split, chat.after = split, lambda *_: other_is_answered.set()
+    agents = [AgentSpec("main", ScriptedBackend("word " * 500, "short"))]
+    async with open_host(state, agents, channels=[chat]) as host:
+        await host.send(dm())
+        await until(begun.is_set)
+        await host.send(Inbound.direct("chat", "bob", "go"))
+        await until(lambda: len(chat.texts) == 2)
+    assert chat.texts == ["short", "waited: True"]
 
 
 @pytest.mark.logs_errors

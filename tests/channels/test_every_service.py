@@ -1,6 +1,7 @@
 """What people do in a chat, tried on every service."""
 
 import io
+import json
 from contextlib import asynccontextmanager
 
 import PIL.Image
@@ -219,6 +220,24 @@ async def test_a_preview_ends_as_the_one_final_message(state, service):
         await at_rest(served)
         [final] = await service.shown("ann")
     assert (final.id, final.bold) == (preview.id, ["the end"])
+
+
+async def test_the_message_tool_sends_a_file_as_a_reply(state, service):
+    (workspace := state / "workspace").mkdir(parents=True)
+    (workspace / "notes.txt").write_text("Tea")
+    ids = []
+
+    def send(request):
+        arguments = {"message": "**Here**", "media": "notes.txt", "replyTo": ids[0], "silent": True}
+        return Completion("", calls=(ToolCall("c1", "message", json.dumps(arguments)),))
+
+    async with chatting(state, service, "First", send, "Done", config={"tools": {"enable": ["message"]}}):
+        ids.append(await service.say("ann", "hello"))
+        await shown_once(service, "ann", "First")
+        await service.say("ann", "The notes, please")
+        _, text, file, _ = await shown_once(service, "ann", "Done")
+    assert (text.bold, text.reply_to) == (["Here"], ids[0])
+    assert [(one.name, one.data) for one in file.files] == [("notes.txt", b"Tea")]
 
 
 async def test_an_approval_is_shown_verbatim_and_only_an_owner_can_give_it(state, service):

@@ -15,6 +15,7 @@ from actors.agent.turn.attempt import Attempt
 from actors.agent.turn.journal import Journal
 from actors.core.delivery import as_delivery, channel_id, fingerprint, lane_of, reply_for
 from actors.core.files import without_data
+from actors.core.turn.shown import shown
 from actors.model.addresses import Route
 from actors.model.attachments import Attachment
 from actors.model.errors import Refused, Unavailable
@@ -45,6 +46,8 @@ async def send_once(
     key, services = attempt.address.key, attempt.services
     max_chars = services.rules.channel_limits.get(channel_id(route.channel, route.account))
     digest = hashlib.sha256(f"{journal.call_id} {name}".encode()).hexdigest()[:16]
+    if (tagged := shown(text)).reply_to:  # Other tokens alone are no reason to touch a program's text.
+        text = tagged.text
     reply = reply_for(services.rules, route, text, key, services.clock(), verbatim=False)
     reply = replace(reply, reply_to=reply_to, silent=silent)
     row = OutboxRow(f"reply-{digest}", lane_of(route), replace(reply, files=files))
@@ -56,7 +59,7 @@ async def send_once(
             await journal.allow_new()
             await journal.save()
             record = StepRecord(journal.call_id, name, key, "returned", "null")
-            await attempt.ask(SendToChat(row, fingerprint(route, text), record, blobs))
+            await attempt.ask(SendToChat(row, fingerprint(route, text), record, blobs, tagged.reply_to))
             journal.note(name, "returned")
         return await _fate(attempt, as_delivery(row), wait_s)
 

@@ -7,7 +7,8 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from actors import events
-from actors.core.delivery import lane_of
+from actors.core.delivery import channel_id, lane_of
+from actors.core.reply_to import reply_target
 from actors.core.session import (
     branches,
     chat_commands,
@@ -42,6 +43,7 @@ from actors.model.commands import (
 from actors.model.errors import Conflict, NotFound, Refused
 from actors.model.inputs import Input, Outcome
 from actors.model.media import StoredFile
+from actors.model.outbox import Deliver, OutboxRow
 from actors.model.runtime_commands import Remove
 from actors.model.text import one_line, safe_text
 from actors.model.transcript import Entry
@@ -183,12 +185,12 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
                 draft.set_turn(has_steps=True)
             if draft.turn.crashes and any(step.state != "started" for step in steps):
                 draft.set_turn(crashes=0, tool_crashes=0)
-        case SendToChat(row, fingerprint, record, blobs):
+        case SendToChat(row, fingerprint, record, blobs, tag):
             if len(draft.turn.delivered) >= CHAT_SENDS_PER_TURN:
                 raise Refused(
                     f"A turn may send {CHAT_SENDS_PER_TURN} messages to chats. This one was not sent."
                 )
-            draft.outbox.append(row)
+            draft.outbox.append(_as_reply(draft, row, tag))
             draft.files += [StoredFile(row.id, blob) for blob in blobs]
             draft.steps = (record,)
             draft.set_turn(has_steps=True, delivered=(*draft.turn.delivered, fingerprint))
@@ -259,3 +261,17 @@ def _move_boundary(draft: Draft, summary: Entry, first_kept: int, tokens: int) -
     )
     draft.events.append(events.Compacting(draft.address, draft.run_ids, "end"))
     draft.reason = "compact"
+
+
+def _as_reply(draft: Draft, row: OutboxRow, tag: str) -> OutboxRow:
+    """A tool's message that names none to reply to is placed as the turn's own are. On Slack that is their thread."""
+    message = row.effect
+    if not isinstance(message, Deliver) or message.reply_to:
+        return row
+    route, is_first = message.route, not draft.turn.has_replied
+    if (traits := draft.rules.rich_channels.get(channel_id(route.channel, route.account))) is None:
+        return row
+    reply_to, all_reply = reply_target(traits, route, draft.running, is_first=is_first, tag=tag)
+    if reply_to and route == draft.running[0].route:
+        draft.set_turn(has_replied=True)
+    return replace(row, effect=replace(message, reply_to=reply_to, all_reply=all_reply))
