@@ -1,12 +1,12 @@
 """What a service's adapter is: a `Channel` that also listens."""
 
+import traceback
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
-from typing import Any, Literal, Self, TypeVar
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal, Self, TypeVar
 
 import msgspec
-import trio
 
 import actors
 from gateway.channels import markup
@@ -15,9 +15,19 @@ from gateway.config.channels import Account
 from gateway.config.section import Secret
 from gateway.config.settings import Settings
 from gateway.files import StateFiles
+from gateway.logs import log
 from gateway.protocol.shapes import Json
 
-CALL_WITHIN_S = 50
+_KINDS: dict[str, Literal["image", "audio", "video"]] = {"image": "image", "audio": "audio", "video": "video"}
+_UNKNOWN_SHAPE = (
+    msgspec.DecodeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+)
 _Sent = TypeVar("_Sent")
 
 
@@ -85,13 +95,16 @@ class Adapter(actors.RichChannel):
     """For a service whose connection may stay open after its token is revoked. Its errors have an HTTP `status`."""
     history_limit = 50
     debounce_ms = 0
+    default_chars: int | None = None
+    """The length of a part without `textChunkLimit`, where that is less than `max_chars`."""
     cuts_text_at: int | None = None
     """A text this long may be only the first part of what the person pasted."""
 
     def __init__(self, account: Account, settings: Settings) -> None:
         self.config, self.settings = account, settings
         self.name, self.account = account.channel_and_account
-        self.max_chars = min(self.max_chars, max(2, account.keys.text_chunk_limit or self.max_chars))
+        wanted_chars = account.keys.text_chunk_limit or self.default_chars or self.max_chars
+        self.max_chars = min(self.max_chars, max(2, wanted_chars))
         self._override_defaults(account)
         self._state_file = f"channels/{account.service}-{account.id.encode().hex()}.json"
         self.files = StateFiles(settings.state_dir)
@@ -181,45 +194,33 @@ class Adapter(actors.RichChannel):
         await self.files.change(self._state_file, lambda _: msgspec.json.encode(facts))
 
 
-async def call_api(
-    client: actors.HttpClient,
-    method: str,
-    path: str,
-    body: bytes = b"",
-    headers: dict[str, str] | None = None,
-) -> tuple[int, Json, float | None]:
-    """Return the status, the JSON body and `Retry-After`. An error never names the path, which may hold a token."""
+@contextmanager
+def one_event(account: Account) -> Iterator[None]:
+    """Pass over an event whose shape makes the block fail.
+
+    The service would send it again at each new connection, and so keep every later message from us.
+    """
     try:
-        with trio.fail_after(CALL_WITHIN_S):
-            response = await client.request(method, path, body, headers=headers)
-    except trio.TooSlowError:
-        raise actors.DeliveryError(f"{client.host} did not answer in {CALL_WITHIN_S} s.", "unknown") from None
-    except actors.HttpError as error:
-        raise actors.DeliveryError(
-            f"Cannot reach {error}.", "unknown" if error.sent else "not-sent"
-        ) from None
-    answer: Any = {}
-    with suppress(msgspec.DecodeError, RecursionError):
-        answer = actors.decode_json(response.body, _OBJECT)
-    return response.status, answer, response.retry_after_s
+        yield
+    except _UNKNOWN_SHAPE as error:
+        # The error's text may quote the message.
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        why = f"{type(error).__name__} in {place.name}, line {place.lineno}"
+        log.warning("Skipped an event of %s that cannot be read (%s).", account.path, why)
 
 
-_OBJECT = msgspec.json.Decoder(Json)
+def kind_of_file(media_type: str) -> Literal["image", "audio", "video", "document"]:
+    return _KINDS.get(media_type.partition("/")[0]) or "document"
 
 
-def failure(
-    service: str, status: int, detail: object = "", retry_after_s: float | None = None
-) -> actors.DeliveryError:
-    """The error for a failed API call. A 401 is retried: once the token is fixed, the replies are still wanted."""
-    kind: Literal["not-sent", "unknown", "permanent"] = "permanent"
-    if status in (401, 408, 429, 503):
-        kind = "not-sent"
-    elif status >= 500 or status < 300:
-        kind = "unknown"
-    reason = f": {actors.one_line(actors.without_secrets(str(detail)), 200).rstrip('.')}" if detail else ""
-    cure = " Check its token." if status == 401 else ""
-    return actors.DeliveryError(f"{service} answered HTTP {status}{reason}.{cure}", kind, retry_after_s)
+def files_of_answered(
+    account: Account, files: Iterable[actors.Attachment], *, is_own: bool
+) -> tuple[actors.Attachment, ...]:
+    """The files that a reply brings along: "What is this?" under a picture needs the picture.
 
-
-def not_passed_on(kind: str, caption: str = "") -> str:
-    return f"{caption}\n[The sender attached a {kind}, which is not passed on]".strip()
+    `is_own` is for a person's reply to their own message, or one in their direct chat. A recording is left out, since
+    its transcript would pass for the words of whoever replies.
+    """
+    if not is_own and account.keys.context_visibility not in (None, "all", "allowlist_quote"):
+        return ()
+    return tuple(file for file in files if file.kind in ("image", "document"))

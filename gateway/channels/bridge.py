@@ -13,8 +13,9 @@ import trio
 
 import actors
 from gateway.channels import markup
-from gateway.channels.adapter import CALL_WITHIN_S, Adapter, Heard, Take, call_api, failure
+from gateway.channels.adapter import Adapter, Heard, Take
 from gateway.channels.bridge_posts import Posted, Quote
+from gateway.channels.calls import call_api, failure, request_file
 from gateway.channels.menu import MENU, TAKES_ARGUMENTS
 from gateway.config.channels import Account
 from gateway.config.settings import Settings
@@ -97,19 +98,17 @@ class Bridge(Adapter):
 
     async def fetch(self, attachment: actors.Attachment) -> bytes:
         body, headers = self._signed({"type": "fetch", "ref": attachment.ref})
-        with trio.move_on_after(CALL_WITHIN_S):
-            try:
-                response = await self._callback.request(
-                    "POST", self._trailing_slash, body, headers=headers, max_bytes=self.media_max_bytes
-                )
-            except actors.HttpError as error:
-                raise actors.DeliveryError(
-                    f"{error}.", "permanent" if error.permanent else "not-sent"
-                ) from None
-            if response.status != 200:
-                raise failure(_CALLBACK, response.status, retry_after_s=response.retry_after_s)
-            return response.body
-        raise actors.DeliveryError(f"{_CALLBACK} did not send the file in {CALL_WITHIN_S} s.", "not-sent")
+        response = await request_file(
+            self._callback,
+            self._trailing_slash,
+            self.media_max_bytes,
+            method="POST",
+            body=body,
+            headers=headers,
+        )
+        if response.status != 200:
+            raise failure(_CALLBACK, response.status, retry_after_s=response.retry_after_s)
+        return response.body
 
     async def typing(self, route: actors.Route, on: bool) -> None:
         await self._call(route, {"type": "typing", "on": on})

@@ -196,6 +196,29 @@ async def test_all_that_a_message_holds_is_heard(state, discord):
     assert voice.attachments[0].kind == "voice" and hook.from_bot
 
 
+async def test_an_odd_frame_or_channel_costs_no_message(state, discord):
+    async with adapter_of(state, discord) as adapter:
+        await discord.gateway.socket.send_message('{"op": 0, "t": 7}')
+        await discord.say("room", "one")
+        assert await texts(adapter, 1) == ["one"] and not adapter.failures
+    discord.gateway.session = None
+    discord.channels["401"] = objects.text_channel("401", ["no name"])
+    await discord.say("room", "missed")
+    await discord.say("401", "in the odd one")
+    async with adapter_of(state, discord) as adapter:
+        await discord.say("401", "live")
+        assert await texts(adapter, 2) == ["missed", "live"]
+
+
+@pytest.mark.parametrize(("visibility", "files"), [("all", [b"a"]), ("allowlist", [])])
+async def test_a_reply_brings_the_picture_that_it_asks_about(state, discord, visibility, files):
+    async with adapter_of(state, discord, contextVisibility=visibility) as adapter:
+        photo = await discord.say("room", "", sender="bob", files=[File("a.png", "image/png", b"a")])
+        await discord.say("room", "What is this?", reply_to=photo)
+        await texts(adapter, 2)
+        assert [await adapter.fetch(file) for file in adapter.heard[1].attachments] == files
+
+
 async def test_a_command_from_the_menu_is_acknowledged_once_it_is_taken(state, discord):
     async with adapter_of(state, discord) as adapter:
         await until(lambda: discord.menu)

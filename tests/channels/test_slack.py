@@ -306,6 +306,27 @@ async def test_slack_never_has_to_cut_or_refuse_a_part(state, slack):
         assert (final.text, final.pings_all) == ("*as typed* @here", False)
 
 
+async def test_a_limit_of_8000_is_kept_in_blocks(state, slack):
+    slack.config["slack"]["textChunkLimit"] = 8000
+    async with listening(state, slack) as (adapter, _):
+        for verbatim in (False, True):
+            [part] = adapter.split("word " * 1500 + "<!channel>", verbatim=verbatim)
+            await adapter.edit(await adapter.post(outgoing(part, verbatim=verbatim)), outgoing(part))
+    assert [(one.text.count("word"), one.pings_all) for one in await slack.shown("room")] == [
+        (1500, False)
+    ] * 2
+
+
+async def test_a_forwards_file_is_asked_for_by_its_id_and_never_by_a_url_of_the_senders(state, slack):
+    files = [
+        {"id": name, "url_private": f"{slack.url}/chat.delete"} for name in ("F1", f"{slack.url}/chat.delete")
+    ]
+    async with listening(state, slack) as (_, heard):
+        await slack.say("ann", "look", attachments=[{"is_share": True, "files": files}])
+        [message] = await heard()
+    assert [file.ref for file in message.attachments] == ["F1"]
+
+
 async def test_a_stored_target_is_read_when_it_is_sent_to(state, slack):
     async with listening(state, slack) as (adapter, _):
         for to in ("channel:CROOM", "#room", "room"):

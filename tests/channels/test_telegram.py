@@ -247,7 +247,7 @@ async def test_links_mentions_and_odd_updates_are_read_or_passed_over(state, htt
             ("你好", True, False),
             ("[Sticker: 👍]", False, False),
         ]
-    assert caplog.text.count("Skipped an update") == 1 and "private words" not in caplog.text
+    assert caplog.text.count("Skipped an event") == 1 and "private words" not in caplog.text
 
 
 async def test_what_telegram_would_refuse_or_drop_is_sent_in_a_form_that_it_takes(state, http_server):

@@ -63,7 +63,7 @@ class Discord(Adapter):
         if (keys.intents or Intents()).message_content:
             intents |= MESSAGE_CONTENT
         self._connector = Connector(self._api, token, intents)
-        self._login = hashlib.sha256(f"{token} {intents}".encode()).hexdigest()[:16]
+        self._login = hashlib.sha256(f"{self._root} {token} {intents}".encode()).hexdigest()[:16]
         self._lines_max = keys.max_lines_per_message or LINES_MAX
         self._flags = 0 if keys.suppress_embeds is False else SUPPRESS_EMBEDS
         self._made_at = actors.system_clock()

@@ -2,14 +2,14 @@
 
 import re
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import msgspec
 import trio
 
 import actors
 from gateway.channels import multipart
-from gateway.channels.adapter import CALL_WITHIN_S, failure
+from gateway.channels.calls import failure, request
 from gateway.channels.discord.payloads import parsed
 
 WAIT_MAX_S = 5
@@ -50,7 +50,8 @@ class Api:
         self._closed_until: dict[str, float] = {}
 
     async def get(self, path: str, kind: type[T]) -> T:
-        return decoded(await self.call("GET", path), kind)
+        """JSON of another shape is a permanent error, since it would be the same each time."""
+        return decoded(await self.call("GET", path), kind, misfit="permanent")
 
     async def call(
         self, method: str, path: str, body: Any = None, file: actors.Attachment | None = None
@@ -64,15 +65,7 @@ class Api:
             data, headers = multipart.form(
                 {"payload_json": body | {"attachments": [{"id": 0}]}, "files[0]": file}
             )
-        try:
-            with trio.fail_after(CALL_WITHIN_S):
-                response = await self._client.request(method, path, data, headers=headers)
-        except trio.TooSlowError:
-            raise actors.DeliveryError(f"Discord did not answer in {CALL_WITHIN_S} s.", "unknown") from None
-        except actors.HttpError as error:
-            raise actors.DeliveryError(
-                f"Cannot reach {error}.", "unknown" if error.sent else "not-sent"
-            ) from None
+        response = await request(self._client, method, path, data, headers)
         if response.headers.get(b"x-ratelimit-remaining") == b"0":
             with suppress(ValueError):
                 self._close(route, float(response.headers.get(b"x-ratelimit-reset-after", b"")))
@@ -106,8 +99,9 @@ class Api:
             await trio.sleep(wait_s)
 
 
-def decoded(body: bytes, kind: type[T]) -> T:
+def decoded(body: bytes, kind: type[T], misfit: Literal["unknown", "permanent"] = "unknown") -> T:
     try:
         return parsed(body, kind)
-    except (msgspec.DecodeError, RecursionError):
-        raise actors.DeliveryError("Discord's answer cannot be read. Check apiRoot.", "unknown") from None
+    except msgspec.DecodeError as error:
+        how = misfit if isinstance(error, msgspec.ValidationError) else "unknown"
+        raise actors.DeliveryError("Discord's answer cannot be read. Check apiRoot.", how) from None

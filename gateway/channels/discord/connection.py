@@ -14,23 +14,17 @@ import trio
 import trio_websocket
 
 import actors
+from gateway.channels.calls import decode
 from gateway.channels.discord.api import Api, decoded
 from gateway.channels.discord.identifies import Identifies
 from gateway.channels.discord.payloads import Entrance
 from gateway.channels.discord.position import Keeper
 from gateway.channels.websocket import SocketLost, open_socket
+from gateway.logs import log
 from gateway.tasks import background
 
-DISPATCH, HEARTBEAT, IDENTIFY, RESUME, RECONNECT, INVALID_SESSION, HELLO, HEARTBEAT_ACK = (
-    0,
-    1,
-    2,
-    6,
-    7,
-    9,
-    10,
-    11,
-)
+DISPATCH, HEARTBEAT, IDENTIFY, RESUME = 0, 1, 2, 6
+RECONNECT, INVALID_SESSION, HELLO, HEARTBEAT_ACK = 7, 9, 10, 11
 KEEPS_SESSION = 4000
 """Closing with 1000 or 1001 would end the session."""
 HELLO_WITHIN_S = 30
@@ -195,8 +189,9 @@ class _Connection:
         await self.send(HEARTBEAT, self._keeper.stored_seq)
 
     async def _receive(self) -> _Frame:
-        try:
-            frame: _Frame = actors.decode_json(await self._socket.get_message(), _FRAME)
-        except (msgspec.DecodeError, RecursionError):
-            raise SocketLost("Discord", "sent something that cannot be read") from None
-        return frame
+        """A frame that cannot be read is passed over, since a resume would only bring it again."""
+        while True:
+            try:
+                return decode(await self._socket.get_message(), _FRAME)
+            except msgspec.DecodeError:
+                log.warning("Skipped a frame from Discord that cannot be read.")

@@ -1,5 +1,6 @@
 """What is known of channels and roles. A resumed session is not told of them again, so they are also asked for."""
 
+from collections.abc import Iterable
 from typing import TypeVar
 
 import actors
@@ -17,9 +18,9 @@ class Directory:
         self._channels: dict[str, Channel] = {}
         self._roles: dict[str, tuple[Role, ...]] = {}
 
-    def note_guild(self, guild: Guild) -> None:
+    def note_guild(self, guild: Guild, channels: Iterable[Channel]) -> None:
         self._roles[guild.id] = tuple(role for role in guild.roles if role.tags)
-        for channel in (*guild.channels, *guild.threads):
+        for channel in channels:
             self.note_channel(channel)
 
     def note_channel(self, channel: Channel) -> None:

@@ -1,18 +1,15 @@
 """Downloads from Discord's file servers. Their URLs are signed, so no token is sent."""
 
-from typing import Literal
 from urllib.parse import urlsplit
 
 import msgspec
-import trio
 
 import actors
-from gateway.channels.adapter import failure
+from gateway.channels.calls import client_for, failure, request_file
 from gateway.channels.discord.api import Api
 from gateway.channels.discord.payloads import Message
 from gateway.channels.discord.reading import FileRef
 
-DOWNLOAD_WITHIN_S = 300
 HOSTS = ("cdn.discordapp.com", "media.discordapp.net")
 _EXPIRED = (403, 404)
 
@@ -34,23 +31,10 @@ async def fetch(api: Api, api_root: str, ref: str, max_bytes: int) -> bytes:
 
 
 async def _download(url: str, api_root: str, max_bytes: int) -> tuple[int, bytes]:
-    try:
+    async with client_for(url) as (client, path):
         parts, root = urlsplit(url), urlsplit(api_root)
         is_discords = parts.scheme == "https" and parts.netloc in HOSTS
         if not is_discords and (parts.scheme, parts.hostname) != (root.scheme, root.hostname):
-            raise ValueError
-        client = actors.HttpClient(f"{parts.scheme}://{parts.netloc}")
-    except ValueError:
-        raise actors.DeliveryError("The file is not on Discord's servers.", "permanent") from None
-    try:
-        with trio.fail_after(DOWNLOAD_WITHIN_S):
-            target = f"{parts.path}?{parts.query}" if parts.query else parts.path
-            response = await client.request("GET", target, max_bytes=max_bytes)
-    except trio.TooSlowError:
-        raise actors.DeliveryError(f"The download took over {DOWNLOAD_WITHIN_S} s.", "not-sent") from None
-    except actors.HttpError as error:
-        kind: Literal["permanent", "not-sent"] = "permanent" if error.permanent else "not-sent"
-        raise actors.DeliveryError(f"The download failed: {error}.", kind) from None
-    finally:
-        await client.aclose()
+            raise actors.DeliveryError("The file is not on Discord's servers.", "permanent")
+        response = await request_file(client, path, max_bytes)
     return response.status, response.body

@@ -6,12 +6,13 @@ kill it is done again, from each chat's cursor.
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import TypeVar
 
 import msgspec
 import trio
 
 import actors
-from gateway.channels.adapter import Take
+from gateway.channels.adapter import Take, one_event
 from gateway.channels.discord import reading
 from gateway.channels.discord.api import Api, decoded
 from gateway.channels.discord.directory import Directory, unless_hidden
@@ -45,6 +46,8 @@ _NO_MESSAGES = (4, 15, 16)
 """Categories, forums and media channels."""
 _WITH_MESSAGE, _NO_CHANGE, _ONLY_FOR_THEM = 4, 6, 1 << 6
 
+T = TypeVar("T")
+
 
 class Listener:
     def __init__(
@@ -69,12 +72,8 @@ class Listener:
         """An event is tried again in place for a while, since a new connection may cost an identify."""
         for wait_s in (*RETRY_S, None):
             try:
-                await self._handle(name, data)
-                return
-            except msgspec.DecodeError:
-                log.warning(
-                    "An event of Discord (%s) cannot be read, and is left out.", actors.one_line(name, 50)
-                )
+                with one_event(self._account):
+                    await self._handle(name, data)
                 return
             except actors.DeliveryError as error:
                 if wait_s is None or (error.retry_after_s or 0) > RETRY_S[-1]:
@@ -120,7 +119,7 @@ class Listener:
         own_roles = (
             await self._directory.own_roles(route.guild, bot) if route.guild and message.mention_roles else ()
         )
-        heard = reading.heard_message(message, route, bot, own_roles)
+        heard = reading.heard_message(message, route, bot, own_roles, self._account)
         if heard.text or heard.attachments or heard.quoted:
             await self._take(msgspec.structs.replace(heard, edited=edited))
 
@@ -130,9 +129,8 @@ class Listener:
             return
         await self._take(heard)
         answer: dict[str, object] = {"type": _NO_CHANGE}
-        if (
-            interaction.type == reading.COMMAND
-        ):  # Discord demands a message. The real answer comes by the outbox.
+        if interaction.type == reading.COMMAND:
+            # Discord demands a message. The real answer comes by the outbox.
             receipt = {"content": f"`{heard.text.split()[0]}`", "flags": _ONLY_FOR_THEM}
             answer = {"type": _WITH_MESSAGE, "data": receipt | {"allowed_mentions": {"parse": []}}}
         # One that comes again after a restart is too old to be acknowledged.
@@ -163,9 +161,8 @@ class Listener:
         for person in [one for one in self._account.dm_senders if one.isdecimal()][:LISTED_PEOPLE_MAX]:
             try:
                 chat = await open_direct_chat(self._api, person)
-            except (
-                actors.DeliveryError
-            ) as error:  # Discord limits this call, and it must not keep the bot away.
+            except actors.DeliveryError as error:
+                # Discord limits this call, and it must not keep the bot away.
                 log.info("A listed person's direct chat on Discord cannot be looked at: %s", error)
             else:
                 if chat.id not in chats:
@@ -174,8 +171,8 @@ class Listener:
     async def _enter(self, guild: Guild) -> None:
         if guild.unavailable:
             return
-        self._directory.note_guild(guild)
-        listed = {channel.id: channel for channel in (*guild.channels, *guild.threads)}
+        listed = {one.id: one for one in self._readable((*guild.channels, *guild.threads), Channel)}
+        self._directory.note_guild(guild, listed.values())
         known = [one for one, cursor in self._position.cursors.items() if cursor.guild == guild.id]
         archived = [Channel(one) for one in known if one not in listed][-ARCHIVED_THREADS_MAX:]
         joined = snowflake_at(milliseconds(guild.joined_at))
@@ -203,10 +200,11 @@ class Listener:
             page = await unless_hidden(self._api, path, list[msgspec.Raw])
             if page is None:
                 return False
-            for message in sorted(_readable(page), key=lambda one: number(one.id)):
+            for message in sorted(self._readable(page, Message), key=lambda one: number(one.id)):
                 message.channel_id, message.guild_id = channel.id, guild or None
                 message.member = await self._member(message, members)
-                await self._hear(message)
+                with one_event(self._account):
+                    await self._hear(message)
                 after = number(message.id)
             if len(page) < PAGE:
                 return True
@@ -217,6 +215,13 @@ class Listener:
         )
         position.heard(channel.id, guild, max(number(last), after))
         return True
+
+    def _readable(self, items: Iterable[msgspec.Raw], kind: type[T]) -> list[T]:
+        found = []
+        for raw in items:
+            with one_event(self._account):
+                found.append(parsed(bytes(raw), kind))
+        return found
 
     async def _member(self, message: Message, members: dict[str, Member | None]) -> Member | None:
         """A fetched message does not have its sender's roles, as one from the gateway does."""
@@ -232,11 +237,3 @@ class Listener:
 async def open_direct_chat(api: Api, person: str) -> Channel:
     """Discord gives the same chat each time."""
     return decoded(await api.call("POST", "/users/@me/channels", {"recipient_id": person}), Channel)
-
-
-def _readable(page: Iterable[msgspec.Raw]) -> Iterable[Message]:
-    for raw in page:
-        try:
-            yield parsed(bytes(raw), Message)
-        except msgspec.DecodeError:
-            log.warning("A message on Discord cannot be read, and is left out.")

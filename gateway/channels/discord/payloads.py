@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import TypeVar
 
-from msgspec import Struct, json
+from msgspec import Raw, Struct, json
 
-import actors
+from gateway.channels.calls import decode
 
 THREAD_TYPES = (10, 11, 12)
 _EPOCH_MS = 1_420_070_400_000
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def parsed(data: bytes, kind: type[T]) -> T:
-    return actors.decode_json(data, json.Decoder(kind))
+    return decode(data, json.Decoder(kind))
 
 
 def snowflake_at(unix_ms: int) -> int:
@@ -75,8 +75,9 @@ class Guild(Struct):
     id: str
     unavailable: bool = False
     joined_at: datetime | None = None
-    channels: tuple[Channel, ...] = ()
-    threads: tuple[Channel, ...] = ()
+    channels: tuple[Raw, ...] = ()
+    threads: tuple[Raw, ...] = ()
+    """Each is read by itself, so that one of an unknown shape does not hide the others."""
     roles: tuple[Role, ...] = ()
 
 

@@ -24,7 +24,7 @@ class Position(msgspec.Struct):
     bot: str = ""
     application: str = ""
     login: str = ""
-    """A digest of the token and the intents, which a session is good for."""
+    """A digest of the API's address, the token and the intents, which a session is good for."""
     session: str = ""
     resume_url: str = ""
     seq: int | None = None
@@ -76,9 +76,8 @@ class Keeper:
 
     async def save_changes(self) -> None:
         if self._changed.is_set():
-            with suppress(
-                actors.TrioclawError
-            ):  # It is tried again, and meanwhile only more would come twice.
+            # It is tried again, and meanwhile only more would come twice.
+            with suppress(actors.TrioclawError):
                 await self.save()
 
     async def keep_saving(self) -> None:

@@ -7,8 +7,9 @@ from typing import Literal
 import msgspec
 
 import actors
-from gateway.channels.adapter import Heard
+from gateway.channels.adapter import Heard, files_of_answered, kind_of_file
 from gateway.channels.discord.payloads import Content, File, Interaction, Member, Message, User, milliseconds
+from gateway.config.channels import Account
 
 COMMAND, BUTTON = 2, 3
 """Types of interaction."""
@@ -17,8 +18,6 @@ _WRITTEN = (0, 19, 20, 23)
 _IS_VOICE = 1 << 13
 _PASTE = "message.txt"
 """The file that the app makes of a text that is too long for a message."""
-_Kind = Literal["image", "audio", "video", "document"]
-_KINDS: dict[str, _Kind] = {"image": "image", "audio": "audio", "video": "video"}
 _MENTION = re.compile(r"<@!?([0-9]+)>")
 _EMOJI = re.compile(r"<a?(:\w+:)[0-9]+>")
 
@@ -40,13 +39,19 @@ def is_from_bot(message: Message) -> bool:
     return bool(message.webhook_id or (message.author and (message.author.bot or message.author.system)))
 
 
-def heard_message(message: Message, route: actors.Route, bot: str, own_roles: Collection[str]) -> Heard:
+def heard_message(
+    message: Message, route: actors.Route, bot: str, own_roles: Collection[str], account: Account
+) -> Heard:
     """`own_roles` has the role that Discord makes for the bot, which people often pick in place of the bot."""
     assert message.author is not None
     own_tags = [f"<@{bot}>", f"<@!{bot}>", *(f"<@&{role}>" for role in own_roles)]
     typed = re.sub(f"(?:{'|'.join(own_tags)}) ?", "", message.content)
     forwards = [snapshot.message for snapshot in message.message_snapshots]
-    files = [_attachment(file, part, message) for part in (message, *forwards) for file in part.attachments]
+    files = [
+        _attachment(file, part, message, pasted=part is message)
+        for part in (message, *forwards)
+        for file in part.attachments
+    ]
     quoted = [actors.Quoted("forward", _summary(one), at=milliseconds(one.timestamp)) for one in forwards]
     answered = None if forwards else message.referenced_message
     if answered is not None:
@@ -58,6 +63,10 @@ def heard_message(message: Message, route: actors.Route, bot: str, own_roles: Co
     author = answered.author if answered and not answered.webhook_id else None
     if author and (author.bot or author.id == bot):
         named.add(author.id)  # To answer a bot is to address it, also with the reply's ping turned off.
+    if answered and not files and not text.startswith("/") and not (author and author.id == bot):
+        theirs = [_attachment(file, answered, answered, pasted=False) for file in answered.attachments]
+        is_own = not route.guild or (author is not None and author.id == message.author.id)
+        files += files_of_answered(account, theirs, is_own=is_own)
     return Heard(
         id=message.id,
         text=text,
@@ -144,13 +153,12 @@ def _summary(content: Content) -> str:
     return "\n".join(filter(None, [_words(content, content.content), *files]))
 
 
-def _attachment(file: File, part: Content, message: Message) -> actors.Attachment:
+def _attachment(file: File, part: Content, message: Message, *, pasted: bool) -> actors.Attachment:
+    """`pasted` is false for a file that is forwarded or answered: a paste in it is someone else's words."""
     media_type = (file.content_type or "").partition(";")[0].strip()
-    kind: _Kind = _KINDS.get(media_type.partition("/")[0], "document")
-    # A forwarded paste is someone else's words, and so stays a document.
-    is_paste = file.filename == _PASTE and part is message
+    is_paste = pasted and file.filename == _PASTE
     return actors.Attachment(
-        kind="voice" if part.flags & _IS_VOICE else "paste" if is_paste else kind,
+        kind="voice" if part.flags & _IS_VOICE else "paste" if is_paste else kind_of_file(media_type),
         name=file.filename,
         media_type=media_type,
         size=file.size,

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 import actors
-from gateway.channels.adapter import Adapter, Heard, Take
+from gateway.channels.adapter import Adapter, Heard, Take, files_of_answered
 from gateway.channels.matrix import contents, events
 from gateway.channels.matrix.api import Api, Refusal
 from gateway.channels.matrix.events import Message
@@ -141,8 +141,9 @@ class Matrix(Adapter):
         files = [message.file] if message.file and not message.replaces else []
         if answered:
             quote = answered.quoted("reply", members.get(answered.sender) or answered.sender)
-            if answered.sender != me:
-                files += self._files_along(answered, message)
+            if answered.file and answered.sender != me:
+                is_own = answered.sender == message.sender
+                files += files_of_answered(self.config, [answered.file], is_own=is_own)
         answers_us = answered.sender == me if answered else quote is not None and quote.sender == me
         mentioned = answers_us or me in message.mentions or events.names(message.text, me)
         kind = "direct" if len(members) == 2 else "channel"
@@ -167,16 +168,6 @@ class Matrix(Adapter):
             mentions_others=bool(message.mentions - {me}),
         )
         await take(heard)
-
-    def _files_along(self, answered: Message, reply: Message) -> list[actors.Attachment]:
-        """Few clients can mention the bot in a file's caption, so people reply to the file instead.
-
-        A recording is left out, since its transcript would pass for the words of whoever replies.
-        """
-        if answered.file is None or answered.file.kind not in ("image", "document"):
-            return []
-        shows_quotes = self.config.keys.context_visibility in (None, "all", "allowlist_quote")
-        return [answered.file] if shows_quotes or answered.sender == reply.sender else []
 
     async def _message(self, room: str, event_id: str) -> Message | None:
         """An earlier message. The id is a sender's word, so one that makes the server fail must not stop the sync."""

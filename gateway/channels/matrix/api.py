@@ -4,15 +4,13 @@ import re
 from urllib.parse import quote, urlencode, urljoin, urlsplit
 
 import msgspec
-import trio
 
 import actors
 from gateway import download
-from gateway.channels.adapter import call_api, failure
+from gateway.channels.calls import call_api, failure, file_too_large, request_file
 from gateway.protocol.shapes import Json
 
 DOWNLOAD_WITHIN_S = 120
-ERROR_MAX_BYTES = 16 << 10
 
 _MEDIA_ROOTS = ("/_matrix/client/v1/media", "/_matrix/media/v3")
 """A server older than Matrix 1.11 has only the second."""
@@ -72,25 +70,15 @@ class Api:
         if not (found := _MXC.fullmatch(address)):
             raise actors.DeliveryError("The file has no valid Matrix address.", "permanent")
         where = f"download/{quote(found[1], safe=':')}/{found[2]}"
-        with trio.move_on_after(DOWNLOAD_WITHIN_S):
-            for root in _MEDIA_ROOTS:
-                try:
-                    limit = max(max_bytes, ERROR_MAX_BYTES)
-                    response = await self._client.request("GET", f"{root}/{where}", max_bytes=limit)
-                except actors.HttpError as error:
-                    raise actors.DeliveryError(
-                        f"{error}.", "permanent" if error.permanent else "not-sent"
-                    ) from None
-                if response.status not in (400, 404, 405):
-                    break
-            if 300 <= response.status < 400 and (location := response.headers.get(b"location")):
-                return await self._follow(location.decode("latin-1"), max_bytes)
-            if response.status != 200:
-                raise failure("Matrix", response.status, retry_after_s=response.retry_after_s)
-            if len(response.body) > max_bytes:
-                raise _too_large(max_bytes)
-            return response.body
-        raise actors.DeliveryError(f"The download took more than {DOWNLOAD_WITHIN_S} s.", "not-sent")
+        for root in _MEDIA_ROOTS:
+            response = await request_file(self._client, f"{root}/{where}", max_bytes)
+            if response.status not in (400, 404, 405):
+                break
+        if 300 <= response.status < 400 and (location := response.headers.get(b"location")):
+            return await self._follow(location.decode("latin-1"), max_bytes)
+        if response.status != 200:
+            raise failure("Matrix", response.status, retry_after_s=response.retry_after_s)
+        return response.body
 
     async def _call(
         self, method: str, target: str, body: bytes, headers: dict[str, str] | None = None
@@ -117,9 +105,5 @@ class Api:
         if file.status != 200:
             raise failure("The homeserver's store of files", file.status)
         if file.is_cut:
-            raise _too_large(max_bytes)
+            raise file_too_large(max_bytes)
         return file.body
-
-
-def _too_large(max_bytes: int) -> actors.DeliveryError:
-    return actors.DeliveryError(f"The file is larger than {max_bytes / (1 << 20):.4g} MiB.", "permanent")

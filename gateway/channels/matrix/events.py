@@ -90,8 +90,10 @@ def read(event: Json) -> Message | None:
 def read_as_edited(event: Json) -> Message | None:
     """The message with its newest text, which the server sends along with an old event."""
     message = read(event)
-    newest = event.get("unsigned", {}).get("m.relations", {}).get("m.replace", {})
-    edit = read(newest)
+    edit = None
+    match event:
+        case {"unsigned": {"m.relations": {"m.replace": dict(newest)}}}:
+            edit = read(newest)
     if message and edit and edit.sender == message.sender:
         return replace(message, text=edit.text)
     return message

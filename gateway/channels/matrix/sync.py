@@ -3,8 +3,11 @@
 from collections.abc import Awaitable, Callable
 
 import msgspec
+import trio
 
 import actors
+from gateway.channels.adapter import one_event
+from gateway.channels.calls import TooLarge
 from gateway.channels.matrix.api import Api
 from gateway.channels.matrix.events import MESSAGES
 from gateway.config.channels import Account
@@ -15,17 +18,10 @@ Members = dict[str, str]
 """Each member's display name, by user id."""
 OnMessage = Callable[[str, Members, Json], Awaitable[None]]
 
+JOIN_AFTER_S = (0, 1, 2)
+
 _NONE = {"not_types": ["*"]}
 _EVENTS = {"types": [*MESSAGES, "m.room.member", "m.room.encrypted"], "limit": 100}
-_FILTER = {
-    "presence": _NONE,
-    "account_data": _NONE,
-    "room": {
-        "timeline": _EVENTS,
-        "state": {"types": ["m.room.member"], "lazy_load_members": True},
-        "ephemeral": _NONE,
-    },
-}
 
 
 class Sync:
@@ -38,15 +34,17 @@ class Sync:
 
     async def take_batch(self, since: str | None, wait_ms: int) -> tuple[str, bool]:
         """Pass on what came after `since`. Returns the next token, and whether any room had news."""
-        query: Json = {"filter": msgspec.json.encode(_FILTER), "timeout": wait_ms}
-        if since:
-            query["since"] = since
-        batch = await self._api.call("GET", ["sync"], query=query)
+        query: Json = {"timeout": wait_ms} | ({"since": since} if since else {})
+        try:
+            batch = await self._api.call("GET", ["sync"], query=query | _filter(_EVENTS))
+        except TooLarge:  # It would be as large each time. What is left out now is fetched room by room.
+            batch = await self._api.call("GET", ["sync"], query=query | _filter(_EVENTS | {"limit": 1}))
         rooms = batch.get("rooms", {})
         for room in rooms.get("leave", {}):
             self._members.pop(room, None)
         for room, invite in rooms.get("invite", {}).items():
-            await self._consider_invite(room, invite.get("invite_state", {}).get("events", []))
+            with one_event(self._account):
+                await self._consider_invite(room, invite.get("invite_state", {}).get("events", []))
         if since:  # The very first sync returns old messages, which are not answered.
             for room, news in rooms.get("join", {}).items():
                 await self._take_room(room, news.get("timeline", {}), since)
@@ -74,7 +72,7 @@ class Sync:
             "off": False,
         }[keys.auto_join]
         if wanted:
-            await self._call_for_room("POST", ["join", room], {})
+            await self._join(room)
         else:
             log.warning(
                 "Did not join %s, invited by %s. See allowFrom and autoJoin in %s.",
@@ -82,6 +80,18 @@ class Sync:
                 inviter,
                 account.path,
             )
+
+    async def _join(self, room: str) -> None:
+        """The room's own server may be down for good, and the other rooms must not wait for it."""
+        for wait_s in JOIN_AFTER_S:
+            await trio.sleep(wait_s)
+            try:
+                await self._call_for_room("POST", ["join", room], {})
+                return
+            except actors.DeliveryError as error:
+                if error.kind != "unknown":
+                    raise
+        log.warning("The homeserver failed to join the Matrix room %s. Invite the bot again.", room)
 
     async def _take_room(self, room: str, timeline: Json, since: str) -> None:
         found: list[Json] = timeline.get("events", [])
@@ -102,7 +112,9 @@ class Sync:
                 self._encrypted.add(room)
                 log.warning("The Matrix room %s is encrypted, and cannot be read. Use one that is not.", room)
             elif event.get("type") in MESSAGES and event.get("sender") != self._me:
-                await self._on_message(room, await self.members(room), event)
+                members = await self.members(room)
+                with one_event(self._account):
+                    await self._on_message(room, members, event)
 
     async def members(self, room: str) -> Members:
         if room not in self._members:
@@ -113,6 +125,13 @@ class Sync:
 
     def _is_our_invite(self, event: Json) -> bool:
         """Whether `event` is the bot's invite to the room, or its join if no invite came before."""
-        before = event.get("unsigned", {}).get("prev_content", {}).get("membership")
-        ours = event.get("type") == "m.room.member" and event.get("state_key") == self._me
-        return ours and before not in ("invite", "join")
+        match event:
+            case {"unsigned": {"prev_content": {"membership": "invite" | "join"}}}:
+                return False
+        return event.get("type") == "m.room.member" and event.get("state_key") == self._me
+
+
+def _filter(timeline: Json) -> Json:
+    state = {"types": ["m.room.member"], "lazy_load_members": True}
+    room = {"timeline": timeline, "state": state, "ephemeral": _NONE}
+    return {"filter": msgspec.json.encode({"presence": _NONE, "account_data": _NONE, "room": room})}

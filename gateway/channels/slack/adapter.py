@@ -11,13 +11,14 @@ import trio_websocket
 from msgspec.structs import replace
 
 import actors
-from gateway.channels import markup
+from gateway.channels import calls, markup
 from gateway.channels.adapter import (
     Adapter,
     FormattingRefused,
     Heard,
     Take,
     Unconfigured,
+    one_event,
     with_plain_fallback,
 )
 from gateway.channels.slack import layout
@@ -27,7 +28,6 @@ from gateway.channels.slack.hearing import Hearing
 from gateway.channels.websocket import open_socket
 from gateway.config.channels import Account
 from gateway.config.settings import Settings
-from gateway.logs import log
 from gateway.protocol.shapes import Json
 
 PING_AFTER_S = 30
@@ -42,11 +42,11 @@ _BAD_MARKUP = ("invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long")
 _NO_SUCH_THREAD = ("thread_not_found", "invalid_thread_ts", "cannot_reply_to_message")
 _TS = re.compile(r"\d+\.\d+")
 _NAME = re.compile(r"[a-z0-9_-]+")
-_ENVELOPE = msgspec.json.Decoder(Json)
 
 
 class Slack(Adapter):
-    max_chars = layout.TEXT_MAX_CHARS
+    max_chars = layout.BLOCKS_MAX_CHARS
+    default_chars = layout.TEXT_MAX_CHARS
     cuts_text_at = 3500  # It cuts at a line's end before 4,000, and counts the escapes.
     gap_s = 1
     edit_gap_s = 1.2  # `chat.update` allows 50 calls a minute.
@@ -81,8 +81,9 @@ class Slack(Adapter):
         async with open_socket("Slack", url) as socket:
             while (envelope := await _next_envelope(socket)).get("type") != "disconnect":
                 connected()
-                if heard := await self._hear(envelope):
-                    await take(heard)
+                with one_event(self.config):
+                    if heard := await self._hear(envelope):
+                        await take(heard)
                 if "envelope_id" in envelope:
                     self._times_turned_away = 0
                     ack = {"envelope_id": envelope["envelope_id"]}
@@ -90,12 +91,8 @@ class Slack(Adapter):
         self._check_disconnect(str(envelope.get("reason", "warning")))
 
     async def _hear(self, envelope: Json) -> Heard | None:
-        was_threaded, heard = self._hearing.threaded_view, None
-        try:
-            heard = await self._hearing.heard(envelope)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            # Left unacknowledged, it would come again and end each connection.
-            log.warning("Skipped an event from Slack that has an unknown shape (%s).", type(error).__name__)
+        was_threaded = self._hearing.threaded_view
+        heard = await self._hearing.heard(envelope)
         if self._hearing.threaded_view and not was_threaded:
             # Slack never says which view an app has, so the first sign is stored.
             with suppress(actors.Unavailable):
@@ -119,12 +116,14 @@ class Slack(Adapter):
         return await self._files.download(attachment, self.media_max_bytes)
 
     def fits(self, part: str) -> bool:
-        return super().fits(part) and markup.length(markup.slack.render(part)) <= layout.TEXT_MAX_CHARS
+        return super().fits(part) and self._holds(markup.slack.render(part))
 
     def fits_verbatim(self, part: str) -> bool:
-        return (
-            super().fits_verbatim(part) and markup.length(markup.slack.escape(part)) <= layout.TEXT_MAX_CHARS
-        )
+        return super().fits_verbatim(part) and self._holds(markup.slack.escape(part))
+
+    def _holds(self, written: str) -> bool:
+        """Slack counts the escapes too."""
+        return markup.length(written) <= max(self.max_chars, layout.TEXT_MAX_CHARS)
 
     def normalised(self, route: actors.Route) -> actors.Route:
         """Slack takes a channel's bare name too, which a job stored before targets were checked may hold."""
@@ -153,19 +152,24 @@ class Slack(Adapter):
     async def _post_text(self, chat: str, thread: str, message: actors.Outgoing) -> str:
         """Unfurling is off, or Slack would fetch the model's links."""
         params = layout.NO_PINGS | {"unfurl_links": False, "unfurl_media": False}
-        params |= {"channel": chat, "text": layout.text_of(message), "mrkdwn": not message.verbatim}
+        text = layout.text_of(message)
+        params |= {"channel": chat, "text": text, "mrkdwn": not message.verbatim}
         if thread:
             params["thread_ts"] = thread
-        if message.buttons:
-            params["blocks"] = layout.blocks_of(message)
+        in_blocks: Json = {}
+        if markup.length(text) > layout.TEXT_MAX_CHARS:
+            in_blocks = {"text": layout.notification_of(message), "blocks": layout.blocks_of(message)}
+        elif message.buttons:
+            in_blocks = {"blocks": layout.blocks_of(message)}
         try:
-            answer = await self._bot.post("chat.postMessage", **params)
+            answer = await self._bot.post("chat.postMessage", **params | in_blocks)
         except SlackError as error:
             if error.code in _BAD_MARKUP and not message.verbatim:
                 raise FormattingRefused from None
-            if error.code in _BAD_MARKUP and message.buttons:  # Their commands can be typed too.
-                return await self._post_text(chat, thread, replace(message, buttons=()))
-            raise
+            if error.code not in _BAD_MARKUP or not in_blocks:
+                raise
+            # The buttons' commands can be typed too, and Slack cuts a long text itself.
+            answer = await self._bot.post("chat.postMessage", **params)
         ts, landed_in = answer.get("ts", ""), answer.get("channel", chat)
         # An edit needs the id of the direct chat, where the route has only the person's.
         return str(ts) if landed_in == message.route.to else f"{landed_in}/{ts}"
@@ -215,6 +219,6 @@ def _address(route: actors.Route, message_id: str) -> Json:
 async def _next_envelope(socket: trio_websocket.WebSocketConnection) -> Json:
     while True:
         with trio.move_on_after(PING_AFTER_S), suppress(msgspec.DecodeError):
-            return actors.decode_json(await socket.get_message(), _ENVELOPE)
+            return calls.decode(await socket.get_message(), calls.OBJECT)
         with trio.fail_after(PING_AFTER_S):
             await socket.ping()

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 import msgspec
 
 import actors
-from gateway.channels.adapter import call_api, failure
+from gateway.channels.calls import call_api, failure
 from gateway.protocol.shapes import Json
 
 # Slack reports these errors with status 200, so each is mapped to the status that it stands for. Any other error

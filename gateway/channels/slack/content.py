@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 import actors
+from gateway.channels.adapter import kind_of_file
 from gateway.channels.menu import MENU
 from gateway.channels.slack.directory import name_in
 from gateway.protocol.shapes import Json
@@ -77,9 +78,11 @@ def readable(written: str, names: Mapping[str, str]) -> str:
 
 def attachments_of(message: Json) -> tuple[actors.Attachment, ...]:
     """Its files, and those of what it forwards."""
-    holders = [message, *filter(_is_forward, message.get("attachments") or ())]
-    files = [file for holder in holders for file in holder.get("files") or ()]
-    return tuple(_attachment(file) for file in files if _can_be_fetched(file))
+    own = [_attachment(file, _ref(file)) for file in message.get("files") or () if _can_be_fetched(file)]
+    cards = filter(_is_forward, message.get("attachments") or ())
+    forwarded = [file for card in cards for file in card.get("files") or () if _can_be_fetched(file)]
+    # Whoever posts through the API writes a card themselves. A URL of theirs would be asked for with the bot's token.
+    return (*own, *(_attachment(file, file["id"]) for file in forwarded if file.get("id", "").isalnum()))
 
 
 def forwards_of(message: Json, names: Mapping[str, str]) -> tuple[actors.Quoted, ...]:
@@ -135,19 +138,16 @@ def _ref(file: Json) -> str:
     return str(file.get("url_private_download") or file.get("url_private") or file.get("id") or "")
 
 
-def _attachment(file: Json) -> actors.Attachment:
+def _attachment(file: Json, ref: str) -> actors.Attachment:
     media_type = str(file.get("mimetype") or "")
-    family, _, form = media_type.partition("/")
-    kind: Literal["image", "voice", "audio", "video", "document"] = "document"
-    if file.get("subtype") == "slack_audio":  # A recorded clip may be labelled as video.
-        kind, media_type = "voice", f"audio/{form or 'mp4'}"
-    elif family == "image":
-        kind = "image"
-    elif family == "audio":
-        kind = "audio"
-    elif family == "video":
-        kind = "video"
+    is_clip = file.get("subtype") == "slack_audio"
+    if is_clip:  # It may be labelled as video.
+        media_type = f"audio/{media_type.partition('/')[2] or 'mp4'}"
     name = str(file.get("name") or file.get("title") or "")
     return actors.Attachment(
-        kind=kind, name=name, media_type=media_type, size=int(file.get("size") or 0), ref=_ref(file)
+        kind="voice" if is_clip else kind_of_file(media_type),
+        name=name,
+        media_type=media_type,
+        size=int(file.get("size") or 0),
+        ref=ref,
     )

@@ -1,18 +1,13 @@
 """Files to and from Slack."""
 
-import string
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import msgspec
-import trio
 
 import actors
-from gateway.channels.adapter import failure
+from gateway.channels.calls import client_for, failure, request, request_file
 from gateway.channels.slack.api import WebApi
 
-TRANSFER_WITHIN_S = 120
 REDIRECTS_MAX = 3
 
 _DOMAINS = (".slack.com", ".slack-edge.com", ".slack-files.com", ".slack-gov.com")
@@ -31,8 +26,8 @@ class Files:
         for _ in range(1 + REDIRECTS_MAX):
             if not self._is_slacks(url):
                 raise actors.DeliveryError("The file is not kept by Slack.", "permanent")
-            async with _client_for(url, {"authorization": f"Bearer {self._token}"}) as (client, path):
-                response = await client.request("GET", path, max_bytes=max_bytes)
+            async with client_for(url, {"authorization": f"Bearer {self._token}"}) as (client, path):
+                response = await request_file(client, path, max_bytes)
             if response.status not in (301, 302, 303, 307, 308):
                 break
             url = urljoin(url, response.headers.get(b"location", b"").decode("latin-1"))
@@ -54,9 +49,9 @@ class Files:
             slot = await self._api.post_form(
                 "files.getUploadURLExternal", filename=name, length=len(file.data)
             )
-            async with _client_for(slot["upload_url"], {}) as (client, path):
+            async with client_for(slot["upload_url"]) as (client, path):
                 headers = {"content-type": "application/octet-stream"}
-                response = await client.request("POST", path, file.data, headers=headers)
+                response = await request(client, "POST", path, file.data, headers)
             if response.status != 200:
                 raise failure("Slack", response.status, retry_after_s=response.retry_after_s)
         except actors.DeliveryError as error:
@@ -80,24 +75,3 @@ class Files:
         if (parts.scheme, parts.netloc) == (self._root.scheme, self._root.netloc):
             return True
         return parts.scheme == "https" and f".{parts.netloc.lower()}".endswith(_DOMAINS)
-
-
-@asynccontextmanager
-async def _client_for(url: str, headers: dict[str, str]) -> AsyncIterator[tuple[actors.HttpClient, str]]:
-    """A client and the path to ask it for. The block has a deadline, and its failures become `DeliveryError`."""
-    try:
-        parts = urlsplit(url)
-        client = actors.HttpClient(f"{parts.scheme}://{parts.netloc}", headers)
-    except ValueError:
-        raise actors.DeliveryError("Slack gave a malformed address for the file.", "permanent") from None
-    target = f"{parts.path}?{parts.query}" if parts.query else parts.path
-    try:
-        with trio.fail_after(TRANSFER_WITHIN_S):
-            yield client, quote(target, safe=string.punctuation)
-    except trio.TooSlowError:
-        raise actors.DeliveryError(f"The file took over {TRANSFER_WITHIN_S} s.", "not-sent") from None
-    except actors.HttpError as error:
-        raise actors.DeliveryError(f"{error}.", "permanent" if error.permanent else "not-sent") from None
-    finally:
-        with trio.CancelScope(shield=True):
-            await client.aclose()

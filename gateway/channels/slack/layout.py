@@ -7,6 +7,8 @@ from gateway.protocol.shapes import Json
 
 TEXT_MAX_CHARS = 4000
 """Slack cuts a longer text wherever it likes, also inside a code block, and refuses it in an edit."""
+BLOCKS_MAX_CHARS = 8000
+"""A message that is longer than a text may be goes as several blocks."""
 SECTION_MAX_CHARS = 3000
 LABEL_MAX_CHARS = 75
 BUTTONS_IN_A_ROW = 25

@@ -10,11 +10,10 @@ import trio
 
 import actors
 from gateway.channels import multipart
-from gateway.channels.adapter import call_api, failure
+from gateway.channels.calls import call_api, failure, file_too_large, request_file
 from gateway.protocol.shapes import Json
 
 OPTIONAL_WITHIN_S = 3
-DOWNLOAD_WITHIN_S = 300
 
 
 class BadRequest(actors.DeliveryError):
@@ -68,7 +67,7 @@ class Api:
                 raise actors.DeliveryError(str(refusal), "not-sent") from None
             raise
         if file.get("file_size", 0) > max_bytes:
-            raise _too_large(max_bytes)
+            raise file_too_large(max_bytes)
         return await self._get(file.get("file_path", ""), max_bytes)
 
     async def _get(self, path: str, max_bytes: int) -> bytes:
@@ -76,23 +75,7 @@ class Api:
             raise actors.DeliveryError(
                 "The Bot API server gave no link to the file. Run it without --local.", "permanent"
             )
-        try:
-            with trio.fail_after(DOWNLOAD_WITHIN_S):
-                response = await self._files.request("GET", f"/{quote(path)}", max_bytes=max_bytes)
-        except trio.TooSlowError:
-            raise actors.DeliveryError(
-                f"{self._files.host} did not send the file in {DOWNLOAD_WITHIN_S} s.", "not-sent"
-            ) from None
-        except actors.HttpError as error:
-            if error.permanent and error.sent:
-                raise _too_large(max_bytes) from None
-            raise actors.DeliveryError(f"Cannot reach {error}.", "not-sent") from None
+        response = await request_file(self._files, f"/{quote(path)}", max_bytes)
         if response.status != 200:
             raise failure("Telegram", response.status, retry_after_s=response.retry_after_s)
         return response.body
-
-
-def _too_large(max_bytes: int) -> actors.DeliveryError:
-    return actors.DeliveryError(
-        f"It is larger than the limit of {max_bytes / (1 << 20):.4g} MB (mediaMaxMb).", "permanent"
-    )

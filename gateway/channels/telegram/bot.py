@@ -16,19 +16,24 @@ import trio
 
 import actors
 from gateway.channels import markup
-from gateway.channels.adapter import Adapter, FormattingRefused, Take, Unconfigured, with_plain_fallback
+from gateway.channels.adapter import (
+    Adapter,
+    FormattingRefused,
+    Take,
+    Unconfigured,
+    one_event,
+    with_plain_fallback,
+)
 from gateway.channels.menu import MENU
 from gateway.channels.telegram.api import Api, BadRequest
 from gateway.channels.telegram.identities import Identities, chat_and_number, message_name
 from gateway.channels.telegram.updates import KINDS, Reader
 from gateway.config.channels import Account
 from gateway.config.settings import Settings
-from gateway.logs import log
 from gateway.protocol.shapes import Json
 
 API_ROOT = "https://api.telegram.org"
 POLL_S = 30
-CHUNK_CHARS = 4000
 ENTITIES_MAX = 100
 """Telegram drops a message's further formatting without a word, and with it the addresses of its links."""
 PHOTO_MAX_BYTES = 10 << 20
@@ -49,6 +54,7 @@ _SHOWN_AS = {
 
 class Telegram(Adapter):
     max_chars = 4096
+    default_chars = 4000
     gap_s = 1
     listed_groups_admit_members = False
     has_buttons = True
@@ -59,8 +65,6 @@ class Telegram(Adapter):
 
     def __init__(self, account: Account, settings: Settings) -> None:
         super().__init__(account, settings)
-        if account.keys.text_chunk_limit is None:
-            self.max_chars = CHUNK_CHARS
         token, self._root = self._token(), (account.keys.api_root or API_ROOT).rstrip("/")
         self._api = Api(
             self.client("apiRoot", f"{self._root}/bot{token}"),
@@ -118,7 +122,8 @@ class Telegram(Adapter):
             updates = await self._api.call("getUpdates", timeout=wait_s, allowed_updates=KINDS, **confirmed)
             connected()
             for update in updates:
-                await self._hear(update, reader, take)
+                with one_event(self.config):
+                    await self._hear(update, reader, take)
             # An offset is sent only once. After a quiet week, update ids restart from a random number, and an
             # old offset could then confirm updates that we have never seen.
             confirmed = {"offset": updates[-1]["update_id"] + 1} if updates else {}
@@ -132,19 +137,11 @@ class Telegram(Adapter):
         return identities
 
     async def _hear(self, update: Json, reader: Reader, take: Take) -> None:
-        try:
-            identities = reader.identities.after(update.get("message", {}), self._configured)
-            heard = reader.heard(update)
-        except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-            # Unconfirmed, it would come again and again, and keep every later message from us.
-            log.warning(
-                "Skipped an update of %s that cannot be read: %s", self.config.path, type(error).__name__
-            )
-            return
+        identities = reader.identities.after(update.get("message", {}), self._configured)
         if identities != reader.identities:
             await self.remember(msgspec.to_builtins(identities))
             reader.identities = identities
-        if heard:
+        if heard := reader.heard(update):
             await take(heard)
         if press := update.get("callback_query"):
             await self._api.try_call("answerCallbackQuery", callback_query_id=press.get("id"))

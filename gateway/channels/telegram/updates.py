@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 import actors
-from gateway.channels.adapter import Heard
+from gateway.channels.adapter import Heard, files_of_answered
 from gateway.channels.telegram import content
 from gateway.channels.telegram.identities import Identities, message_name
 from gateway.config.channels import Account
@@ -24,7 +24,7 @@ class Reader:
     ) -> None:
         self.identities = identities
         self._account, self._bot, self._username = account.id, me["id"], me["username"].lower()
-        self._shows_quotes = account.keys.context_visibility in (None, "all", "allowlist_quote")
+        self._config = account
         self._configured, self._max_bytes = configured, max_bytes
         self._mention = re.compile(
             rf"(^/\w+|(?<!\w))@{re.escape(self._username)}\b", re.IGNORECASE | re.ASCII
@@ -83,11 +83,10 @@ class Reader:
         named = self._named_in(message) if text else set()
         answered = _answered_message(message)
         to_bot = answered.get("from", {}).get("id") == self._bot
-        may_see = self._shows_quotes or heard.route.kind == "direct" or _sender(answered) == sender
-        if may_see and not files and not text.startswith("/"):
-            # "What is this?" under a picture needs the picture. Another's voice would pass for the sender's words.
+        if not files and not text.startswith("/"):
             theirs = content.files(answered or message.get("external_reply", {}), self._max_bytes)
-            files = tuple(file for file in theirs if file.kind in ("image", "document"))
+            is_own = heard.route.kind == "direct" or _sender(answered) == sender
+            files = files_of_answered(self._config, theirs, is_own=is_own)
         number = message["message_id"]  # It is 0 for a message that only the bot can see.
         name = message_name(heard.route, str(message["chat"]["id"]), number) if number else ""
         return replace(
