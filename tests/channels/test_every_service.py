@@ -7,13 +7,23 @@ from contextlib import asynccontextmanager
 import PIL.Image
 import pytest
 import trio
+from click.testing import CliRunner
 
 from actors import Completion, ToolCall
+from gateway.cli import main
 from tests.support.chats import picture, shown_once
-from tests.support.process import trioclaw, until
+from tests.support.process import until
 from tests.support.rig import StrictBackend, echo, text_in
 from tests.support.served import serve
 from tests.support.services.base import File, StandIn
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    """The waits that gather a message's pieces stay, since a shorter one would race with the service."""
+    monkeypatch.setattr("actors.agent.turn.preview.FIRST_LOOK_AFTER_S", 0.02)
+    monkeypatch.setattr("actors.agent.turn.preview.LOOK_EVERY_S", 0.02)
+    monkeypatch.setattr("actors.agent.turn.receiving.BACKOFF_S", (0.02,) * 7)
 
 
 @asynccontextmanager
@@ -22,7 +32,7 @@ async def chatting(state, service, *steps, keys=None, config=None):
     whole = {"channels": {service.name: own}, "session": {"dmScope": "per-channel-peer"}, "messages": {}}
     async with serve(state, whole | (config or {}), *steps) as served:
         for adapter in served.gateway.channels.adapters.values():
-            adapter.gap_s = adapter.edit_gap_s = 0
+            adapter.gap_s = adapter.edit_gap_s = adapter.debounce_ms = 0
         await until(lambda: all(one["connected"] for one in served.gateway.channels.health()))
         await service.ready()
         yield served
@@ -271,8 +281,10 @@ async def test_a_stranger_is_paired_by_a_code(state, service):
         await service.say("eve", "Let me in")
         [offer] = await shown_once(service, "eve", "pairing approve")
         code = offer.text.partition(f"pairing approve {service.name} ")[2][:8]
-        done = await trio.to_thread.run_sync(trioclaw, "pairing", "approve", service.name, code)
-        assert done.returncode == 0, done.stderr
+        done = await trio.to_thread.run_sync(
+            CliRunner().invoke, main, ["pairing", "approve", service.name, code]
+        )
+        assert done.exit_code == 0, done.output
         await service.say("eve", "Thanks")
         await shown_once(service, "eve", "re: Thanks")
     [request] = served.backend.requests

@@ -9,7 +9,7 @@ import trio
 
 from actors import Attachment, DeliveryError, Outgoing, Route
 from gateway.channels.catalog import make_adapters
-from gateway.channels.matrix import events
+from gateway.channels.matrix import events, sync
 from gateway.config.settings import load_settings
 from tests.support.chats import keys_of, picture, replies, serving
 from tests.support.model import ModelServer
@@ -60,7 +60,8 @@ def outgoing(to, key, **fields):
     return Outgoing(route=Route("matrix", to), key=key, **fields)
 
 
-async def test_invitations_threads_and_a_long_absence(state, synapse, caplog):
+async def test_invitations_threads_and_a_long_absence(state, synapse, caplog, monkeypatch):
+    monkeypatch.setitem(sync._EVENTS, "limit", 5)
     async with serving(state, synapse, dmScope="per-channel-peer") as served:
         synapse.call("eve", "POST", "/createRoom", invite=[synapse.bot])
         room = synapse.call("ann", "POST", "/createRoom", preset="public_chat")["room_id"]
@@ -80,7 +81,7 @@ async def test_invitations_threads_and_a_long_absence(state, synapse, caplog):
         assert threaded["m.relates_to"]["event_id"] == root and threaded["body"].startswith("/new")
         assert "Did not join" in caplog.text and len(await keys_of(served)) == 1
     await synapse.say("ann", "first")
-    for _ in range(104):  # More than one sync holds.
+    for _ in range(8):  # More than one sync holds.
         synapse.send("ann", {"msgtype": "org.example.unknown", "body": "x"})
     await synapse.say("ann", "last")
     async with serving(state, synapse, dmScope="per-channel-peer") as served:
