@@ -1,6 +1,7 @@
 import os
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 import trio
@@ -34,6 +35,25 @@ class App:
     def start(self):
         trio.run(self.process.start)
 
+    def call(self, method, **params):
+        """Call the gateway as its owner, from outside the browser."""
+
+        async def once():
+            async with self.process.connect() as client:
+                return await client.call(method, **params)
+
+        if self.process.popen is None:
+            self.start()
+        return trio.run(once)
+
+    def token(self, scope, *, name=None, approvals=False):
+        """A new token with the scope read, write, approvals or admin. Its name is the scope's, unless given."""
+        made = self.call("tokens.create", name=name or scope, scope=f"operator.{scope}", approvals=approvals)
+        return made["token"]
+
+    def open_as(self, scope, **options):
+        return self.open(f"#token={self.token(scope, **options)}")
+
     def open(self, fragment=f"#token={TOKEN}"):
         if self.process.popen is None:
             self.start()
@@ -51,3 +71,22 @@ def app(browser, process):
     with browser.new_context() as context:
         yield (made := App(process, context))
     assert made.faults == []
+
+
+@pytest.fixture
+def axe():
+    """`axe(page)` fails on any serious or critical finding in the page as it stands."""
+    script = Path(os.environ.get("TRIOCLAW_TEST_NODE_DIR", ""), "node_modules/axe-core/axe.min.js")
+    if not script.is_file():
+        pytest.skip("set TRIOCLAW_TEST_NODE_DIR to a folder where npm has installed axe-core")
+
+    def check(page):
+        if not page.evaluate("'axe' in window"):
+            page.evaluate(script.read_text())  # The page's policy would refuse a script element.
+        found = page.evaluate("axe.run({resultTypes: ['violations'], preload: false})")["violations"]
+        serious = [one for one in found if one["impact"] in ("serious", "critical")]
+        assert not [
+            (one["id"], node["html"], node["failureSummary"]) for one in serious for node in one["nodes"]
+        ]
+
+    return check

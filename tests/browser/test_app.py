@@ -1,6 +1,5 @@
 """The web app in a real Chromium."""
 
-import base64
 import json
 import re
 
@@ -9,25 +8,9 @@ from playwright.sync_api import expect
 from actors import system_clock
 from actors.model.session import OpenTurn
 from tests.support.model import delta, echo, streamed
+from tests.support.page import PNG, answers, button, say
 from tests.support.process import TOKEN, trioclaw
 from tests.support.stores import fill, interrupt, row
-
-PNG = base64.b64decode(
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
-)
-
-
-def say(page, text):
-    page.get_by_label("Message", exact=True).fill(text)
-    page.keyboard.press("Enter")
-
-
-def answers(page):
-    return page.locator("article.assistant .markdown")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_the_link_logs_in_and_a_chat_has_markdown_tools_pictures_and_commands(app, model):

@@ -1,8 +1,10 @@
+// @ts-nocheck
 // A model's Markdown. Raw HTML in it is shown as text, an image becomes a link, and the result is still sanitised.
 
-import { Marked } from "../vendor/marked.js";
-import DOMPurify from "../vendor/purify.js";
-import { complain, html, toast, useLayoutEffect, useRef } from "./ui.js";
+import { Marked } from "../../vendor/marked.js";
+import DOMPurify from "../../vendor/purify.js";
+import { html, useLayoutEffect, useRef } from "../ui/html.js";
+import { complain, toast } from "../ui/toast.js";
 
 const escaped = (text) => text.replace(/[&<>"']/g, (mark) => `&#${mark.charCodeAt(0)};`);
 

@@ -1,6 +1,8 @@
+// @ts-nocheck
 // One open session, kept equal to the gateway's, and the messages that this tab has sent and not seen acknowledged.
 
-import { call, emit, insist, link, newId, on } from "./gateway.js";
+import { isOffline } from "../core/connection.js";
+import { call, definePart, isOpen, on, Signal } from "../core/store.js";
 
 const PAGE = 60;
 const seqOf = (message) => message.__openclaw.seq;
@@ -8,44 +10,10 @@ const seqOf = (message) => message.__openclaw.seq;
 export const textOf = ({ content }) =>
   typeof content === "string" ? content : content.map((part) => part.text ?? "").join("");
 
-export const unsent = new Map();
-const ourCommands = new Map();
-const lastSends = new Map();
-
-export function send(agentId, sessionKey, message, attachments = [], idempotencyKey = newId()) {
-  const params = { agentId, sessionKey, message, attachments, idempotencyKey };
-  if (message.startsWith("/")) ourCommands.set(idempotencyKey, message);
-  unsent.set(idempotencyKey, params);
-  keepUnsent();
-  // Each waits for the one before it. Retrying side by side, a later one could be taken first.
-  const session = JSON.stringify([agentId, sessionKey]);
-  const sent = Promise.allSettled([lastSends.get(session)]).then(() => insist("chat.send", params));
-  lastSends.set(session, sent);
-  return sent.finally(() => {
-    if (lastSends.get(session) === sent) lastSends.delete(session);
-    unsent.delete(idempotencyKey);
-    keepUnsent();
-  });
-}
-
-// So that a reload loses nothing either. Nothing of an incognito thread is stored, and pictures would not fit.
-function keepUnsent() {
-  const kept = [...unsent.values()].filter((one) => !one.sessionKey.includes(":incognito-") && !one.attachments.length);
-  try {
-    sessionStorage.setItem("unsent", JSON.stringify(kept));
-  } catch {
-    sessionStorage.removeItem("unsent");
-  }
-  emit("conversation");
-}
-
-export function resendAfterReload(onRefusal) {
-  for (const one of JSON.parse(sessionStorage.getItem("unsent") ?? "[]")) {
-    send(one.agentId, one.sessionKey, one.message, [], one.idempotencyKey).catch(onRefusal);
-  }
-}
+export const commands = definePart(() => new Map());
 
 export class Conversation {
+  signal = new Signal();
   row = null;
   messages = [];
   pending = [];
@@ -74,7 +42,7 @@ export class Conversation {
       on("session.message", ours((event) => this.#hearMessage(event))),
       on("sessions.changed", ours(() => this.refresh())),
     ];
-    if (link.state === "open") attach();
+    if (isOpen()) attach();
     return () => {
       stops.forEach((stop) => stop());
       call("sessions.messages.unsubscribe", { agentId, key }).catch(() => {});
@@ -95,10 +63,10 @@ export class Conversation {
         await this.#load();
       } while (this.#again);
     } catch (error) {
-      if (!error.offline) this.problem = error.message;
+      if (!isOffline(error)) this.problem = error.message;
     }
     this.#busy = false;
-    emit("conversation");
+    this.signal.changed();
   }
 
   async loadOlder() {
@@ -110,7 +78,7 @@ export class Conversation {
       if (page.sessionId === this.sessionId) this.#merge(page.messages);
     } finally {
       this.loadingOlder = false;
-      emit("conversation");
+      this.signal.changed();
     }
   }
 
@@ -139,7 +107,7 @@ export class Conversation {
     Object.assign(this, { total: this.total + 1, row: session });
     this.pending = this.pending.filter((input) => input.runId !== message.__openclaw.runId);
     if (message.role === "assistant") this.stream = "";
-    emit("conversation");
+    this.signal.changed();
   }
 
   // A command's reply and a dropped message are in no transcript, so they are kept here.
@@ -148,10 +116,10 @@ export class Conversation {
       this.stream = textOf(message);
     } else {
       const stored = this.messages.some((one) => one.__openclaw.runId === runId && one.role === "user");
-      const text = errorMessage ?? (ourCommands.has(runId) && message ? textOf(message) : "");
-      if (text && !stored) this.notes.push({ id: runId, after: this.total, command: ourCommands.get(runId), text });
-      ourCommands.delete(runId);
+      const text = errorMessage ?? (commands.get().has(runId) && message ? textOf(message) : "");
+      if (text && !stored) this.notes.push({ id: runId, after: this.total, command: commands.get().get(runId), text });
+      commands.get().delete(runId);
     }
-    emit("conversation");
+    this.signal.changed();
   }
 }

@@ -1,8 +1,10 @@
+// @ts-nocheck
 // The rows of a transcript.
 
-import { textOf } from "./conversation.js";
+import { textOf } from "../chat/conversation.js";
+import { count, span } from "../ui/format.js";
+import { html } from "../ui/html.js";
 import { Markdown } from "./markdown.js";
-import { count, html, span } from "./ui.js";
 
 const partsOf = (message, type) => (Array.isArray(message.content) ? message.content.filter((p) => p.type === type) : []);
 

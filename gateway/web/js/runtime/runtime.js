@@ -1,7 +1,14 @@
+// @ts-nocheck
 // The live state of the runtime: slots, open waits, the tree of actors, dead letters and the stores.
 
-import { call } from "./gateway.js";
-import { ago, Bar, bytes, chatUrl, complain, count, Header, html, span, toast, useLoaded, useState } from "./ui.js";
+import { chatUrl } from "../core/place.js";
+import { call } from "../core/store.js";
+import { Bar } from "../ui/bar.js";
+import { ago, bytes, count, span } from "../ui/format.js";
+import { Header } from "../ui/header.js";
+import { html, useState } from "../ui/html.js";
+import { useLoad } from "../ui/load.js";
+import { complain, toast } from "../ui/toast.js";
 
 const SAMPLES = 120;
 const LISTED = 100;
@@ -57,7 +64,7 @@ async function loadWaits() {
 
 function Waits({ parked }) {
   const [version, setVersion] = useState(0);
-  const found = useLoaded(loadWaits, [version], 2000);
+  const found = useLoad(loadWaits, [version], { everyMs: 2000, keep: true }).value;
   const decide = ({ id, runId, agentId }, value) =>
     call("waits.resolve", { id, runId, agentId, value })
       .then(() => toast(value ? "Approved." : "Denied."), complain)
@@ -78,7 +85,7 @@ function Waits({ parked }) {
 
 function Deliveries() {
   const [version, setVersion] = useState(0);
-  const found = useLoaded(() => call("deliveries.list"), [version], 5000)?.deliveries;
+  const found = useLoad(() => call("deliveries.list"), [version], { everyMs: 5000, keep: true }).value?.deliveries;
   const retry = ({ id, agentId }) => call("deliveries.retry", { id, agentId }).then(() => setVersion(version + 1), complain);
   return html`<section class="card"><h2>Dead letters and waiting replies</h2>
     ${found?.length === 0 && html`<p><small>Every reply has been delivered.</small></p>`}
@@ -119,8 +126,8 @@ function Store({ store }) {
 }
 
 export function Runtime() {
-  const state = useLoaded(() => call("runtime.status"), [], 1000);
-  const stores = useLoaded(() => call("storage.status"), [], 10_000)?.stores ?? [];
+  const state = useLoad(() => call("runtime.status"), [], { everyMs: 1000, keep: true }).value;
+  const stores = useLoad(() => call("storage.status"), [], { everyMs: 10_000, keep: true }).value?.stores ?? [];
   return html`<${Header} title="Runtime" />
     <div class="scroll">${state && html`<div class="page">
       <div class="cards">

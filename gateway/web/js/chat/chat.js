@@ -1,13 +1,21 @@
+// @ts-nocheck
 // The chat screen.
 
-import { Composer } from "./composer.js";
-import { Conversation, send, unsent } from "./conversation.js";
-import { addressOf, archive, patch, togglePin } from "./directory.js";
-import { call, isAdmin, mayWrite } from "./gateway.js";
-import { Markdown } from "./markdown.js";
-import { Said, Transcript } from "./messages.js";
-import { Bar, chatUrl, complain, count, Header, html, IconButton, span, titleOf } from "./ui.js";
-import { useEffect, useEvents, useLayoutEffect, useMemo, useNow, useRef } from "./ui.js";
+import { Composer } from "../compose/composer.js";
+import { UnsentMessage, useUnsent } from "../compose/unsent.js";
+import { chatUrl } from "../core/place.js";
+import { call, may } from "../core/store.js";
+import { Markdown } from "../message/markdown.js";
+import { Said, Transcript } from "../message/messages.js";
+import { addressOf, archive, patch, togglePin } from "../sidebar/directory.js";
+import { Bar } from "../ui/bar.js";
+import { count, span, titleOf } from "../ui/format.js";
+import { Header } from "../ui/header.js";
+import { html, useEffect, useLayoutEffect, useMemo, useRef } from "../ui/html.js";
+import { IconButton } from "../ui/icons.js";
+import { useNow } from "../ui/now.js";
+import { complain } from "../ui/toast.js";
+import { commands, Conversation } from "./conversation.js";
 
 const NEAR_PX = 200;
 
@@ -15,7 +23,7 @@ function Working({ row }) {
   const now = useNow(1000);
   if (row.parked) {
     return html`<p class="working"><span class="dot"></span>Waiting for an approval, a time or another session.
-      ${isAdmin() && html` <a href="#/runtime">See what waits</a>`}</p>`;
+      ${may("admin") && html` <a href="#/runtime">See what waits</a>`}</p>`;
   }
   const text = row.startedAt ? `Working for ${span(now - row.startedAt)}` : "Waiting for a turn";
   return html`<p class="working">
@@ -32,7 +40,7 @@ function Facts({ row }) {
   return html`${row.incognito && html`<${Incognito} row=${row} />`}
     <small class="wide">${row.model}</small>
     <span class="wide"><${Bar} value=${row.totalTokens} max=${row.contextTokens} label=${context} /></span>
-    ${mayWrite() && !row.isMain && !row.incognito && !row.archived &&
+    ${may("write") && !row.isMain && !row.incognito && !row.archived &&
     html`<${IconButton} icon="pin" label=${row.pinned ? "Unpin" : "Pin"} aria-pressed=${row.pinned} onClick=${() => togglePin(row)} />
       <${IconButton} icon="archive" label="Archive" onClick=${() => archive([row])} />`}`;
 }
@@ -40,7 +48,7 @@ function Facts({ row }) {
 function Footer({ chat }) {
   const { row, address } = chat;
   const banner = (text, action) => html`<div class="banner" role="status"><span>${text}</span>${action}</div>`;
-  const button = (label, act) => mayWrite() && html`<button class="primary" onClick=${() => act().catch(complain)}>${label}</button>`;
+  const button = (label, act) => may("write") && html`<button class="primary" onClick=${() => act().catch(complain)}>${label}</button>`;
   if (chat.problem) return banner(chat.problem);
   if (chat.ended) return banner("This incognito thread has ended.", html`<a href="#/new">New thread</a>`);
   if (chat.at) return banner("You are looking at a search result.", html`<a href=${chatUrl(address.agentId, address.sessionKey)}>Go to the latest</a>`);
@@ -48,8 +56,7 @@ function Footer({ chat }) {
   const recover = () => call("sessions.recover", addressOf(row));
   return html`${row?.restartRecoveryStatus &&
     banner("The last turn could not be resumed. New messages are held.", button("Resume in new session", recover))}
-    <${Composer} name=${JSON.stringify(address)}
-      onSend=${(text, pictures) => ((chat.following = true), send(address.agentId, address.sessionKey, text, pictures))}
+    <${Composer} address=${address} onSent=${() => (chat.following = true)}
       onStop=${row?.hasActiveRun && (() => call("chat.abort", address).catch(complain))} />`;
 }
 
@@ -71,22 +78,26 @@ function useScrolling(chat) {
   return { ref: pane, onScroll };
 }
 
-export function Chat({ agentId, sessionKey, at }) {
+export function ChatScreen({ address, place: { query } }) {
+  const at = query.has("seq") ? { session: query.get("session"), seq: Number(query.get("seq")) } : null;
+  return html`<${Chat} key=${JSON.stringify(at)} ...${address} at=${at} />`;
+}
+
+function Chat({ agentId, sessionKey, at }) {
   const chat = useMemo(() => new Conversation(agentId, sessionKey, at), []);
-  useEvents("conversation");
+  chat.signal.use();
   useEffect(() => chat.open(), []);
   const { row, messages, pending, address } = chat;
   useEffect(() => {
-    const markRead = () => row?.unread && mayWrite() && !document.hidden && patch(row, { unread: false }).catch(() => {});
+    const markRead = () => row?.unread && may("write") && !document.hidden && patch(row, { unread: false }).catch(() => {});
     markRead();
     document.addEventListener("visibilitychange", markRead);
     return () => document.removeEventListener("visibilitychange", markRead);
   }, [row]);
 
   const known = new Set([...pending.map((input) => input.runId), ...messages.map((one) => one.__openclaw.runId)]);
-  const sending = [...unsent.values()].filter(
-    (one) => one.agentId === agentId && one.sessionKey === sessionKey && !known.has(one.idempotencyKey),
-  );
+  const sending = useUnsent(address).filter((one) => !known.has(one.idempotencyKey));
+  for (const one of sending) if (one.message.startsWith("/")) commands.get().set(one.idempotencyKey, one.message);
   const empty = chat.loaded && !chat.ended && !(messages.length + pending.length + sending.length + chat.notes.length);
   const cancel = (runId) => call("chat.abort", { ...address, runId }).catch(complain);
   return html`<${Header} title=${titleOf(row ?? { key: sessionKey, isMain: /^(agent:[^:]+:main|global)$/.test(sessionKey) })}>
@@ -104,11 +115,9 @@ export function Chat({ agentId, sessionKey, at }) {
         ${!at && pending.map((input) => html`<article key=${input.runId} class="user waiting">
           <${Said} message=${input.message} />
           <small>${input.state === "queued" ? "Queued" : "Held"}
-            ${mayWrite() && html` · <button class="link" onClick=${() => cancel(input.runId)}>Cancel</button>`}</small>
+            ${may("write") && html` · <button class="link" onClick=${() => cancel(input.runId)}>Cancel</button>`}</small>
         </article>`)}
-        ${sending.map((one) => html`<article key=${one.idempotencyKey} class="user waiting">
-          <${Said} message=${{ content: one.message }} /><small>Sending…</small>
-        </article>`)}
+        ${sending.map((one) => html`<${UnsentMessage} key=${one.idempotencyKey} item=${one} />`)}
       </div>
     </div>
     <footer class="column"><${Footer} chat=${chat} /></footer>`;

@@ -1,8 +1,16 @@
+// @ts-nocheck
 // The table of all sessions, and transcript search.
 
-import { addressOf, archive, directory, idOf, patch } from "./directory.js";
-import { call, isAdmin, mayWrite } from "./gateway.js";
-import { ago, Bar, chatUrl, complain, count, Header, html, titleOf, toast, useEvents, useLoaded, useState } from "./ui.js";
+import { useAgents } from "../core/agents.js";
+import { chatUrl } from "../core/place.js";
+import { call, may } from "../core/store.js";
+import { addressOf, archive, idOf, patch } from "../sidebar/directory.js";
+import { Bar } from "../ui/bar.js";
+import { ago, count, titleOf } from "../ui/format.js";
+import { Header } from "../ui/header.js";
+import { html, useState } from "../ui/html.js";
+import { useLoad } from "../ui/load.js";
+import { complain, toast } from "../ui/toast.js";
 
 const PAGE = 50;
 const VIEWS = { Current: {}, "Active in the last hour": { activeMinutes: 60 }, Archived: { archived: true } };
@@ -20,7 +28,7 @@ function stateOf(row) {
 }
 
 function Results({ query, agentId }) {
-  const found = useLoaded(() => call("sessions.search", { query, agentId, limit: 50, scope: {} }), [query, agentId]);
+  const found = useLoad(() => call("sessions.search", { query, agentId, limit: 50, scope: {} }), [query, agentId]).value;
   if (!found) return null;
   const rows = new Map(found.sessions.map((row) => [idOf(row), row]));
   return html`<p role="status">${found.results.length ? "" : "No message holds all of those words."}</p>
@@ -38,7 +46,7 @@ function Table({ view, agentId }) {
   const [offset, setOffset] = useState(0);
   const [chosen, setChosen] = useState(new Set());
   const [version, setVersion] = useState(0);
-  const page = useLoaded(() => call("sessions.list", { ...VIEWS[view], agentId, limit: PAGE, offset }), [offset, version], 3000);
+  const page = useLoad(() => call("sessions.list", { ...VIEWS[view], agentId, limit: PAGE, offset }), [offset, version], { everyMs: 3000, keep: true }).value;
   if (!page) return null;
   const rows = page.sessions.filter((row) => chosen.has(idOf(row)));
   const toggle = (id) => setChosen(new Set(chosen.has(id) ? [...chosen].filter((other) => other !== id) : [...chosen, id]));
@@ -55,9 +63,9 @@ function Table({ view, agentId }) {
   }
 
   return html`<div class="toolbar">
-      ${mayWrite() && view === "Archived" && action("Restore", each((row) => patch(row, { archived: false })))}
-      ${mayWrite() && view !== "Archived" && [action("Pin", each((row) => patch(row, { pinned: true }))), action("Archive", () => archive(rows))]}
-      ${isAdmin() && action("Delete", remove)}
+      ${may("write") && view === "Archived" && action("Restore", each((row) => patch(row, { archived: false })))}
+      ${may("write") && view !== "Archived" && [action("Pin", each((row) => patch(row, { pinned: true }))), action("Archive", () => archive(rows))]}
+      ${may("admin") && action("Delete", remove)}
       <small class="push">${page.count ? `${count(offset + 1)}–${count(offset + page.count)} of ${count(page.totalCount)}` : "None"}</small>
       <button aria-label="Previous page" disabled=${!offset} onClick=${() => setOffset(offset - PAGE)}>‹</button>
       <button aria-label="Next page" disabled=${!page.hasMore} onClick=${() => setOffset(offset + PAGE)}>›</button>
@@ -78,8 +86,9 @@ function Table({ view, agentId }) {
     </table>`;
 }
 
-export function Sessions({ query }) {
-  useEvents("directory");
+export function Sessions({ place }) {
+  const query = place.query.get("q") ?? "";
+  const agents = useAgents();
   const [agentId, setAgent] = useState("");
   const [view, setView] = useState("Current");
   const search = (text) => (location.hash = `#/sessions${text ? `?${new URLSearchParams({ q: text })}` : ""}`);
@@ -90,7 +99,7 @@ export function Sessions({ query }) {
           onInput=${({ target }) => target.value || search("")} />
         <select aria-label="Agent" onChange=${({ target }) => setAgent(target.value)}>
           <option value="">All agents</option>
-          ${directory.agents.map((agent) => html`<option value=${agent.id}>${agent.name ?? agent.id}</option>`)}
+          ${agents.map((agent) => html`<option value=${agent.id}>${agent.name ?? agent.id}</option>`)}
         </select>
         <select aria-label="Show" disabled=${Boolean(query)} onChange=${({ target }) => setView(target.value)}>
           ${Object.keys(VIEWS).map((name) => html`<option>${name}</option>`)}

@@ -1,14 +1,18 @@
+// @ts-nocheck
 // Where a message is written. It stays usable while a turn runs.
 
-import { mayWrite } from "./gateway.js";
-import { Pictures } from "./messages.js";
-import { complain, html, Icon, IconButton, toast, useEffect, useLayoutEffect, useRef, useState } from "./ui.js";
+import { definePart, may } from "../core/store.js";
+import { Pictures } from "../message/messages.js";
+import { html, useEffect, useLayoutEffect, useRef, useState } from "../ui/html.js";
+import { Icon, IconButton } from "../ui/icons.js";
+import { complain, toast } from "../ui/toast.js";
+import { send } from "./outbox.js";
 
 const TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const PICTURES_MAX_CHARS = 21 << 20; // 16 MiB, in base64.
 const TEXT_MAX_CHARS = 1 << 20;
 
-const drafts = new Map(); // In memory only: one may be an incognito thread's.
+const drafts = definePart(() => new Map()); // In memory only: one may be an incognito thread's.
 
 const read = (file) =>
   new Promise((resolve, reject) => {
@@ -19,11 +23,12 @@ const read = (file) =>
   });
 
 // If `onSend` is refused, the message comes back into the box.
-export function Composer({ name, onSend, onStop }) {
-  const [text, setText] = useState(drafts.get(name) ?? "");
+export function Composer({ address, onSent, onStop, onSend = (text, pictures) => send(address, text, pictures) }) {
+  const name = JSON.stringify(address ?? "new");
+  const [text, setText] = useState(drafts.get().get(name) ?? "");
   const [pictures, setPictures] = useState([]);
   const [box, chooser] = [useRef(), useRef()];
-  drafts.set(name, text);
+  drafts.get().set(name, text);
   useEffect(() => void (matchMedia("(pointer: fine)").matches && box.current?.focus()), []);
   useLayoutEffect(() => {
     if (!box.current) return;
@@ -37,9 +42,10 @@ export function Composer({ name, onSend, onStop }) {
     if (message.length > TEXT_MAX_CHARS) return toast("That message is too long. Send it in parts.");
     if (!message && !pictures.length) return;
     box.current.value = "";
-    drafts.delete(name);
+    drafts.get().delete(name);
     setText("");
     setPictures([]);
+    onSent?.();
     onSend(message, pictures).catch((error) => {
       setText((since) => [message, since].filter(Boolean).join("\n"));
       setPictures(pictures);
@@ -59,7 +65,7 @@ export function Composer({ name, onSend, onStop }) {
     event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229 && submit(event);
   const onFiles = (event, files) => files.length && (event.preventDefault(), attach(files));
 
-  if (!mayWrite()) return html`<p class="notice">Your token may only read.</p>`;
+  if (!may("write")) return html`<p class="notice">Your token may only read.</p>`;
   return html`<form class="composer" onSubmit=${submit} onDrop=${(event) => onFiles(event, event.dataTransfer.files)}>
     ${pictures.length > 0 &&
     html`<div class="pictures">

@@ -1,0 +1,25 @@
+// Every screen. An address that names none shows the first that the token may see.
+
+import { ChatScreen } from "./chat/chat.js";
+import { NewThread } from "./compose/new-thread.js";
+import { Sessions } from "./sessions/sessions.js";
+import { Runtime } from "./runtime/runtime.js";
+
+/** @import { Scope } from "./core/protocol.js" */
+
+/**
+ * @typedef {object} Screen
+ * @property {string} name Its address is #/name, and its icon has this name.
+ * @property {Scope} scope
+ * @property {(props: any) => unknown} View It gets `place`. The chat also gets `address`.
+ * @property {string} [label] With one, the navigation links to it.
+ * @property {() => unknown} [Badge] Drawn after the label.
+ */
+
+/** @type {Screen[]} */
+export const SCREENS = [
+  { name: "chat", scope: "read", View: ChatScreen },
+  { name: "new", scope: "write", View: NewThread },
+  { name: "sessions", scope: "read", View: Sessions, label: "Sessions" },
+  { name: "runtime", scope: "admin", View: Runtime, label: "Runtime" },
+];
