@@ -1,5 +1,6 @@
 """Checks plain data against the schema. msgspec would stop at the first mistake; this finds them all."""
 
+import functools
 import math
 import re
 from itertools import takewhile
@@ -18,11 +19,12 @@ _MUST_NOT_BE_MISSED = ("session", "bindings", "tools")
 _BAD = object()
 _SCALAR = re.compile(r" *(true|false|(0|[1-9][0-9]{0,17})(\.[0-9]+)?) *", re.IGNORECASE | re.ASCII)
 _UNSAFE = "[\0\ud800-\udfff]"
+_kind_of = functools.cache(kinds.type_info)  # It takes far longer than the check itself.
 
 
 def check_config(data: Any, findings: Findings) -> Config:
     """The config without whatever is wrong in it, so that later checks can add their findings."""
-    value = _check(data, kinds.type_info(Config), "", findings)
+    value = _check(data, _kind_of(Config), "", findings)
     return Config() if value is _BAD else msgspec.convert(value, Config)
 
 
@@ -32,7 +34,7 @@ def check_later(section: type[S], data: Any, path: str, findings: Findings, *, o
     What is wrong in it is left out, so all fields of `section` need defaults.
     """
     own = findings.apart()
-    value = _BAD if data is None else _check(data, kinds.type_info(section), path, own)
+    value = _BAD if data is None else _check(data, _kind_of(section), path, own)
     for problem in own.errors:
         (findings.warn if only_warn else findings.error)(problem.path, problem.message)
     for problem in own.warnings:
