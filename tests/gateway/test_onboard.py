@@ -109,6 +109,14 @@ def test_a_key_that_fails_does_not_replace_one_that_works(state, model, telegram
     assert load_settings(state).environ["OPENAI_API_KEY"] == "sk-untried"
 
 
+def test_a_service_does_not_lose_what_the_working_directory_gave(state, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".env").write_text("TELEGRAM_BOT_TOKEN=1:a\nBOT_NAME=Molty")
+    write_config(state, {"agents": {"entries": {"main": {"name": "${BOT_NAME}"}}}})
+    assert "BOT_NAME is not set" in onboard("--channel=telegram", "--service=systemd", "--no-test")
+    assert (state / ".env").read_text() == "TELEGRAM_BOT_TOKEN=1:a\n"
+
+
 def test_another_try_needs_only_the_key_again(state, model):
     model.steps.insert(0, REFUSAL)
     onboard(input=f"local\nm\n{model.url}\nsk-wrong\nretry\n\n\n\n{KEY}\n")

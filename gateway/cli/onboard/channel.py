@@ -113,6 +113,9 @@ def _change_for(wizard: Wizard, flags: Flags, name: str) -> Change:
         if token or not is_written:
             change.keys[*section, key] = f"${{{variable}}}"
         change.keep_from_shell(variable)
+        # It may be from the working directory's .env, which a service does not read.
+        if any(variable in names for names in settings.findings.from_dotenv.values()):
+            change.variables.setdefault(variable, settings.environ[variable])
     if written.get("enabled") is False:
         change.keys[*section, "enabled"] = True
     _let_owner_in(wizard, flags, name, change)

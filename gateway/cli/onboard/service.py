@@ -5,6 +5,7 @@ import plistlib
 import re
 import shlex
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import actors
@@ -140,9 +141,9 @@ def _keep(file: Path, data: bytes) -> Path:
 def _warn_of_shell_variables(wizard: Wizard) -> None:
     here = wizard.settings().findings
     try:
-        there = read_settings(
-            wizard.state_dir, _variables(wizard.state_dir) | {"HOME": str(Path.home())}
-        ).findings
+        with chdir(wizard.state_dir):  # Where the service runs, without this folder's .env.
+            environ = _variables(wizard.state_dir) | {"HOME": str(Path.home())}
+            there = read_settings(wizard.state_dir, environ).findings
         problems = [one for one in (*there.errors, *there.warnings) if one not in here.warnings]
     except ConfigError as error:
         problems = error.problems
