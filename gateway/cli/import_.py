@@ -11,6 +11,7 @@ from gateway.config.settings import find_state_dir
 from gateway.migrate.found import Note
 from gateway.migrate.importing import Import, scratch_folder
 from gateway.migrate.installation import find_source
+from gateway.migrate.joined import refuse_second_history
 from gateway.migrate.settling import settle
 
 FATES = ("added", "replaced", "beside", "unchanged", "failed")
@@ -51,6 +52,7 @@ def command(folder: Path, dry_run: bool, enable_tools: bool | None, as_json: boo
         raise actors.Refused(
             f"The state folder is within {source}. Point TRIOCLAW_STATE_DIR at a folder outside it."
         )
+    refuse_second_history(source, state_dir)
     with (
         actors.open_loader(state_dir, dry_run=dry_run) as loader,
         scratch_folder(state_dir, dry_run=dry_run) as scratch,

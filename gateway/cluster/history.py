@@ -153,6 +153,12 @@ def fetch_files(database: Database, agent: str, copy: actors.StoreCopy, most: in
     return len(missing) > len(missing[:most])
 
 
+def agents_with_history(database: Database) -> set[str]:
+    """Those for which `join` would refuse a store."""
+    with database.connection() as db:
+        return {name for (name,) in db.execute("SELECT name FROM leases WHERE seq > 0")}
+
+
 def join(database: Database, agent: str, store: actors.StoreCopy) -> None:
     """Make a plain store the agent's history. Harmless to repeat. Raises `StateError` if the agent has another."""
     with _copied(store) as snapshot:
