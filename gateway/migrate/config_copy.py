@@ -1,5 +1,6 @@
 """OpenClaw's config, fitted to its new place. It is edited as a draft, so a kill leaves all of it or no config."""
 
+import json
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,12 +10,12 @@ from typing import Any
 import actors
 from gateway.config.agents import workspace_of
 from gateway.config.channels import accounts
-from gateway.config.editing import Edited, KeyPath, NotSaved, edit_config, path_text
+from gateway.config.editing import Edited, KeyPath, NotSaved, edit_config, path_text, written_config
 from gateway.config.problems import ConfigError
 from gateway.config.settings import Settings, read_settings
 from gateway.config.source import files_of
 from gateway.files import write_private
-from gateway.migrate import retired
+from gateway.migrate import moved, retired
 from gateway.migrate.copying import bring_file, bring_folder, make_parents
 from gateway.migrate.installation import config_in, items, located, member
 from gateway.migrate.ledger import digest
@@ -56,6 +57,8 @@ class ConfigCopy:
                 if file.resolve().is_relative_to(self._folder.resolve()):
                     write_private(file, data)
             self._settings = read_settings(self._folder, environ)
+            self._move_older_keys()
+            self._mark_default_agent(self._settings)
 
     def bring_workspaces(self, checklists: Mapping[str, str]) -> None:
         """Copy those that lie in OpenClaw's folder. One that lies elsewhere is used where it is."""
@@ -153,12 +156,42 @@ class ConfigCopy:
                 found.setdefault(inside.relative_to(self._move.source), file.read_bytes())
         return found
 
-    def _set(self, path: KeyPath, value: str) -> None:
+    def _move_older_keys(self) -> None:
+        """One whose value would be a mistake stays where it is, and the final check names it."""
+        for old, new in moved.MOVES:
+            if changes := moved.changes_for(written_config(self._folder / CONFIG), old, new):
+                with suppress(actors.Refused):
+                    self._settings = edit_inside(self._folder, changes, self._environ).settings
+                    self._tell(f"{path_text(old)} is {path_text(new)} in the copy.")
+
+    def _mark_default_agent(self, settings: Settings) -> None:
+        """Older releases took the one that `routing` names, or else `main` there and the first of a list."""
+        agents = settings.config.agents
+        if settings.routing.default_agent or agents.ownership == "explicit":
+            return
+        routing = member(self._move.config, "routing")
+        usual = "main" if "agents" in routing else agents.roster[0].id if agents.roster else None
+        if (agent := actors.slug(str(routing.get("defaultAgentId") or usual or ""))) in settings.agents:
+            self._set((*_entry_of(settings.written, agent), "default"), True)
+            if "defaultAgentId" in routing:
+                removal = moved.removal(settings.written, ("routing", "defaultAgentId"))
+                with suppress(actors.Refused):
+                    edit_inside(self._folder, removal, self._environ)
+            self._tell(f"{agent} is marked as the default agent in the copy.")
+
+    def _tell(self, message: str) -> None:
+        if self._is_new:
+            self._move.notes.notice(self._theirs, message)
+
+    def _set(self, path: KeyPath, value: str | bool) -> None:
         try:
             self._settings = edit_inside(self._folder, {path: value}, self._environ).settings
         except (actors.Refused, ConfigError):
             if self._is_new:
-                self._move.notes.step(self._move.state_dir / CONFIG, f'Set {path_text(path)} to "{value}".')
+                self._move.notes.step(
+                    self._move.state_dir / CONFIG,
+                    f"Set {path_text(path)} to {json.dumps(value, ensure_ascii=False)}.",
+                )
 
 
 def _workspaces(source: Path, settings: Settings) -> dict[str, Path]:

@@ -357,16 +357,37 @@ def test_a_folder_of_an_older_release_and_another_machine_is_taken(state, tmp_pa
 
 
 @pytest.mark.parametrize(
-    "content", ['{"hidden', "\udcff", '{"jobs": 1, "allowFrom": [{}], "profiles": {"a": 1}}']
+    "roster",
+    [
+        {"agents": {"list": [{"id": "home"}, {"id": "work"}]}},
+        {"routing": {"agents": {"work": {}, "home": {}}, "defaultAgentId": "home"}},
+    ],
 )
-def test_a_damaged_file_is_named_without_its_content_and_revokes_nothing(state, source, content):
-    write_install(source, write_record_files)
+def test_keys_that_have_moved_need_no_hand_edit(state, source, roster):
+    agent = {
+        "model": "anthropic/claude-sonnet-5",
+        "workspace": "~/.openclaw/den",
+        "tools": {"deny": ["write"]},
+    }
+    config = {"agent": agent, "telegram": {"botToken": "1:old", "allowFrom": ["7"]}} | TELEGRAM | roster
+    write_files(source, {"openclaw.json": config, "den/SOUL.md": "", ".env": "ANTHROPIC_API_KEY=k"})
+    report, settings = imported(source), load_settings(state)
+    assert not report["needsYou"] + report["noCounterpart"] and "claude-sonnet-5" in report["works"]
+    assert (settings.routing.default_agent, workspace_of(settings, "home")) == ("home", state / "den")
+    telegram = settings.config.channels.telegram
+    assert (telegram.bot_token, telegram.allow_from) == ("1:a", ["7"])
+    assert settings.config.tools.deny == ["write"]
+
+
+def test_a_damaged_file_is_named_without_its_content_and_revokes_nothing(state, source):
+    write_record_files(source, [job("brief", DAILY)], ["42"], allowing("/bin/ls"))
     imported(source)
-    for name in ("cron/jobs.json", "exec-approvals.json", "agents/main/agent/auth-profiles.json", ".env"):
-        (source / name).write_bytes(os.fsencode(content))
-    report = imported(source)
-    assert "jobs.json" in report["needsYou"] and "hidden" not in json.dumps(report)
-    assert jobs_in(state) and rules_in(state)
+    for content in ('{"hidden', "\udcff", '{"jobs": 1, "allowFrom": [{}], "profiles": {"a": 1}}'):
+        for name in ("cron/jobs.json", "exec-approvals.json", "agents/main/agent/auth-profiles.json", ".env"):
+            (source / name).write_bytes(os.fsencode(content))
+        report = imported(source)
+        assert "jobs.json" in report["needsYou"] and "hidden" not in json.dumps(report)
+        assert jobs_in(state) and rules_in(state)
     write_files(source, {"state/openclaw.sqlite": "no database" * 100})
     assert "openclaw.sqlite: It is damaged" in imported(source)["needsYou"] and paired_in(state)
 
