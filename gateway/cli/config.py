@@ -81,6 +81,8 @@ def validate(file: Path | None, as_json: bool) -> None:
     )
     for warning in found.warnings:
         say(f"Warning: {warning}")
+    for line in found.dotenv_lines:
+        say(line)
     if found.ignored:
         say(f"Ignored: {', '.join(found.ignored)}")
 

@@ -69,12 +69,7 @@ def mcp_servers(settings: Settings) -> list[tuple[actors.McpServer, schema.ToolF
 
 
 def workspace_of(settings: Settings, agent_id: str) -> Path:
-    own, shared = settings.agents[agent_id].workspace, settings.config.agents.defaults.workspace
-    if own:
-        return settings.path(own)
-    base = settings.path(shared) if shared else settings.state_dir / "workspace"
-    # Other workspaces lie beside the default agent's. Inside it, that agent's file tools could reach them.
-    return base if agent_id == settings.routing.default_agent else base.parent / f"{base.name}-{agent_id}"
+    return settings.workspace(agent_id)
 
 
 def _first_set(*values: Any) -> Any:

@@ -37,30 +37,55 @@ def dotenv_files(state_dir: Path) -> list[Path]:
     return [own] if os.path.realpath(local) == os.path.realpath(own) else [local, own]
 
 
+def local_dotenv(state_dir: Path) -> Path | None:
+    """The working directory's file, if there is one and it is not the state folder's."""
+    return next(filter(os.path.isfile, dotenv_files(state_dir)[:-1]), None)
+
+
 def outer_variables(
-    state_dir: Path, environ: Mapping[str, str], own_providers: Iterable[str], findings: Findings
+    state_dir: Path,
+    local_file: Path | None,
+    environ: Mapping[str, str],
+    own_providers: Iterable[str],
+    findings: Findings,
 ) -> dict[str, str]:
     """Those of the process and the `.env` files. An empty one counts as not set."""
     process = {name: value for name, value in environ.items() if value}
-    *local_files, own_file = dotenv_files(state_dir)
+    own_file = state_dir / DOTENV
     variables = read_dotenv(own_file, findings)
     for name in variables:
         if _READ_BY_LIBRARIES.fullmatch(name.upper()) and name not in process:
             findings.warn(str(own_file), f"{name} has no effect here. Set it in the process's environment.")
-    for file in local_files:
-        # It may be any project's, so it must not choose whose account is used, or where a key is sent.
-        local, guarded = read_dotenv(file, findings), _provider_variables(own_providers)
-        refused = [
-            name for name in local if name.upper() in guarded or _STEERS_THE_GATEWAY.fullmatch(name.upper())
-        ]
-        if missed := [name for name in refused if name not in process and name not in variables]:
+    taken = {}
+    if local_file:
+        # It may be any project's, so it must not choose whose model account is used, or where a key is sent.
+        guarded, missed = _provider_variables(own_providers), []
+        for name, value in read_dotenv(local_file, findings).items():
+            if name in process:
+                continue
+            if name.upper() not in guarded and not _STEERS_THE_GATEWAY.fullmatch(name.upper()):
+                taken[name] = value
+            elif name not in variables:
+                missed.append(name)
+        if missed:
             findings.warn(
-                str(file),
+                str(local_file),
                 f"Not taken from the working directory: {', '.join(missed)}. "
                 f"Move what is meant for the gateway to {own_file}.",
             )
-        variables |= {name: value for name, value in local.items() if name not in refused}
-    return variables | process
+        warn_of_overrides(local_file, taken, str(own_file), variables, findings)
+        findings.from_dotenv[local_file] = list(taken)
+    findings.from_dotenv[own_file] = [name for name in variables if name not in process and name not in taken]
+    return variables | taken | process
+
+
+def warn_of_overrides(
+    file: Path, its_own: Mapping[str, str], other: str, others: Mapping[str, str], findings: Findings
+) -> None:
+    if names := [name for name, value in its_own.items() if others.get(name, value) != value]:
+        findings.warn(
+            str(file), f"It overrides {', '.join(names)} of {other}. Remove the value that is wrong."
+        )
 
 
 def keep_secrets(variables: Mapping[str, str]) -> None:

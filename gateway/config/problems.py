@@ -31,6 +31,8 @@ class Findings:
         self.ignored: list[str] = []
         self.filled: set[str] = set()
         """The paths whose text came from a variable, and so may stand for a number or a switch."""
+        self.from_dotenv: dict[Path, list[str]] = {}
+        """The names of the variables in effect that each `.env` file has set."""
 
     def apart(self) -> "Findings":
         """Empty findings for the same config, for a part whose mistakes are weighed before they are reported."""
@@ -45,6 +47,11 @@ class Findings:
     def warn(self, path: str, message: str) -> None:
         if (problem := Problem(path, message)) not in self.warnings:
             self.warnings.append(problem)
+
+    @property
+    def dotenv_lines(self) -> list[str]:
+        """A forgotten `.env` can choose the model, a bot or the token, so what it sets is always said."""
+        return [f"Set by {file}: {', '.join(names)}" for file, names in self.from_dotenv.items() if names]
 
     def raise_errors(self) -> None:
         if self.errors:

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,9 @@ from gateway.config.section import Secret, SecretRef, Section
 ID_MAX_CHARS = 256
 """It keeps the request to a program far below what a pipe holds, so writing it cannot block."""
 
-_SHORTHAND = re.compile(r"\s*(?:\$|secretref-env:)([A-Z][A-Z0-9_]*)\s*")
+_SHORTHAND = re.compile(r"\s*(\$|secretref-env:)([A-Z][A-Z0-9_]*)\s*")
 _VARIABLE_NAME = re.compile(r"[A-Z][A-Z0-9]*(_[A-Z0-9]+)+|[A-Z]{1,15}")
+_NAME_OF_A_SECRET = re.compile(r".*_(KEY|TOKEN|SECRET|PASSWORD)")
 
 
 class _Secrets(Section, frozen=True):
@@ -54,9 +55,19 @@ class Secrets:
         # A variable's value is literal, so that a password such as $ECRET can be given through one.
         if not (short := _SHORTHAND.fullmatch(value)) or value in self._environ.values():
             return None
-        # A password such as $UPER123 has always been taken as it is written.
-        is_name = short[1] in self._environ or _VARIABLE_NAME.fullmatch(short[1])
-        return SecretRef("env", short[1]) if is_name else None
+        # A password such as $ECRET has always been taken as it is written. Anyone could guess $GATEWAY_TOKEN.
+        prefix, name = short.groups()
+        is_name = prefix != "$" or name in self._environ or _NAME_OF_A_SECRET.fullmatch(name)
+        return SecretRef("env", name) if is_name else None
+
+    def literal(self, value: str, findings: Findings) -> str:
+        """A secret that is no reference. If it looks like one, each key that holds it gets a warning."""
+        if _SHORTHAND.fullmatch(value) and value not in self._environ.values():
+            for path in _places(self._written, lambda data: data == value):
+                findings.warn(
+                    path, "No variable has this name, so it is the secret itself. If you mean one, set it."
+                )
+        return value.strip()
 
     def resolve(self, ref: SecretRef, findings: Findings) -> str | None:
         """May block the first time. A failure is a warning at each key that holds the reference."""
@@ -67,7 +78,7 @@ class Secrets:
                 self._found[ref] = error
         if isinstance(found := self._found[ref], str):
             return found
-        for path in self._places(ref, self._written, ""):
+        for path in _places(self._written, lambda data: self._is_written_as(ref, data)):
             findings.warn(path, str(found))
         return None
 
@@ -112,20 +123,19 @@ class Secrets:
     def _path(self, written: str) -> Path:
         return self._folder / os.path.expanduser(written)
 
-    def _places(self, ref: SecretRef, data: Any, path: str) -> Iterator[str]:
-        if isinstance(data, str):
-            if self.reference(data) == ref:
-                yield path
-        elif isinstance(data, dict | list):
-            members = dict(enumerate(data)) if isinstance(data, list) else data
-            if [members.get(key) for key in ("source", "id", "provider")] == [
-                ref.source,
-                ref.id,
-                ref.provider,
-            ]:
-                yield path
-            for key, value in members.items():
-                yield from self._places(ref, value, child(path, key))
+    def _is_written_as(self, ref: SecretRef, data: Any) -> bool:
+        if isinstance(data, dict):
+            written = (data.get("source"), data.get("id"), data.get("provider"))
+            return written == (ref.source, ref.id, ref.provider)
+        return isinstance(data, str) and self.reference(data) == ref
+
+
+def _places(data: Any, fits: Callable[[Any], bool], path: str = "") -> Iterator[str]:
+    if fits(data):
+        yield path
+    elif isinstance(data, dict | list):
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            yield from _places(value, fits, child(path, key))
 
 
 def _provider(entry: Any, path: str, findings: Findings) -> Provider | None:

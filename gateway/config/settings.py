@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 import actors
-from gateway.config import older, openclaw_keys, schema, sessions
+from gateway.config import environment, older, openclaw_keys, schema, sessions
 from gateway.config.automation import PRESETS, why_unusable
 from gateway.config.channels import SERVICES
 from gateway.config.check import check_config
@@ -43,8 +43,10 @@ class Settings:
         """
         if value and (ref := self.secrets.reference(value)):
             secret = self.secrets.resolve(ref, self.findings)
+        elif isinstance(value, str) and not is_unresolved(value):
+            secret = self.secrets.literal(value, self.findings) or None
         else:
-            secret = value.strip() or None if isinstance(value, str) and not is_unresolved(value) else None
+            secret = None
         actors.keep_secret(secret)
         return secret
 
@@ -65,6 +67,14 @@ class Settings:
 
     def path(self, written: str) -> Path:
         return self.findings.file.parent / os.path.expanduser(written)
+
+    def workspace(self, agent_id: str) -> Path:
+        own, shared = self.agents[agent_id].workspace, self.config.agents.defaults.workspace
+        if own:
+            return self.path(own)
+        base = self.path(shared) if shared else self.state_dir / "workspace"
+        # Other workspaces lie beside the default agent's. Inside it, that agent's file tools could reach them.
+        return base if agent_id == self.routing.default_agent else base.parent / f"{base.name}-{agent_id}"
 
     @property
     def bind_host(self) -> str:
@@ -97,22 +107,38 @@ def read_settings(
 ) -> Settings:
     """The settings without their mistakes, which are in `findings`. Raises `ConfigError` if the file is unreadable."""
     state_dir = state_dir or find_state_dir(environ)
-    findings = Findings(file or state_dir / "openclaw.json")
-    data, environ = read_config(findings.file, state_dir, environ, findings)
+    file = file or state_dir / "openclaw.json"
+    settings = _read(state_dir, environ, file, None)
+    if local := environment.local_dotenv(state_dir):
+        # A model that can write the file could choose the gateway's token, or its bot.
+        places = (local.parent, Path(os.path.realpath(local)))
+        workspaces = [os.path.realpath(settings.workspace(agent)) for agent in settings.agents]
+        if any(place.is_relative_to(folder) for place in places for folder in workspaces):
+            cure = f"Put what is meant for the gateway in {state_dir / environment.DOTENV}."
+            settings.findings.warn(str(local), f"It is not read, since it is in an agent's workspace. {cure}")
+        else:
+            settings = _read(state_dir, environ, file, local)
+    _check_gateway(settings)
+    _check_mappings(settings)
+    for path in settings.findings.ignored:
+        if openclaw_keys.is_limit(path):
+            settings.findings.warn(
+                path, "This looks like a limit on access, and trioclaw does not enforce it."
+            )
+    return settings
+
+
+def _read(state_dir: Path, environ: Mapping[str, str], file: Path, local_dotenv: Path | None) -> Settings:
+    findings = Findings(file)
+    data, environ = read_config(state_dir, local_dotenv, environ, findings)
     older.name_leftovers(environ, findings)
     config = check_config(older.upgraded(data, findings), findings)
     agents = _roster(config.agents, findings)
     routing, policy = _routing(config, agents, findings), _policy(config, findings)
     secrets = Secrets(data, environ, findings)
-    settings = Settings(
+    return Settings(
         state_dir, config, environ, findings, agents, routing, policy, prices(config, findings), secrets, data
     )
-    _check_gateway(settings)
-    _check_mappings(settings)
-    for path in findings.ignored:
-        if openclaw_keys.is_limit(path):
-            findings.warn(path, "This looks like a limit on access, and trioclaw does not enforce it.")
-    return settings
 
 
 def _roster(section: schema.Agents, findings: Findings) -> dict[str, schema.Agent]:

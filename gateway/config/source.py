@@ -37,19 +37,25 @@ def _unsaved_text(file: Path) -> str | None:
 
 
 def read_config(
-    file: Path, state_dir: Path, environ: Mapping[str, str], findings: Findings
+    state_dir: Path, local_dotenv: Path | None, environ: Mapping[str, str], findings: Findings
 ) -> tuple[Any, dict[str, str]]:
     """Return the config's data and its variables: the config's own `env`, overridden by those from outside."""
+    file = findings.file
     data = merged_config(file) if file.exists() or file.is_symlink() or _unsaved_text(file) else {}
     if data == {} and file.exists():
         findings.warn(file.name, "It sets nothing, so the defaults apply. Was it saved completely?")
-    outer = environment.outer_variables(state_dir, environ, _part(data, "models", "providers"), findings)
+    outer = environment.outer_variables(
+        state_dir, local_dotenv, environ, _part(data, "models", "providers"), findings
+    )
     own = {}
     for name, value in (_part(data, "env") | _part(data, "env", "vars")).items():
         # A value that names an unset variable must not pass for a key. It is reported below, with its path.
         if type(value) in (str, int) and _are_set(str(value), outer):
             own[name] = _substitute(str(value), "", outer, findings)
     environment.keep_secrets(own)
+    for dotenv, names in findings.from_dotenv.items():
+        taken = {name: outer[name] for name in names}
+        environment.warn_of_overrides(dotenv, taken, "the config's env", own, findings)
     if _part(data, "env", "shellEnv").get("enabled"):
         cure = f"Put the variables in {state_dir / environment.DOTENV}."
         findings.warn("env.shellEnv", f"The login shell's variables are not read. {cure}")

@@ -146,5 +146,8 @@ def log_findings(findings: Findings, earlier: Findings | None = None) -> None:
     for warning in findings.warnings:
         if earlier is None or warning not in earlier.warnings:
             log.warning("%s", warning)
+    for line in findings.dotenv_lines:
+        if earlier is None or line not in earlier.dotenv_lines:
+            log.info("%s", line)
     if ignored := [key for key in findings.ignored if earlier is None or key not in earlier.ignored]:
         log.info("Ignored in %s: %s", findings.file.name, ", ".join(ignored))

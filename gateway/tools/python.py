@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 import pkgutil
 import sys
 import traceback
@@ -72,7 +73,7 @@ def _load(settings: Settings, source: str) -> list[actors.Tool]:
     except _Unusable:
         raise
     except (Exception, SystemExit) as error:  # noqa: BLE001 - the user's code may raise anything
-        raise _Unusable(_explain(source, error)) from None
+        raise _Unusable(_explain(settings, source, error)) from None
     if not found:
         raise _Unusable(
             f'{source} has no tool. Mark a function with @actors.tool, or name it: "{location}:my_function".'
@@ -140,7 +141,13 @@ def _is_ours(tool: actors.Tool) -> bool:
     return getattr(tool.function, "__module__", "").partition(".")[0] == "actors"
 
 
-def _explain(source: str, error: BaseException) -> str:
+def _explain(settings: Settings, source: str, error: BaseException) -> str:
+    name = str(error).strip("'")
+    if isinstance(error, KeyError) and name in settings.environ and name not in os.environ:
+        return (
+            f"Cannot load {source}: it needs {name}, and os.environ lacks the variables of .env and env.vars. "
+            "Set it for the process, or read it with dotenv.dotenv_values()."
+        )
     if isinstance(error, ModuleNotFoundError):
         return (
             f"Cannot load {source}: there is no module {error.name}. Install it for {sys.executable}. "

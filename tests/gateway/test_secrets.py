@@ -13,6 +13,7 @@ from gateway.config.models import Catalog
 from gateway.config.secret_files import secret_files
 from gateway.config.settings import load_settings
 from gateway.security.review import loose_files
+from gateway.tools.python import check_python_tools
 from tests.support.process import write_config
 
 HIDDEN = "hunter2-0123456789"
@@ -102,8 +103,39 @@ def test_a_variable_gives_the_secret_and_its_name_never_does(state, written):
     assert configured_token(settings_of(state, config)) == "$ECRET"
 
 
-def test_a_password_that_begins_with_a_dollar_stays_a_password(state):
-    assert configured_token(settings_of(state, {"gateway": {"auth": {"token": "$UPER123"}}})) == "$UPER123"
+@pytest.mark.parametrize("password", ["$UPER123", "$ECRET", "$UPER_SAFE_1"])
+def test_a_password_that_begins_with_a_dollar_stays_a_password(state, password):
+    settings = settings_of(state, {"gateway": {"auth": {"token": password}}})
+    assert configured_token(settings) == password and not settings.findings.errors
+    assert "gateway.auth.token: No variable" in told(settings) and password[1:] not in told(settings)
+
+
+def test_no_file_takes_over_in_silence(state, work):
+    (work / ".env").write_text(f"A={HIDDEN}\nC=1")
+    (state / ".env").write_text(f"A=1\nB={HIDDEN}\nC=1\nD=1\nE=1")
+    private(state / "bot", f"1:{HIDDEN}")
+    telegram = {"botToken": "2:other", "tokenFile": "bot"}
+    settings = settings_of(state, {"env": {"B": "1", "C": "1"}, "channels": {"telegram": telegram}}, E="2")
+    make_adapters(settings)
+    assert [one.message[:14] for one in settings.findings.warnings] == [
+        f"It overrides {one}" for one in "ABa"
+    ]
+    assert settings.findings.dotenv_lines == [f"Set by {work}/.env: A, C", f"Set by {state}/.env: B, D"]
+    assert HIDDEN not in told(settings)
+
+
+def test_a_dotenv_that_a_model_could_write_is_not_read(state, work):
+    (work / ".env").write_text("PLACE=/elsewhere\nTELEGRAM_BOT_TOKEN=1:planted")
+    config = {"env": {"PLACE": str(work)}, "agents": {"defaults": {"workspace": "${PLACE}"}}}
+    settings = settings_of(state, config)
+    assert settings.environ == {"PLACE": str(work)} and "in an agent's workspace" in told(settings)
+
+
+def test_a_python_tool_that_misses_a_variable_of_the_dotenv_is_told_why(state):
+    (state / ".env").write_text("SHOP_KEY=1")
+    (state / "shop.py").write_text("import os\nos.environ['SHOP_KEY']")
+    check_python_tools(settings := settings_of(state, {"tools": {"python": ["shop.py"]}}))
+    assert "needs SHOP_KEY, and os.environ lacks" in told(settings)
 
 
 def test_a_reference_serves_wherever_a_secret_is_taken(state):

@@ -93,7 +93,14 @@ class Telegram(Adapter):
         path = self.settings.path(keys.token_file)
         with suppress(OSError, ValueError, Unconfigured):
             if path.is_file() and not path.is_symlink() and (token := path.read_text("utf-8-sig").strip()):
-                return self.secret("tokenFile", token, variable)
+                token = self.secret("tokenFile", token, variable)
+                other = self.settings.environ.get(variable) if self.config.id == "default" else None
+                if (self.settings.secret(keys.bot_token) or other or token) != token:
+                    self.settings.findings.warn(
+                        f"{self.config.path}.tokenFile",
+                        f"It overrides another token, in botToken or {variable}. Remove the one that is wrong.",
+                    )
+                return token
         problem = (
             f"Cannot read a token from {path}. It must be a regular file, not a link, with only the token."
         )
