@@ -143,12 +143,14 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
             return await store.read("waits", partial(waits.listed, key=key, wanted=command))
         case GetUsage():
             return await current.ledger.report(command, key)
+        case Search(query, keys, limit, int(before)):
+            find = partial(search.find_before, query=query, keys=keys, limit=limit, before=before)
+            return await store.search(find)
         case Search(query, keys, limit):
             return await store.search(partial(search.find, query=query, keys=keys, limit=limit))
-        case ListDeliveries(limit):
-            return list(
-                map(as_delivery, await store.read("deliveries", partial(outbox.replies, limit=limit)))
-            )
+        case ListDeliveries(limit, offset):
+            replies = await store.read("deliveries", partial(outbox.replies, limit=limit, offset=offset))
+            return list(map(as_delivery, replies))
         case GetBacklog():
             return await store.backlog()
         case RetryDelivery(delivery_id):

@@ -1,7 +1,10 @@
 """Listing and searching the sessions of several agents."""
 
+import heapq
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from actors.agent.agent import Agent
 from actors.host import placement
@@ -15,6 +18,7 @@ from actors.model.value import Value
 PAGE_MAX_ROWS = 10_000
 HITS_MAX = 200
 QUERY_MAX_CHARS = 4096
+POSITION_MAX = 1 << 62
 
 
 class SessionPage(Value, frozen=True):
@@ -51,10 +55,29 @@ def _newest_known(agent: Agent, wanted: SessionFilter) -> float:
 
 
 async def search_sessions(
-    agents: Sequence[Agent], query: str, keys: Sequence[str] | None, limit: int
+    agents: Sequence[Agent],
+    query: str,
+    keys: Sequence[str] | None,
+    limit: int,
+    before: Mapping[str, int] | None,
 ) -> list[tuple[str, Hit]]:
     if len(query) > QUERY_MAX_CHARS or not 1 <= limit <= HITS_MAX:
         raise Refused(f"A search takes up to {QUERY_MAX_CHARS} characters and gives 1 to {HITS_MAX} results.")
     search = Search(safe_text(query), None if keys is None else list(keys), limit)
+    if before is not None:
+        return await _newest_hits(agents, search, before)
     hits = [(agent.id, hit) for agent in agents for hit in await placement.ask(agent, search)]
     return sorted(hits, key=lambda item: (-item[1].score, -item[1].at))[:limit]
+
+
+async def _newest_hits(
+    agents: Sequence[Agent], search: Search, before: Mapping[str, int]
+) -> list[tuple[str, Hit]]:
+    if not all(isinstance(position, int) and 0 <= position <= POSITION_MAX for position in before.values()):
+        raise Refused("A search goes on from the positions of its last hits. Pass those, or none.")
+    found = []
+    for agent in agents:
+        hits = await placement.ask(agent, replace(search, before=before.get(agent.id, POSITION_MAX)))
+        found.append([(agent.id, hit) for hit in hits])
+    # A merge keeps each agent's own order even where its dates go backwards, so the next page skips nothing.
+    return list(heapq.merge(*found, key=lambda item: -item[1].at))[: search.limit]

@@ -260,9 +260,9 @@ class Host:
         """The agent's cron jobs."""
         return Schedule(self._agent(agent))
 
-    async def deliveries(self, agent: str, limit: int = 200) -> list[Delivery]:
+    async def deliveries(self, agent: str, limit: int = 200, *, offset: int = 0) -> list[Delivery]:
         """Replies that have not arrived: the dead letters, then those still being tried."""
-        return await placement.ask(self._agent(agent), ListDeliveries(limit))
+        return await placement.ask(self._agent(agent), ListDeliveries(limit, offset))
 
     async def backlog(self, agent: str) -> Backlog:
         """How much of the agent's work is unfinished, and since when. It is cheap enough to poll."""
@@ -296,9 +296,13 @@ class Host:
         agents: Sequence[str] | None = None,
         keys: Sequence[str] | None = None,
         limit: int = 20,
+        before: Mapping[str, int] | None = None,
     ) -> list[tuple[str, Hit]]:
-        """User and assistant messages that hold every word of `query`, with their agents' ids, the best first."""
-        return await catalog.search_sessions(self._select_agents(agents), query, keys, limit)
+        """User and assistant messages that hold every word of `query`, with their agents' ids, the best first.
+
+        `before` pages through all of them, the newest first: pass `{}`, and then each agent's last `Hit.position`.
+        """
+        return await catalog.search_sessions(self._select_agents(agents), query, keys, limit, before)
 
     async def usage(
         self,
@@ -330,7 +334,7 @@ class Host:
         """Apply the retention policy to an agent's store now; with `enforce`, even one that only warns.
 
         `fix_dm_scope` also deletes the per-person sessions that routing no longer uses. `progress` hears of each
-        slice if the agent is here, and must not block. To do no more than an earlier dry run showed, pass
+        slice if the agent is here, and must not block. To do just what an earlier dry run showed, pass
         `only=[step.target for step in preview.steps]`. Cancelling the call does not stop the pass.
         """
         owner, enforce = self._agent(agent), enforce or self.policy.retention.enforce

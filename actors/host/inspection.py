@@ -8,12 +8,15 @@ from actors.agent.model_health import ModelFailure
 from actors.agent.services import HostServices
 from actors.core.routing.keys import is_incognito
 from actors.core.session import machine
+from actors.core.session.effects import slot_for
 from actors.core.session.machine import Queued, Retrying, Running, State, Stopping
 from actors.core.session.recovery import BACKOFF_S
 from actors.model.session import OpenTurn, SessionRow
 from actors.model.value import Value
 
-SESSIONS_LISTED = 50
+SESSIONS_LISTED = 100
+"""For each state, so that a crowd in one state cannot hide those in another."""
+LISTED_STATES = ("exhausted", "running", "stopping", "retrying", "parked", "queued")
 STATES = tuple(kind.__name__.lower() for kind in State.__subclasses__())
 
 
@@ -31,7 +34,10 @@ class SessionState(Value, frozen=True):
 
 
 class AgentState(Value, frozen=True):
-    """`busiest` are the sessions with the most input. It never names an incognito one."""
+    """`busiest` are the exhausted sessions, then the running, then those that wait, up to 100 in each state.
+
+    Within a state, those with the most input come first. It never names an incognito session.
+    """
 
     id: str
     ready: bool
@@ -88,14 +94,30 @@ def _agent_state(agent: Agent) -> AgentState:
         waiting_inputs=sum(session.waiting for session in busy),
         wal_pages=current.store.writer.wal_pages,
         cleanup_deferred=current.maintenance.deferred,
-        busiest=heapq.nlargest(
-            SESSIONS_LISTED, named, key=lambda session: (bool(session.exhausted), session.waiting)
-        ),
+        busiest=_most_urgent(named),
         running_turns=sum(session.running for session in busy),
         has_incognito=current.incognito.in_use,
         waiting_for_model=sum(session.turn is not None and session.turn.waiting for session in busy),
         states=states,
     )
+
+
+def _most_urgent(sessions: list[SessionState]) -> list[SessionState]:
+    listed = []
+    for state in LISTED_STATES:
+        alike = (session for session in sessions if session.state == state)
+        listed += heapq.nlargest(SESSIONS_LISTED, alike, key=lambda session: session.waiting)
+    return listed
+
+
+def _words(row: SessionRow, state: State) -> str:
+    """These turns have limits of their own, so they may wait while the host has slots to spare."""
+    if isinstance(state, Queued) and state.reason == "slot":
+        if slot_for(row).quarantined:
+            return "queued, waiting for a slot for turns that have crashed"
+        if slot_for(row).subagent:
+            return "queued, waiting for a slot for subagents"
+    return machine.describe(state)
 
 
 def _session_state(row: SessionRow, state: State) -> SessionState:
@@ -107,5 +129,5 @@ def _session_state(row: SessionRow, state: State) -> SessionState:
         exhausted=row.exhausted,
         state=state.name,
         reason=state.reason if isinstance(state, Queued | Retrying) else "",
-        words=machine.describe(state),
+        words=_words(row, state),
     )

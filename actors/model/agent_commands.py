@@ -54,10 +54,12 @@ class Search(Command[list[Hit]], frozen=True, tag="AgentHandle.search"):
     query: str
     keys: list[str] | None
     limit: int
+    before: int | None = None
 
 
 class ListDeliveries(Command[list[Delivery]], frozen=True, tag="AgentHandle.deliveries"):
     limit: int
+    offset: int = 0
 
 
 class GetBacklog(Command[Backlog], frozen=True, tag="backlog"):

@@ -22,7 +22,7 @@ class History(Value, frozen=True):
 
 
 class SessionFilter(Value, frozen=True, kw_only=True):
-    """Which sessions to list. `archived=None` takes both kinds; `search` looks in key, label and title."""
+    """Which sessions to list. `archived=None` takes both kinds; `search` looks in key, label, title and sender."""
 
     archived: bool | None = False
     incognito: bool = False
@@ -37,6 +37,12 @@ class SessionFilter(Value, frozen=True, kw_only=True):
     """List only the descendants of one session, given as its lineage followed by its own address."""
     parent_agent: str | None = None
     """The agent of `parent_key`. The key is not enough, since every agent may have a session called `global`."""
+    background: bool | None = None
+    """True lists only what programs made for one job, such as cron runs and subagents. False leaves those out."""
+    spawned: bool = False
+    """List only the subagents."""
+    exhausted: bool = False
+    """List only the sessions whose recovery is exhausted."""
 
 
 class Hit(Value, frozen=True):
@@ -49,3 +55,5 @@ class Hit(Value, frozen=True):
     at: int
     snippet: str
     score: float
+    position: int = 0
+    """Its place among all of its agent's entries. A later one has a higher position."""

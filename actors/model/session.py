@@ -168,6 +168,8 @@ class SessionRow(Value, frozen=True):
     """This and `scheduled` are set on the fresh session of a job's run, which outlives the job."""
     owners_chat: bool = False
     """For a person's own direct chat: whether they were more than a guest when they last wrote."""
+    person_name: str = ""
+    """For a person's own direct chat: the name under which they last wrote."""
 
 
 class Notice(Value, frozen=True):

@@ -63,10 +63,12 @@ def _drop_oldest_dead(db: apsw.Connection) -> None:
     )
 
 
-def replies(db: apsw.Connection, limit: int) -> list[OutboxRow]:
+def replies(db: apsw.Connection, limit: int, offset: int = 0) -> list[OutboxRow]:
     """The replies that are still in the outbox, the dead letters first."""
-    select = "SELECT body FROM outbox WHERE id GLOB 'reply-*' ORDER BY lane IS NOT NULL, position LIMIT ?"
-    return rows.read(db, OutboxRow, select, limit)
+    select = """
+    SELECT body FROM outbox WHERE id GLOB 'reply-*' ORDER BY lane IS NOT NULL, position LIMIT ? OFFSET ?
+    """
+    return rows.read(db, OutboxRow, select, limit, offset)
 
 
 def shown_previews(db: apsw.Connection) -> list[OutboxRow]:

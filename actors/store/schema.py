@@ -218,6 +218,9 @@ CREATE INDEX overheard_chat ON overheard (key, chat, id);
 -- The runs that have yet to be weighed for an alert. It tests text, so that a damaged body cannot fail a write.
 CREATE INDEX job_runs_watched ON job_runs (slot) WHERE instr(body, '"watched":true');
 
+-- An exhausted session may have neither an actor nor an open input, so nothing else would find it.
+CREATE INDEX sessions_exhausted ON sessions (archived, updated_at) WHERE instr(body, '"exhausted":"');
+
 -- Digests of the keys under which jobs were added, changed or started. They outlive the jobs.
 CREATE TABLE job_receipts (position INTEGER PRIMARY KEY, digest TEXT NOT NULL UNIQUE) STRICT;
 

@@ -243,10 +243,7 @@ def find(db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int
     terms = terms_of(query)
     if not terms or keys == []:
         return []
-    match = f"text:({' '.join(map(_phrase, terms))})"
-    if keys is not None:
-        match += f" AND scope:({' OR '.join(map(_scope, keys))})"
-    found = newest(db, [match], max(limit, CANDIDATES))[0]
+    found = newest(db, [_match(terms, keys)], max(limit, CANDIDATES))[0]
     # A rewind or a recovery copies entries into the next generation. Only the newest copy is a hit.
     distinct: dict[tuple[str, int, int, str, str], Found] = {}
     for item in sorted(found, key=lambda item: -item.id):
@@ -258,6 +255,37 @@ def find(db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int
     return sorted(hits, key=lambda ranked: (-ranked.score, -ranked.at))[:limit]
 
 
+def find_before(
+    db: apsw.Connection, query: str, keys: Sequence[str] | None, limit: int, before: int
+) -> list[Hit]:
+    """Like `find`, but the newest first and only below the position `before`, so that pages reach every match."""
+    terms = terms_of(query)
+    if not terms or keys == []:
+        return []
+    # The newest copy of an entry may be on another page, so the older copies are left out here.
+    select = """
+    SELECT json_array(entry.id, generation.key, entry.session_id, json_replace(
+        json_remove(entry.body, '$.images', '$.signed', '$.calls'), '$.text', substr(entry.body->>'text', 1, ?4)
+    )) AS body
+    FROM search CROSS JOIN entries AS entry ON entry.id = search.rowid
+    CROSS JOIN generations AS generation ON generation.session_id = entry.session_id
+    WHERE search MATCH ?1 AND search.rowid < ?2 AND generation.key IS NOT NULL AND NOT EXISTS (
+        SELECT 1 FROM generations AS other
+        CROSS JOIN entries AS copy ON copy.session_id = other.session_id AND copy.seq = entry.seq
+        WHERE other.key = generation.key AND copy.id > entry.id AND copy.body = entry.body
+    )
+    ORDER BY search.rowid DESC LIMIT ?3
+    """
+    with _noticing_damage(db):
+        found = rows.read(db, Found, select, _match(terms, keys), before, limit, INDEXED_MAX_CHARS)
+    return [hit(item, terms, RANKED_CHARS // len(found)) for item in found]
+
+
+def _match(terms: Sequence[str], keys: Sequence[str] | None) -> str:
+    words = f"text:({' '.join(map(_phrase, terms))})"
+    return words if keys is None else f"{words} AND scope:({' OR '.join(map(_scope, keys))})"
+
+
 def hit(found: Found, terms: Sequence[str], within_chars: int = INDEXED_MAX_CHARS) -> Hit:
     """Folding text that is not ASCII is costly, so only its first `within_chars` give the score and the snippet."""
     entry = found.entry
@@ -266,7 +294,9 @@ def hit(found: Found, terms: Sequence[str], within_chars: int = INDEXED_MAX_CHAR
     score = sum(1 + math.log1p(plain.count(term)) for term in terms) / math.log(len(plain) + 100) * 5
     start = _excerpt_start(head, plain, terms)
     snippet = excerpt(entry.text[start : start + SNIPPET_CHARS + 1], start)
-    return Hit(found.key, found.session_id, entry.seq, entry.role, entry.at, snippet, round(score, 3))
+    return Hit(
+        found.key, found.session_id, entry.seq, entry.role, entry.at, snippet, round(score, 3), found.id
+    )
 
 
 def quote_of(found: Found, terms: Sequence[str], within_chars: int) -> tuple[Quote, str]:

@@ -29,6 +29,10 @@ DELETE FROM steps WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM usage WHERE key IN (SELECT value FROM json_each(:rows));
 DELETE FROM set_aside WHERE key IN (SELECT value FROM json_each(:rows))
 """
+_IS_EXHAUSTED = """instr(body, '"exhausted":"')"""  # It must read exactly as in the index sessions_exhausted.
+_NAMES = "concat_ws(' ', key, label, body->>'title', body->>'person_name', body->>'$.route.name')"
+GLOB_MAX_CHARS = 2000
+"""A longer text could make a pattern that is over SQLite's limit."""
 
 
 def packed(row: SessionRow) -> bytes:
@@ -90,8 +94,16 @@ def _narrowing(wanted: SessionFilter) -> tuple[list[str], list[Any]]:
         tests[f"coalesce(body->>'$.lineage[#-1].agent', {own_agent}) = ?"] = [wanted.parent_agent]
     if wanted.label is not None:
         tests["label = ?"] = [wanted.label]
-    if wanted.search:
-        tests["instr(lower(concat_ws(' ', key, label, body->>'title')), lower(?))"] = [wanted.search]
+    if wanted.background is not None:
+        tests["(kind IN ('probe', 'synthetic')) = ?"] = [wanted.background]
+    if wanted.spawned:
+        tests["root_key IS NOT NULL"] = []
+    if wanted.exhausted:
+        tests[_IS_EXHAUSTED] = []
+    if wanted.search and (wanted.search.isascii() or len(wanted.search) > GLOB_MAX_CHARS):
+        tests[f"instr(lower({_NAMES}), lower(?))"] = [wanted.search]
+    elif wanted.search:
+        tests[f"{_NAMES} GLOB ?"] = [_in_any_case(wanted.search)]
     if wanted.key_suffix:
         tests["instr(replace(key, '-', ''), ':' || ?)"] = [wanted.key_suffix]
     if line := wanted.descendants_of:
@@ -101,3 +113,12 @@ def _narrowing(wanted: SessionFilter) -> tuple[list[str], list[Any]]:
             rows.text(line[-1]),
         ]
     return list(tests), [value for values in tests.values() for value in values]
+
+
+def _in_any_case(text: str) -> str:
+    """A GLOB pattern that finds `text` anywhere. SQLite's own `lower` knows only ASCII."""
+    parts = []
+    for character in text:
+        cases = sorted({one for one in (character, character.lower(), character.upper()) if len(one) == 1})
+        parts.append(f"[{''.join(cases)}]" if len(cases) > 1 or character in "*?[" else character)
+    return f"*{''.join(parts)}*"

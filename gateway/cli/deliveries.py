@@ -33,6 +33,8 @@ def list_deliveries(as_json: bool) -> None:
         print_json(found)
     elif rows:
         table(("Id", "State", "To", "Parts sent", "Since", "Problem"), rows, cut=False)
+        if (more := found.get("totalCount", 0) - len(rows)) > 0:
+            say(f"And {more:,} more.")
     else:
         say("Every reply has been delivered.")
 

@@ -42,6 +42,7 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
     kind = "group" if facts.kind == "group" else "direct"
     parent_agent = row.lineage[-1].agent if row.lineage else spec.id
     backend = spec.backend_for(row.model)
+    group_name = row.route.name if row.route and kind == "group" else ""
     fields = {
         "key": row.key,
         "agentId": spec.id,
@@ -53,6 +54,8 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "label": row.label,
         "displayName": row.label,
         "derivedTitle": row.label or row.title or None,
+        "senderLabel": _senders(row) if kind == "direct" else None,
+        "subject": group_name or None,
         "lastMessagePreview": row.preview or None,
         "sessionId": row.session_id,
         "createdAt": row.created_at,
@@ -70,6 +73,7 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "lastRunError": row.error or None,
         "restartRecoveryStatus": "tombstoned" if row.exhausted else None,
         "hasActiveRun": row.open_inputs > 0 and not row.exhausted,
+        "activity": _activity(row),
         "activeRunIds": row.turn.run_ids if row.turn else (),
         "startedAt": row.turn.started_at if row.turn else None,
         "runRecovered": True if row.turn and row.turn.attempted_at else None,
@@ -91,6 +95,24 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "spawnDepth": len(row.lineage),
     }
     return present(fields) | model(backend)
+
+
+def _senders(row: actors.SessionRow) -> str | None:
+    return row.person_name or ", ".join(row.senders) or None
+
+
+def _activity(row: actors.SessionRow) -> str | None:
+    """What the session's work is doing. `hasActiveRun` cannot tell a turn that runs from one that waits."""
+    turn = row.turn
+    if row.exhausted:
+        return "exhausted"
+    if turn is None:
+        return "queued" if row.open_inputs else None
+    if turn.parked:
+        return "parked"
+    if turn.waiting:
+        return "waiting-for-model"
+    return "running" if turn.live else "retrying"
 
 
 def wait(agent: str, wait: actors.Wait) -> Json:

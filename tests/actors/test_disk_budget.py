@@ -127,6 +127,19 @@ async def test_applying_a_preview_does_no_more_than_it_showed(autojump_clock, ri
     assert report.steps == preview.steps and list(fates(rig.state).values()).count(CAP) == 2
 
 
+@pytest.mark.parametrize("seed", range(6))
+async def test_applying_a_preview_takes_exactly_its_steps(autojump_clock, rig, seed):
+    chance = random.Random(seed)
+    rows = [row(f"{chance.choice(['s', 'cron:s'])}{n}", chance.randint(0, 40) * DAY + n) for n in range(30)]
+    fill(rig.state, rows, lambda _: [chance.randbytes(900).hex() for _ in range(15)], earlier=seed % 2)
+    policy = budget(chance.uniform(0.4, 1), max_entries=chance.randint(2, 20), enforce=False)
+    async with rig.open(policy=policy) as host:
+        preview = await host.cleanup("main", dry_run=True)
+        report = await host.cleanup("main", enforce=True, only=[step.target for step in preview.steps])
+    assert any(step.for_good for step in preview.steps) and report.done == preview.done
+    assert {step.target for step in report.steps} == {step.target for step in preview.steps}
+
+
 async def test_free_pages_are_reclaimed_before_any_history(autojump_clock, rig):
     fill(rig.state, [*capped(2), *(row(str(number)) for number in range(12))], bulky)
     async with rig.open(policy=SessionPolicy(retention=Retention(enforce=False))) as host:

@@ -6,9 +6,11 @@ from contextlib import closing, contextmanager
 
 from msgspec.structs import replace
 
-from actors import Entry, Generation, Input, SessionFilter, SessionRow, StoreView, system_clock
+from actors import Entry, Generation, Input, Route, SessionFilter, SessionRow, StoreView, system_clock
 from actors.model.change import Change
+from actors.model.outbox import Deliver, OutboxRow
 from actors.store import changes, schema, search
+from actors.store.rows import text as json_text
 from tests.support.rig import EPOCH_MS
 
 
@@ -104,3 +106,27 @@ def interrupt(state, name, turn):
     state.mkdir(0o700, exist_ok=True)
     with closing(schema.open_for_writing(schema.store_path(state, "main"))) as db, db:
         changes.apply(db, [changes.Packed(change)])
+
+
+def bury(state, count, agent="main"):
+    """Dead letters, to the chats 0, 1 and so on of the channel `chat`."""
+    letters = [
+        OutboxRow(
+            f"reply-{agent}-{number}",
+            f"lane {number}",
+            Deliver(
+                route=Route("chat", str(number)),
+                parts=("hi",),
+                key=f"agent:{agent}:main",
+                since=EPOCH_MS,
+                error="Gone.",
+            ),
+            dead=True,
+        )
+        for number in range(count)
+    ]
+    state.mkdir(0o700, exist_ok=True)
+    with closing(schema.open_for_writing(schema.store_path(state, agent))) as db, db:
+        db.executemany(
+            "INSERT INTO outbox (id, body) VALUES (?, ?)", [(one.id, json_text(one)) for one in letters]
+        )

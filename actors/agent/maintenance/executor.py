@@ -38,11 +38,14 @@ class PlanExecutor:
         assert store.path is not None and store.checkpoints is not None and store.readers is not None
         self.store, self.path, self.clock, self.gate = store, store.path, clock, CheckpointGate()
         self.checkpoint: Checkpointed | None = None
+        self.written: set[str] = set()
+        """The names of the archive files that the current pass has written."""
         self._checkpoints, self._readers, self._dismiss = store.checkpoints, store.readers, dismiss
 
     def begin(self) -> None:
         """A pass that has something to do starts with a checkpoint of its own."""
         self.gate.shut(self.store.writer.sequence)
+        self.written = set()
 
     async def pass_gate(self, *, truncate: bool = False) -> None:
         """Run a checkpoint if the gate is shut or `truncate` is set. Raises `Deferred` if the gate stays shut."""
@@ -109,6 +112,7 @@ class PlanExecutor:
             if await store.write_at(revision, planned, partial(ageing.apply, steps=steps, now=now)) is None:
                 await archives.remove_archives(store, [file.name for file in files])
                 return None
+        self.written.update(file.name for file in files)
         if any(step.action != "archive" for step in steps):
             self.gate.shut(store.writer.sequence)
         return steps

@@ -1,7 +1,8 @@
 """One pass over a store. A dry run makes the same plans, whole, and applies none.
 
 How much a deletion frees is known only afterwards, so a dry run's evictions are an estimate. A pass that was asked
-for therefore makes that dry run first, and takes nothing for good that it did not name.
+for therefore makes that dry run first, and takes nothing for good that it did not name. A pass that is given a
+preview takes all of its steps, since they are what someone has seen and agreed to.
 """
 
 import math
@@ -106,7 +107,9 @@ class Sweep:
         if report.space_after is not None:
             if self._begun:
                 await self._remeasure(relist=True)
-            if most and report.space_after.total > most:
+            if most and options.only is not None:
+                await self._evict_as_previewed(most)
+            elif most and report.space_after.total > most:
                 await (self._estimate_eviction() if options.dry_run else self._evict())
 
     async def _preview(self) -> frozenset[tuple[str, str, str]]:
@@ -250,9 +253,28 @@ class Sweep:
         await self._executor.reclaim(vacuum=True)
         await self._remeasure()
         await self._remove_files(self._oldest_files(self._excess()))
+        await self._evict_history()
+
+    async def _evict_as_previewed(self, most: int) -> None:
+        before = self.report.space_before
+        if before is None or before.total <= most:
+            return  # Room has been made since the preview, so nothing need be lost.
+        older = [file for file in self._files if file.name in self._older_files]
+        await self._remove_files([Step("remove-file", "disk-budget", f.name, size=f.size) for f in older])
+        # A preview cannot know the names of the files that this pass has written, so it names their sessions.
+        deleted = [key for key, step in self._retired.items() if step.action == "delete"]
+        evictions = [Step("evict", "disk-budget", key) for key in deleted]
+        if evictions and self._allowed(evictions) == evictions:
+            names = self._executor.written
+            await self._executor.remove_files([Step("remove-file", "disk-budget", name) for name in names])
+            await self._remeasure(relist=True)
+            self._note(evictions)
+        await self._evict_history()
+
+    async def _evict_history(self) -> None:
         for candidates in (ageing.old_generations, ageing.cap_archived):
             skipped: set[Step] = set()
-            while self._excess() > 0:
+            while self._options.only is not None or self._excess() > 0:
                 planned, applied = await self._carry_out(partial(self._plan_eviction, candidates, skipped))
                 if not planned:
                     break
@@ -263,6 +285,8 @@ class Sweep:
     async def _plan_eviction(self, candidates: Callable[..., list[Step]], skipped: set[Step]) -> list[Step]:
         read = partial(candidates, limit=self._cutoffs, most=self._max_steps + len(skipped))
         found = [step for step in await self._store.read("disk plan", read) if step not in skipped]
+        if self._options.only is not None:
+            return self._allowed(found)
         # A step's size leaves out the indexes, so evicting frees more than it says. Planning for half of the
         # excess and then measuring again avoids evicting too much.
         return budget.enough(self._allowed(found), self._excess() / 2)

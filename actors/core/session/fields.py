@@ -61,6 +61,7 @@ class RowFields(TypedDict, total=False):
     forked_from: tuple[Address, ...]
     carry_from: str | None
     owners_chat: bool
+    person_name: str
 
 
 class TurnFields(TypedDict, total=False):

@@ -108,6 +108,8 @@ def _note_source(draft: Draft, input: Input) -> None:
     draft.set(route=input.route, took_group_input=row.took_group_input or input.route.kind != "direct")
     if facts.kind == "direct" and input.person and row.owners_chat != (input.authority.role != "guest"):
         draft.set(owners_chat=not row.owners_chat)
+    if facts.kind == "direct" and input.person_name and input.person_name != row.person_name:
+        draft.set(person_name=input.person_name)
     if facts.kind == "group":
         draft.notify_main(f"group {input.key}", f"There was activity in {input.key}")
     elif input.person and input.person not in row.senders and len(row.senders) < 2:

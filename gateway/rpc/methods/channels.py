@@ -1,12 +1,18 @@
 """Channels and their deliveries."""
 
+from typing import Annotated
+
+import msgspec
+
 import actors
 from gateway.access.scopes import ADMIN, READ
 from gateway.config import targets
 from gateway.config.channels import accounts
 from gateway.protocol.shapes import Json
-from gateway.rpc.registry import Call, Params, method
+from gateway.rpc.registry import Call, Params, Whole, method
 from gateway.state import Gateway
+
+DELIVERIES_MAX = 10_000
 
 
 class Destination(Params, frozen=True):
@@ -62,24 +68,44 @@ class Deliveries(Params, frozen=True):
     id: str | None = None
 
 
+class DeliveryPage(Params, frozen=True):
+    agent_id: str | None = None
+    limit: Annotated[int, msgspec.Meta(ge=1, le=DELIVERIES_MAX)] = DELIVERIES_MAX
+    offset: Whole = 0
+
+
 @method("deliveries.list", READ)
-async def list_deliveries(call: Call, params: Deliveries) -> Json:
-    found = [
-        {
-            "id": delivery.id,
-            "agentId": agent,
-            "sessionKey": delivery.key,
-            "state": "dead" if delivery.dead else "pending",
-            "since": delivery.since,
-            "sentParts": delivery.sent,
-            "parts": delivery.parts,
-            "error": delivery.error,
-            **route_shape(delivery.route),
-        }
-        for agent in call.agents(params.agent_id)
-        for delivery in await call.host.deliveries(agent)
-    ]
-    return {"deliveries": found}
+async def list_deliveries(call: Call, params: DeliveryPage) -> Json:
+    """Every agent's dead letters come before any reply that is still being tried."""
+    backlogs = {agent: await call.host.backlog(agent) for agent in call.agents(params.agent_id)}
+    # Each stretch is an agent, where it starts in that agent's own list, and its length.
+    stretches = [(agent, 0, one.dead_letters) for agent, one in backlogs.items()]
+    stretches += [(agent, one.dead_letters, one.pending_replies) for agent, one in backlogs.items()]
+    found: list[Json] = []
+    total = 0
+    for agent, start, length in stretches:
+        skipped = max(0, params.offset - total)
+        wanted = min(length - skipped, params.limit - len(found))
+        if wanted > 0:
+            page = await call.host.deliveries(agent, wanted, offset=start + skipped)
+            found += [_delivery(agent, delivery) for delivery in page]
+        total += length
+    dead = sum(one.dead_letters for one in backlogs.values())
+    return {"deliveries": found, "totalCount": total, "deadCount": dead}
+
+
+def _delivery(agent: str, delivery: actors.Delivery) -> Json:
+    return {
+        "id": delivery.id,
+        "agentId": agent,
+        "sessionKey": delivery.key,
+        "state": "dead" if delivery.dead else "pending",
+        "since": delivery.since,
+        "sentParts": delivery.sent,
+        "parts": delivery.parts,
+        "error": delivery.error,
+        **route_shape(delivery.route),
+    }
 
 
 @method("deliveries.retry", ADMIN)

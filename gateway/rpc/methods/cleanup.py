@@ -18,7 +18,7 @@ class Action(Params, frozen=True):
 
 
 class Cleanup(Params, frozen=True):
-    """`only` takes the `actions` that a dry run returned, and limits the cleanup to those."""
+    """`only` takes the `actions` that a dry run returned, and the cleanup takes just those."""
 
     only: list[Action] | None = None
     agent: str | None = None
@@ -57,9 +57,15 @@ async def cleanup(call: Call, params: Cleanup) -> Json:
         )
         actions = [
             shapes.present(
-                {"action": s.action, "reason": s.reason, "name": s.name, "sessionId": s.session_id or None}
+                {
+                    "action": step.action,
+                    "reason": step.reason,
+                    "name": step.name,
+                    "sessionId": step.session_id or None,
+                    "permanent": step.for_good or None,
+                }
             )
-            for s in report.steps
+            for step in report.steps
         ]
         where = {"agentId": agent, "storePath": str(host.store_path(agent))}
         stores.append(where | summary(report, host.policy.retention) | {"actions": actions})

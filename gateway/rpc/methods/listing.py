@@ -1,5 +1,6 @@
 """Finding sessions, and following them."""
 
+import heapq
 from collections import defaultdict
 from typing import Annotated, Literal
 
@@ -33,6 +34,9 @@ class List(Params, frozen=True):
     label: Text | None = None
     search: Text = ""
     spawned_by: Text | None = None
+    background: bool | None = None
+    spawned: bool = False
+    exhausted: bool = False
 
 
 @method("sessions.list", READ)
@@ -48,6 +52,9 @@ async def list_sessions(call: Call, params: List) -> Json:
         incognito=params.incognito,
         archived=None if params.archived == "all" else params.archived,
         pinned=params.pinned,
+        background=params.background,
+        spawned=params.spawned,
+        exhausted=params.exhausted,
         label=params.label,
         search=params.search.strip(),
         parent_key=parent.key if parent else None,
@@ -153,27 +160,48 @@ class Search(Params, frozen=True):
     session_keys: Keys | None = None
     limit: int = 20
     scope: Json | None = None
+    order: Literal["best", "newest"] = "best"
+    cursor: Annotated[str, msgspec.Meta(pattern=r"^([^:,]+:[0-9]{1,18}(,|\Z))*\Z")] = ""
+    """The position of each agent's last hit so far, as in `main:120,ops:7`."""
 
 
-async def _hits(call: Call, params: Search) -> list[tuple[str, actors.Hit]]:
+async def _hits(
+    call: Call, params: Search, limit: int, before: dict[str, int] | None
+) -> list[tuple[str, actors.Hit]]:
     agent = params.agent_id or str((params.scope or {}).get("agentId") or "")
     if params.session_keys is None:
-        return await call.host.search(params.query, agents=call.agents(agent), limit=params.limit)
+        return await call.host.search(params.query, agents=call.agents(agent), limit=limit, before=before)
     keys = defaultdict[str, list[str]](list)  # By agent, since each may have a session called `global`.
     for key in params.session_keys:
         address = call.session(key, agent).address
         keys[address.agent].append(address.key)
-    hits = [
-        hit
+    found = [
+        await call.host.search(params.query, agents=[name], keys=agent_keys, limit=limit, before=before)
         for name, agent_keys in keys.items()
-        for hit in await call.host.search(params.query, agents=[name], keys=agent_keys, limit=params.limit)
     ]
-    return sorted(hits, key=lambda item: (-item[1].score, -item[1].at))[: params.limit]
+    if before is None:
+        return list(heapq.merge(*found, key=lambda item: (-item[1].score, -item[1].at)))[:limit]
+    return list(heapq.merge(*found, key=lambda item: -item[1].at))[:limit]
+
+
+async def _page_of_hits(call: Call, params: Search) -> tuple[list[tuple[str, actors.Hit]], Json]:
+    """The hits, and the fields that say how to go on."""
+    if params.order == "best":
+        if params.cursor:
+            raise RpcError('A cursor belongs to a search with order: "newest". Add that.')
+        return await _hits(call, params, params.limit, None), {}
+    pairs = (part.split(":") for part in params.cursor.split(",") if part)
+    before = {agent: int(position) for agent, position in pairs}
+    hits = await _hits(call, params, params.limit, before)
+    before |= {agent: hit.position for agent, hit in hits}
+    if len(hits) < params.limit or not await _hits(call, params, 1, before):
+        return hits, {"nextCursor": None}
+    return hits, {"nextCursor": ",".join(f"{agent}:{position}" for agent, position in before.items())}
 
 
 @method("sessions.search", READ)
 async def search(call: Call, params: Search) -> Json:
-    hits = await _hits(call, params)
+    hits, paging = await _page_of_hits(call, params)
     results = [
         {
             "sessionKey": hit.key,
@@ -189,13 +217,13 @@ async def search(call: Call, params: Search) -> Json:
         for agent, hit in hits
     ]
     if params.scope is None:
-        return {"results": results}
+        return {"results": results} | paging
     rows = [
         shapes.session(call.host.spec(agent), row)
         for agent, key in dict.fromkeys((agent, hit.key) for agent, hit in hits)
         if (row := await call.session(key, agent).row())
     ]
-    return {"results": results, "sessions": rows}
+    return {"results": results, "sessions": rows} | paging
 
 
 @method("sessions.subscribe", READ)

@@ -1,5 +1,7 @@
 """The runtime's own state. It is for admins: its counts include incognito sessions."""
 
+from contextlib import suppress
+
 import trio
 
 import actors
@@ -9,15 +11,19 @@ from gateway.rpc.methods.cleanup import storage
 from gateway.rpc.registry import Call, Params, method
 
 STORES_LISTED = 100
+EXHAUSTED_LISTED = 100
+STORES_ANSWER_WITHIN_S = 2
 
 
 @method("runtime.status", ADMIN)
 async def runtime(call: Call, params: Params) -> Json:
+    exhausted = await _exhausted(call.host)
     state = call.host.inspect()
-    agents = [
+    agents: list[Json] = [
         {
             "id": agent.id,
             "ready": agent.ready,
+            "storeAnswered": agent.id in exhausted,
             "liveSessions": agent.live_sessions,
             "walPages": agent.wal_pages,
             "waitingInputs": agent.waiting_inputs,
@@ -45,16 +51,56 @@ async def runtime(call: Call, params: Params) -> Json:
                 for session in agent.busiest
             ],
         }
-        for agent in sorted(state.agents, key=lambda agent: not agent.busiest)
+        for agent in state.agents
     ]
+    for agent in agents:
+        if page := exhausted.get(agent["id"]):
+            _add_exhausted(agent, page)
     return {
         "slots": state.slots,
         "slotsHeld": state.slots_held,
         "slotsWanted": state.slots_wanted,
-        "agents": agents,
+        "agents": sorted(agents, key=_urgency, reverse=True),
         "connections": len(call.gateway.broadcast.subscribers),
         "samples": list(call.gateway.metrics.recent),
     }
+
+
+async def _exhausted(host: actors.Host) -> dict[str, actors.SessionPage]:
+    """An exhausted session soon has no actor, so only its store knows of it. A store that is stuck is left out."""
+    pages = {}
+    wanted, damaged = actors.SessionFilter(exhausted=True), host.damaged
+    with trio.move_on_after(STORES_ANSWER_WITHIN_S):
+        for agent in host.agents_here:
+            if agent not in damaged:
+                with suppress(actors.TrioclawError):
+                    pages[agent] = await host.sessions(wanted, agents=[agent], limit=EXHAUSTED_LISTED)
+    return pages
+
+
+def _add_exhausted(agent: Json, page: actors.SessionPage) -> None:
+    listed = {session["key"] for session in agent["sessions"]}
+    missing = [row for _, row in page.rows if row.key not in listed]
+    agent["sessions"][:0] = [
+        {
+            "key": row.key,
+            "state": "exhausted",
+            "reason": "",
+            "stateText": "exhausted",
+            "running": False,
+            "waiting": row.open_inputs,
+            "exhausted": row.exhausted,
+            "turn": None,
+        }
+        for row in missing
+    ]
+    agent["waitingInputs"] += sum(row.open_inputs for row in missing)
+    agent["states"]["exhausted"] = max(agent["states"]["exhausted"], page.total)
+
+
+def _urgency(agent: Json) -> tuple[bool, ...]:
+    states = agent["states"]
+    return not agent["ready"], states["exhausted"] > 0, states["running"] > 0, bool(agent["sessions"])
 
 
 @method("storage.status", ADMIN)
