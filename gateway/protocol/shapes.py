@@ -83,6 +83,7 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "inputTokens": row.input_tokens,
         "outputTokens": row.output_tokens,
         "compactionCount": row.compactions,
+        "modelOverride": row.model,
         "modelSelectionLocked": row.model_locked or None,
         "thinkingLevel": row.thinking,
         "thinkingDefault": spec.thinking_for(backend),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from actors import Inbound, ModelError, TrioclawError, system_clock
+from actors import Address, Inbound, ModelError, TrioclawError, system_clock
 from actors.model.session import OpenTurn
 from tests.support.process import until
 from tests.support.rig import hang
@@ -29,11 +29,14 @@ async def pages_of(client, query, **params):
 async def test_conversations_are_listed_apart_and_found_by_label_or_sender_in_any_case(state):
     now = system_clock()
     runs = [row(f"cron:job:run:{number}", now=now) for number in range(5)]
+    runs.append(row("subagent:s", 90, now, lineage=(Address("main", "agent:main:a"),)))
     fill(state, [row("a", 60, now, label="Ärger [im] Büro?"), *runs])
     config = {"session": {"dmScope": "per-channel-peer"}}
     async with serve(state, config) as served, served.connect() as client:
         assert await names(client, background=False, limit=1) == ["a"]
-        assert len(await names(client, background=True)) == 5 and await names(client, spawned=True) == []
+        assert len(await names(client, background=True)) == 6
+        page = await client.call("sessions.list", background=False, includeSpawned=True)
+        assert [one["key"] for one in page["spawned"]] == ["agent:main:subagent:s"]
         assert await names(client, search="äRGER [IM] büro?") == ["a"]
         assert await names(client, search="ärger*") == []
         await served.host.send(Inbound.direct("chat", "17", "hi", sender_name="Émile"))

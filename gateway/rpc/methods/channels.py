@@ -68,8 +68,7 @@ class Deliveries(Params, frozen=True):
     id: str | None = None
 
 
-class DeliveryPage(Params, frozen=True):
-    agent_id: str | None = None
+class DeliveryPage(Deliveries, frozen=True):
     limit: Annotated[int, msgspec.Meta(ge=1, le=DELIVERIES_MAX)] = DELIVERIES_MAX
     offset: Whole = 0
 

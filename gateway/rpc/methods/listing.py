@@ -35,7 +35,7 @@ class List(Params, frozen=True):
     search: Text = ""
     spawned_by: Text | None = None
     background: bool | None = None
-    spawned: bool = False
+    include_spawned: bool = False
     exhausted: bool = False
 
 
@@ -53,7 +53,6 @@ async def list_sessions(call: Call, params: List) -> Json:
         archived=None if params.archived == "all" else params.archived,
         pinned=params.pinned,
         background=params.background,
-        spawned=params.spawned,
         exhausted=params.exhausted,
         label=params.label,
         search=params.search.strip(),
@@ -64,7 +63,7 @@ async def list_sessions(call: Call, params: List) -> Json:
     agents = call.agents(params.agent_id)
     page = await host.sessions(wanted, agents=agents, limit=params.limit, offset=params.offset)
     next_offset = params.offset + len(page.rows)
-    return {
+    answer = {
         "ts": host.now(),
         "path": str(host.store_path(agents[0])) if len(agents) == 1 else "(multiple)",
         "count": len(page.rows),
@@ -75,6 +74,11 @@ async def list_sessions(call: Call, params: List) -> Json:
         "defaults": shapes.defaults(host.spec(params.agent_id or call.gateway.default_agent)),
         "sessions": [shapes.session(host.spec(agent), row) for agent, row in page.rows],
     }
+    if params.include_spawned:
+        subagents = actors.SessionFilter(spawned=True, incognito=params.incognito)
+        page = await host.sessions(subagents, agents=agents, limit=params.limit)
+        answer["spawned"] = [shapes.session(host.spec(agent), row) for agent, row in page.rows]
+    return answer
 
 
 @method("sessions.describe", READ)
