@@ -92,6 +92,19 @@ def permits(settings: Settings, agent_id: str, name: str) -> bool:
     return _all_permit(_limits(settings, agent_id), name)
 
 
+def all_but(allowed: list[str], present: Iterable[str] = ()) -> tuple[str, ...]:
+    """What to deny so that only `allowed` is left, of the built-in tools and those `present`.
+
+    MCP tools come and go, so they are all denied unless they are all allowed.
+    """
+    globs = expanded(allowed)
+    if "*" in globs:
+        return ()
+    others = [name for name in set(present) - BUILT_IN if not fits(PYTHON_PREFIX + name, globs)]
+    denied = sorted(name for name in (*BUILT_IN, *others) if not fits(name, globs))
+    return (*denied, *(glob for glob in _MCP if glob not in globs))
+
+
 def allowed_tools(
     settings: Settings, agent_id: str, offered: Iterable[actors.Tool], *, python: bool = False
 ) -> list[actors.Tool]:

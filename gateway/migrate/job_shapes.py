@@ -194,6 +194,8 @@ class Conversion:
         self._set_model(spec)
         self._set_tools()
         self._set_alert()
+        if self.job.enabled and not settings.config.cron.enabled:
+            self._pause("OpenClaw did not run it, since cron.enabled is false. See that you want it.")
         if any(f"/.{name}/" in self.job.message for name in NAMES):
             self.steps.append(
                 "Its message names a path in OpenClaw's folder. Check it with: trioclaw cron list"
@@ -299,17 +301,13 @@ class Conversion:
     def _set_tools(self) -> None:
         """Our jobs name the tools that they may not use."""
         allowed = self._written.payload.tools_allow
-        if allowed is None or "*" in allowed:
+        if allowed is None or not (denied := tools.all_but(allowed)):
             return
-        globs = tools.expanded(allowed)
-        denied = sorted(name for name in tools.BUILT_IN if not tools.fits(name, globs))
-        if "*__*" not in globs:
-            denied.append("*__*")
-            if any("__" in glob for glob in globs):
-                self._pause(
-                    "A job cannot be limited to some MCP tools here, so it has none. See that it can do without."
-                )
-        self.job = replace(self.job, authority=actors.Authority("owner", tuple(denied)))
+        if "*__*" in denied and any("__" in name for name in allowed):
+            self._pause(
+                "A job cannot be limited to some MCP tools here, so it has none. See that it can do without."
+            )
+        self.job = replace(self.job, authority=actors.Authority("owner", denied))
 
     def _set_alert(self) -> None:
         written, elsewhere = self._written.failure_alert, self._written.delivery.failure_destination

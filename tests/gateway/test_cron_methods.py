@@ -77,7 +77,7 @@ async def test_a_patch_changes_only_what_it_names_and_a_stale_or_wrong_one_nothi
             {"payload": {"model": "nobody/knows"}},
             {"payload": {"message": " "}},
             {"payload": {"kind": "command", "argv": ["ls"]}},
-            {"payload": {"toolsAllow": ["read"]}},
+            {"payload": {"fallbacks": ["other/model"]}},
             {"schedule": {"kind": "at", "at": "2001-01-01T00:00:00Z"}},
             {"sessionTarget": "session:agent:ops:main"},
             {"delivery": {"mode": "announce"}},
@@ -95,10 +95,41 @@ async def test_a_patch_changes_only_what_it_names_and_a_stale_or_wrong_one_nothi
 async def test_a_declared_job_is_one_job_and_what_is_left_out_is_said(state):
     async with serve(state) as served, served.connect() as client:
         first = await client.call("cron.add", declarationKey="digest", enabled=False, **HOURLY)
-        payload = {"message": "sport", "model": "nobody/knows", "toolsAllow": ["read"]}
+        payload = {"message": "sport", "model": "nobody/knows", "fallbacks": ["other/model"]}
         again = await client.call("cron.add", declarationKey="digest", **HOURLY | {"payload": payload})
     assert (again["id"], again["enabled"], again["payload"]["message"]) == (first["id"], False, "sport")
-    assert "toolsAllow" in again["warning"] and "model is unknown" in again["warning"]
+    assert "fallbacks" in again["warning"] and "model is unknown" in again["warning"]
+
+
+async def test_what_the_first_release_ignored_does_not_cost_a_caller_its_job(state):
+    async with serve(state) as served, served.connect() as client:
+        for wrong in (
+            {"payload": {"message": "news", "thinking": "very"}},
+            {"payload": {"message": "news", "timeoutSeconds": "60s"}},
+            {"failureAlert": {"after": 0}},
+            {"failureAlert": {"channel": "signal", "to": "7"}},
+            {"failureAlert": {"mode": "webhook"}},
+            {"deleteAfterRun": "yes"},
+        ):
+            job = await client.call("cron.add", description="why", **HOURLY | wrong)
+            assert job["description"] == "why" and "is left out" in job["warning"]
+            with pytest.raises(RpcError, match="is wrong"):
+                await client.call("cron.add", strict=True, **HOURLY | wrong)
+        assert len((await client.call("cron.list", limit=1000))["jobs"]) == 6
+
+
+async def test_a_job_has_only_the_tools_that_it_is_allowed_until_that_is_cleared(state):
+    async with serve(state) as served, served.connect() as client:
+
+        async def offered(**payload):
+            await client.call("cron.update", id=job["id"], patch={"payload": payload})
+            await run_to_its_end(client, job)
+            return {tool.name for tool in served.backend.requests[-1].tools}
+
+        job = await client.call("cron.add", **HOURLY | {"payload": {"message": "a", "toolsAllow": ["read"]}})
+        assert await offered(message="b") == {"read"} and "exec" in job["payload"]["toolsDeny"]
+        assert await offered(toolsAllow=[]) == set()
+        assert await offered(toolsAllow=None) > {"read", "write"}
 
 
 async def test_the_configs_alert_reaches_its_chat_and_the_list_counts_the_failures(

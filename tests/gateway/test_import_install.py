@@ -201,6 +201,13 @@ async def test_an_owed_slot_runs_once_however_often_it_is_imported(state, source
     assert jobs_in(state) == {} and len(served.backend.requests) == 1
 
 
+def test_jobs_that_the_config_had_switched_off_come_paused(state, source):
+    write_record_files(source, [job("news", DAILY)])
+    write_files(source, {"openclaw.json": {"cron": {"enabled": False}}})
+    assert "trioclaw cron enable news" in imported(source)["needsYou"]
+    assert not jobs_in(state)["news"].enabled
+
+
 def test_each_job_keeps_its_meaning_or_is_named(state, source):
     turn_of = {"kind": "agentTurn", "message": "m"}
     jobs = [

@@ -10,6 +10,7 @@ import dataclasses
 import dis
 import inspect
 import json
+import re
 from types import SimpleNamespace
 
 import click
@@ -25,6 +26,7 @@ from gateway.protocol.broadcast import EVENTS
 from gateway.rpc.registry import METHODS
 
 ANY_TEXT = "may be any text"
+TEXT_CHOICE = re.compile(r"may be (?!(True|False|None|-?\d+)$).*")
 MADE_BY_THE_HOST = ("Host", "Loader", "Run", "SessionHandle")
 """No program calls these classes, so their arguments are private."""
 PROTOCOL_METHODS = ("__aenter__", "__aiter__", "__call__", "__enter__", "__iter__")
@@ -52,7 +54,7 @@ def broken(released, present):
             continue
         lost = [t for t in traits if t not in present[name] and not is_need(t)]
         if ANY_TEXT in present[name]:
-            lost = [t for t in lost if not t.startswith("may be ") or t in ("may be True", "may be False")]
+            lost = [t for t in lost if not TEXT_CHOICE.fullmatch(t)]
         yield from (f"{name} has lost: {t}" for t in lost)
         yield from (f"{name} now {t}" for t in present[name] if t not in traits and is_need(t))
 

@@ -13,7 +13,7 @@ from gateway.access.scopes import ADMIN, READ
 from gateway.protocol.frames import RpcError
 from gateway.protocol.shapes import Json
 from gateway.rpc.methods import cron_shapes
-from gateway.rpc.methods.cron_edits import Patch, given, not_served, patched
+from gateway.rpc.methods.cron_edits import NewJob, Patch, given, new_job, not_served, patched
 from gateway.rpc.methods.system import ForAgent
 from gateway.rpc.registry import Call, Params, Whole, method
 
@@ -64,35 +64,24 @@ def _paging(total: int, offset: int, limit: int) -> Json:
     return {"total": total, "offset": offset, "limit": limit, "hasMore": has_more, "nextOffset": following}
 
 
-class Add(Patch, frozen=True):
-    declaration_key: str = ""
-    strict: bool = False
-    """Refuse what would otherwise be left out with a warning."""
-
-
 @method("cron.add", ADMIN)
-async def add(call: Call, params: Add) -> Json:
+async def add(call: Call, params: NewJob) -> Json:
     if params.schedule is None:
         raise actors.Refused("A job needs a schedule: a cron expression, an interval or a time.")
+    if params.strict:
+        _refuse_not_served(params)
     named = given(params.agent_id, None)
     agent = call.host.spec(named or call.gateway.default_agent).id
     if key := given(params.session_key, None):
         agent = call.session(key, named).address.agent
     job_id = cron_shapes.digest_of(params.declaration_key)[:12] if params.declaration_key else ""
-    job = await patched(call, agent, actors.Job(message="", id=job_id), params, is_new=True)
+    job, warnings = await new_job(call, agent, job_id, params)
     if job_id and params.enabled is msgspec.UNSET:  # To declare a job again does not resume it.
         job = replace(job, enabled=all(one.enabled for _, one in await _all(call, agent) if one.id == job_id))
     # A caller that gives these has always got its job.
-    warnings = [f"Jobs here have no {field}, so it is left out." for field in not_served(params)]
+    warnings += [f"Jobs here have no {field}, so it is left out." for field in not_served(params)]
     if params.delivery is not None and params.delivery.mode == "announce" and job.route is None:
         warnings.append("There is no last chat, so its replies go to none. Give both `channel` and `to`.")
-    if params.strict:
-        _refuse_not_served(params)
-    elif job.model and (spec := call.host.spec(agent)).find_model(job.model) is None:
-        job = replace(job, model=None)
-        warnings.append(
-            f"That model is unknown, so it is left out. Name one of: {', '.join(spec.model_names())}"
-        )
     [shape] = await _shown(call, _Found(agent, await call.host.schedule(agent).add(job)))
     return shape | ({"warning": " ".join(warnings)} if warnings else {})
 
@@ -112,7 +101,7 @@ class ListJobs(Params, frozen=True):
     last_run_status: Literal["all", "ok", "error", "skipped", "unknown"] = "all"
     sort_by: Literal["nextRunAtMs", "updatedAtMs", "name"] = "nextRunAtMs"
     sort_dir: Literal["asc", "desc"] = "asc"
-    limit: PageSize | None = None
+    limit: Whole | None = None
     offset: Whole = 0
     compact: bool = False
 

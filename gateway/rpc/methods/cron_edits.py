@@ -11,6 +11,7 @@ from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 import actors
+from gateway.config import tools
 from gateway.rpc.methods.channels import Destination, route_to
 from gateway.rpc.registry import Call, Count, Params, Whole
 
@@ -35,7 +36,7 @@ class Payload(Params, frozen=True):
     thinking: str | UnsetType | None = UNSET
     timeout_seconds: Annotated[float, msgspec.Meta(ge=0, le=1e9)] | UnsetType | None = UNSET
     fallbacks: Any = None
-    tools_allow: Any = None
+    tools_allow: list[str] | UnsetType | None = UNSET
 
 
 class Chat(Params, frozen=True):
@@ -76,23 +77,76 @@ class Patch(Params, frozen=True):
     state: Any = None
 
 
+class NewPayload(Payload, frozen=True):
+    model: Any = None
+    thinking: Any = None
+    timeout_seconds: Any = None
+
+
+class NewJob(Patch, frozen=True):
+    """The first release ignored the fields that are `Any` here. So a wrong one must not cost a caller its job."""
+
+    payload: NewPayload = NewPayload()
+    description: Any = None
+    display_name: Any = None
+    delete_after_run: Any = None
+    failure_alert: Any = None
+    declaration_key: str | None = None
+    strict: bool = False
+    """Refuse what would otherwise be left out with a warning."""
+
+
 def given(value: T | UnsetType, otherwise: T) -> T:
     return otherwise if isinstance(value, UnsetType) else value
 
 
 def not_served(patch: Patch) -> list[str]:
     """The fields without which a job would do something else than was asked for."""
-    delivery, tools = patch.delivery or Delivery(), patch.payload.tools_allow
+    delivery = patch.delivery or Delivery()
     fields = {
         "trigger": patch.trigger,
         "pacing": patch.pacing,
         "state": patch.state,
         "payload.fallbacks": patch.payload.fallbacks,
-        "payload.toolsAllow": tools not in (None, ["*"]),
         "delivery.failureDestination": delivery.failure_destination,
         "delivery.completionDestination": delivery.completion_destination,
     }
     return [name for name, value in fields.items() if value]
+
+
+async def new_job(call: Call, agent: str, job_id: str, wanted: NewJob) -> tuple[actors.Job, list[str]]:
+    """The job, and a warning for each optional field that is wrong and left out."""
+    payload, warnings = wanted.payload, []
+    options = {
+        "description": wanted.description,
+        "displayName": wanted.display_name,
+        "deleteAfterRun": wanted.delete_after_run,
+        "failureAlert": wanted.failure_alert,
+        "payload.model": payload.model,
+        "payload.thinking": payload.thinking,
+        "payload.timeoutSeconds": payload.timeout_seconds,
+    }
+    bare = replace(
+        wanted,
+        payload=replace(payload, model=None, thinking=None, timeout_seconds=None),
+        description=None,
+        display_name=None,
+        delete_after_run=None,
+        failure_alert=None,
+    )
+    job = await patched(call, agent, actors.Job(message="", id=job_id), bare, is_new=True)
+    for path, value in options.items():
+        if value is None:
+            continue
+        part, _, name = path.rpartition(".")
+        try:
+            patch = msgspec.convert({part: {name: value}} if part else {name: value}, Patch)
+            job = await patched(call, agent, job, patch, is_new=False)
+        except (msgspec.ValidationError, actors.Refused) as error:
+            if wanted.strict:
+                raise actors.Refused(f"{path} is wrong. {error}") from None
+            warnings.append(f"{path} is left out. {error}")
+    return job, warnings
 
 
 async def patched(call: Call, agent: str, old: actors.Job, patch: Patch, *, is_new: bool) -> actors.Job:
@@ -105,6 +159,11 @@ async def patched(call: Call, agent: str, old: actors.Job, patch: Patch, *, is_n
         delete_after_run=bool(given(patch.delete_after_run, old.delete_after_run)),
         missed=given(patch.missed, old.missed),
     )
+    spec = call.host.spec(agent)
+    if job.model not in (None, old.model) and spec.find_model(job.model or "") is None:
+        raise actors.Refused(f"That model is unknown. Name one of: {', '.join(spec.model_names())}")
+    if not isinstance(patch.payload.tools_allow, UnsetType):
+        job = _with_tools(job, spec, patch.payload.tools_allow)
     if not isinstance(patch.session_key, UnsetType):
         job = replace(job, notify=await _stored_key(call, agent, patch.session_key))
     if patch.session_target is not None:
@@ -144,6 +203,16 @@ def _with_payload(job: actors.Job, payload: Payload) -> actors.Job:
         thinking=actors.thinking_level(thinking) if thinking else None,
         timeout_s=given(payload.timeout_seconds, job.timeout_s) or None,
     )
+
+
+def _with_tools(job: actors.Job, spec: actors.AgentSpec, allowed: list[str] | None) -> actors.Job:
+    present = [one.schema.name for one in spec.fixed_tools if isinstance(one, actors.Tool)]
+    denied = () if allowed is None else tools.all_but(allowed, present)
+    if job.author is None:
+        return replace(job, authority=actors.Authority("owner", denied) if denied else None)
+    if denied:
+        raise actors.Refused("A person's job has that person's tools. Leave payload.toolsAllow out.")
+    return job
 
 
 async def _stored_key(call: Call, agent: str, key: str | None) -> str:

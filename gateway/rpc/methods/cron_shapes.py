@@ -75,6 +75,8 @@ def job_shape(agent: str, job: actors.Job) -> Json:
 def whole_shape(agent: str, main_key: str, job: actors.Job, recent: Sequence[actors.JobRun]) -> Json:
     """`recent` are the job's runs as `Schedule.recent_runs` gives them."""
     shape = job_shape(agent, job)
+    if job.author is None and job.authority is not None and job.authority.deny_tools:
+        shape["payload"]["toolsDeny"] = job.authority.deny_tools
     more = {
         "description": job.description or None,
         "displayName": job.display_name or None,
