@@ -19,6 +19,7 @@ from actors.core.session.draft import open_waits_of
 from actors.model.agent_commands import (
     AddJob,
     CleanUp,
+    DismissDelivery,
     FindAttached,
     FindRun,
     FindTraces,
@@ -159,6 +160,8 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
                 lambda db: Committed(outbox=outbox.revive(db, delivery_id, now))
             )
             return len(revived.outbox)
+        case DismissDelivery(delivery_id):
+            return await store.write(partial(outbox.dismiss, row_id=delivery_id))
         case CleanUp():
             return await clean_up(agent, command)
         case AddJob(job, once, since):

@@ -30,6 +30,7 @@ from actors.model import shapes
 from actors.model.addresses import Address, Route
 from actors.model.agent_commands import (
     CleanUp,
+    DismissDelivery,
     FindAttached,
     GetBacklog,
     ListDeliveries,
@@ -96,7 +97,7 @@ class Host:
     @property
     def ready(self) -> bool:
         """Whether every agent that is here takes input, apart from those that a damaged store keeps down."""
-        here = self._select_agents(self.agents_here)
+        here = [agent for agent in self._select_agents(self.agents_here) if agent.listed]
         serving = [agent for agent in here if not agent.down]
         return not self.draining and all(agent.ready for agent in serving) and bool(serving or not here)
 
@@ -271,6 +272,11 @@ class Host:
     async def retry_delivery(self, agent: str, delivery_id: str | None = None) -> int:
         """Try one dead letter again, or all. Returns how many. Cancelling the call does not undo it."""
         return await placement.ask(self._agent(agent), RetryDelivery(delivery_id and safe_text(delivery_id)))
+
+    async def dismiss_delivery(self, agent: str, delivery_id: str | None = None) -> int:
+        """Delete one dead letter, or all. Returns how many. Cancelling the call does not undo it."""
+        command = DismissDelivery(delivery_id and safe_text(delivery_id))
+        return await placement.ask(self._agent(agent), command)
 
     def inspect(self) -> inspection.HostState:
         """Slots, queues and live sessions as they stand now. Reads no store."""

@@ -72,6 +72,12 @@ class RetryDelivery(Command[int], frozen=True, tag="AgentHandle.retry_delivery")
     delivery_id: str | None
 
 
+class DismissDelivery(Command[int], frozen=True, tag="dismiss_delivery"):
+    """Delete one dead letter, or all of them. The answer is how many."""
+
+    delivery_id: str | None
+
+
 class CleanUp(Command[Cleanup], frozen=True, tag="AgentHandle.cleanup"):
     dry_run: bool
     enforce: bool
@@ -167,6 +173,7 @@ AgentCommand = (
     | Search
     | ListDeliveries
     | RetryDelivery
+    | DismissDelivery
     | CleanUp
     | AddJob
     | UpdateJob

@@ -54,13 +54,23 @@ def save(
         _drop_oldest_dead(db)
 
 
+def dismiss(db: apsw.Connection, row_id: str | None) -> int:
+    """Delete one dead letter, or all. Returns how many."""
+    return _drop(db, "lane IS NULL AND id GLOB 'reply-*' AND coalesce(id = ?, true)", row_id)
+
+
 def _drop_oldest_dead(db: apsw.Connection) -> None:
     surplus = "SELECT position FROM outbox WHERE lane IS NULL ORDER BY position DESC LIMIT -1 OFFSET ?"
+    _drop(db, f"position IN ({surplus})", DEAD_KEPT)
+
+
+def _drop(db: apsw.Connection, condition: str, value: str | int | None) -> int:
     error = "iif(json_valid(body), body->>'$.effect.error', '')"
-    delete = f"DELETE FROM outbox WHERE position IN ({surplus}) RETURNING id, coalesce({error}, '')"
-    rows.write(
-        db, _FAIL_JOB_RUNS, [rows.encode(dropped) for dropped in db.execute(delete, [DEAD_KEPT]).fetchall()]
-    )
+    delete = f"DELETE FROM outbox WHERE {condition} RETURNING id, coalesce({error}, '')"
+    dropped = db.execute(delete, [value]).fetchall()
+    rows.write(db, _FAIL_JOB_RUNS, [rows.encode(row) for row in dropped])
+    blobs.release(db, [str(row_id) for row_id, _ in dropped])
+    return len(dropped)
 
 
 def replies(db: apsw.Connection, limit: int, offset: int = 0) -> list[OutboxRow]:

@@ -52,3 +52,18 @@ def retry(delivery_id: str | None, everything: bool, as_json: bool) -> None:
         print_json(done)
     else:
         say(f"Back in the outbox: {done['retried']}.")
+
+
+@command.command()
+@click.argument("delivery_id", metavar="[ID]", required=False)
+@click.option("--all", "everything", is_flag=True, help="Every dead letter.")
+@json_option
+def dismiss(delivery_id: str | None, everything: bool, as_json: bool) -> None:
+    """Delete a dead letter without sending it. Its session's transcript stays as it is."""
+    if (delivery_id is None) != everything:
+        raise click.UsageError("Give an ID, or --all.")
+    done = reach.call(load_settings(), "deliveries.dismiss", id=delivery_id)
+    if as_json:
+        print_json(done)
+    else:
+        say(f"Dismissed: {done['dismissed']}.")

@@ -85,6 +85,11 @@ async def test_a_run_follows_its_reply_through_a_restart_a_dead_letter_and_a_ret
         assert await fates() == [["delivered", ""]]
 
         faults.append(refusal)
+        await host.schedule("main").run_now("news")
+        assert await host.dismiss_delivery("main", run.delivery_id) == 0 and await fates()
+        assert await host.dismiss_delivery("main") == 1 and not (await host.backlog("main")).dead_letters
+        assert (await fates())[0] == ["not delivered", "No such chat."]
+
         monkeypatch.setattr(outbox, "DEAD_KEPT", 0)
         await host.schedule("main").run_now("news")
         assert (await fates())[0] == ["not delivered", "No such chat."] and not await host.deliveries("main")

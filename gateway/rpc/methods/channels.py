@@ -1,5 +1,6 @@
 """Channels and their deliveries."""
 
+from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 import msgspec
@@ -109,11 +110,22 @@ def _delivery(agent: str, delivery: actors.Delivery) -> Json:
 
 @method("deliveries.retry", ADMIN)
 async def retry(call: Call, params: Deliveries) -> Json:
+    return {"ok": True, "retried": await _for_dead_letters(call, params, call.host.retry_delivery)}
+
+
+@method("deliveries.dismiss", ADMIN)
+async def dismiss(call: Call, params: Deliveries) -> Json:
+    return {"ok": True, "dismissed": await _for_dead_letters(call, params, call.host.dismiss_delivery)}
+
+
+async def _for_dead_letters(
+    call: Call, params: Deliveries, act: Callable[[str, str | None], Awaitable[int]]
+) -> int:
     count = 0
     for agent in call.agents(params.agent_id):
-        # Check with a read first, because a retry writes, and would create a store for an agent that has none.
+        # Check with a read first, because a write would create a store for an agent that has none.
         if await call.host.deliveries(agent, limit=1):
-            count += await call.host.retry_delivery(agent, params.id)
+            count += await act(agent, params.id)
     if params.id is not None and not count:
         raise actors.NotFound("There is no such dead letter. See: trioclaw deliveries list")
-    return {"ok": True, "retried": count}
+    return count
