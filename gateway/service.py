@@ -47,6 +47,7 @@ async def run_gateway(
     async with AsyncExitStack() as stack:
         # It is taken first and given up last, since SIGHUP would otherwise kill a gateway that starts or stops.
         hangups = stack.enter_context(trio.open_signal_receiver(signal.SIGHUP))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # The command has held it back so far.
         (await stack.enter_async_context(background())).start_soon(_pull_at_each, hangups, trigger)
         workshop = Workshop(await stack.enter_async_context(background()), more_tools)
         parts = await workshop.make(settings)

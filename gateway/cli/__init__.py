@@ -4,7 +4,9 @@ import importlib
 import json
 import keyword
 import os
+import signal
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -24,7 +26,7 @@ COMMANDS = {
     "usage": "Show tokens and cost, by day, model, agent and session.",
     "channels": "Show each channel's health.",
     "pairing": "List and approve the strangers who ask to write.",
-    "deliveries": "List replies that have not arrived, and retry them.",
+    "deliveries": "List replies that have not arrived, and retry or dismiss them.",
     "waits": "List what parked turns wait for; approve or deny tool calls.",
     "allowlist": "List or remove the commands that were allowed always.",
     "cron": "Send an agent a message on a schedule.",
@@ -57,6 +59,13 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl(list(COMMANDS.items()))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if args[:1] == ["gateway"]:
+            # SIGHUP would kill it during its imports. It is held back until `run_gateway` can take it for a reload.
+            before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGHUP])
+            ctx.call_on_close(partial(signal.pthread_sigmask, signal.SIG_SETMASK, before))
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         from actors import TrioclawError, setting_names
