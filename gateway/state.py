@@ -3,7 +3,7 @@
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -27,7 +27,7 @@ from gateway.logs import log
 from gateway.metrics import Metrics
 from gateway.protocol.broadcast import Broadcast
 from gateway.protocol.peers import Peers
-from gateway.tasks import background
+from gateway.tasks import SharedResult, background
 
 if TYPE_CHECKING:
     from gateway.cluster.node import Node
@@ -73,6 +73,8 @@ class Gateway:
         )
         self.metrics = Metrics(host, self.broadcast)
         self.backlogs = Backlogs(host)
+        self.checkup = SharedResult[Any]()
+        """What the methods `health` and `status` read."""
         self.mcp_problems: Callable[[], dict[str, str]] = dict
         """Returns, for each MCP server, why it is not connected, or nothing if it is."""
 

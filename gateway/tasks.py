@@ -1,9 +1,13 @@
-"""Tasks that last as long as a block."""
+"""Tasks that last as long as a block, and work that tasks share."""
 
-from collections.abc import AsyncIterator
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from typing import Generic, TypeVar
 
 import trio
+
+T = TypeVar("T")
 
 
 @asynccontextmanager
@@ -29,3 +33,28 @@ async def child_nursery(parent: trio.Nursery) -> trio.Nursery:
 
     child: trio.Nursery = await parent.start(hold)
     return child
+
+
+class SharedResult(Generic[T]):
+    """One caller at a time makes it, for all who want it. If that one is cancelled, the next takes over."""
+
+    def __init__(self) -> None:
+        self._result: T
+        self._begun_at = -math.inf
+        self._making: trio.Event | None = None
+
+    async def get(self, make: Callable[[], Awaitable[T]], max_age_s: float) -> T:
+        """One whose making began less than `max_age_s` before this call."""
+        oldest = trio.current_time() - max_age_s
+        while self._begun_at <= oldest:
+            if self._making is not None:
+                await self._making.wait()
+                continue
+            began, self._making = trio.current_time(), trio.Event()
+            try:
+                self._result, self._begun_at = await make(), began
+                break
+            finally:
+                self._making.set()
+                self._making = None
+        return self._result

@@ -122,8 +122,9 @@ def _channel(found: Json, here: str | None) -> Channel:
 
 def _models(host: actors.Host, node: str | None) -> Iterator[Model]:
     """Each agent's own model, and any other that has been called."""
-    specs, last_calls = host.agents, host.last_model_calls
-    primary = {specs[agent].backend.name for agent in host.agents_here}
+    last_calls = host.last_model_calls
+    # `host.agents` would lack one that a reload has removed, and that is still answering.
+    primary = {host.spec(agent).backend.name for agent in host.agents_here}
     for name in sorted(primary | last_calls.keys()):
         provider, _, model = name.partition("/")
         if (failure := last_calls.get(name)) is None:

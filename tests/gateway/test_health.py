@@ -9,17 +9,18 @@ import pytest
 import trio
 from click.testing import CliRunner
 
-from actors import DeliveryError, ModelError, StoreView, Unavailable
-from gateway.access.scopes import READ
+from actors import DeliveryError, Inbound, ModelError, Route, StoreView, Unavailable
+from gateway.access.scopes import READ, Caller
 from gateway.cli import main
 from gateway.config.settings import load_settings
 from gateway.health import report as shapes
 from gateway.protocol.frames import RpcError
+from gateway.rpc.registry import Call, dispatch
 from gateway.tools.mcp import open_mcp_tools
 from tests.support.chats import serving
 from tests.support.mcp_http import HttpServer
 from tests.support.process import ROOT, get, until, write_config
-from tests.support.rig import echo, hang, say
+from tests.support.rig import echo, hang, say, tell
 from tests.support.served import serve, turn
 from tests.support.services.bridge import Bridge
 from tests.support.services.discord import Discord
@@ -253,3 +254,29 @@ async def test_an_unknown_method_gets_the_answer_that_openclaw_gives(state):
         for client, answer in ((reader, "missing scope: operator.admin"), (admin, "unknown method: no.such")):
             with pytest.raises(RpcError, match=answer):
                 await client.call("no.such")
+
+
+async def test_a_flood_of_health_calls_shares_its_reads_and_a_later_call_is_fresh(state, monkeypatch):
+    async with serve(state) as served, served.connect() as client:
+        reads, read = [], served.host.sessions
+        monkeypatch.setattr(served.host, "sessions", lambda **wanted: reads.append(1) or read(**wanted))
+        call = Call(served.gateway, Caller("", (READ,)))
+        async with trio.open_nursery() as nursery:
+            for name in ("health", "status") * 150:
+                nursery.start_soon(dispatch, call, name, b"{}")
+        assert len(reads) <= 2
+        await turn(client, "main", "hi")
+        assert (await client.call("health"))["sessions"]["count"] == 1
+
+
+async def test_a_dismissed_dead_letter_leaves_the_report(state):
+    async with serve(state) as served, served.connect() as client:
+        await tell(served.host, Inbound.to("main", "hi", route=Route("gone", "42")))
+
+        async def kinds():
+            return [one["kind"] for one in (await client.call("health"))["report"]["problems"]]
+
+        assert await until(kinds) == ["dead-letters"]
+        assert (await command("deliveries", "dismiss", "reply-none")).exit_code == 1
+        assert "Dismissed: 1" in (await command("deliveries", "dismiss", "--all")).stdout
+        assert not await kinds()

@@ -20,11 +20,13 @@ from gateway.reload.reloader import Reloader, Trigger
 from gateway.service import listening
 from gateway.state import open_gateway
 from gateway.tasks import background
+from tests.gateway.test_automation import HOOKS, post
 from tests.support import model as wire
 from tests.support.mcp_http import HttpServer
-from tests.support.process import PATIENCE_S, TOKEN, until, write_config
+from tests.support.process import PATIENCE_S, TOKEN, get, until, write_config
 from tests.support.rig import ask
 from tests.support.served import Served, turn
+from tests.support.services.bridge import Bridge
 from tests.support.services.telegram import Telegram
 from tests.support.shell import session_id, use
 
@@ -218,6 +220,21 @@ async def test_only_a_changed_account_reconnects_and_it_goes_by_its_new_rules(
     assert len(model.requests) == 3
 
 
+async def test_pairing_and_a_limit_on_files_follow_an_edit(state, model, http_server):
+    bridge = Bridge(http_server, state)
+    async with (
+        reloading(state, local(model) | {"channels": bridge.config}) as served,
+        background() as nursery,
+    ):
+        await bridge.start(nursery)
+        keys = bridge.config["bridge"] | {"dmPolicy": "pairing", "mediaMaxMb": 1}
+        await served.save(local(model) | {"channels": {"bridge": keys}})
+        assert served.gateway.channels.adapters["bridge", "default"].media_max_bytes == 1 << 20
+        await bridge.say("eve", "hi")
+        [notice] = await until(partial(bridge.replies, "eve"))
+        assert "pairing approve" in notice and not model.requests
+
+
 async def test_a_background_command_and_an_unchanged_python_file_outlast_a_reload(state, model):
     model.steps, code = [uses_tools], "import actors\nn = [0]\n@actors.tool\ndef count() -> str:\n"
     state.mkdir()
@@ -265,9 +282,46 @@ async def test_an_mcp_server_joins_stays_connected_and_is_closed_after_the_turn_
         await until(lambda: not links(root))
 
 
-async def test_sighup_reloads_the_process_and_does_not_end_it(process, model):
+async def test_health_is_told_while_a_removed_agent_still_answers(state, model):
+    model.steps, agents = [model.held], {"agents": {"entries": {"main": {"default": True}, "old": {}}}}
+    async with reloading(state, local(model) | agents) as served, served.connect() as client:
+        await client.call("chat.send", sessionKey="agent:old:a", message="hi", idempotencyKey="r")
+        await until(lambda: model.requests)
+        await served.save(local(model))
+        for method in ("health", "status", "runtime.status", "storage.status", "sessions.list", "cron.list"):
+            await client.call(method)
+        assert [(await get(served.url, path)).status for path in ("/readyz", "/metrics")] == [200, 200]
+        model.released.set()
+
+
+async def test_mappings_and_the_failure_alert_follow_an_edit(state, model):
+    async with reloading(state, local(model) | {"hooks": HOOKS}) as served:
+        mails = {"messages": [{"from": "ann", "subject": "/new"}, {"from": "bob", "body": "{{now}}"}]}
+        assert (await served.http("POST", "/hooks/gmail")).status == 404
+        hooks = HOOKS | {"presets": ["gmail"]}
+        await served.save(local(model) | {"hooks": hooks, "cron": {"failureAlert": {"after": 5}}})
+        runs = (await post(served, mails, "gmail"))[1]["runIds"]
+        first, second = [(await served.host.run("main", one).result()).text for one in runs]
+        assert "from ann.\nSubject: /new" in first and "{{now}}" in second and "ann" not in second
+        assert served.host.spec("main").job_alert.after == 5
+        await served.save(local(model) | {"hooks": hooks | {"mappings": [{"messageTemplate": "own"}]}})
+        run = (await post(served, mails, "gmail"))[1]["runId"]
+        assert (await served.host.run("main", run).result()).text.endswith("own")
+        assert served.host.spec("main").job_alert is None
+
+
+async def test_sighup_reloads_the_process_and_does_not_end_it_even_as_it_starts(process, model, tmp_path):
     process.config["gateway"]["reload"] = {"mode": "off"}
+    # The gateway's start runs this program, before there is anything to reload.
+    (once := tmp_path / "once").touch()
+    (program := tmp_path / "key").write_text(f"#!/bin/sh\n/bin/rm {once} && kill -HUP $PPID\necho a-key\n")
+    program.chmod(0o700)
+    process.config["secrets"] = {
+        "providers": {"p": {"source": "exec", "command": str(program), "jsonOnly": False}}
+    }
+    process.config["hooks"] = {"enabled": True, "token": {"source": "exec", "provider": "p", "id": "value"}}
     await process.start()
+    await until(lambda: "Reloaded" in process.log)
     async with process.connect() as client:
         write_config(
             process.state, process.config | local(model, "new") | {"logging": {"consoleStyle": "json"}}

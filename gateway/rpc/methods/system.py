@@ -3,6 +3,8 @@
 import os
 import sys
 from collections import Counter
+from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -18,16 +20,19 @@ from gateway.tasks import background
 
 AGENTS_DETAILED = 16
 """How many agents a health check reports on, so that it never opens a thousand stores."""
+AGE_PER_SOCKET_S, AGE_MAX_S = 0.0001, 1
+"""A check may be the older the more sockets there are, so that their polling costs no more than that of a few."""
 
 
 async def _stores(call: Call) -> list[Json]:
     """A summary of each agent's store, starting with the default agent's."""
     host, stores = call.host, []
     for agent in list(dict.fromkeys([call.gateway.default_agent, *host.agents]))[:AGENTS_DETAILED]:
-        store: Json = {"agentId": agent, "path": str(host.store_path(agent))}
+        store: Json = {"agentId": agent, "path": ""}
         try:
+            store["path"] = str(host.store_path(agent))
             page = await host.sessions(agents=[agent], limit=5)
-        except actors.Unavailable as error:  # A health check must still answer when a store is down.
+        except (actors.Unavailable, actors.NotFound) as error:  # The store is down, or a reload took it.
             stores.append(store | {"count": 0, "recent": [], "error": str(error)})
             continue
         recent = [
@@ -38,6 +43,12 @@ async def _stores(call: Call) -> list[Json]:
 
 
 async def _stores_and_report(call: Call) -> tuple[list[Json], Report]:
+    max_age_s = min(AGE_PER_SOCKET_S * len(call.gateway.broadcast.subscribers), AGE_MAX_S)
+    found: tuple[list[Json], Report] = await call.gateway.checkup.get(partial(_check, call), max_age_s)
+    return found
+
+
+async def _check(call: Call) -> tuple[list[Json], Report]:
     """Both at once, since on a busy loop each read of a store takes a while."""
     send, receive = trio.open_memory_channel[Report](1)
 
@@ -64,7 +75,9 @@ def _channels(call: Call, report: Report) -> dict[str, Json]:
 
 
 def _heartbeat(call: Call, agent: str) -> Json:
-    beat = call.host.spec(agent).heartbeat
+    beat = None
+    with suppress(actors.NotFound):  # A reload may have removed it since its store was read.
+        beat = call.host.spec(agent).heartbeat
     every_s = beat.every_s if beat else None
     every = f"{every_s / 60:g}m" if every_s else "disabled"
     return {
