@@ -2,7 +2,6 @@
 
 import json
 import random
-import sys
 import threading
 from itertools import groupby
 
@@ -18,20 +17,17 @@ CHATS = ("ann", "bob", "room")
 pytestmark = pytest.mark.long
 
 WITHOUT_PAUSES = """
-import runpy
 from actors.agent.turn import preview
 from gateway.channels.catalog import adapter_class
 adapter_class({service!r}).gap_s = 0
 preview.FIRST_LOOK_AFTER_S = preview.LOOK_EVERY_S = 0.05
-runpy.run_module("gateway", run_name="__main__")
 """
 
 
 @pytest.fixture(autouse=True)
-def without_pauses(monkeypatch, unstarted_service):
+def without_pauses(process, unstarted_service):
     """The second between two sends would take most of these tests' time."""
-    program = WITHOUT_PAUSES.format(service=unstarted_service.name)
-    monkeypatch.setattr("tests.support.process.TRIOCLAW", [sys.executable, "-c", program])
+    process.prelude = WITHOUT_PAUSES.format(service=unstarted_service.name)
 
 
 async def start(process, service, **keys):

@@ -27,7 +27,7 @@ def as_json(*args):
 
 async def test_with_no_config_it_starts_and_the_demo_model_answers(process, state):
     process.config = None
-    await process.start("--port", "0")
+    await process.start("--port", "0", start_new_session=True)  # In an interpreter of its own.
     answer = trioclaw("chat", "-m", "hello there")
     assert answer.returncode == 0 and "demo model" in answer.stdout and "OPENAI_API_KEY" in answer.stdout
     token = (state / "gateway-token").read_text().strip()

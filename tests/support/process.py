@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -14,9 +15,12 @@ import trio
 from actors import HttpClient
 from gateway import locator
 from gateway.protocol.client import connect
+from tests.support.forked import Forked
 
 ROOT = Path(__file__).parents[2]
-TRIOCLAW = [sys.executable, "-m", "gateway"]
+_OURS = (sys.executable, "-m", "gateway")
+TRIOCLAW = list(_OURS)
+"""The command. Whoever makes a release's fixtures puts that release's here."""
 TOKEN = "a-token-for-tests-0123456789"
 PATIENCE_S = 60
 
@@ -26,17 +30,27 @@ def write_config(state, config):
     (state / "openclaw.json").write_text(config if isinstance(config, str) else json.dumps(config))
 
 
-def trioclaw(*args, input=None, patience_s=PATIENCE_S, state=None):
+def _launch(args, state, files, prelude="", **options):
+    """It is forked, unless it is another release's or has options for `Popen`."""
     env = os.environ | ({"TRIOCLAW_STATE_DIR": str(state)} if state else {})
-    return subprocess.run(
-        [*TRIOCLAW, *args],
-        input=input or "",
-        capture_output=True,
-        text=True,
-        cwd=ROOT,
-        timeout=patience_s,
-        env=env,
-    )
+    if tuple(TRIOCLAW) == _OURS and not options:
+        return Forked(args, env, ROOT, files, prelude)
+    with open(files[0]) as stdin, open(files[1], "a") as stdout, open(files[2], "a") as stderr:
+        return subprocess.Popen(
+            [*TRIOCLAW, *args], stdin=stdin, stdout=stdout, stderr=stderr, cwd=ROOT, env=env, **options
+        )
+
+
+def trioclaw(*args, input=None, patience_s=PATIENCE_S, state=None):
+    with tempfile.TemporaryDirectory() as folder:
+        files = stdin, stdout, stderr = [Path(folder, name) for name in ("in", "out", "err")]
+        stdin.write_text(input or "")
+        command = _launch(args, state, files)
+        try:
+            code = command.wait(patience_s)
+        finally:
+            command.kill()
+        return subprocess.CompletedProcess(args, code, stdout.read_text(), stderr.read_text())
 
 
 async def until(condition):
@@ -68,6 +82,8 @@ class GatewayProcess:
             "messages": {"queue": {"mode": "followup", "cap": 1000}},
             "models": {"providers": {"local": {"baseUrl": model_url, "models": [{"id": "echo"}]}}},
         }
+        self.prelude = ""
+        """Python that runs in the process before the gateway does."""
         self._log = state.parent / "gateway.log"
 
     @property
@@ -78,15 +94,9 @@ class GatewayProcess:
         if self.config is not None:
             write_config(self.state, self.config)
         locator.withdraw(self.state)
-        with self._log.open("ab") as log:
-            self.popen = subprocess.Popen(
-                [*TRIOCLAW, "gateway", *args],
-                stdout=log,
-                stderr=log,
-                cwd=ROOT,
-                env=os.environ | {"TRIOCLAW_STATE_DIR": str(self.state)},
-                **options,
-            )
+        self._log.touch()
+        files = (os.devnull, self._log, self._log)
+        self.popen = _launch(["gateway", *args], self.state, files, self.prelude, **options)
         await until(lambda: locator.find(self.state) or self.popen.poll() is not None)
         assert self.popen.poll() is None, self.log
         self.url = locator.find(self.state).url
