@@ -1,19 +1,55 @@
-// The messages of one session that are still in the outbox.
+// Messages that are still in the outbox, as their threads show them.
 
-import { Said } from "../message/messages.js";
-import { html } from "../ui/html.js";
+import { Action } from "../ui/action.js";
+import { html, useEffect } from "../ui/html.js";
+import { Attached } from "./attachments.js";
+import { draftName, drafts, NEW_THREAD } from "./drafts.js";
 import { outbox } from "./outbox.js";
 
 /** @import { Address } from "../core/protocol.js" */
+/** @import { Unsent } from "./outbox.js" */
 
 /** @param {Address} address */
 export function useUnsent({ agentId, sessionKey }) {
-  return [...outbox.use().items].filter((one) => one.agentId === agentId && one.sessionKey === sessionKey);
+  return outbox.use().items.filter((one) => one.agentId === agentId && one.sessionKey === sessionKey);
 }
 
-/** @param {{item: import("./outbox.js").Unsent}} props */
+/** Starts the outbox, whichever screen shows, and has the browser ask before it closes on a message. */
+export function useOutbox() {
+  const started = outbox.get();
+  useEffect(() => {
+    /** @param {Event} event */
+    function warn(event) {
+      if (started.hasUnstored) event.preventDefault();
+    }
+    addEventListener("beforeunload", warn);
+    return () => removeEventListener("beforeunload", warn);
+  }, [started]);
+}
+
+/** @param {Unsent} item */
+function putBack(item) {
+  const name = item.sessionKey ? draftName(item) : NEW_THREAD;
+  const incognito = item.thread?.incognito ?? false;
+  drafts.get().prepend(name, { text: item.message, attachments: item.attachments, incognito });
+  outbox.get().remove(item);
+  document.querySelector("footer")?.querySelector("textarea")?.focus();
+}
+
+/** @param {{item: Unsent}} props */
+function Refusal({ item }) {
+  return html`<small class="bad" role="alert">Not sent: ${item.refusal}</small>
+    <small>
+      <${Action} class="link" act=${() => outbox.get().retry(item)}>Send again<//>${" · "}
+      <${Action} class="link" act=${() => putBack(item)}>Edit<//>${" · "}
+      <${Action} class="link" act=${() => outbox.get().remove(item)}>Discard<//>
+    </small>`;
+}
+
+/** @param {{item: Unsent}} props */
 export function UnsentMessage({ item }) {
   return html`<article class="user waiting">
-    <${Said} message=${{ content: item.message }} /><small>Sending…</small>
+    <div class="said" dir="auto"><${Attached} attachments=${item.attachments} />${item.message}</div>
+    ${item.refusal ? html`<${Refusal} item=${item} />` : html`<small>Sending… ${item.delay}</small>`}
   </article>`;
 }

@@ -41,6 +41,7 @@ export class Connection {
   #lastId = 0;
   #failures = 0;
   #timer = 0;
+  #isClosed = false;
 
   /** @param {string} token */
   constructor(token) {
@@ -65,12 +66,14 @@ export class Connection {
    * @returns {Promise<any>}
    */
   call(method, params = {}) {
+    if (this.#isClosed) return new Promise(() => {});
     if (!this.isOpen) return Promise.reject(offline("Not connected to the gateway. Try again when it is back."));
     return this.#request(method, params);
   }
 
-  /** Requests in flight never settle, so that work begun under this token cannot go on under the next. */
+  /** From now on no request settles, so that work begun under this token cannot go on under the next. */
   close() {
+    this.#isClosed = true;
     this.#listeners.clear();
     this.#requests.clear();
     this.#hangUp();

@@ -2,10 +2,11 @@
 //
 // localStorage has `login:<id>` with the token of each login, and `token`, the one that a new tab starts with.
 // A tab's sessionStorage names its own login, so that it never comes back as another tab's.
-// A login ends in every tab when its entry is removed.
+// A login ends in every tab when its entry is removed. What it had not sent goes with it.
 
 import { newId } from "./ids.js";
 import { dropStore, openStore, Signal } from "./store.js";
+import { removeUnsent, storedUnsent } from "./unsent-storage.js";
 
 const PREFIX = "login:";
 
@@ -48,6 +49,7 @@ export function resume(linkToken) {
   else if (token && ownId) enter(ownId, token);
   else if (token) logIn(token);
   else leave("");
+  if (login.id) discardOrphans();
 }
 
 /**
@@ -75,6 +77,18 @@ function leave(problem) {
   sessionStorage.clear();
   if (ownId) sessionStorage.setItem("login", ownId);
   show("", problem);
+  discardOrphans().then((discarded) => {
+    if (!discarded || login.id) return;
+    const loss = discarded === 1 ? "1 unsent message was" : `${discarded} unsent messages were`;
+    show("", `${problem} ${loss} discarded.`);
+  });
+}
+
+/** Removes the unsent messages of logins that have ended, and says how many there were. */
+async function discardOrphans() {
+  const orphans = (await storedUnsent()).filter((message) => tokenOf(message.loginId) === null);
+  await Promise.all(orphans.map(removeUnsent));
+  return orphans.length;
 }
 
 function leaveIfForgotten() {

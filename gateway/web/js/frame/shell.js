@@ -1,5 +1,6 @@
 // The page of someone who is logged in: the navigation, and the screen that the address names.
 
+import { useOutbox } from "../compose/unsent.js";
 import { currentPlace } from "../core/place.js";
 import { isOpen, may, sessionDefaults } from "../core/store.js";
 import { SCREENS } from "../screens.js";
@@ -27,6 +28,16 @@ function Forbidden({ screen }) {
     <p class="notice">This screen needs a token with the ${screen.scope} scope.</p>`;
 }
 
+function closeMenuIfWide() {
+  if (!document.getElementById("menu")?.offsetParent) setMenu(false);
+}
+
+/** The keyboard goes on in the screen, without a walk through the sidebar. */
+function focusScreen() {
+  const main = document.querySelector("main");
+  if (!main?.contains(document.activeElement)) main?.focus();
+}
+
 /** Moves the focus into the menu when it opens, and back when it closes. */
 function useMenu() {
   const { isOpen } = menu.use();
@@ -36,6 +47,10 @@ function useMenu() {
     else if (wasOpen.current) document.getElementById("menu")?.focus();
     wasOpen.current = isOpen;
   }, [isOpen]);
+  useLayoutEffect(() => {
+    addEventListener("resize", closeMenuIfWide);
+    return () => removeEventListener("resize", closeMenuIfWide);
+  }, []);
   return isOpen;
 }
 
@@ -50,6 +65,7 @@ function closeMenuOnEscape({ key }) {
 }
 
 export function Shell() {
+  useOutbox();
   const isMenuOpen = useMenu();
   const place = currentPlace();
   const named = SCREENS.find((one) => one.name === place.name);
@@ -57,10 +73,12 @@ export function Shell() {
   const address = screen.name === "chat" ? addressAt(place) : null;
   // Another session is another screen, so that nothing of one is ever shown in the next.
   const key = JSON.stringify([screen.name, address]);
+  useLayoutEffect(focusScreen, [location.hash]);
   const View = may(screen.scope) ? screen.View : Forbidden;
   return html`<div class="shell ${isMenuOpen ? "menu" : ""}" onKeyDown=${closeMenuOnEscape}>
+    <button class="skip" onClick=${focusScreen}>Skip the sidebar</button>
     <aside onClick=${closeMenuOnClick}><${Navigation} screen=${screen} chat=${address} /></aside>
-    <main>
+    <main tabindex="-1" inert=${isMenuOpen}>
       ${!isOpen() && html`<p class="offline" role="alert">Reconnecting… What you send is kept.</p>`}
       <${View} key=${key} screen=${screen} place=${place} address=${address} />
     </main>
