@@ -432,7 +432,8 @@ async def test_a_job_with_an_id_may_be_added_at_each_start(autojump_clock, rig):
     async with rig.open() as host:
         schedule = host.schedule("main")
         assert [len(await schedule.runs(job.id)) for job in await schedule.jobs()] == [1, 1]
-        assert await schedule.add(replace(hourly, message="new")) == replace(stored, message="new")
+        changed = await schedule.add(replace(hourly, message="new"))
+        assert changed == replace(stored, message="new", updated_at=rig.clock())
         assert (await schedule.add(replace(hourly, every_ms=5000))).next_at == rig.clock() + 5000
         for wrong in (
             *(replace(hourly, id=id) for id in ("Nightly", "a:b", "direct", "x" * 65)),

@@ -89,9 +89,9 @@ async def test_an_idle_sse_stream_is_kept(clock, caplog, monkeypatch):
     monkeypatch.setattr("actors.tools.mcp_link.LIST_EVERY_S", 1e6)
     monkeypatch.setattr("sse_starlette.EventSourceResponse.DEFAULT_PING_INTERVAL", 1e6)
     async with HttpServer("sse").running() as server, open_mcp(server.address) as tools:
-        await trio.sleep(0.1)
+        await trio.testing.wait_all_tasks_blocked(0.1)  # A request that is under way would time out.
         clock.jump(3600)
-        await trio.sleep(0.1)
+        await trio.testing.wait_all_tasks_blocked(0.1)
         assert "Reconnecting" not in caplog.text and await use(tools, "note", text="x") == "noted x"
 
 
