@@ -49,6 +49,7 @@ from actors.model.retention import Retention
 from actors.model.rich_channel import Button, Outgoing, RichChannel
 from actors.model.session import SessionRow
 from actors.model.settings import setting_names
+from actors.model.side_notes import SideNote
 from actors.model.skills import Skill, SkillSet
 from actors.model.specs import (
     AgentSpec,
@@ -165,6 +166,7 @@ __all__ = [
     "SessionPolicy",
     "SessionRow",
     "SessionUsage",
+    "SideNote",
     "Skill",
     "SkillSet",
     "Space",

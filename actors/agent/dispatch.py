@@ -51,7 +51,7 @@ from actors.model.inputs import Outcome
 from actors.model.listing import PAGE_MAX_BYTES, History
 from actors.model.session import SessionRow
 from actors.runtime.mailbox import Reply
-from actors.store import entries, generations, inputs, jobs, outbox, search, sessions, waits
+from actors.store import entries, generations, inputs, jobs, outbox, search, sessions, side_notes, waits
 
 T = TypeVar("T")
 
@@ -208,13 +208,18 @@ async def _history(current: Incarnation, key: str, wanted: GetHistory) -> Histor
             if (earlier := generations.by_id(db, key, wanted.session_id)) is None:
                 raise NotFound(f"{key} has had no such session id. List its generations.")
             session_id, total = earlier.session_id, earlier.last_seq
-        last = max(0, total - wanted.offset)
+        end = total if wanted.before is None else min(total, wanted.before - 1)
+        last = max(0, end - wanted.offset)
         page = entries.page(
             db, session_id, last - wanted.limit + 1, last, min(wanted.max_bytes, PAGE_MAX_BYTES)
         )
         running = row.turn.run_ids if row.turn else ()
         open_inputs = inputs.open_by_keys(db, [key]).get(key, []) if row.open_inputs else []
-        return History(row, page, total, [input for input in open_inputs if input.run_id not in running])
+        pending = [input for input in open_inputs if input.run_id not in running]
+        notes = []
+        if wanted.side_notes and (page or not total):
+            notes = side_notes.beside(db, session_id, page[0].seq if page else 0, last, total)
+        return History(row, page, total, pending, side_notes=notes)
 
     found = await current.store_for(key).read("history", read)
     actor, turn = current.sessions.actors.get(key), found.row and found.row.turn

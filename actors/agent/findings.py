@@ -6,7 +6,7 @@ from functools import partial
 
 from actors.agent.services import SessionServices
 from actors.core.session import approvals, skills, usage
-from actors.core.session.chat_commands import ChatCommand, Findings
+from actors.core.session.chat_commands import ChatCommand, Findings, to_resume
 from actors.core.session.machine import Session
 from actors.core.turn.prompt_files import names_for
 from actors.model.agent_commands import GetUsage, ListWaits
@@ -14,7 +14,7 @@ from actors.model.dates import DAY_MS
 from actors.model.errors import NotFound
 from actors.model.inputs import Input
 from actors.model.session import SessionRow
-from actors.store import generations
+from actors.store import entries, generations
 from actors.tools.functions import as_tool
 
 GENERATIONS_MAX = 1000
@@ -36,7 +36,11 @@ async def findings_for(
         return Findings(offer=await skills_on_offer(services, session.row))
     if command.name in ("sessions", "resume"):
         earlier = partial(generations.of_key, key=address.key, limit=GENERATIONS_MAX)
-        return Findings(generations=await store.read("generations", earlier))
+        known = await store.read("generations", earlier)
+        if command.name == "sessions" or (chosen := to_resume(command.argument, known)) is None:
+            return Findings(generations=known)
+        tail = partial(entries.tail, session_id=chosen.session_id, last=chosen.last_seq)
+        return Findings(generations=known, tail=await store.read("tail", tail))
     if command.name == "context":
         row = session.row or SessionRow(address.key, "", 0, 0)
         spec = turn.rules.spec

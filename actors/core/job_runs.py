@@ -7,8 +7,9 @@ from actors.core.delivery import whole_reply
 from actors.core.turn.shown import SILENCE
 from actors.model.addresses import Address
 from actors.model.dates import MINUTE_MS
-from actors.model.inputs import Authority, Inbound, Outcome, Scheduled
+from actors.model.inputs import Authority, Inbound, Input, Outcome, Scheduled
 from actors.model.jobs import Job
+from actors.model.session import SessionRow
 from actors.model.text import cut_middle, one_line
 
 POST_MAX_CHARS = 100_000
@@ -101,3 +102,10 @@ def post_of(to: Address, scheduled: Scheduled, run_id: str, text: str) -> Inboun
         kind="post",
         scheduled=Scheduled(scheduled.about),
     )
+
+
+def job_of(input: Input, row: SessionRow | None) -> Scheduled | None:
+    """A job's own session may answer later too, after a subagent's report or a detached call."""
+    if input.kind in ("report", "call") and row is not None:
+        return row.scheduled
+    return None if input.kind == "post" else input.scheduled

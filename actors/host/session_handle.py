@@ -44,11 +44,16 @@ class SessionHandle:
         offset: int = 0,
         session_id: str | None = None,
         max_bytes: int = PAGE_MAX_BYTES,
+        before: int | None = None,
+        side_notes: bool = False,
     ) -> History:
-        """The newest `limit` entries that lie `offset` from the end, of an earlier generation if one is named."""
+        """The newest `limit` entries that lie `offset` from the end, of an earlier generation if one is named.
+
+        With `before`, the page ends ahead of that seq, and so stays in place while the transcript grows.
+        """
         if not 1 <= limit <= PAGE_MAX_ENTRIES or offset < 0:
             raise Refused(f"A page holds 1 to {PAGE_MAX_ENTRIES} entries. Ask for the rest with an offset.")
-        return await self._ask(GetHistory(limit, offset, session_id, max_bytes))
+        return await self._ask(GetHistory(limit, offset, session_id, max_bytes, before, side_notes))
 
     async def generations(self) -> list[Generation]:
         """Every session id that this key has had: the present one, then the latest first."""

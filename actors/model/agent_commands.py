@@ -24,6 +24,8 @@ class GetHistory(Command[History], frozen=True, tag="SessionHandle.history"):
     offset: int = 0
     session_id: str | None = None
     max_bytes: int = PAGE_MAX_BYTES
+    before: int | None = None
+    side_notes: bool = False
 
 
 class ListGenerations(Command[list[Generation]], frozen=True, tag="SessionHandle.generations"):

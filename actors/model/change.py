@@ -8,6 +8,7 @@ from actors.model.media import StoredFile
 from actors.model.outbox import OutboxRow
 from actors.model.records import StepRecord, StoredWait
 from actors.model.session import Notice, SessionRow
+from actors.model.side_notes import SideNote
 from actors.model.spending import Charge
 from actors.model.timers import Timer
 from actors.model.transcript import Entry, Generation
@@ -36,6 +37,7 @@ class Change(Value, frozen=True):
     accepted: tuple[Input, ...] = ()
     ended: tuple[tuple[Input, Outcome], ...] = ()
     entries: tuple[tuple[str, Entry], ...] = ()
+    side_notes: tuple[SideNote, ...] = ()
     generations: tuple[Generation, ...] = ()
     copy_from: str | None = None
     """A generation whose first entries are copied into the row's, up to where this change's own begin."""

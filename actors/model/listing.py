@@ -3,6 +3,7 @@
 from actors.model.addresses import Address
 from actors.model.inputs import Input
 from actors.model.session import SessionRow
+from actors.model.side_notes import SideNote
 from actors.model.transcript import Entry
 from actors.model.value import Value
 
@@ -19,6 +20,8 @@ class History(Value, frozen=True):
     """The inputs that are acknowledged, and not yet in the transcript."""
     streamed: str = ""
     """The open turn's provisional text."""
+    side_notes: list[SideNote] = []
+    """Those that belong among the `entries`, if they were asked for."""
 
 
 class SessionFilter(Value, frozen=True, kw_only=True):

@@ -149,3 +149,4 @@ class Generation(Value, frozen=True):
     last_seq: int = 0
     context_from: int = 0
     title: str = ""
+    context_tokens: int = 0

@@ -9,12 +9,13 @@ import msgspec
 from actors.core.maintenance.retention import CAP_REASON, Aged, Cutoffs, Kind, is_disposable
 from actors.model.cleanup import Cleanup
 from actors.model.retention import Step
-from actors.store import blobs, deletions, rows, sessions
+from actors.store import blobs, deletions, rows, sessions, side_notes
 
 _AGED = "json_array(key, kind, hold, updated_at, active_at) AS body"
 _FREE = "FROM sessions WHERE NOT archived AND hold = '' AND kind = ?"
 _SIZE = f"""
-SELECT sum(octet_length(entries.body)) + ({blobs.SIZE}) FROM entries WHERE entries.session_id = generations.session_id
+SELECT sum(octet_length(entries.body)) + ({blobs.SIZE}) + ({side_notes.SIZE})
+FROM entries WHERE entries.session_id = generations.session_id
 """
 # A session that was archived for any reason but the cap is never evicted, and neither are its generations.
 _EVICTABLE = f"""

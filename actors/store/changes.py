@@ -18,6 +18,7 @@ from actors.store import (
     overheard,
     rows,
     sessions,
+    side_notes,
     steps,
     timers,
     usage,
@@ -32,7 +33,9 @@ _ORDER = (
     generations.UPSERT,
     entries.COPY,
     blobs.COPY,
+    side_notes.COPY,
     entries.INSERT,
+    side_notes.ADD,
     inputs.UPSERT,
     inputs.MARK_PARKED,
     waits.UPSERT,
@@ -74,6 +77,7 @@ class Packed:
                     parts.append((jobs.DELETE_FINISHED, encode(end.run_id)))
         for sql, values in (
             (generations.UPSERT, change.generations),
+            (side_notes.ADD, change.side_notes),
             (notices.ADD, change.notices),
             (notices.HEARD, change.heard),
             (outbox.INSERT, change.outbox),
@@ -109,7 +113,7 @@ class Packed:
             if change.copy_from:
                 copied = row.last_seq - sum(owner == row.session_id for owner, _ in change.entries)
                 span = encode((change.copy_from, row.session_id, copied))
-                parts += [(entries.COPY, span), (blobs.COPY, span)]
+                parts += [(entries.COPY, span), (blobs.COPY, span), (side_notes.COPY, span)]
         if change.charges:
             parts += [(usage.ADD, part) for part in usage.packed(change)]
         self.change, self.parts, self.size = change, parts, sum(len(part) for _, part in parts)

@@ -53,20 +53,25 @@ def cut(db: apsw.Connection, key: str, seq: int | None) -> Cut | None:
     SELECT json_remove(body, '$.text') AS body FROM entries WHERE session_id = ?
         AND (body->>'role' = 'summary' OR body->>'hands_to' IS NOT NULL OR body->>'stop' = 'pending') ORDER BY seq
     """
-    tail = """
+    last = max(0, min(seq, row.last_seq))
+    return Cut(
+        row,
+        seq,
+        rows.read(db, Entry, marks, row.session_id),
+        tail(db, row.session_id, last),
+    )
+
+
+def tail(db: apsw.Connection, session_id: str, last: int) -> list[Entry]:
+    """The entries up to `last`, from the latest reply among them on."""
+    select = """
     SELECT json_remove(body, '$.images', '$.signed') AS body FROM entries WHERE session_id = ?1 AND seq <= ?2
         AND seq >= coalesce((
             SELECT seq FROM entries WHERE session_id = ?1 AND seq <= ?2
                 AND body->>'role' = 'assistant' AND body->>'parent_call' IS NULL ORDER BY seq DESC LIMIT 1
         ), 0) ORDER BY seq
     """
-    last = max(0, min(seq, row.last_seq))
-    return Cut(
-        row,
-        seq,
-        rows.read(db, Entry, marks, row.session_id),
-        rows.read(db, Entry, tail, row.session_id, last),
-    )
+    return rows.read(db, Entry, select, session_id, last)
 
 
 def lines_after(db: apsw.Connection, session_id: str, seq: int, max_bytes: int) -> tuple[str, int, bool]:

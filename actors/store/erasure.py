@@ -91,6 +91,10 @@ def shared_keys(db: apsw.Connection, matcher: Matcher) -> set[str]:
     SELECT json_array(key, json_remove(entries.body, '$.images', '$.signed')) AS body
     FROM entries JOIN generations USING (session_id) WHERE key IS NOT NULL AND {_HAS_NEEDLE.format("entries")}
     UNION ALL SELECT json_array(key, json_remove(body, '$.images')) FROM inputs WHERE {_HAS_NEEDLE.format("inputs")}
+    UNION ALL SELECT json_array(key, json_set(
+        json_remove(side_notes.body, '$.images'),
+        '$.text', concat_ws(' ', side_notes.body->>'text', side_notes.body->>'result')
+    )) FROM side_notes JOIN generations USING (session_id) WHERE key IS NOT NULL AND {_HAS_NEEDLE.format("side_notes")}
     """
     signs = rows.read(db, tuple[str, Sign], select, rows.text(matcher.needles()))
     found = {key for key, sign in signs if matcher.shows_in(key, sign)}

@@ -25,6 +25,7 @@ TABLES = (
     "sessions",
     "generations",
     "entries",
+    "side_notes",
     "inputs",
     "notices",
     "overheard",

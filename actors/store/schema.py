@@ -215,6 +215,15 @@ CREATE TABLE overheard (
 ) STRICT;
 CREATE INDEX overheard_chat ON overheard (key, chat, id);
 
+-- What people see beside a transcript: chat commands, and messages that ended before their turn.
+CREATE TABLE side_notes (
+    position INTEGER PRIMARY KEY,
+    session_id TEXT NOT NULL,
+    after_seq INTEGER NOT NULL,
+    body TEXT NOT NULL
+) STRICT;
+CREATE INDEX side_notes_place ON side_notes (session_id, after_seq);
+
 -- The runs that have yet to be weighed for an alert. It tests text, so that a damaged body cannot fail a write.
 CREATE INDEX job_runs_watched ON job_runs (slot) WHERE instr(body, '"watched":true');
 

@@ -114,6 +114,10 @@ def purge_slice(db: apsw.Connection) -> bool:
     rows.write(db, "DELETE FROM entries WHERE id IN (SELECT value FROM json_each(:rows))", doomed)
     if len(doomed) == PURGE_SLICE_ROWS:
         return True
+    notes = f"SELECT position FROM side_notes WHERE session_id IN ({gone}) LIMIT ?1"
+    db.execute(f"DELETE FROM side_notes WHERE position IN ({notes})", [PURGE_SLICE_ROWS])
+    if db.changes() == PURGE_SLICE_ROWS:
+        return True
     owners = f"SELECT DISTINCT json_quote(owner) AS body FROM files WHERE owner IN ({gone})"
     blobs.release(db, rows.read(db, str, owners, PURGE_SLICE_ROWS))
     db.execute(f"DELETE FROM generations WHERE session_id IN ({gone})", [PURGE_SLICE_ROWS])

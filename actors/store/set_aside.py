@@ -15,6 +15,7 @@ from actors.model.jobs import Job, JobRun
 from actors.model.outbox import OutboxRow
 from actors.model.records import StoredWait
 from actors.model.session import SessionRow
+from actors.model.side_notes import SideNote
 from actors.model.transcript import Entry, Generation
 from actors.model.value import Value
 from actors.store import inputs, mending, rows
@@ -90,7 +91,7 @@ def _entry(db: apsw.Connection, number: int) -> Entry:
     )
 
 
-_KEY_OF_ENTRY = "(SELECT key FROM generations WHERE generations.session_id = entries.session_id)"
+_KEY_OF_OWNER = "(SELECT key FROM generations WHERE generations.session_id = {}.session_id)"
 
 SOURCES = (
     Source("jobs", Job, "id"),
@@ -102,7 +103,8 @@ SOURCES = (
     Source("sessions", SessionRow, "key", "key", stand_in=_session),
     Source("inputs", Outcome, "run_id", "key", "ended_at IS NOT NULL", _outcome),
     Source("generations", Generation, "session_id", "key", "key IS NOT NULL", _generation),
-    Source("entries", Entry, "id", _KEY_OF_ENTRY, stand_in=_entry),
+    Source("side_notes", SideNote, "position", _KEY_OF_OWNER.format("side_notes")),
+    Source("entries", Entry, "id", _KEY_OF_OWNER.format("entries"), stand_in=_entry),
 )
 """Where a bad row may be, with the tables that are quickest to search first."""
 

@@ -244,6 +244,21 @@ def pending_input(input: actors.Input, held: bool) -> Json:
     }
 
 
+def side_note(note: actors.SideNote) -> Json:
+    sent = _user(note.text, note.images, note.sender) | {"attachments": _files(note.attachments)}
+    fields = {
+        "kind": note.kind,
+        "runId": note.run_id,
+        "afterSeq": note.after,
+        "timestamp": note.at,
+        "outcome": note.status,
+        "result": note.result,
+        "message": None if note.kind == "stop" else present(sent),
+        "abridged": note.abridged or None,
+    }
+    return present(fields)
+
+
 def _files(files: tuple[actors.Attachment, ...]) -> list[Json] | None:
     return [
         {"fileName": one.name, "mimeType": one.media_type, "sizeBytes": one.size} for one in files

@@ -106,15 +106,43 @@ async def test_a_reset_or_stop_ends_held_input_and_frees_the_session(autojump_cl
         assert (await ask(host, "hi")).text == "re: hi"
 
 
-async def test_input_during_the_back_off_steers_the_recovered_turn(autojump_clock, rig):
+@pytest.mark.parametrize("kind", ["failed", "transient"])
+async def test_a_message_is_held_out_of_a_failing_recovery_and_answered_later(autojump_clock, rig, kind):
+    rig.options["policy"] = queue("steer")
+    first, early = await crash_in_turn(rig, "first", "before the crash")
+    rig.script(ModelError("away", kind))
+    async with rig.open() as host:
+        await trio.sleep(1)
+        late = await say(host, "in the back-off")
+        assert (await host.run("main", first).result()).status == "failed"
+        assert "before the crash" not in text_in(rig.backend.requests[-1])
+        rig.script(echo)
+        await host.session("chat").recover()
+        assert (await host.run("main", early).result()).text == "re: before the crash"
+        assert (await late.result()).text == "re: in the back-off"
+
+
+async def test_a_message_does_not_fail_with_a_turn_that_waits_for_its_model(autojump_clock, rig):
+    rig.options["policy"] = queue("steer")
+    rig.script(ModelError("away", "transient"))
+    async with rig.open() as host:
+        first = await say(host, "first")
+        await trio.sleep(1)
+        second = await say(host, "second")
+        assert (await first.result()).status == "failed"
+        rig.script(echo)
+        assert (await second.result()).text == "re: second"
+
+
+async def test_a_held_message_steers_the_recovered_turn_once_its_model_has_started(autojump_clock, rig):
     rig.options["policy"] = queue("steer")
     (run_id,) = await crash_in_turn(rig, "first")
-    rig.script(ModelError("away"), echo)
+    rig.script(ModelError("away"), call("look"), echo)
     async with rig.open() as host:
         await trio.sleep(1)
         second = await ask(host, "second")
+        assert second.text == "re: second"
         assert (await host.run("main", run_id).result()).seq == second.seq
-        assert await lines(host) == ["user: first", "user: second", "assistant: re: second"]
 
 
 async def test_a_tool_that_kills_the_process_cannot_loop_and_its_neighbour_is_spared(autojump_clock, rig):

@@ -120,7 +120,7 @@ class Attempt:
         self.row, self.waits, self.inputs = session.row, session.waits, session.inputs
         self.run_ids = self.deltas.run_ids = session.row.turn.run_ids
         waiting = [input for input in session.inputs if input.run_id not in self.run_ids]
-        joining = queue.steering(self.lead, self.turn_id, waiting) if waiting else []
+        joining = queue.steering(self.lead, session.row.turn, waiting) if waiting else []
         if joining and joining != self._joining:
             wait_ms = gathering.wait_ms(joining, self.services.clock(), 0)
             self._whole_at = trio.current_time() + wait_ms / 1000

@@ -9,7 +9,6 @@ from actors.model.branches import Cut
 from actors.model.commands import Fork, Rewind
 from actors.model.errors import Conflict, NotFound, Refused
 from actors.model.session import OpenCall
-from actors.model.text import one_line
 from actors.model.transcript import Entry, Generation
 from actors.model.value import new_id
 
@@ -74,14 +73,9 @@ def _go_on_from(draft: Draft, cut: Cut) -> None:
         compactions=sum(mark.role == "summary" and mark.seq <= cut.seq for mark in cut.marks),
         title=source.title if cut.seq else "",
     )
+    lifecycle.take_up(draft, cut.tail)
     calls: dict[str, OpenCall] = {}
     for entry in cut.tail:
-        if entry.role in ("user", "assistant") and entry.text:
-            draft.set(preview=one_line(entry.text, 120))
-        if entry.role == "assistant" and entry.usage is not None:
-            draft.set(context_tokens=entry.usage.input + entry.usage.output)
-        elif entry.role == "summary":
-            draft.set(context_tokens=0)
         calls |= {call.id: OpenCall(call.id, call.name, entry.parent_call) for call in entry.calls}
         if entry.role == "tool":
             calls.pop(entry.call_id, None)

@@ -19,7 +19,7 @@ from actors.model.session import DropPolicy, QueueSetting
 from actors.model.specs import SessionPolicy
 from actors.model.spending import UsageReport
 from actors.model.thinking import reasoning_level
-from actors.model.transcript import Generation
+from actors.model.transcript import Entry, Generation
 from actors.model.value import Value
 from actors.model.waits import Wait
 
@@ -65,6 +65,8 @@ class Findings(Value, frozen=True):
     state: str = ""
 
     generations: Sequence[Generation] = ()
+    tail: Sequence[Entry] = ()
+    """The last entries of the generation that `/resume` names."""
     prompt: Sequence[tuple[str, int]] = ()
     agent_tokens: int = 0
     approvals: Sequence[tuple[str, Wait]] = ()
@@ -241,19 +243,22 @@ def _usage(draft: Draft, input: Input, argument: str, findings: Findings) -> str
     return "\n".join(parts)
 
 
-def _resume(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
-    earlier = [
-        generation for generation in findings.generations if generation.ended_at and generation.last_seq
-    ]
+def to_resume(argument: str, generations: Sequence[Generation]) -> Generation | None:
+    """The earlier generation that `/resume` names, by its number or the start of its id."""
+    earlier = [generation for generation in generations if generation.ended_at and generation.last_seq]
     wanted = argument.lower() or "1"
     chosen = [generation for number, generation in enumerate(earlier, 1) if wanted == str(number)]
     chosen = chosen or [g for g in earlier if len(wanted) >= 4 and g.session_id.startswith(wanted)]
-    if len(chosen) != 1:
+    return chosen[0] if len(chosen) == 1 else None
+
+
+def _resume(draft: Draft, input: Input, argument: str, findings: Findings) -> str:
+    if (chosen := to_resume(argument, findings.generations)) is None:
         raise Refused(
             "There is no such earlier conversation here. Send /sessions, then /resume with its number."
         )
-    lifecycle.return_to(draft, chosen[0])
-    return f"Resumed: {chosen[0].title or chosen[0].session_id}"
+    lifecycle.return_to(draft, chosen, findings.tail)
+    return f"Resumed: {chosen.title or chosen.session_id}"
 
 
 def _unfocus(draft: Draft, input: Input, argument: str, findings: Findings) -> str:

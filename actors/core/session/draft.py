@@ -39,6 +39,7 @@ from actors.model.outbox import Effect, OutboxRow, Send
 from actors.model.records import StepRecord, StoredWait
 from actors.model.rich_channel import Button
 from actors.model.session import Notice, OpenTurn, SessionRow
+from actors.model.side_notes import SideNote
 from actors.model.spending import COST_DIGITS, Charge
 from actors.model.text import cut_middle, one_line
 from actors.model.timers import Timer, TimerName
@@ -96,7 +97,7 @@ class Draft:
         """Why the row changed, for the `Changed` event. With none, there is no such event."""
         self.claim: str | None = None
         self.copy_from: str | None = None
-        self.forget_notices = self.erased = False
+        self.forget_notices = self.erased = self.keeps_age = False
         self.charges: list[Charge] = []
         self.accepted: list[Input] = []
         self.ended: list[tuple[Input, Outcome]] = []
@@ -228,7 +229,7 @@ class Draft:
             outcome = replace(outcome, waits=left)
         self.ended.append((input, outcome))
         self.events.append(events.Ended(self.address, (input.run_id,), outcome))
-        reminder, scheduled = "", self._job_of(input)
+        reminder, scheduled = "", job_runs.job_of(input, self.maybe_row)
         if scheduled is not None:
             reminder = self._end_job_run(input, scheduled, outcome)
         if route is not None:
@@ -247,12 +248,6 @@ class Draft:
             report = report_of(self.address, input, input.delegation, outcome)
             self.post(report.id, input.delegation.parent, Send(report))
         return outcome
-
-    def _job_of(self, input: Input) -> Scheduled | None:
-        """A job's own session may answer later too, after a subagent's report or a detached call."""
-        if input.kind in ("report", "call") and self.maybe_row is not None:
-            return self.maybe_row.scheduled
-        return None if input.kind == "post" else input.scheduled
 
     def _end_job_run(self, input: Input, scheduled: Scheduled, outcome: Outcome) -> str:
         """Let the author's conversation know. Returns the reminder, if that is to be sent in place of a reply."""
@@ -287,12 +282,15 @@ class Draft:
             or bool(self.accepted or self.ended or self.notices or self.steps or self.charges)
         )
 
-    def seal(self) -> Change:
+    def seal(self, side_notes: tuple[SideNote, ...] = ()) -> Change:
         """The transaction. Nothing may be edited afterwards."""
         before, row = self.before, self.maybe_row
         touched = row is not before or bool(self.accepted)
         if row is not None and touched:
-            row = replace(row, updated_at=self.now, open_inputs=len(self.inputs), live_waits=len(self.waits))
+            updated_at = row.updated_at if self.keeps_age else self.now
+            row = replace(
+                row, updated_at=updated_at, open_inputs=len(self.inputs), live_waits=len(self.waits)
+            )
             self.maybe_row = row
         if touched and self.reason:
             self.events.append(events.Changed(self.address, self.reason, row))
@@ -308,6 +306,7 @@ class Draft:
             accepted=tuple(self.accepted),
             ended=tuple(self.ended),
             entries=tuple(self.entries),
+            side_notes=side_notes,
             generations=tuple(self.generations),
             copy_from=self.copy_from,
             notices=tuple(self.notices),

@@ -21,12 +21,14 @@ from actors.core.session import (
     previews,
     queue,
     received,
+    side_notes,
     turns,
     waits,
 )
 from actors.core.session.chat_commands import Findings
 from actors.core.session.draft import Draft
 from actors.model.branches import Cut
+from actors.model.change import Change
 from actors.model.commands import (
     Command,
     Create,
@@ -122,6 +124,11 @@ def _admit_message(draft: Draft, input: Input, overheard: Sequence[Input], since
         overhearing.keep(draft, input, input.overheard)
 
 
+def as_change(draft: Draft) -> Change:
+    """Seal the draft, with the side notes for the inputs that it has ended."""
+    return draft.seal(side_notes.left_by(draft) if draft.ended else ())
+
+
 def status_of(draft: Draft, input: Input) -> Outcome:
     """How far an input that this draft admitted has come."""
     for _, outcome in draft.ended:
@@ -201,7 +208,7 @@ def from_turn(draft: Draft, command: Command[Any]) -> Entry | None:
         case HandOff(agent):
             draft.set_turn(handoff=agent)
         case Steer():
-            turns.join(draft, queue.steering(draft.running[0], draft.turn.id, draft.waiting))
+            turns.join(draft, queue.steering(draft.running[0], draft.turn, draft.waiting))
         case BackendStarted():
             draft.set_turn(failed_starts=0)
         case CommitCharges():

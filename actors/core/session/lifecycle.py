@@ -1,6 +1,9 @@
 """A session's creation, generations and settings."""
 
+from collections.abc import Sequence
+
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from actors.core.maintenance.retention import can_pin
 from actors.core.routing.keys import is_incognito, key_facts
@@ -12,7 +15,7 @@ from actors.model.inputs import Delegation, Input
 from actors.model.session import SessionRow
 from actors.model.text import one_line, safe_text
 from actors.model.thinking import reasoning_level, thinking_level
-from actors.model.transcript import Generation
+from actors.model.transcript import Entry, Generation
 from actors.model.value import new_id
 
 INCOGNITO_GONE = "That incognito thread has ended, or never was. Create a new one."
@@ -82,9 +85,23 @@ def remove(draft: Draft) -> None:
     draft.maybe_row, draft.reason = None, "delete"
 
 
-def return_to(draft: Draft, earlier: Generation) -> None:
+def return_to(draft: Draft, earlier: Generation, tail: Sequence[Entry]) -> None:
     turns.stop(draft, "The session returned to an earlier conversation.")
     replace_generation(draft, earlier)
+    take_up(draft, tail)
+    if earlier.context_tokens:  # An imported generation, or one of format 1, has only its tail to tell.
+        draft.set(context_tokens=earlier.context_tokens)
+
+
+def take_up(draft: Draft, tail: Sequence[Entry]) -> None:
+    """Set the preview and the context's size from a transcript's entries since its last reply."""
+    for entry in tail:
+        if entry.role in ("user", "assistant") and entry.text:
+            draft.set(preview=one_line(entry.text, 120))
+        if entry.role == "assistant" and entry.usage is not None:
+            draft.set(context_tokens=entry.usage.input + entry.usage.output)
+        elif entry.role == "summary":
+            draft.set(context_tokens=0)
 
 
 def recover(draft: Draft) -> None:
@@ -101,10 +118,17 @@ def recover(draft: Draft) -> None:
 def replace_generation(draft: Draft, new: Generation) -> None:
     row = draft.row
     began = row.created_at if row.started_at is None else row.started_at
-    draft.generations += [
-        Generation(row.session_id, row.key, began, draft.now, row.last_seq, row.context_from, row.title),
-        Generation(new.session_id, row.key, draft.now),
-    ]
+    ended = Generation(
+        row.session_id,
+        row.key,
+        began,
+        draft.now,
+        row.last_seq,
+        row.context_from,
+        row.title,
+        row.context_tokens,
+    )
+    draft.generations += [ended, Generation(new.session_id, row.key, draft.now)]
     draft.set(
         session_id=new.session_id,
         started_at=draft.now,
@@ -179,4 +203,6 @@ def patch(draft: Draft, wanted: Patch) -> None:
         draft.set(pinned_at=(row.pinned_at or now) if wanted.pinned else None)
     if wanted.unread is not None:
         draft.set(read_at=0 if wanted.unread else max(now, row.replied_at))
+        # Reading a session is no activity: it must neither reorder a list nor put off a cleanup.
+        draft.keeps_age = replace(draft.row, read_at=row.read_at) == row
     draft.reason = "patch"

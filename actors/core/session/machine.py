@@ -251,7 +251,7 @@ def step(session: Session, command: Command[Any], now: int, facts: Facts = NO_FA
         waits.retire(draft)
     failures.update_timers(draft)
 
-    change = draft.seal() if draft.changed else None
+    change = edits.as_change(draft) if draft.changed else None
     if isinstance(command, Admit):
         result = edits.status_of(draft, command.input)
     elif isinstance(command, Create | Patch | Reset | Recover | Rewind | Fork):

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from actors.core.delivery import report_id
 from actors.core.routing.keys import key_facts, name_of
 from actors.core.rules import ISOLATE
-from actors.core.session import failures, gathering, lifecycle, parking, turns
+from actors.core.session import failures, gathering, lifecycle, parking, recovery, turns
 from actors.core.session.draft import Draft
 from actors.model.errors import Refused
 from actors.model.inputs import Input, QueueMode
 from actors.model.records import DETACHED
-from actors.model.session import DropPolicy, SessionRow
+from actors.model.session import DropPolicy, OpenTurn, SessionRow
 from actors.model.specs import QueuePolicy
 from actors.model.text import one_line
 from actors.model.value import Value
@@ -145,14 +145,17 @@ def wait_ms(
     return max(quiet_ms, gathering.wait_ms(next_batch(waiting), now, since_input_ms))
 
 
-def steering(lead: Input, turn_id: str, waiting: list[Input]) -> list[Input]:
+def steering(lead: Input, turn: OpenTurn, waiting: list[Input]) -> list[Input]:
     """The inputs that join the open turn now.
 
     One left over from an earlier turn is a follow-up, unless a later one joins: then it goes along, since
-    the transcript keeps the order in which messages were sent.
+    the transcript keeps the order in which messages were sent. None joins a turn that is failing, since
+    it would fail with it, though no model had seen it.
     """
+    if recovery.is_failing(turn):
+        return []
     batch = _mergeable(waiting, lead, "steer") if lead.kind == "user" else []
-    return gathering.whole(batch, waiting) if batch and batch[-1].during == turn_id else []
+    return gathering.whole(batch, waiting) if batch and batch[-1].during == turn.id else []
 
 
 def _mergeable(waiting: list[Input], lead: Input, mode: QueueMode) -> list[Input]:

@@ -37,6 +37,11 @@ def is_quarantined(turn: OpenTurn) -> bool:
     return turn.crashes >= QUARANTINE_AFTER_CRASHES
 
 
+def is_failing(turn: OpenTurn) -> bool:
+    """Whether the turn has yet to show that it can go on, after a crash or in an outage."""
+    return turn.failed_starts > 0 or turn.outage is not None or is_quarantined(turn)
+
+
 def exhausted_reason(turn: OpenTurn) -> str | None:
     if turn.failed_starts >= len(BACKOFF_S) and not turn.waiting:
         return f"the model did not start in {len(BACKOFF_S)} attempts"

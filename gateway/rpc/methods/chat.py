@@ -235,6 +235,8 @@ class History(Params, frozen=True):
     max_bytes: Count = 1 << 53
     pending_before: Count | None = None
     cursor: str | None = None
+    before_seq: Count | None = None
+    side_notes: bool = False
 
 
 @method("chat.startup", READ)
@@ -242,16 +244,23 @@ class History(Params, frozen=True):
 async def history(call: Call, params: History) -> Json:
     session = call.session(params.session_key, params.agent_id)
     page = await session.history(
-        limit=params.limit, offset=params.offset, session_id=params.session_id, max_bytes=params.max_bytes
+        limit=params.limit,
+        offset=params.offset,
+        session_id=params.session_id,
+        max_bytes=params.max_bytes,
+        before=params.before_seq,
+        side_notes=params.side_notes,
     )
     row, spec = page.row, call.host.spec(session.address.agent)
     session_id = params.session_id or (row.session_id if row else "")
-    next_offset = params.offset + len(page.entries)
+    offset = params.offset + (max(0, page.total - params.before_seq + 1) if params.before_seq else 0)
+    next_offset = offset + len(page.entries)
     answer: Json = {
         "sessionKey": session.address.key,
         "sessionId": session_id or None,
         "messages": [shapes.message(entry, session_id) for entry in page.entries],
         "pendingInputs": _pending(page, params),
+        "sideNotes": [shapes.side_note(note) for note in page.side_notes] if params.side_notes else None,
         "totalMessages": page.total,
         "hasMore": next_offset < page.total,
         "nextOffset": next_offset if next_offset < page.total else None,
@@ -261,14 +270,14 @@ async def history(call: Call, params: History) -> Json:
         "sessionInfo": shapes.session(spec, row) if row else None,
         "inFlightRun": {"runId": row.turn.id, "text": page.streamed} if row and row.turn else None,
     }
-    if row is not None and not params.offset:
+    if row is not None and not offset:
         answer["deltaCursor"] = shapes.message_id(session_id, page.total)
     if params.cursor is not None:
         seen = [
             shapes.message_id(session_id, seq)
             for seq in range(page.total - len(page.entries), page.total + 1)
         ]
-        if row is None or params.offset or params.cursor not in seen:
+        if row is None or offset or params.cursor not in seen:
             return {"kind": "reset"}
         fresh = page.entries[seen.index(params.cursor) :]
         answer |= {
