@@ -93,7 +93,7 @@ def test_two_tabs_share_the_stream_the_queue_and_stop(app, model):
         expect(page.locator(".facts")).to_contain_text("Stopped")
     say(one, "again")
     for page in (one, two):
-        expect(page.locator(".said")).to_have_text(["running", "again"])
+        expect(page.locator(".said")).to_have_text(["running", "cancel me", "again"])
         expect(answers(page)).to_have_text(["re:", "re: again"])
 
 

@@ -1,125 +1,199 @@
-// @ts-nocheck
-// One open session, kept equal to the gateway's, and the messages that this tab has sent and not seen acknowledged.
+// One open session, kept equal to the gateway's. Only the streaming text is taken from events. Any other event
+// just says that it is time to ask again, so that a page which stayed open shows what a reloaded one does.
 
-import { isOffline } from "../core/connection.js";
-import { call, definePart, isOpen, on, Signal } from "../core/store.js";
+import { GatewayError, isOffline } from "../core/connection.js";
+import { call, isOpen, on, Signal } from "../core/store.js";
+import { reasonOf } from "../ui/format.js";
+import { oneAtATime } from "../ui/load.js";
+import { seqOf, Stretch } from "./stretch.js";
+
+/** @import { Address, PendingInput, SessionRow } from "../core/protocol.js" */
+/** @import { Page } from "./stretch.js" */
+
+/** @typedef {{session?: string, seq: number}} Hit A search result: its generation, and its entry. */
 
 const PAGE = 60;
-const seqOf = (message) => message.__openclaw.seq;
-
-export const textOf = ({ content }) =>
-  typeof content === "string" ? content : content.map((part) => part.text ?? "").join("");
-
-export const commands = definePart(() => new Map());
+const NEWEST = 4; // Enough for what one change adds. A whole page would send its pictures again at each event.
+const CATCH_UP_MAX = 300; // A page that has missed more entries than this starts again from the end.
+const RETRY_MS = 1000;
 
 export class Conversation {
   signal = new Signal();
-  row = null;
-  messages = [];
+  stretch = new Stretch();
+  /** @type {SessionRow | undefined} */
+  row;
+  /** @type {PendingInput[]} */
   pending = [];
-  notes = [];
   stream = "";
-  loaded = false;
+  isLoaded = false;
   problem = "";
-  #busy = false;
-  #again = false;
 
-  // With `at`, a search result's `session` and `seq`, it shows the page around that message.
-  constructor(agentId, sessionKey, at) {
-    Object.assign(this, { address: { agentId, sessionKey }, at });
+  #wanted = { older: false, newer: false };
+  #isWatched = false;
+  #retryTimer = 0;
+
+  /**
+   * @param {Address} address
+   * @param {Hit | null} hit
+   */
+  constructor(address, hit) {
+    this.address = address;
+    this.hit = hit;
+    /** Whether the stretch reaches the session's present end, and grows with it. */
+    this.isLive = !hit;
   }
 
+  get hasOlder() {
+    return this.stretch.first > 1;
+  }
+
+  get hasNewer() {
+    return this.stretch.last < this.stretch.total;
+  }
+
+  /** @returns {() => void} Closes it. */
   open() {
     const { agentId, sessionKey: key } = this.address;
-    const ours = (listener) => (event) => event.agentId === agentId && event.sessionKey === key && listener(event);
-    const attach = () => {
-      call("sessions.messages.subscribe", { agentId, key }).catch(() => {});
-      this.refresh();
+    /** @param {{agentId: string, sessionKey?: string, state?: string, message?: any}} event */
+    const hear = (event) => {
+      const isOurs = event.agentId === agentId && (event.sessionKey ?? key) === key; // A cleanup names no session.
+      if (!isOurs) return;
+      if (event.state === "delta") this.#showStream(event.message.content[0].text);
+      else this.refresh();
     };
-    const stops = [
-      on("open", attach),
-      on("chat", ours((event) => this.#hearRun(event))),
-      on("session.message", ours((event) => this.#hearMessage(event))),
-      on("sessions.changed", ours(() => this.refresh())),
-    ];
+    // What happens before the subscription is in the history, and what happens after it has an event.
+    const attach = () => call("sessions.messages.subscribe", { agentId, key }).then(this.refresh, this.refresh);
+    const stops = [on("open", attach), on("chat", hear), on("session.message", hear), on("sessions.changed", hear)];
+    this.#isWatched = true;
     if (isOpen()) attach();
     return () => {
+      this.#isWatched = false;
+      clearTimeout(this.#retryTimer);
       stops.forEach((stop) => stop());
       call("sessions.messages.unsubscribe", { agentId, key }).catch(() => {});
     };
   }
 
-  get hasOlder() {
-    return this.messages.length > 0 && seqOf(this.messages[0]) > 1;
-  }
-
-  // One request at a time. Events that come meanwhile ask for one more.
-  async refresh() {
-    if (this.#busy) return void (this.#again = true);
-    this.#busy = true;
+  /** All loading goes through here, so that no two answers can cross. */
+  refresh = oneAtATime(async () => {
+    if (!this.#isWatched) return;
     try {
-      do {
-        this.#again = false;
-        await this.#load();
-      } while (this.#again);
+      await this.#load();
+      this.isLoaded = true;
+      this.problem = "";
     } catch (error) {
-      if (!isOffline(error)) this.problem = error.message;
+      this.#hearFailure(error);
     }
-    this.#busy = false;
+    this.signal.changed();
+  });
+
+  /** @param {"older" | "newer"} side */
+  loadMore(side) {
+    this.#wanted[side] = true;
+    return this.refresh();
+  }
+
+  /** @param {string} text */
+  #showStream(text) {
+    this.stream = text;
     this.signal.changed();
   }
 
-  async loadOlder() {
-    if (!this.hasOlder || this.loadingOlder) return;
-    this.loadingOlder = true;
-    try {
-      const offset = this.total - seqOf(this.messages[0]) + 1;
-      const page = await call("chat.history", { ...this.address, sessionId: this.sessionId, limit: PAGE, offset });
-      if (page.sessionId === this.sessionId) this.#merge(page.messages);
-    } finally {
-      this.loadingOlder = false;
-      this.signal.changed();
-    }
+  /** @param {unknown} error */
+  #hearFailure(error) {
+    if (isOffline(error)) return;
+    this.problem = reasonOf(error);
+    clearTimeout(this.#retryTimer);
+    if (error instanceof GatewayError && error.retryable) this.#retryTimer = setTimeout(this.refresh, RETRY_MS);
   }
 
+  /** A wish is cleared once it is met, so that the scroll events which come meanwhile do not each add a page. */
   async #load() {
-    const params = { ...this.address, sessionId: this.at?.session, limit: PAGE };
-    let page = await call("chat.history", params);
-    const offset = this.at ? page.totalMessages - this.at.seq - PAGE / 2 : 0;
-    if (offset > 0) page = await call("chat.history", { ...params, offset });
-    const [first, last] = [page.messages[0], this.messages.at(-1)];
-    if (page.sessionId !== this.sessionId || (first && last && seqOf(first) > seqOf(last) + 1)) this.messages = [];
-    if (page.sessionId !== this.sessionId) this.notes = this.notes.slice(-1).map((note) => ({ ...note, after: 0 }));
-    this.ended = Boolean(this.address.sessionKey.includes(":incognito-") && !page.sessionInfo);
-    Object.assign(this, { sessionId: page.sessionId, total: page.totalMessages, row: page.sessionInfo, loaded: true });
-    Object.assign(this, { pending: page.pendingInputs.items, stream: page.inFlightRun?.text ?? "", problem: "" });
-    this.#merge(page.messages);
-  }
-
-  #merge(messages) {
-    const bySeq = new Map([...messages, ...this.messages].map((message) => [seqOf(message), message]));
-    this.messages = [...bySeq.values()].sort((a, b) => seqOf(a) - seqOf(b));
-  }
-
-  #hearMessage({ message, messageId, session }) {
-    if (this.at || messageId !== `${this.sessionId}:${this.total + 1}`) return void this.refresh();
-    this.#merge([message]);
-    Object.assign(this, { total: this.total + 1, row: session });
-    this.pending = this.pending.filter((input) => input.runId !== message.__openclaw.runId);
-    if (message.role === "assistant") this.stream = "";
-    this.signal.changed();
-  }
-
-  // A command's reply and a dropped message are in no transcript, so they are kept here.
-  #hearRun({ runId, state, message, errorMessage }) {
-    if (state === "delta") {
-      this.stream = textOf(message);
-    } else {
-      const stored = this.messages.some((one) => one.__openclaw.runId === runId && one.role === "user");
-      const text = errorMessage ?? (commands.get().has(runId) && message ? textOf(message) : "");
-      if (text && !stored) this.notes.push({ id: runId, after: this.total, command: commands.get().get(runId), text });
-      commands.get().delete(runId);
+    const { older, newer } = this.#wanted;
+    if (older && this.hasOlder) {
+      const { sessionId, first } = this.stretch;
+      this.stretch.add(await this.#page({ sessionId, beforeSeq: first }));
     }
-    this.signal.changed();
+    if (!this.isLive && this.hit) await this.#loadPast(this.hit, newer);
+    if (this.isLive) await this.#loadPresent();
+    if (older) this.#wanted.older = false;
+    if (newer) this.#wanted.newer = false;
+  }
+
+  /**
+   * @param {Hit} hit
+   * @param {boolean} wantsNewer
+   */
+  async #loadPast(hit, wantsNewer) {
+    const sessionId = this.stretch.sessionId ?? hit.session;
+    let page;
+    if (!this.isLoaded) {
+      page = await this.#page({ sessionId, beforeSeq: hit.seq + PAGE / 2 });
+      this.stretch = new Stretch(page.sessionId);
+      this.#add([...(await this.#between(hit.seq - 1, page)), page]);
+    } else if (wantsNewer) {
+      page = await this.#page({ sessionId, beforeSeq: this.stretch.last + PAGE + 1 });
+      this.#add([...(await this.#between(this.stretch.last, page)), page]);
+    } else {
+      page = await this.#page({ sessionId, beforeSeq: 1 });
+      this.stretch.total = page.totalMessages;
+    }
+    this.row = page.sessionInfo;
+    this.isLive = !this.hasNewer && page.sessionId === this.row?.sessionId;
+  }
+
+  async #loadPresent() {
+    const isFresh = !this.stretch.messages.length;
+    let page = await this.#page({ limit: isFresh ? PAGE : NEWEST });
+    const goesOn = page.sessionId === this.stretch.sessionId && page.totalMessages - this.stretch.last <= CATCH_UP_MAX;
+    if (!goesOn && !isFresh) page = await this.#page({});
+    const missed = goesOn ? await this.#between(this.stretch.last, page) : [];
+    const pending = await this.#allPending(page);
+
+    if (!goesOn) this.stretch = new Stretch(page.sessionId);
+    this.#add([...missed, page]);
+    this.row = page.sessionInfo;
+    this.pending = pending;
+    this.stream = page.inFlightRun?.text ?? "";
+  }
+
+  /** @param {Page[]} pages */
+  #add(pages) {
+    for (const page of pages) this.stretch.add(page);
+  }
+
+  /**
+   * The pages from the entry `seq` up to `page`. There may be several, since the gateway cuts a page at its size.
+   * They include that entry, whose side notes may be new.
+   * @param {number} seq
+   * @param {Page} page
+   */
+  async #between(seq, page) {
+    /** @type {Page[]} */
+    const pages = [];
+    for (let [first] = page.messages; first && seqOf(first) > Math.max(seq, 1); [first] = pages[0].messages) {
+      const beforeSeq = seqOf(first);
+      pages.unshift(await this.#page({ sessionId: page.sessionId, beforeSeq, limit: beforeSeq - seq }));
+    }
+    return pages;
+  }
+
+  /** @param {Page} page */
+  async #allPending(page) {
+    let { items, nextBefore } = page.pendingInputs;
+    while (nextBefore) {
+      const { pendingInputs: earlier } = await this.#page({ beforeSeq: 1, pendingBefore: nextBefore });
+      items = [...earlier.items, ...items];
+      nextBefore = earlier.nextBefore;
+    }
+    return items;
+  }
+
+  /**
+   * @param {{sessionId?: string, beforeSeq?: number, limit?: number, pendingBefore?: number}} params
+   * @returns {Promise<Page>}
+   */
+  #page(params) {
+    return call("chat.history", { ...this.address, limit: PAGE, sideNotes: true, ...params });
   }
 }

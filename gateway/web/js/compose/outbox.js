@@ -120,6 +120,7 @@ class Outbox {
     try {
       if (!item.sessionKey && item.thread) await this.#create(item.agentId, item.thread);
       const { agentId, sessionKey, message, attachments, idempotencyKey } = item;
+      if (message.startsWith("/")) await this.#createIfMissing(agentId, sessionKey);
       await this.#context.connection.call("chat.send", { agentId, sessionKey, message, attachments, idempotencyKey });
       this.remove(item);
     } catch (error) {
@@ -142,6 +143,17 @@ class Outbox {
       this.#store(item);
     }
     this.#context.changed();
+  }
+
+  /**
+   * A chat command creates no session, and its result is kept only in one that exists.
+   * @param {string} agentId
+   * @param {string} key
+   */
+  async #createIfMissing(agentId, key) {
+    if (isIncognito(key)) return;
+    const { session } = await this.#context.connection.call("sessions.describe", { agentId, key });
+    if (!session) await this.#context.connection.call("sessions.create", { agentId, key });
   }
 
   /**

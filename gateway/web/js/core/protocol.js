@@ -23,6 +23,8 @@
  * @property {boolean} isBackground
  * @property {string} [label]
  * @property {string} [derivedTitle]
+ * @property {string} [senderLabel]
+ * @property {string} [subject]
  * @property {string} [lastMessagePreview]
  * @property {number} createdAt
  * @property {number} updatedAt
@@ -34,6 +36,7 @@
  * @property {string} [lastRunError]
  * @property {"tombstoned"} [restartRecoveryStatus]
  * @property {boolean} hasActiveRun
+ * @property {"running" | "queued" | "retrying" | "waiting-for-model" | "parked" | "exhausted"} [activity]
  * @property {string[]} activeRunIds
  * @property {number} [startedAt]
  * @property {boolean} [runRecovered]
@@ -41,6 +44,7 @@
  * @property {number} totalTokens
  * @property {number} contextTokens
  * @property {string} modelProvider
+ * @property {string} [modelOverride]
  * @property {string} model
  * @property {string} [thinkingLevel]
  * @property {string} [reasoningLevel]

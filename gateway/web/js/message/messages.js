@@ -1,10 +1,12 @@
 // @ts-nocheck
 // The rows of a transcript.
 
-import { textOf } from "../chat/conversation.js";
 import { count, span } from "../ui/format.js";
 import { html } from "../ui/html.js";
 import { Markdown } from "./markdown.js";
+
+export const textOf = ({ content }) =>
+  typeof content === "string" ? content : content.map((part) => part.text ?? "").join("");
 
 const partsOf = (message, type) => (Array.isArray(message.content) ? message.content.filter((p) => p.type === type) : []);
 
@@ -53,19 +55,16 @@ function body(message, results, askedAt) {
   return html`<${Answer} message=${message} results=${results} askedAt=${askedAt} />`;
 }
 
-const Note = ({ note }) => html`<article class="command"><b>${note.command}</b><pre>${note.text}</pre></article>`;
-
-export function Transcript({ messages, notes, match }) {
+export function Transcript({ messages, match, after }) {
   const results = new Map(messages.filter((one) => one.role === "toolResult").map((one) => [one.toolCallId, one]));
   const asked = new Map(messages.filter((one) => one.role === "user").map((one) => [one.__openclaw.runId, one.timestamp]));
-  const notesAfter = (seq) => notes.filter((note) => note.after === seq).map((note) => html`<${Note} key=${note.id} note=${note} />`);
   const rows = messages.flatMap((message) => {
     const { id, seq, runId } = message.__openclaw;
     const classes = [message.role, message.parentToolCallId && "nested", seq === match && "match"].filter(Boolean).join(" ");
     const row = html`<article key=${id} class=${classes} aria-label=${message.role}>
       ${message.role !== "toolResult" && body(message, results, asked.get(runId))}
     </article>`;
-    return [...(message.role === "toolResult" ? [] : [row]), ...notesAfter(seq)];
+    return [...(message.role === "toolResult" ? [] : [row]), ...after(seq)];
   });
-  return [...notesAfter(0), ...rows];
+  return [...after(0), ...rows];
 }
