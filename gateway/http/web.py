@@ -1,6 +1,7 @@
 """The web app's files. They are read once, and served only by name, so no request ever becomes a path."""
 
 import re
+import zlib
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
@@ -42,9 +43,12 @@ def web_app() -> Callable[[Gateway, Request], Awaitable[Response]]:
             "content-security-policy": policy,
             "x-content-type-options": "nosniff",
             "referrer-policy": "no-referrer",
+            "cache-control": "no-cache",
+            "etag": f'"{len(files[name]):x}-{zlib.crc32(files[name]):x}"',
         }
-        return Response(
-            files[name], headers=headers | {"cache-control": "no-cache"}, media_type=TYPES[Path(name).suffix]
-        )
+        # The app is many small modules. A browser asks about each at every load, and need not fetch it again.
+        if headers["etag"] in request.headers.get("if-none-match", ""):
+            return Response(status_code=304, headers=headers)
+        return Response(files[name], headers=headers, media_type=TYPES[Path(name).suffix])
 
     return serve

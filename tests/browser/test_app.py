@@ -41,6 +41,11 @@ def test_a_wrong_token_asks_again_and_the_app_can_be_turned_off(app):
     page.keyboard.press("Enter")
     expect(page.get_by_text("Say something")).to_be_visible()
     assert "script-src 'self'" in page.request.get(app.url).headers["content-security-policy"]
+    known = {"if-none-match": page.request.get(app.url).headers["etag"]}
+    assert [page.request.get(app.url + name, headers=known).status for name in ("", "app/app.css")] == [
+        304,
+        200,
+    ]
     app.process.kill()
     app.process.config["gateway"]["controlUi"] = {"enabled": False}
     app.start()

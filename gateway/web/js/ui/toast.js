@@ -37,7 +37,9 @@ function Shown({ notice }) {
     return () => clearTimeout(timer);
   }, [notice, isHeld]);
 
-  function undo() {
+  /** @param {MouseEvent} event */
+  function undo(event) {
+    if (event.detail > 1) return; // The toast may have appeared under a double click.
     show(null);
     Promise.resolve().then(notice.undo).catch(complain);
   }
