@@ -3,9 +3,10 @@
 import apsw
 import trio
 
-from actors import Image, Inbound
+from actors import Image, Inbound, Routing
 from actors.store import side_notes
-from tests.support.rig import ask, echo, hang, lines, queue, say, settle, text_in
+from tests.support.rig import DAY, ask, echo, hang, lines, queue, say, settle, tell, text_in
+from tests.support.stores import is_on_disk
 
 PICTURE = Image("image/png", b"png")
 
@@ -115,6 +116,18 @@ async def test_an_incognito_threads_notes_stay_off_the_disk(autojump_clock, rig)
         await (await host.send(Inbound.to(session.address.key, "/model quokka"))).result()
         assert await notes(session) == [(0, "command", "answered", "/model quokka")]
         assert not any(b"quokka" in path.read_bytes() for path in rig.state.rglob("*") if path.is_file())
+
+
+async def test_an_erasure_removes_a_persons_notes_and_reports_those_in_a_group(autojump_clock, rig):
+    rig.options["routing"] = Routing(default_agent="main", dm_scope="per-peer")
+    async with rig.open() as host:
+        await tell(host, Inbound.direct("chat", "bob", "hello"))
+        await tell(host, Inbound.direct("chat", "bob", "/model quokka"))
+        await tell(host, Inbound.group("chat", "room", "ann", "hello"))
+        await tell(host, Inbound.group("chat", "room", "bob", "/status"))
+        await trio.sleep(3 * DAY)
+        assert [one.key for one in (await host.erase("chat", "bob")).shared] == ["agent:main:chat:group:room"]
+    assert not is_on_disk(b"quokka", rig.state)
 
 
 async def test_resume_brings_back_the_size_of_the_context(autojump_clock, rig):
