@@ -7,7 +7,8 @@ export function titleOf(row) {
   const rest = row.key.replace(/^agent:[^:]+:/, "");
   if (row.label) return row.label;
   if (row.isMain) return "Home";
-  if (row.kind === "group") return rest;
+  if (row.kind === "group") return row.subject ?? rest;
+  if (row.senderLabel && /(^|:)(direct|dm):/.test(rest)) return row.senderLabel;
   return row.derivedTitle ?? (rest.startsWith("dashboard:") ? "New thread" : rest);
 }
 
