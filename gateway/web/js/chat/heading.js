@@ -1,7 +1,9 @@
 // The top of the chat: which session this is, and what can be done with it.
 
 import { may } from "../core/store.js";
-import { archive, togglePin } from "../sidebar/directory.js";
+import { archive, canPin, togglePin } from "../sessions/actions.js";
+import { originOf } from "../sessions/describe.js";
+import { RenameButton } from "../sessions/rename.js";
 import { Action } from "../ui/action.js";
 import { Bar } from "../ui/bar.js";
 import { count, span, titleOf } from "../ui/format.js";
@@ -20,14 +22,16 @@ function Incognito({ expiresAt }) {
 function Facts({ row }) {
   const context = `${count(row.totalTokens)} of ${count(row.contextTokens)} tokens`;
   return html`${row.expiresAt && html`<${Incognito} expiresAt=${row.expiresAt} />`}
-    <small class="wide">${row.model}</small>
+    <small class="wide clip">${[originOf(row), row.agentId, row.model].filter(Boolean).join(" · ")}</small>
     <span class="wide"><${Bar} value=${row.totalTokens} max=${row.contextTokens} label=${context} /></span>`;
 }
 
 /** @param {{row: SessionRow}} props */
 function Buttons({ row }) {
-  if (!may("write") || row.isMain || row.incognito || row.archived) return null;
-  return html`<${Action} icon="pin" label=${row.pinned ? "Unpin" : "Pin"} aria-pressed=${row.pinned} act=${() => togglePin(row)} />
+  if (!may("write") || row.isMain) return null;
+  if (row.incognito || row.archived) return html`<${RenameButton} row=${row} />`;
+  return html`<${RenameButton} row=${row} />
+    ${canPin(row) && html`<${Action} icon="pin" label=${row.pinned ? "Unpin" : "Pin"} aria-pressed=${row.pinned} act=${() => togglePin(row)} />`}
     <${Action} icon="archive" label="Archive" act=${() => archive([row])} />`;
 }
 

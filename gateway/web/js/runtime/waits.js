@@ -12,6 +12,7 @@ import { toast } from "../ui/toast.js";
 /** @import { Wait } from "../core/protocol.js" */
 
 const LISTED = 10;
+const EVERY_MS = 2000;
 
 /** Approvals are fetched apart, so that many older sleeps cannot push them off the page. */
 async function loadWaits() {
@@ -49,7 +50,7 @@ function OpenWait({ wait, gone, onDone }) {
 
 /** @param {{parked: number}} props */
 export function Waits({ parked }) {
-  const list = useLoad(loadWaits, [], { events: ["wait.opened", "wait.closed"] });
+  const list = useLoad(loadWaits, [], { everyMs: EVERY_MS });
   const { rows, props } = useStill(list.value?.waits ?? [], (wait) => `${wait.agentId} ${wait.runId} ${wait.id}`);
   const isEmpty = list.value?.waits.length === 0 && parked === 0;
   return html`<section class="card waits">

@@ -22,6 +22,12 @@ export const addressOf = (row) => ({ key: row.key, agentId: row.agentId });
 export const patch = (row, changes) => call("sessions.patch", { ...addressOf(row), ...changes });
 
 /** @param {SessionRow} row */
+export function canPin(row) {
+  const isTopLevel = /^(global|agent:[^:]+:main)$/.test(row.parentSessionKey ?? "global");
+  return isTopLevel && !row.spawnedBy;
+}
+
+/** @param {SessionRow} row */
 export const togglePin = (row) => patch(row, { pinned: !row.pinned }).catch(complain);
 
 /**

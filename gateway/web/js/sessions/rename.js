@@ -1,6 +1,7 @@
 import { Dialog } from "../ui/dialog.js";
 import { titleOf } from "../ui/format.js";
-import { html } from "../ui/html.js";
+import { html, useState } from "../ui/html.js";
+import { IconButton } from "../ui/icons.js";
 import { patch } from "./actions.js";
 
 /** @import { SessionRow } from "../core/protocol.js" */
@@ -14,4 +15,14 @@ export function RenameDialog({ row, onClose }) {
     <label>Name <input name="label" autocomplete="off" defaultValue=${row.label} placeholder=${unnamed} /></label>
     <small>Leave it empty to go back to “${unnamed}”.</small>
   <//>`;
+}
+
+/**
+ * For a place that stays. A list draws the dialog itself, since a row may go while it is open.
+ * @param {{row: SessionRow}} props
+ */
+export function RenameButton({ row }) {
+  const [isOpen, setOpen] = useState(false);
+  return html`<${IconButton} icon="edit" label="Rename" onClick=${() => setOpen(true)} />
+    ${isOpen && html`<${RenameDialog} row=${row} onClose=${() => setOpen(false)} />`}`;
 }

@@ -7,8 +7,6 @@ import { idOf } from "../sessions/actions.js";
 import { reasonOf } from "../ui/format.js";
 import { oneAtATime } from "../ui/load.js";
 
-export { addressOf, archive, patch, togglePin } from "../sessions/actions.js";
-
 /** @import { Connection } from "../core/connection.js" */
 /** @import { SessionRow } from "../core/protocol.js" */
 

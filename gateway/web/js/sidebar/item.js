@@ -3,7 +3,7 @@
 import { useAgents } from "../core/agents.js";
 import { chatUrl } from "../core/place.js";
 import { may } from "../core/store.js";
-import { archive, togglePin } from "../sessions/actions.js";
+import { archive, canPin, togglePin } from "../sessions/actions.js";
 import { statusOf } from "../sessions/describe.js";
 import { Action } from "../ui/action.js";
 import { titleOf } from "../ui/format.js";
@@ -23,11 +23,10 @@ function Mark({ row }) {
 /** @param {{row: SessionRow, onRename: (row: SessionRow) => void}} props */
 function Actions({ row, onRename }) {
   const title = titleOf(row);
-  const isChild = row.spawnedBy || !/^(|global|agent:[^:]+:main)$/.test(row.parentSessionKey ?? "");
   const pin = `${row.pinned ? "Unpin" : "Pin"} ${title}`;
   return html`<span class="actions">
     <${Action} icon="edit" label="Rename ${title}" act=${() => onRename(row)} />
-    ${!row.incognito && !isChild && html`<${Action} icon="pin" label=${pin} act=${() => togglePin(row)} />`}
+    ${!row.incognito && canPin(row) && html`<${Action} icon="pin" label=${pin} act=${() => togglePin(row)} />`}
     ${!row.incognito && html`<${Action} icon="archive" label="Archive ${title}" act=${() => archive([row])} />`}
   </span>`;
 }
