@@ -3,4 +3,4 @@
 Its command line, config keys and protocol are public. Its Python names are not.
 """
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

@@ -8,6 +8,7 @@ import pytest
 import actors
 from actors.model.agent_commands import AgentCommand
 from actors.model.commands import SessionCommand
+from gateway import VERSION
 from tests.support.process import ROOT
 from tests.support.surface import broken, surface
 
@@ -16,6 +17,11 @@ RELEASED = json.loads((ROOT / "tests/fixtures/released-1.json").read_text())
 
 def test_every_released_name_argument_flag_key_method_and_route_stays():
     assert list(broken(RELEASED, surface())) == []
+
+
+def test_the_version_is_not_that_of_the_release():
+    # From a wheel or a git URL, `pip install --upgrade` does nothing if the version is the same.
+    assert VERSION != "0.1.0"
 
 
 def renamed(text, width): ...
