@@ -19,8 +19,8 @@ class DemoBackend(actors.Backend):
         heard = " ".join(request.messages[-1].text[:200].split())
         text = (
             f"This is trioclaw's built-in demo model, not a real one. You said: {heard}\n\n"
-            "For a real model, restart the gateway with a provider's key set, such as `OPENAI_API_KEY`, "
-            "`ANTHROPIC_API_KEY` or `GEMINI_API_KEY`, or with `OPENAI_BASE_URL` for a local server. "
+            "For a real model, run `trioclaw onboard`. Or start the gateway with a provider's key set, such as "
+            "`OPENAI_API_KEY`, `ANTHROPIC_API_KEY` or `GEMINI_API_KEY`, or with `OPENAI_BASE_URL` for a local server. "
             f"Or set `agents.defaults.model` in `{self._config_file}`."
         )
         for index, word in enumerate(text.split(" ")):

@@ -30,7 +30,8 @@ async def open_mcp(
     try:
         import mcp  # noqa: F401
     except ImportError:
-        raise StateError(f'The MCP server {server.name} needs the mcp extra: pip install ".[mcp]"') from None
+        cure = "Run: pip install 'trioclaw[mcp]'"
+        raise StateError(f"The MCP server {server.name} needs the mcp extra. {cure}") from None
     from actors.tools.mcp_link import Link
 
     for name, value in (*server.env.items(), *server.headers.items()):

@@ -16,5 +16,5 @@ def command() -> None:
     if not trio.run(probe, settings)["reachable"] or (location := locator.find(settings.state_dir)) is None:
         raise actors.Unavailable("No gateway runs on this state folder. Start one with: trioclaw gateway")
     if not location.link:
-        raise actors.Refused("The web app is off. Remove gateway.controlUi.enabled, and restart the gateway.")
+        raise actors.Refused("The web app is off. Run: trioclaw config set gateway.controlUi.enabled true")
     click.echo(location.link)

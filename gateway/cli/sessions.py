@@ -107,6 +107,8 @@ def _named(agent: str, key: str) -> str:
 def _state(row: Json) -> str:
     if row["archived"]:
         return f"archived ({row.get('archiveReason', 'unknown')})"
+    if row.get("parked"):
+        return "parked"
     return "exhausted" if "restartRecoveryStatus" in row else str(row.get("status", "new"))
 
 

@@ -15,7 +15,7 @@ try:
     import psycopg
 except ImportError:
     raise actors.StateError(
-        'A cluster needs the extra "cluster". In the clone, run: pip install ".[cluster]"'
+        "A cluster needs the cluster extra. Run: pip install 'trioclaw[cluster]'"
     ) from None
 
 T = TypeVar("T")

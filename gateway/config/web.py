@@ -17,7 +17,7 @@ from gateway.download.guard import BENCHMARK_RANGE, UNIQUE_LOCAL_RANGE, plain_ho
 
 BRAVE_URL = "https://api.search.brave.com"
 RESPONSE_BYTES_MIN, RESPONSE_BYTES_MAX = 32_000, 10_000_000
-NEEDS_EXTRA = 'web_fetch needs the extra "web" to read HTML. In the clone, run: pip install ".[web]"'
+NEEDS_EXTRA = "web_fetch needs the web extra to read HTML. Run: pip install 'trioclaw[web]'"
 
 _HOST = r"[A-Za-z0-9_.-]+|\[?[0-9A-Fa-f.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f:.]*\]?"
 _HEADER_NAME = r"[a-z0-9!#$%&'*+.^_`|~-]+"

@@ -93,7 +93,7 @@ def _review_config(move: Move, settings: Settings) -> None:
         if catalog.problem(name) or not any(role == "fallback" or _is_primary(role) for role in roles):
             continue
         if name == DemoBackend.name:
-            notes.step("Model", "There is none. Set agents.defaults.model, or a provider's key.")
+            notes.step("Model", "There is none. Run trioclaw onboard, or set a provider's key.")
         elif (endpoint := catalog.endpoint(name)) and endpoint.lacks_key:
             notes.step(f"Provider {name.partition('/')[0]}", endpoint.lacks_key)
         elif any(map(_is_primary, roles)):

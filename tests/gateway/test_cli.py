@@ -30,6 +30,7 @@ async def test_with_no_config_it_starts_and_the_demo_model_answers(process, stat
     await process.start("--port", "0", start_new_session=True)  # In an interpreter of its own.
     answer = trioclaw("chat", "-m", "hello there")
     assert answer.returncode == 0 and "demo model" in answer.stdout and "OPENAI_API_KEY" in answer.stdout
+    assert "trioclaw onboard" in answer.stdout
     token = (state / "gateway-token").read_text().strip()
     assert trioclaw("chat", "--url", process.url, "--token", token, input="/status\n").stdout.startswith(
         "Session:"

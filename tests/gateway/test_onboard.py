@@ -136,7 +136,7 @@ def test_matrix_takes_the_owners_id_in_place_of_pairing(state, synapse):
     [
         ("--model antropic", 1, 'Did you mean "anthropic"'),
         ("--model openai", 1, "OPENAI_API_KEY"),
-        ("--model local/m", 1, "baseUrl"),
+        ("--model local/m", 1, "--base-url"),
         ("--channel telegram", 1, "--token"),
         ("--channel matrix --token x", 1, "--allow-from"),
         ("--token x", 2, "need --channel"),

@@ -303,6 +303,7 @@ async def test_the_commands_decide_with_a_gateway_and_without_one(process, model
         assert "denied" in chats[0].stdout and f"approval of write ({denied})" in chats[0].stderr
         wait_id = await park(client, MAIN)
     process.kill()
+    assert " parked " in trioclaw("sessions").stdout
     listed = trioclaw("waits", "list").stdout
     assert wait_id in listed and f"write {ARGUMENTS}" in listed
     assert trioclaw("waits", "resolve", "r", wait_id, "yes").returncode == 2

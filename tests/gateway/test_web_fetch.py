@@ -321,7 +321,7 @@ async def test_nothing_that_a_site_says_stands_outside_the_marks(fetch, site):
 async def test_without_the_extra_html_gets_the_cure_and_text_still_works(fetch, site, monkeypatch):
     monkeypatch.setattr("gateway.tools.web.page.has_extra", lambda: False)
     site.pages = {"/html": answer("<p>Hi", "text/html"), "/json": answer({"a": 1})}
-    assert ".[web]" in await failure(fetch(site.url("/html")))
+    assert "trioclaw[web]" in await failure(fetch(site.url("/html")))
     assert '{"a": 1}' in await fetch(site.url("/json"))
 
 

@@ -116,6 +116,8 @@ def _change_for(wizard: Wizard, flags: Flags, name: str, tried: Change) -> Chang
             change.keys[*section, "api"] = providers.OLLAMA
     if flags.api:
         change.keys[*section, "api"] = flags.api
+    if provider == _OWN_SERVER and not url:
+        raise actors.Refused("A server of your own needs its URL. Type it when asked, or pass --base-url.")
     if known is None and not url:
         return change  # Its preview says that the provider is unknown, and what may have been meant.
 
