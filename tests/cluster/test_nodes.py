@@ -51,6 +51,9 @@ async def test_any_node_serves_every_agent(nodes, model):
         listed = await client.call("sessions.list", limit=2)
         assert ([row["key"] for row in listed["sessions"]], listed["totalCount"]) == (["agent:c:x", far], 3)
         assert len((await client.call("sessions.search", query="hi"))["results"]) == 6
+        first = await client.call("sessions.search", query="hi", order="newest", limit=4)
+        rest = await client.call("sessions.search", query="hi", order="newest", cursor=first["nextCursor"])
+        assert len({hit["messageId"] for hit in first["results"] + rest["results"]}) == 6
         assert (await client.call("usage.cost", agentScope="all"))["totals"]["totalTokens"] == 3 * 14
         assert (await client.call("sessions.usage", key=far))["sessions"][0]["usage"]["totalTokens"] == 14
         await client.call("sessions.patch", key=far, label="Far")

@@ -152,5 +152,6 @@ def _count(draft: Draft, failure: Failure) -> None:
     if failure.in_backend and turn.failed_starts:
         outage = turn.outage and replace(turn.outage, over=True)
         draft.set_turn(live=False, attempted_at=draft.now, outage=outage)
+        draft.reason = "wait"
     else:
         turns.fail(draft, failure.error, withdraws=failure.withdraws)
