@@ -96,6 +96,7 @@ class SessionUsage(Value, frozen=True):
     label: str | None
     updated_at: int
     models: dict[str, Spending]
+    title: str = ""
 
     @property
     def total(self) -> Spending:

@@ -65,7 +65,7 @@ def report(db: apsw.Connection, agent: str, key: str, first: int, last: int, ses
     select = f"""
     SELECT json_object(
         'agent', ?5, 'key', key, 'session_id', body->>'session_id', 'label', label, 'updated_at', updated_at,
-        'models', json((
+        'title', coalesce(body->>'title', ''), 'models', json((
             SELECT json_group_object(model, json(sums)) FROM (
                 SELECT model, {_SUMS} AS sums FROM usage
                 WHERE usage.key = top.key AND day BETWEEN ?2 AND ?3 GROUP BY model

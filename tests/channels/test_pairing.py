@@ -150,7 +150,9 @@ async def test_the_commands_work_with_no_gateway_and_only_the_first_sender_becom
     for wrong in (("approve", "slack", eve), ("list", "slak"), ("revoke", "slack", "ann")):
         refused = await cli(*wrong)
         assert refused.exit_code == 1 and isinstance(refused.exception, SystemExit)
-    paired = json.loads((await cli("list", "--json")).output)["paired"]
+    found = json.loads((await cli("list", "--json")).output)
+    assert found["dmScope"] == "main"
+    paired = found["paired"]
     assert [(one["senderId"], one["owner"]) for one in paired] == [("eve", True), ("bob", False)]
     async with serve(state, config()) as served:
         await until(lambda: Recorder.sent[-1].text == desk.APPROVED)

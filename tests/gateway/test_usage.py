@@ -50,6 +50,7 @@ async def test_the_methods_and_the_metrics_agree_and_the_limit_names_its_key(sta
             ("agent:main:b", 0.352)
         ]
         assert listed["totals"] == cost["totals"] and listed["aggregates"]["sessionCount"] == 2
+        assert listed["sessions"][0]["derivedTitle"] == "two"
         [model] = listed["aggregates"]["byModel"]
         assert (model["provider"], model["model"], model["count"]) == ("scripted", "model", 3)
         assert (await client.call("sessions.usage", key="a"))["totals"]["totalCost"] == 0.176

@@ -1,4 +1,4 @@
-"""Pairing. The methods and their fields are OpenClaw's, with `code`, `paired` and `revoke` added."""
+"""Pairing. The methods and their fields are OpenClaw's, with `code`, `paired`, `dmScope` and `revoke` added."""
 
 from datetime import UTC, datetime
 
@@ -66,6 +66,7 @@ async def list_pairing(call: Call, params: Where) -> Json:
             for one in paired
         ],
         "commandOwnerConfigured": call.gateway.pairing.has_owner(book),
+        "dmScope": call.host.routing.dm_scope,
         "limits": {"pendingPerAccount": PENDING_MAX, "ttlMs": LASTS_MS},
     }
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 import actors
 from gateway.access.scopes import ADMIN, READ
-from gateway.protocol.shapes import Json
+from gateway.protocol.shapes import Json, present
 from gateway.rpc.registry import Call, Count, Params, method
 
 DAYS_MAX = 36_600
@@ -79,7 +79,7 @@ async def _of_session(
         [one] = report.sessions
     elif (row := await session.row()) is not None:
         one = actors.SessionUsage(
-            session.address.agent, row.key, row.session_id, row.label, row.updated_at, {}
+            session.address.agent, row.key, row.session_id, row.label, row.updated_at, {}, row.title
         )
     else:
         raise actors.NotFound(
@@ -184,4 +184,5 @@ def _model_days(report: actors.UsageReport) -> list[Json]:
 def _session(one: actors.SessionUsage) -> Json:
     used = totals(one.total) | {"sessionId": one.session_id, "modelUsage": _models(one.models)}
     body = {"key": one.key, "agentId": one.agent, "sessionId": one.session_id, "updatedAt": one.updated_at}
-    return body | {"scope": "family", "usage": used} | ({"label": one.label} if one.label else {})
+    names = present({"label": one.label or None, "derivedTitle": one.label or one.title or None})
+    return body | {"scope": "family", "usage": used} | names
