@@ -18,3 +18,12 @@ def answers(page):
 
 def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
+
+
+def rows_of(page, name):
+    return page.get_by_role("list", name=name, exact=True).get_by_role("listitem")
+
+
+def look_again(page):
+    """A screen that polls asks at once when its tab comes into view."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from actors import Entry, Generation, Input, Route, SessionFilter, SessionRow, StoreView, system_clock
 from actors.model.change import Change
 from actors.model.outbox import Deliver, OutboxRow
+from actors.model.spending import Charge
 from actors.store import changes, schema, search
 from actors.store.rows import text as json_text
 from tests.support.rig import EPOCH_MS
@@ -42,6 +43,13 @@ def fill(state, rows, texts=lambda row: ["hi"], earlier=0):
                 changes.apply(db, batch)
                 batch.clear()
         changes.apply(db, batch)
+
+
+def charge(state, session, model, spending, at):
+    """Counts model calls for a session that `fill` has stored."""
+    change = Change(session.key, session, charges=(Charge(model, spending),), at=at)
+    with closing(schema.open_for_writing(schema.store_path(state, "main"))) as db, db:
+        changes.apply(db, [changes.Packed(change)])
 
 
 def index(state):

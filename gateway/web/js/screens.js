@@ -3,6 +3,9 @@
 import { ChatScreen } from "./chat/chat.js";
 import { NewThread } from "./compose/new-thread.js";
 import { Sessions } from "./sessions/sessions.js";
+import { Jobs } from "./jobs/jobs.js";
+import { Usage } from "./usage/usage.js";
+import { Channels } from "./channels/channels.js";
 import { Runtime } from "./runtime/runtime.js";
 
 /** @import { Scope } from "./core/protocol.js" */
@@ -21,5 +24,8 @@ export const SCREENS = [
   { name: "chat", scope: "read", View: ChatScreen },
   { name: "new", scope: "write", View: NewThread },
   { name: "sessions", scope: "read", View: Sessions, label: "Sessions" },
+  { name: "jobs", scope: "read", View: Jobs, label: "Jobs" },
+  { name: "usage", scope: "read", View: Usage, label: "Usage" },
+  { name: "channels", scope: "read", View: Channels, label: "Channels" },
   { name: "runtime", scope: "admin", View: Runtime, label: "Runtime" },
 ];

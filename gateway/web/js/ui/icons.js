@@ -21,6 +21,7 @@ const PATHS = {
   send: "M12 19V5M6 11l6-6 6 6",
   sessions: "M4 5h16v11H9l-5 4z",
   theme: "M20 14A8 8 0 0 1 10 4a8 8 0 1 0 10 10z",
+  trash: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13M10 11v5M14 11v5",
   usage: "M6 19v-6M12 19V5M18 19V9",
 };
 
