@@ -84,6 +84,9 @@ def test_a_commands_result_is_in_view_in_its_place_and_resume_restores_the_conte
     expect(page.locator("article.assistant ~ .command")).to_have_text(results)
     expect(page.locator(".command").last).to_be_in_viewport(ratio=1)
     expect(page.get_by_role("meter")).to_have_accessible_name(re.compile("^14 of"))
+    page.set_viewport_size({"width": 360, "height": 500})
+    say(page, "/help")
+    expect(page.locator(".command b", has_text="/help")).to_be_in_viewport()
 
 
 def test_a_command_shows_its_result_in_a_thread_that_does_not_exist_yet(app):

@@ -19,6 +19,7 @@ class Scrolling {
   #anchor = null;
   /** @type {unknown} */
   #stretch = null;
+  #commandCount = 0;
 
   /** @param {Conversation} chat */
   constructor(chat) {
@@ -37,14 +38,20 @@ class Scrolling {
     if (!pane) return;
     const match = !this.#hasShownHit && pane.querySelector(".match");
     // After a reset or a resume, the place in the old transcript means nothing.
-    if (this.#stretch !== this.#chat.stretch && this.#hasShownHit === Boolean(this.#chat.hit)) this.isFollowing = true;
+    const isNewStretch = this.#stretch !== this.#chat.stretch;
+    const awaitsHit = this.#chat.hit && !this.#hasShownHit;
+    if (isNewStretch && !awaitsHit) this.isFollowing = true;
     this.#stretch = this.#chat.stretch;
+    const commands = pane.querySelectorAll(".command");
+    const hasNewCommand = !isNewStretch && commands.length > this.#commandCount;
+    this.#commandCount = commands.length;
 
     if (match) {
       match.scrollIntoView({ block: "center" });
       this.#hasShownHit = true;
     } else if (this.isFollowing) {
       pane.scrollTop = pane.scrollHeight;
+      if (hasNewCommand) this.#keepInView(pane, commands[commands.length - 1]);
     } else if (this.#anchor?.element.isConnected && this.#anchor.element.offsetTop !== this.#anchor.top) {
       pane.scrollTop += this.#anchor.element.offsetTop - this.#anchor.top;
     }
@@ -52,6 +59,17 @@ class Scrolling {
     this.#anchor = element && { element, top: element.offsetTop };
     if (this.isFollowing) this.#lastTop = pane.scrollTop;
   };
+
+  /**
+   * A long result, or a long queue below it, would push a command's beginning out of view.
+   * @param {HTMLElement} pane
+   * @param {Element} command
+   */
+  #keepInView(pane, command) {
+    if (command.getBoundingClientRect().top >= pane.getBoundingClientRect().top) return;
+    command.scrollIntoView({ block: "start" });
+    this.isFollowing = false;
+  }
 
   onScroll = () => {
     const pane = this.pane.current;

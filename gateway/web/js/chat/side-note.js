@@ -10,6 +10,11 @@ import { maySend, sendAgain } from "./retry.js";
 
 const ENDS = { answered: "Answered", failed: "Failed", cancelled: "Cancelled", dropped: "Dropped" };
 
+const PLAIN_STOP = "The run was stopped."; // What Stop and Cancel give as their reason. It adds nothing to the mark.
+
+/** @param {SideNote} note */
+const whyOf = (note) => note.result !== PLAIN_STOP && ` · ${note.result}`;
+
 /** @param {{note: SideNote}} props */
 function Abridged({ note }) {
   return note.abridged && html`<small>This was too large to show whole.</small>`;
@@ -32,8 +37,8 @@ function Unanswered({ chat, note }) {
   return html`<article class="user ended">
     <${Said} message=${message} />
     <small>
-      <b class=${note.outcome === "cancelled" ? "" : "bad"}>${ENDS[note.outcome]}</b> · ${note.result}
-      ${isWhole && maySend(chat, message) && html` <${Action} class="link" act=${again}>Send again<//>`}
+      <b class=${note.outcome === "cancelled" ? "" : "bad"}>${ENDS[note.outcome]}</b>${whyOf(note)}
+      ${isWhole && maySend(chat, message) && html` · <${Action} class="link" act=${again}>Send again<//>`}
     </small>
     <${Abridged} note=${note} />
   </article>`;
@@ -43,7 +48,7 @@ function Unanswered({ chat, note }) {
 function Note({ chat, note }) {
   if (note.kind === "command") return html`<${Command} note=${note} />`;
   if (note.kind === "message") return html`<${Unanswered} chat=${chat} note=${note} />`;
-  return html`<p class="notice stopped"><b>Stopped</b> · ${note.result}</p>`;
+  return html`<p class="notice stopped"><b>Stopped</b>${whyOf(note)}</p>`;
 }
 
 /**
