@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import apsw
 from msgspec.structs import replace
 
-from actors.agent import erasure
+from actors.agent import attachments, erasure
 from actors.agent.agent import Agent
 from actors.agent.incarnation import Incarnation
 from actors.agent.session_table import CONTROL_ROOM
@@ -19,11 +19,13 @@ from actors.core.session.draft import open_waits_of
 from actors.model.agent_commands import (
     AddJob,
     CleanUp,
+    CountWaits,
     DismissDelivery,
     FindAttached,
     FindRun,
     FindTraces,
     FinishErasure,
+    GetAttachment,
     GetBacklog,
     GetHistory,
     GetRow,
@@ -129,6 +131,8 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
             return (await store.read("describe", partial(sessions.by_keys, keys=[key]))).get(key)
         case GetHistory():
             return await _history(current, key, command)
+        case GetAttachment():
+            return await store.read("attachment", partial(attachments.read, key=key, wanted=command))
         case ListGenerations():
             return await store.read("generations", partial(generations.of_key, key=key))
         case FindRun(run_id, incognito):
@@ -142,6 +146,11 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
         case ListWaits(incognito=incognito):
             store = current.incognito.store if incognito else store
             return await store.read("waits", partial(waits.listed, key=key, wanted=command))
+        case CountWaits(incognito):
+            if incognito and not current.incognito.opened:
+                return {}
+            store = current.incognito.store if incognito else store
+            return await store.read("wait counts", waits.counts)
         case GetUsage():
             return await current.ledger.report(command, key)
         case Search(query, keys, limit, int(before)):

@@ -70,7 +70,7 @@ def described(files: Sequence[Attachment]) -> tuple[Attachment, ...]:
 
 
 def without_data(blobs: Sequence[Attachment]) -> tuple[Attachment, ...]:
-    """As an outbox row holds them."""
+    """As an outbox row holds them, and a reply that keeps them."""
     return tuple(replace(blob, data=b"") for blob in blobs)
 
 
@@ -85,6 +85,12 @@ def path_of(blob: Attachment) -> str:
 def id_in(path: str) -> str | None:
     """The start of the digest, if this is the path of a received file."""
     match = _PATH.fullmatch(path)
+    return match[1] if match else None
+
+
+def id_in_notice(notice: Entry) -> str | None:
+    """The start of the digest of the file that a `RECEIVED` notice tells of. None if it could not be received."""
+    match = None if notice.error else _PATH.search(notice.text)
     return match[1] if match else None
 
 

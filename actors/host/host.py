@@ -30,6 +30,7 @@ from actors.model import shapes
 from actors.model.addresses import Address, Route
 from actors.model.agent_commands import (
     CleanUp,
+    CountWaits,
     DismissDelivery,
     FindAttached,
     GetBacklog,
@@ -256,6 +257,10 @@ class Host:
         return await self._directory.waits(
             ListWaits(kind, id and safe_text(id), limit, offset, incognito), agents
         )
+
+    async def wait_counts(self, agent: str, *, incognito: bool = False) -> dict[WaitKind, int]:
+        """How many waits of each kind the agent has open. Incognito ones are counted apart."""
+        return await placement.ask(self._agent(agent), CountWaits(incognito))
 
     def schedule(self, agent: str) -> Schedule:
         """The agent's cron jobs."""

@@ -7,9 +7,11 @@ from typing import TypeVar
 from msgspec import UNSET, UnsetType
 
 from actors.agent.agent import Agent
+from actors.core import files
 from actors.host import placement, usage
 from actors.model.addresses import Address, Route
-from actors.model.agent_commands import GetHistory, GetRow, ListGenerations
+from actors.model.agent_commands import GetAttachment, GetHistory, GetRow, ListGenerations, ListWaits
+from actors.model.attachments import Attachment
 from actors.model.commands import Command, Create, Delete, Fork, Notify, Patch, Recover, Reset, Rewind, Stop
 from actors.model.errors import Refused
 from actors.model.listing import PAGE_MAX_BYTES, History
@@ -18,6 +20,7 @@ from actors.model.spending import UsageReport
 from actors.model.text import safe_text
 from actors.model.transcript import Generation
 from actors.model.validation import check_names, checked
+from actors.model.waits import Wait
 
 T = TypeVar("T")
 
@@ -54,6 +57,30 @@ class SessionHandle:
         if not 1 <= limit <= PAGE_MAX_ENTRIES or offset < 0:
             raise Refused(f"A page holds 1 to {PAGE_MAX_ENTRIES} entries. Ask for the rest with an offset.")
         return await self._ask(GetHistory(limit, offset, session_id, max_bytes, before, side_notes))
+
+    async def attachment(
+        self,
+        seq: int,
+        index: int = 0,
+        *,
+        session_id: str | None = None,
+        offset: int = 0,
+        max_bytes: int = 16 << 20,
+    ) -> Attachment:
+        """One of the `attachments` of the entry `seq`. `data` is its bytes from `offset`, and `size` that of all.
+
+        Raises `NotFound` if it was never received, or went to a chat in a reply.
+        """
+        if not all(0 <= number < 1 << 62 for number in (seq, index, offset)) or max_bytes < 1:
+            raise Refused("A file's seq, index and offset count from 0, and max_bytes from 1.")
+        offset, max_bytes = min(offset, files.MAX_BYTES), min(max_bytes, files.MAX_BYTES)
+        return await self._ask(
+            GetAttachment(seq, index, session_id and safe_text(session_id), offset, max_bytes)
+        )
+
+    async def waits(self) -> list[Wait]:
+        """Its open waits, the oldest first, also those that are detached."""
+        return await self._ask(ListWaits(limit=PAGE_MAX_ENTRIES))
 
     async def generations(self) -> list[Generation]:
         """Every session id that this key has had: the present one, then the latest first."""
@@ -130,14 +157,17 @@ class SessionHandle:
         """
         return await self._ask(checked(Rewind(seq, expected_session_id), Rewind, "rewind"))
 
-    async def fork(self, key: str, seq: int | None = None) -> "SessionHandle":
+    async def fork(
+        self, key: str, seq: int | None = None, *, expected_session_id: str | None = None
+    ) -> "SessionHandle":
         """Create the session `key` of the same agent, with a copy of the history: all, or up to the entry `seq`.
 
         This session goes on undisturbed. Raises `Conflict` if `key` exists, and `Refused` for an incognito thread.
+        `expected_session_id` is as for `rewind`.
         """
         address = self._agent.rules.routing.resolve(checked(key, str, "key"), self._agent.id)
         fork = SessionHandle(self._agent, address.key)
-        await fork._ask(checked(Fork(self.address.key, seq), Fork, "fork"))
+        await fork._ask(checked(Fork(self.address.key, seq, expected_session_id), Fork, "fork"))
         return fork
 
     async def recover(self) -> SessionRow:

@@ -1,6 +1,7 @@
 """The commands that an agent answers by itself, without waking a session. Their wire format is as in `commands`."""
 
 from actors.model.addresses import Route
+from actors.model.attachments import Attachment
 from actors.model.backlog import Backlog
 from actors.model.cleanup import Cleanup
 from actors.model.commands import Command
@@ -26,6 +27,16 @@ class GetHistory(Command[History], frozen=True, tag="SessionHandle.history"):
     max_bytes: int = PAGE_MAX_BYTES
     before: int | None = None
     side_notes: bool = False
+
+
+class GetAttachment(Command[Attachment], frozen=True, tag="SessionHandle.attachment"):
+    """Part of the file `index` of the entry `seq`."""
+
+    seq: int
+    index: int
+    session_id: str | None
+    offset: int
+    max_bytes: int
 
 
 class ListGenerations(Command[list[Generation]], frozen=True, tag="SessionHandle.generations"):
@@ -132,6 +143,10 @@ class ListWaits(Command[list[Wait]], frozen=True, tag="waits"):
     incognito: bool = False
 
 
+class CountWaits(Command[dict[WaitKind, int]], frozen=True, tag="wait_counts"):
+    incognito: bool = False
+
+
 class GetUsage(Command[UsageReport], frozen=True, tag="usage"):
     """What the session that the command is about has spent, or with none the agent. Days count from 1970."""
 
@@ -164,7 +179,9 @@ class FinishErasure(Command[Erasure], frozen=True, tag="erase.finish"):
 
 AgentCommand = (
     GetRow
+    | GetAttachment
     | ListWaits
+    | CountWaits
     | GetUsage
     | GetBacklog
     | GetHistory

@@ -105,6 +105,7 @@ class Fork(Command[SessionRow], frozen=True, tag="fork"):
 
     source: str
     seq: int | None = None
+    expected_session_id: str | None = None
 
 
 class Erase(Command[None], frozen=True, tag="erase"):

@@ -5,6 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from actors.model.attachments import Attachment
 from actors.model.value import Value
 
+FOR_CLIENTS = "(clients)"
+"""As the `chat` of a `StoredFile`, it keeps the file from every chat that shares the session."""
+
 
 class MediaPolicy(Value, frozen=True, kw_only=True):
     """How an agent takes the files of a message, and sends its own.
@@ -22,6 +25,8 @@ class MediaPolicy(Value, frozen=True, kw_only=True):
     echo_transcript: str = ""
     """If set, it is sent to the chat, with the recording's words in place of `{transcript}`."""
     download: Callable[[str, int], Awaitable[Attachment]] | None = None
+    keep_reply_files: bool = False
+    """Whether a reply to a message from no chat stores the files that it names, for `SessionHandle.attachment`."""
 
 
 class StoredFile(Value, frozen=True):

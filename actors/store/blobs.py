@@ -72,6 +72,18 @@ def find(db: apsw.Connection, reach: Reach, digest_start: str) -> bytes | None:
     return data(db, digest) if digest else None
 
 
+def part(
+    db: apsw.Connection, owner: str, digest_start: str, offset: int, length: int
+) -> tuple[int, bytes] | None:
+    """The size of a file that `owner` keeps, and some of its bytes."""
+    select = """
+    SELECT size, substr(data, ?3 + 1, ?4) FROM files JOIN blobs ON blobs.id = blob
+    WHERE owner = ?1 AND blob BETWEEN ?2 AND ?2 || 'g' LIMIT 1
+    """
+    found = db.execute(select, [owner, digest_start, offset, length]).get
+    return None if found is None else (found[0], found[1] or b"")
+
+
 def has_unsent_before(db: apsw.Connection, before: int) -> bool:
     """Whether there are old files of dead letters, or of replies whose rows were set aside."""
     return bool(rows.read(db, str, _OF_UNSENT, before))

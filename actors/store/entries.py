@@ -44,6 +44,15 @@ def page(db: apsw.Connection, session_id: str, first: int, last: int, max_bytes:
     return rows.read(db, Entry, f"SELECT body {span}", session_id, max(first, last - fitting + 1), last)
 
 
+def notices_after(db: apsw.Connection, session_id: str, entry: Entry, stop: str, limit: int) -> list[Entry]:
+    """The first notices of one kind that followed `entry` in its run, without their pictures."""
+    select = """
+    SELECT json_remove(body, '$.images') AS body FROM entries
+    WHERE session_id = ? AND seq > ? AND body->>'run_id' = ? AND body->>'stop' = ? ORDER BY seq LIMIT ?
+    """
+    return rows.read(db, Entry, select, session_id, entry.seq, entry.run_id, stop, limit)
+
+
 def cut(db: apsw.Connection, key: str, seq: int | None) -> Cut | None:
     """The cut after `seq`, or after the last entry. None if there is no such session."""
     if (row := sessions.by_keys(db, [key]).get(key)) is None:

@@ -4,7 +4,7 @@ import apsw
 
 from actors.model.agent_commands import ListWaits
 from actors.model.records import StoredWait
-from actors.model.waits import Wait
+from actors.model.waits import Wait, WaitKind
 from actors.store import rows
 
 FORGET_SLICE_ROWS = 500
@@ -51,6 +51,11 @@ def listed(db: apsw.Connection, key: str, wanted: ListWaits) -> list[Wait]:
     select = f"SELECT body FROM waits WHERE open_since IS NOT NULL{where} ORDER BY {plus}open_since LIMIT ? OFFSET ?"
     found = rows.read(db, StoredWait, select, *tests.values(), wanted.limit, wanted.offset)
     return [stored.wait for stored in found]
+
+
+def counts(db: apsw.Connection) -> dict[WaitKind, int]:
+    select = "SELECT json_array(kind, count(*)) AS body FROM waits WHERE open_since IS NOT NULL GROUP BY kind"
+    return dict(rows.read(db, tuple[WaitKind, int], select))
 
 
 def has_before(db: apsw.Connection, before: int) -> bool:

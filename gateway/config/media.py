@@ -109,6 +109,7 @@ class MediaPolicies:
             transcribe=partial(_first_that_works, self._transcribers) if self._transcribers else None,
             echo_transcript=self._echo,
             download=partial(download_file, guard=guard, trusts_proxy=trusts_proxy) if may_download else None,
+            keep_reply_files=True,
         )
 
 

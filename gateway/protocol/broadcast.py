@@ -92,6 +92,9 @@ class Broadcast:
     def follow_rows(self, subscriber: Subscriber, on: bool) -> None:
         self._follow(self._all_rows, ROWS, subscriber, on)
 
+    def follow_waits(self, subscriber: Subscriber) -> None:
+        self._follow(self._all_waits, WAITS, subscriber, True)
+
     def follows(self, address: actors.Address) -> bool:
         """Whether any client gets the events of this session's runs."""
         return bool(self._all_runs) or address in self._by_session

@@ -90,6 +90,7 @@ def session(spec: actors.AgentSpec, row: actors.SessionRow) -> Json:
         "reasoningLevel": row.reasoning or (None if spec.reasoning == "off" else spec.reasoning),
         "parentSessionKey": row.parent_key,
         "parentAgentId": row.parent_key and parent_agent,
+        "forkedFrom": row.forked_from[-1].key if row.forked_from else None,
         "spawnedBy": row.lineage[-1].key if row.lineage else None,
         "incognito": True if row.expires_at is not None else None,
         "expiresAt": row.expires_at,
@@ -195,7 +196,7 @@ def message(entry: actors.Entry, session_id: str) -> Json:
     meta = {"id": message_id(session_id, entry.seq), "seq": entry.seq, "runId": entry.run_id or None}
     if entry.role == "user":
         body = _user(entry.text, entry.images, entry.sender) | {"idempotencyKey": f"{entry.run_id}:user"}
-        body["attachments"] = _files(entry.attachments)
+        body["quotes"] = [_quote(one) for one in entry.quoted] or None
     elif entry.role == "assistant":
         calls = [
             {"type": "toolCall", "id": c.id, "name": c.name, "arguments": arguments(c)} for c in entry.calls
@@ -207,12 +208,15 @@ def message(entry: actors.Entry, session_id: str) -> Json:
     elif entry.role == "tool":
         body = {"role": "toolResult", "toolCallId": entry.call_id, "toolName": entry.tool, "content": text}
         body["isError"] = entry.error
+        body["isPending"] = True if entry.stop == "pending" else None
     elif entry.stop == "error":
         body = {"role": "assistant", "content": text, "stopReason": "error", "errorMessage": entry.text}
     else:
         body = {"role": "system", "content": text, "isError": entry.error or None}
+        meta["aboutFile"] = True if entry.stop == "file" else None
         meta["kind"] = {"summary": "compaction", "system": "event"}.get(entry.role, entry.role)
     common = {
+        "attachments": _stored_files(entry, session_id),
         "timestamp": entry.at,
         "parentToolCallId": entry.parent_call or None,
         "__openclaw": present(meta),
@@ -232,7 +236,9 @@ def stored(spec: actors.AgentSpec, row: actors.SessionRow, entry: actors.Entry, 
 
 
 def pending_input(input: actors.Input, held: bool) -> Json:
-    shown = _user(input.text, input.images, input.sender)
+    shown = _user(input.text, input.images, input.sender) | present(
+        {"attachments": _files(input.attachments)}
+    )
     shown |= {"timestamp": input.at, "__openclaw": {"id": f"pending:{input.run_id}"}}
     state = "interrupted" if held else "queued"
     return {
@@ -263,6 +269,20 @@ def _files(files: tuple[actors.Attachment, ...]) -> list[Json] | None:
     return [
         {"fileName": one.name, "mimeType": one.media_type, "sizeBytes": one.size} for one in files
     ] or None
+
+
+def _stored_files(entry: actors.Entry, session_id: str) -> list[Json] | None:
+    if (shown := _files(entry.attachments)) is None:
+        return None
+    for index, file in enumerate(entry.attachments):
+        if file.ref or entry.role != "assistant":  # What a reply has sent to a chat is not kept.
+            shown[index]["artifactId"] = f"{message_id(session_id, entry.seq)}:{index}"
+    return shown
+
+
+def _quote(quote: actors.Quoted) -> Json:
+    source = {"senderLabel": quote.sender or None, "timestamp": quote.at or None}
+    return {"kind": quote.kind, "text": quote.text} | present(source)
 
 
 def _user(text: str, images: tuple[actors.Image, ...], sender: str) -> Json:

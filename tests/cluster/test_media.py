@@ -39,3 +39,19 @@ async def test_the_largest_download_outlives_its_owner(nodes, model, http_server
     nodes[0].kill()
     await bridge.say("ann", "Read it")
     await shown_once(bridge, "ann", "4711")
+
+
+@pytest.mark.long
+async def test_another_node_forks_rewinds_and_fetches_a_file(nodes):
+    file = {"fileName": "a.txt", "content": base64.b64encode(b"4711").decode()}
+    await nodes.start(2)
+    async with next(node for node in nodes if node is not nodes.owner("main")).connect() as client:
+        await turn(client, "chat", "Keep this", attachments=[file])
+        first, *_ = (await client.call("chat.history", sessionKey="chat"))["messages"]
+        at_first = {"sessionKey": "chat", "entryId": first["__openclaw"]["id"]}
+        assert (await client.call("sessions.fork", **at_first))["editorText"] == "Keep this"
+        await client.call("sessions.rewind", **at_first)
+        artifact_id = first["attachments"][0]["artifactId"]
+        part = await client.call("artifacts.download", sessionKey="chat", artifactId=artifact_id)
+        assert part["data"] == file["content"]
+        assert (await client.call("waits.count"))["counts"] == {}

@@ -27,12 +27,14 @@ NEEDS = {
     READ: """agent.wait agents.list chat.history chat.startup commands.list health models.list question.list
         sessions.describe sessions.list sessions.messages.subscribe sessions.messages.unsubscribe sessions.preview
         sessions.usage usage.cost channels.status cron.get cron.list cron.runs cron.status deliveries.list skills.status
+        artifacts.download sessions.waits
         sessions.resolve sessions.search sessions.subscribe sessions.unsubscribe status system-presence""",
-    WRITE: "agent chat.abort sessions.abort chat.send sessions.create sessions.patch sessions.recover",
+    WRITE: "agent chat.abort sessions.abort chat.send sessions.create sessions.patch sessions.recover sessions.fork",
     APPROVALS: """waits.list waits.resolve approval.get approval.resolve plugin.approval.list openclaw.approval.list
+        waits.count waits.subscribe
         exec.approval.get exec.approval.list exec.approval.resolve exec.approval.waitDecision""",
     ADMIN: """sessions.cleanup sessions.compact sessions.delete sessions.reset tokens.create tokens.list tokens.revoke
-        exec.approvals.get exec.approvals.set
+        exec.approvals.get exec.approvals.set sessions.rewind
         channels.pairing.list channels.pairing.approve channels.pairing.dismiss channels.pairing.revoke
         cron.add cron.remove cron.run cron.update deliveries.retry runtime.status storage.status""",
 }
@@ -222,6 +224,8 @@ async def test_knowing_an_incognito_key_teaches_a_non_admin_nothing(state):
             "idempotencyKey": "r",
             "timeoutMs": 0,
             "spawnedBy": key,
+            "entryId": "a:1",
+            "artifactId": "a:1:0",
             "search": "incognito",
         }
         asked = [

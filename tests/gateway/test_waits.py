@@ -315,3 +315,22 @@ async def test_the_commands_decide_with_a_gateway_and_without_one(process, model
     await process.start()
     async with process.connect() as client:
         assert "Wrote" in (await client.call("agent.wait", runId="r"))["terminalReply"]["text"]
+
+
+async def test_waits_are_counted_followed_and_shown_to_a_reader_without_their_arguments(state):
+    async with (
+        serve(state, GUARDED, uses_tools) as served,
+        served.connect() as admin,
+        served.connect(scopes=[READ]) as reader,
+        served.connect(scopes=[APPROVALS], caps=["session-scoped-events"]) as approver,
+    ):
+        await approver.call("waits.subscribe")
+        hidden = (await admin.call("sessions.create", incognito=True))["key"]
+        await park(admin, hidden, run_id="hidden")
+        wait_id = await park(admin, "agent:main:a")
+        assert (await next_event(approver, "wait.opened"))["id"] == wait_id
+        assert await approver.call("waits.count") == {"counts": {"approval": 1}, "incognito": {}}
+        assert (await admin.call("waits.count"))["incognito"] == {"approval": 1}
+        [seen] = (await reader.call("sessions.waits", key="a"))["waits"]
+        assert seen["id"] == wait_id and "QUOKKA" not in str(seen)
+        assert (await admin.call("sessions.waits", key=hidden))["waits"][0]["arguments"] == ARGUMENTS

@@ -4,7 +4,8 @@ Sending a file shows it as `read` would. So it takes that tool, and passes the s
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from urllib.parse import unquote
 
@@ -38,6 +39,8 @@ _HARMLESS_NAME = re.compile(r"\w[\w .,()&'+-]{0,100}")
 async def attach_to(attempt: Attempt, tools: Mapping[str, Tool], reply: Entry, *, as_voice: bool) -> Entry:
     """The reply with the files that it names. The line of one that cannot be sent becomes the reason."""
     wanted, lead = media_lines.references(reply.text), attempt.lead
+    if wanted and _is_for_client(attempt):
+        return replace(reply, attachments=await _load_paths(attempt, tools, wanted.values()))
     if not wanted or not _sends_files(attempt, lead.route):
         return reply
     loader, reasons, seen = Loader(attempt, tools, lead.route), dict[int, str](), dict[str, int]()
@@ -50,6 +53,24 @@ async def attach_to(attempt: Attempt, tools: Mapping[str, Tool], reply: Entry, *
             except Refused as refusal:
                 reasons[number] = f"({refusal}) {reference}" if _URL.match(reference) else f"({refusal})"
     return replace(reply, text=media_lines.with_lines(reply.text, reasons), attachments=tuple(loader.blobs))
+
+
+def _is_for_client(attempt: Attempt) -> bool:
+    lead = attempt.lead
+    is_asked = lead.kind == "user" and lead.delegation is None and lead.scheduled is None
+    return is_asked and lead.route is None and attempt.services.rules.spec.media.keep_reply_files
+
+
+async def _load_paths(
+    attempt: Attempt, tools: Mapping[str, Tool], references: Iterable[str]
+) -> tuple[Attachment, ...]:
+    """A client gets the reply's lines as they are, so it sees what is missing, and can follow a URL itself."""
+    loader = Loader(attempt, tools, None)
+    for reference in dict.fromkeys(references):
+        if not _URL.match(reference):
+            with suppress(Refused):
+                await loader.add(Attachment(ref=reference))
+    return tuple(loader.blobs)
 
 
 async def load_all(

@@ -18,9 +18,7 @@ CUT_PENDING = "The conversation was cut here. A call that is still pending will 
 
 def rewind(draft: Draft, wanted: Rewind, cut: Cut | None) -> None:
     row = draft.row
-    if wanted.expected_session_id not in (None, row.session_id):
-        raise Refused(f"{row.key} was reset since you last saw it. Load it again.")
-    cut = _checked(cut, row.key)
+    cut = _checked(cut, row.key, wanted.expected_session_id)
     turns.stop(draft, "The conversation was rewound.")
     lifecycle.replace_generation(draft, Generation(new_id(), row.key, draft.now))
     _go_on_from(draft, cut)
@@ -36,7 +34,7 @@ def fork(draft: Draft, wanted: Fork, cut: Cut | None) -> None:
         raise Refused("An incognito thread cannot be forked, and a fork cannot be one. Rewind it instead.")
     if draft.maybe_row is not None:
         raise Conflict(f"The session {key} exists. Give the fork a new key, or delete that session.")
-    cut = _checked(cut, wanted.source)
+    cut = _checked(cut, wanted.source, wanted.expected_session_id)
     source = cut.row
     lifecycle.create(draft)
     ancestors = (*source.forked_from, *source.lineage, Address(draft.address.agent, source.key))
@@ -52,9 +50,11 @@ def fork(draft: Draft, wanted: Fork, cut: Cut | None) -> None:
     _go_on_from(draft, cut)
 
 
-def _checked(cut: Cut | None, key: str) -> Cut:
+def _checked(cut: Cut | None, key: str, expected_session_id: str | None) -> Cut:
     if cut is None:
         raise NotFound(f"No session found: {key}. List the sessions to see their keys.")
+    if expected_session_id not in (None, cut.row.session_id):
+        raise Refused(f"{key} was reset since you last saw it. Load it again.")
     if not 0 <= cut.seq <= cut.row.last_seq:
         raise Refused(f"{key} has no entry {cut.seq}. Give a seq from 0 to {cut.row.last_seq}.")
     return cut

@@ -14,6 +14,7 @@ from actors.core.session.fields import OutcomeFields
 from actors.core.turn.envelopes import source_of
 from actors.model.addresses import Route
 from actors.model.inputs import Input, RunStatus
+from actors.model.media import FOR_CLIENTS, StoredFile
 from actors.model.outbox import Cancel
 from actors.model.records import DETACHED
 from actors.model.session import Notice, OpenCall, OpenTurn
@@ -195,7 +196,13 @@ def is_said_early(entry: Entry) -> bool:
 def answer(draft: Draft, reply: Entry, earlier: Sequence[Entry]) -> None:
     """`earlier` is what the model said before its tool calls."""
     _close_calls(draft)
-    if reply.attachments:
+    if reply.attachments and draft.running[0].route is None:
+        seq = draft.row.last_seq + 1
+        draft.files += [
+            StoredFile(draft.row.session_id, blob, seq, FOR_CLIENTS) for blob in reply.attachments
+        ]
+        reply = replace(reply, attachments=files.without_data(reply.attachments))
+    elif reply.attachments:
         draft.reply_files = reply.attachments
         reply = replace(reply, attachments=files.described(reply.attachments))
     if reply.role == "assistant":

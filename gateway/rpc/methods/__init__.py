@@ -1,6 +1,8 @@
 """One module for each family of methods. Importing this fills the registry."""
 
 from gateway.rpc.methods import (
+    artifacts,
+    branches,
     channels,
     chat,
     cleanup,
@@ -19,6 +21,8 @@ from gateway.rpc.methods import (
 )
 
 __all__ = [
+    "artifacts",
+    "branches",
     "channels",
     "chat",
     "cleanup",

@@ -1,13 +1,15 @@
 """What parked turns wait for: listing it, and resolving it."""
 
+from collections import Counter
 from contextlib import suppress
 from itertools import product
 from typing import Any, Literal
 
 import actors
-from gateway.access.scopes import ADMIN, APPROVALS
+from gateway.access.scopes import ADMIN, APPROVALS, READ
 from gateway.protocol import shapes
 from gateway.protocol.shapes import Json
+from gateway.rpc.methods.listing import OneSession
 from gateway.rpc.registry import Call, Count, Params, Whole, method
 
 PAGE_MAX_CHARS = 4 << 20
@@ -33,6 +35,12 @@ async def list_waits(call: Call, params: Listing) -> Json:
         limit=params.limit,
         offset=params.offset,
     )
+    page = _page(found)
+    may_have_more = len(page) < len(found) or len(found) == params.limit
+    return {"waits": page, "nextOffset": params.offset + len(page) if may_have_more else None}
+
+
+def _page(found: list[tuple[str, actors.Wait]]) -> list[Json]:
     page: list[Json] = []
     chars = 0
     for agent, wait in found:
@@ -40,8 +48,36 @@ async def list_waits(call: Call, params: Listing) -> Json:
         chars += len(wait.arguments)
         if chars > PAGE_MAX_CHARS:
             break
-    may_have_more = len(page) < len(found) or len(found) == params.limit
-    return {"waits": page, "nextOffset": params.offset + len(page) if may_have_more else None}
+    return page
+
+
+@method("sessions.waits", READ)
+async def of_session(call: Call, params: OneSession) -> Json:
+    session = call.session(params.key, params.agent_id)
+    found = [(session.address.agent, wait) for wait in await session.waits()]
+    page = _page(found) if call.caller.may(APPROVALS) else [shapes.wait(*one) for one in found]
+    return {"waits": page, "total": len(found)}
+
+
+@method("waits.count", APPROVALS)
+async def count(call: Call, params: Params) -> Json:
+    async def counted(incognito: bool) -> Json:
+        total = Counter[str]()
+        for agent in call.agents(None):
+            total.update(await call.host.wait_counts(agent, incognito=incognito))
+        return dict(total)
+
+    return {
+        "counts": await counted(False),
+        "incognito": await counted(True) if call.caller.may(ADMIN) else {},
+    }
+
+
+@method("waits.subscribe", APPROVALS)
+async def subscribe(call: Call, params: Params) -> Json:
+    assert call.subscriber is not None
+    call.gateway.broadcast.follow_waits(call.subscriber)
+    return {"subscribed": True}
 
 
 class Resolution(Params, frozen=True):
