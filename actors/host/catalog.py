@@ -1,8 +1,9 @@
-"""Listing and searching the sessions of several agents."""
+"""Listing and searching the sessions of several agents, and checking a listing of their waits."""
 
 import heapq
 import math
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -14,6 +15,7 @@ from actors.model.listing import Hit, SessionFilter
 from actors.model.session import SessionRow
 from actors.model.text import safe_text
 from actors.model.value import Value
+from actors.model.waits import WaitKind
 
 PAGE_MAX_ROWS = 10_000
 HITS_MAX = 200
@@ -81,3 +83,10 @@ async def _newest_hits(
         found.append([(agent.id, hit) for hit in hits])
     # A merge keeps each agent's own order even where its dates go backwards, so the next page skips nothing.
     return list(heapq.merge(*found, key=lambda item: -item[1].at))[: search.limit]
+
+
+def check_wait_listing(kind: WaitKind | None, limit: int, offset: int) -> None:
+    if not 1 <= limit <= PAGE_MAX_ROWS or not 0 <= offset < 1 << 31:
+        raise Refused(f"A page holds 1 to {PAGE_MAX_ROWS} waits. Ask for the rest with an offset.")
+    if kind not in (None, *get_args(WaitKind)):
+        raise Refused(f"A wait's kind is one of: {', '.join(get_args(WaitKind))}.")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import copy_context
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import trio
 
@@ -44,7 +44,6 @@ from actors.model.cleanup import Cleanup
 from actors.model.cluster import Replica
 from actors.model.dates import DAY_MS
 from actors.model.erasure import Erasure
-from actors.model.errors import Refused
 from actors.model.hooks import Hooks
 from actors.model.inputs import Inbound
 from actors.model.listing import Hit, SessionFilter
@@ -248,12 +247,7 @@ class Host:
         offset: int = 0,
     ) -> list[tuple[str, Wait]]:
         """A page of the open waits, the oldest first, each with its agent's id. Incognito ones are listed apart."""
-        if not 1 <= limit <= catalog.PAGE_MAX_ROWS or not 0 <= offset < 1 << 31:
-            raise Refused(
-                f"A page holds 1 to {catalog.PAGE_MAX_ROWS} waits. Ask for the rest with an offset."
-            )
-        if kind not in (None, *get_args(WaitKind)):
-            raise Refused(f"A wait's kind is one of: {', '.join(get_args(WaitKind))}.")
+        catalog.check_wait_listing(kind, limit, offset)
         return await self._directory.waits(
             ListWaits(kind, id and safe_text(id), limit, offset, incognito), agents
         )

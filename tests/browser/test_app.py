@@ -224,7 +224,8 @@ def test_the_runtime_screen_shows_a_parked_call_and_denies_or_approves_it(app, m
     app.process.config["tools"] = {"requireApproval": ["write"]}
     page = app.open()
     say(page, "write it")
-    page.get_by_role("link", name="See what waits").click()
+    expect(page.get_by_role("link", name="See what waits")).to_be_visible()
+    page.get_by_role("link", name="Runtime").click()
     card = page.locator(".waits")
     expect(card).to_contain_text("1 parked session")
     expect(card.locator("pre")).to_contain_text("<b>first</b>")

@@ -54,4 +54,4 @@ async def test_another_node_forks_rewinds_and_fetches_a_file(nodes):
         artifact_id = first["attachments"][0]["artifactId"]
         part = await client.call("artifacts.download", sessionKey="chat", artifactId=artifact_id)
         assert part["data"] == file["content"]
-        assert (await client.call("waits.count"))["counts"] == {}
+        assert (await client.call("waits.subscribe"))["counts"] == {}

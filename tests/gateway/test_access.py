@@ -31,10 +31,10 @@ NEEDS = {
         sessions.resolve sessions.search sessions.subscribe sessions.unsubscribe status system-presence""",
     WRITE: "agent chat.abort sessions.abort chat.send sessions.create sessions.patch sessions.recover sessions.fork",
     APPROVALS: """waits.list waits.resolve approval.get approval.resolve plugin.approval.list openclaw.approval.list
-        waits.count waits.subscribe
+        waits.subscribe
         exec.approval.get exec.approval.list exec.approval.resolve exec.approval.waitDecision""",
     ADMIN: """sessions.cleanup sessions.compact sessions.delete sessions.reset tokens.create tokens.list tokens.revoke
-        exec.approvals.get exec.approvals.set sessions.rewind
+        exec.approvals.get exec.approvals.set sessions.rewind deliveries.dismiss
         channels.pairing.list channels.pairing.approve channels.pairing.dismiss channels.pairing.revoke
         cron.add cron.remove cron.run cron.update deliveries.retry runtime.status storage.status""",
 }

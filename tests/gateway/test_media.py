@@ -146,7 +146,8 @@ async def test_a_clients_document_is_read_and_shows_in_the_history(state):
     async with serve(state, None, *steps) as served, served.connect() as client:
         assert "x,4711" in await turn(client, "chat", "", attachments=[file])
         first = (await client.call("chat.history", sessionKey="chat"))["messages"][0]
-    assert first["attachments"] == [{"fileName": "a.csv", "mimeType": "text/csv", "sizeBytes": 6}]
+    [file] = first["attachments"]
+    assert (file["fileName"], file["mimeType"], file["sizeBytes"]) == ("a.csv", "text/csv", 6)
 
 
 @pytest.mark.parametrize("sandboxed", [True, False])

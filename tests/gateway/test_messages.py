@@ -4,6 +4,7 @@ import base64
 
 import pytest
 
+from actors import Inbound, Quoted
 from gateway.access.scopes import READ
 from gateway.protocol.frames import RpcError
 from tests.support.page import PNG
@@ -103,3 +104,11 @@ async def test_a_reply_keeps_its_files_through_a_change_a_restart_and_a_fork(sta
         await client.call("sessions.delete", key="a")
         [file] = (await messages(reader, fork["sessionKey"]))[1]["attachments"]
         assert await download(reader, fork["sessionKey"], file) == (b"a,b", None)
+
+
+async def test_a_message_comes_with_what_it_quotes(state):
+    async with serve(state) as served, served.connect() as client:
+        quoted = (Quoted("reply", "Lunch at one?", "Ann"),)
+        await (await served.host.send(Inbound.to("a", "Yes", quoted=quoted))).result()
+        quote = {"kind": "reply", "text": "Lunch at one?", "senderLabel": "Ann"}
+        assert (await messages(client, "a"))[0]["quotes"] == [quote]

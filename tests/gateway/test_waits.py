@@ -329,8 +329,9 @@ async def test_waits_are_counted_followed_and_shown_to_a_reader_without_their_ar
         await park(admin, hidden, run_id="hidden")
         wait_id = await park(admin, "agent:main:a")
         assert (await next_event(approver, "wait.opened"))["id"] == wait_id
-        assert await approver.call("waits.count") == {"counts": {"approval": 1}, "incognito": {}}
-        assert (await admin.call("waits.count"))["incognito"] == {"approval": 1}
+        counted = await approver.call("waits.subscribe")
+        assert (counted["counts"], counted["incognito"]) == ({"approval": 1}, {})
+        assert (await admin.call("waits.subscribe"))["incognito"] == {"approval": 1}
         [seen] = (await reader.call("sessions.waits", key="a"))["waits"]
         assert seen["id"] == wait_id and "QUOKKA" not in str(seen)
         assert (await admin.call("sessions.waits", key=hidden))["waits"][0]["arguments"] == ARGUMENTS

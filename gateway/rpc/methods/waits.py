@@ -59,25 +59,20 @@ async def of_session(call: Call, params: OneSession) -> Json:
     return {"waits": page, "total": len(found)}
 
 
-@method("waits.count", APPROVALS)
-async def count(call: Call, params: Params) -> Json:
-    async def counted(incognito: bool) -> Json:
-        total = Counter[str]()
-        for agent in call.agents(None):
-            total.update(await call.host.wait_counts(agent, incognito=incognito))
-        return dict(total)
-
-    return {
-        "counts": await counted(False),
-        "incognito": await counted(True) if call.caller.may(ADMIN) else {},
-    }
-
-
 @method("waits.subscribe", APPROVALS)
 async def subscribe(call: Call, params: Params) -> Json:
     assert call.subscriber is not None
     call.gateway.broadcast.follow_waits(call.subscriber)
-    return {"subscribed": True}
+    counts = await _counts(call, incognito=False)
+    incognito = await _counts(call, incognito=True) if call.caller.may(ADMIN) else {}
+    return {"subscribed": True, "counts": counts, "incognito": incognito}
+
+
+async def _counts(call: Call, *, incognito: bool) -> Json:
+    total = Counter[str]()
+    for agent in call.agents(None):
+        total.update(await call.host.wait_counts(agent, incognito=incognito))
+    return dict(total)
 
 
 class Resolution(Params, frozen=True):

@@ -2,6 +2,7 @@
 
 import { ChatScreen } from "./chat/chat.js";
 import { NewThread } from "./compose/new-thread.js";
+import { Inbox, InboxBadge } from "./inbox/inbox.js";
 import { Sessions } from "./sessions/sessions.js";
 import { Jobs } from "./jobs/jobs.js";
 import { Usage } from "./usage/usage.js";
@@ -23,6 +24,7 @@ import { Runtime } from "./runtime/runtime.js";
 export const SCREENS = [
   { name: "chat", scope: "read", View: ChatScreen },
   { name: "new", scope: "write", View: NewThread },
+  { name: "inbox", scope: "approvals", View: Inbox, label: "Inbox", Badge: InboxBadge },
   { name: "sessions", scope: "read", View: Sessions, label: "Sessions" },
   { name: "jobs", scope: "read", View: Jobs, label: "Jobs" },
   { name: "usage", scope: "read", View: Usage, label: "Usage" },

@@ -1,6 +1,7 @@
 // The top of the chat: which session this is, and what can be done with it.
 
 import { may } from "../core/store.js";
+import { ThinkingButton } from "../message/reasoning.js";
 import { archive, canPin, togglePin } from "../sessions/actions.js";
 import { originOf } from "../sessions/describe.js";
 import { RenameButton } from "../sessions/rename.js";
@@ -39,6 +40,6 @@ function Buttons({ row }) {
 export function Heading({ address: { sessionKey }, row }) {
   const unwritten = { key: sessionKey, isMain: /^(agent:[^:]+:main|global)$/.test(sessionKey) };
   return html`<${Header} title=${titleOf(row ?? unwritten)}>
-    ${row && html`<${Facts} row=${row} /><${Buttons} row=${row} />`}
+    ${row && html`<${Facts} row=${row} /><${ThinkingButton} row=${row} /><${Buttons} row=${row} />`}
   <//>`;
 }

@@ -2,12 +2,13 @@
 
 import { send } from "../compose/outbox.js";
 import { may } from "../core/store.js";
-import { textOf } from "../message/messages.js";
+import { enclosuresOf } from "../message/files.js";
+import { textOf } from "../message/parts.js";
 import { Action } from "../ui/action.js";
 import { html } from "../ui/html.js";
 import { seqOf } from "./stretch.js";
 
-/** @import { Address, Attachment, Message } from "../core/protocol.js" */
+/** @import { Address, Message } from "../core/protocol.js" */
 /** @import { Conversation } from "./conversation.js" */
 
 // A retry's idempotency key names the failure, so a second tab cannot repeat it, and a reload knows that it was made.
@@ -23,21 +24,13 @@ export function maySend(chat, message) {
 }
 
 /**
- * @param {Message} message
- * @returns {Promise<Attachment[]>}
- */
-async function attachmentsOf(message) {
-  const parts = typeof message.content === "string" ? [] : message.content;
-  return parts.flatMap((part) => (part.type === "image" ? [{ mimeType: part.mimeType, content: part.data }] : []));
-}
-
-/**
  * @param {Address} address
  * @param {Message} message
  * @param {string} [idempotencyKey]
  */
 export async function sendAgain(address, message, idempotencyKey) {
-  send(address, textOf(message), await attachmentsOf(message), idempotencyKey);
+  const attachments = await Promise.all(enclosuresOf(address, message).map((one) => one.load()));
+  send(address, textOf(message), attachments, idempotencyKey);
 }
 
 /**

@@ -1,6 +1,7 @@
 // What stands beside the transcript: commands with their results, and messages that ended with no turn.
 
-import { Said, textOf } from "../message/messages.js";
+import { textOf } from "../message/parts.js";
+import { Said } from "../message/said.js";
 import { Action } from "../ui/action.js";
 import { html } from "../ui/html.js";
 import { maySend, sendAgain } from "./retry.js";

@@ -2,7 +2,7 @@
 
 import { useUnsent } from "../compose/unsent.js";
 import { call, may } from "../core/store.js";
-import { Said } from "../message/messages.js";
+import { Said } from "../message/said.js";
 import { Action } from "../ui/action.js";
 import { span } from "../ui/format.js";
 import { html, useRef, useState } from "../ui/html.js";
@@ -29,8 +29,8 @@ export function Working({ chat, row }) {
   const now = useNow(1000);
   const retrying = retryingOf(chat);
   if (row.parked) {
-    return html`<p class="working"><span class="dot"></span>Waiting for an approval, a time or another session.
-      ${may("admin") && html` <a href="#/runtime">See what waits</a>`}</p>`;
+    return html`<p class="working"><span class="dot"></span>The turn goes on when its wait ends.
+      ${may("approvals") && html` <a href="#/inbox">See what waits</a>`}</p>`;
   }
   if (retrying) return html`<p class="working"><span class="dot"></span>${retrying}</p>`;
   const text = row.startedAt ? `Working for ${span(now - row.startedAt)}` : "Waiting for a turn";

@@ -50,6 +50,7 @@
  * @property {string} [reasoningLevel]
  * @property {string} [parentSessionKey]
  * @property {string} [parentAgentId]
+ * @property {string} [forkedFrom]
  * @property {string} [spawnedBy]
  * @property {boolean} [incognito]
  * @property {number} [expiresAt]
@@ -60,6 +61,10 @@
 /** @typedef {{type: "toolCall", id: string, name: string, arguments: Record<string, unknown>}} ToolCallPart */
 /** @typedef {TextPart | ImagePart | ToolCallPart} Part */
 
+/** @typedef {{fileName: string, mimeType: string, sizeBytes: number, artifactId?: string}} StoredFile */
+
+/** @typedef {{kind: "reply" | "forward" | "thread_start" | "history" | "edit", text: string, senderLabel?: string}} Quote */
+
 /** @typedef {{input: number, output: number, cacheRead: number, cacheWrite: number, cost?: {total: number}}} Usage */
 
 /**
@@ -67,9 +72,10 @@
  * @property {"user" | "assistant" | "toolResult" | "system"} role
  * @property {string | Part[]} content
  * @property {number} timestamp
- * @property {{id: string, seq: number, runId?: string, kind?: string}} __openclaw
+ * @property {{id: string, seq: number, runId?: string, kind?: string, aboutFile?: boolean}} __openclaw
  * @property {string} [senderLabel]
- * @property {{fileName: string, mimeType: string, sizeBytes: number}[]} [attachments]
+ * @property {StoredFile[]} [attachments]
+ * @property {Quote[]} [quotes]
  * @property {string} [model]
  * @property {string} [stopReason]
  * @property {string} [errorMessage]
@@ -77,6 +83,7 @@
  * @property {string} [toolCallId]
  * @property {string} [parentToolCallId]
  * @property {boolean} [isError]
+ * @property {boolean} [isPending] A tool's result that only says that its call still waits.
  */
 
 /** @typedef {{runId: string, acceptedAt: number, state: string, message: Message}} PendingInput */

@@ -1,51 +1,54 @@
-// @ts-nocheck
-// A model's Markdown. Raw HTML in it is shown as text, an image becomes a link, and the result is still sanitised.
+// A model's text, which may still be growing. It is patched in place, so that a reader keeps their selection.
 
-import { Marked } from "../../vendor/marked.js";
-import DOMPurify from "../../vendor/purify.js";
+import { definePart, isLoggedIn } from "../core/store.js";
 import { html, useLayoutEffect, useRef } from "../ui/html.js";
-import { complain, toast } from "../ui/toast.js";
+import { copy } from "./clipboard.js";
+import { nodesOf } from "./markup.js";
+import { patchChildren } from "./patch.js";
+import { reselect, selectedIn } from "./selection.js";
 
-const escaped = (text) => text.replace(/[&<>"']/g, (mark) => `&#${mark.charCodeAt(0)};`);
+/** @import { Selected } from "./selection.js" */
 
-const parser = new Marked({
-  breaks: true,
-  tokenizer: { html() {}, tag() {} },
-  renderer: {
-    image: ({ href, text }) => `<a href="${escaped(href)}">${escaped(text || "image")}</a>`,
-    checkbox: ({ checked }) => (checked ? "☑ " : "☐ "),
-  },
-});
+/** The selection of a streaming reply that has just left the page, for the stored reply that takes its place. */
+const handover = definePart(() => ({ left: /** @type {{text: string, selected: Selected} | null} */ (null) }));
 
-const ALLOWED = {
-  ALLOWED_TAGS: "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul".split(" "),
-  ALLOWED_ATTR: ["href", "start", "align"],
-  ADD_URI_SAFE_ATTR: ["start", "align"],
-  ALLOWED_URI_REGEXP: /^(?:https?|mailto):/i,
-  RETURN_DOM_FRAGMENT: true,
-};
-
-function rendered(text) {
-  const fragment = DOMPurify.sanitize(parser.parse(text), ALLOWED);
-  for (const link of fragment.querySelectorAll("a[href]")) {
-    Object.assign(link, { target: "_blank", rel: "noopener noreferrer", title: link.href });
-  }
-  for (const block of fragment.querySelectorAll("pre")) {
-    const code = block.textContent;
-    const onclick = () => navigator.clipboard?.writeText(code).then(() => toast("Copied."), complain);
-    block.prepend(Object.assign(document.createElement("button"), { textContent: "Copy", className: "copy", onclick }));
-  }
-  return fragment;
+/**
+ * @param {Element} box
+ * @param {string} text
+ */
+function handOver(box, text) {
+  const selected = selectedIn(box);
+  if (!selected || !isLoggedIn()) return;
+  const part = handover.get();
+  part.left = { text: text.trim(), selected };
+  setTimeout(() => (part.left = null));
 }
 
+/** @param {string} text */
+function handedOver(text) {
+  const { left } = handover.get();
+  return left && text.includes(left.text) ? left.selected : null;
+}
+
+/** @param {MouseEvent & {target: Element}} event */
+function copyCode({ target }) {
+  if (target.matches(".copy")) copy(target.closest(".code")?.querySelector("pre")?.textContent ?? "");
+}
+
+/** @param {{text: string}} props */
 export function Markdown({ text }) {
-  const box = useRef();
+  const box = useRef(/** @type {Element | null} */ (null));
+  const shown = useRef("");
   useLayoutEffect(() => {
-    try {
-      box.current.replaceChildren(rendered(text));
-    } catch {
-      box.current.textContent = text; // Nested too deeply for the parser.
-    }
+    const element = /** @type {Element} */ (box.current);
+    const selected = shown.current ? selectedIn(element) : handedOver(text);
+    patchChildren(element, nodesOf(text));
+    if (selected) reselect(element, selected);
+    shown.current = text;
   }, [text]);
-  return html`<div class="markdown" dir="auto" ref=${box}></div>`;
+  useLayoutEffect(() => {
+    const element = /** @type {Element} */ (box.current);
+    return () => handOver(element, shown.current);
+  }, []);
+  return html`<div class="markdown" dir="auto" ref=${box} onClick=${copyCode}></div>`;
 }

@@ -1,70 +1,99 @@
-// @ts-nocheck
 // The rows of a transcript.
 
-import { count, span } from "../ui/format.js";
 import { html } from "../ui/html.js";
-import { Markdown } from "./markdown.js";
+import { IconButton } from "../ui/icons.js";
+import { Answer } from "./answer.js";
+import { mayEdit } from "./branching.js";
+import { textOf } from "./parts.js";
+import { Said } from "./said.js";
+import { resultsOf } from "./tool.js";
 
-export const textOf = ({ content }) =>
-  typeof content === "string" ? content : content.map((part) => part.text ?? "").join("");
+/** @import { Address, Message, SessionRow, ToolCallPart } from "../core/protocol.js" */
 
-const partsOf = (message, type) => (Array.isArray(message.content) ? message.content.filter((p) => p.type === type) : []);
+/**
+ * What a row needs to know of the rest.
+ * @typedef {object} Thread
+ * @property {Address} address
+ * @property {SessionRow} [row]
+ * @property {(message: Message) => void} onEdit
+ * @property {Map<ToolCallPart, Message>} results
+ * @property {Map<string | undefined, number>} askedAt When each run's message came.
+ */
 
-export const Pictures = ({ images }) =>
-  images.map((image) => html`<img alt="Attached picture" src="data:${image.mimeType};base64,${image.data ?? image.content}" />`);
+/** @type {Record<string, string>} */
+const FOLDED = { compaction: "Earlier messages were summarised", event: "System event" };
 
-export const Said = ({ message, children }) => html`<div class="said" dir="auto">
-  ${message.senderLabel && html`<small>${message.senderLabel}</small>`}
-  <${Pictures} images=${partsOf(message, "image")} />${textOf(message)}${children}
-</div>`;
-
-function Tool({ call, result }) {
-  const state = result ? (result.isError ? "failed" : "done") : "running";
-  return html`<details class="tool">
-    <summary>
-      <span class="dot ${state}" role="img" aria-label=${state}></span><b>${call.name}</b>
-      <span class="clip">${Object.values(call.arguments).map((value) => JSON.stringify(value)).join(" ").slice(0, 200)}</span>
-    </summary>
-    <pre>${JSON.stringify(call.arguments, null, 2)}</pre>
-    ${result && html`<pre>${textOf(result)}</pre>`}
-  </details>`;
+/**
+ * The heading of a message that is shown folded.
+ * @param {Message} message
+ */
+function foldOf(message) {
+  const { kind = "", aboutFile } = message.__openclaw;
+  if (aboutFile && !message.isError) return "What the model was told of the file";
+  if (message.role === "toolResult") return "The result of an earlier call";
+  return FOLDED[kind];
 }
 
-function Answer({ message, results, askedAt }) {
-  const { usage, stopReason, timestamp } = message;
-  const facts = [
-    { aborted: "Stopped", length: "Cut short", content_filter: "Filtered", stop: !textOf(message) && "No reply" }[stopReason],
-    askedAt && span(timestamp - askedAt),
-    usage && `${count(usage.input + usage.cacheRead + usage.cacheWrite)} in, ${count(usage.output)} out`,
-    usage?.cost && `$${Number(usage.cost.total.toPrecision(3))}`,
-    message.model,
-  ];
-  const calls = partsOf(message, "toolCall");
-  return html`${textOf(message) && html`<${Markdown} text=${textOf(message)} />`}
-  ${calls.map((call) => html`<${Tool} key=${call.id} call=${call} result=${results.get(call.id)} />`)}
-  ${!calls.length && html`<small class="facts">${facts.filter(Boolean).join(" · ")}</small>`}`;
+/**
+ * A result is shown with its call. A notice that only gives a file's path says nothing that its message does not.
+ * @param {Message} message
+ * @param {Set<Message>} paired
+ */
+function hasRow(message, paired) {
+  const isOnlyPath = message.__openclaw.aboutFile && !message.isError && !textOf(message).includes("\n");
+  return !paired.has(message) && !message.isPending && !isOnlyPath;
 }
 
-function body(message, results, askedAt) {
-  const folded = { compaction: "Earlier messages were summarised", event: "System event" }[message.__openclaw.kind];
-  if (message.role === "user") return html`<${Said} message=${message} />`;
-  if (folded) return html`<details class="notice"><summary>${folded}</summary><pre>${textOf(message)}</pre></details>`;
+/** @param {{message: Message, thread: Thread}} props */
+function Question({ message, thread }) {
+  const edit = () => thread.onEdit(message);
+  return html`<div class="question">
+    <${Said} message=${message} address=${thread.address} />
+    ${mayEdit(message, thread.row) && html`<span class="acts"><${IconButton} icon="edit" label="Edit message" onClick=${edit} /></span>`}
+  </div>`;
+}
+
+/** @param {{message: Message, thread: Thread}} props */
+function Body({ message, thread }) {
+  if (message.role === "user") return html`<${Question} message=${message} thread=${thread} />`;
+  const fold = foldOf(message);
+  if (fold) return html`<details class="notice"><summary>${fold}</summary><pre>${textOf(message)}</pre></details>`;
   if (message.role === "system" || message.stopReason === "error") {
     return html`<p class="notice ${message.isError || message.errorMessage ? "bad" : ""}">${textOf(message)}</p>`;
   }
-  return html`<${Answer} message=${message} results=${results} askedAt=${askedAt} />`;
+  return html`<${Answer} message=${message} thread=${thread} />`;
 }
 
-export function Transcript({ messages, match, after }) {
-  const results = new Map(messages.filter((one) => one.role === "toolResult").map((one) => [one.toolCallId, one]));
-  const asked = new Map(messages.filter((one) => one.role === "user").map((one) => [one.__openclaw.runId, one.timestamp]));
-  const rows = messages.flatMap((message) => {
-    const { id, seq, runId } = message.__openclaw;
-    const classes = [message.role, message.parentToolCallId && "nested", seq === match && "match"].filter(Boolean).join(" ");
-    const row = html`<article key=${id} class=${classes} aria-label=${message.role}>
-      ${message.role !== "toolResult" && body(message, results, asked.get(runId))}
-    </article>`;
-    return [...(message.role === "toolResult" ? [] : [row]), ...after(seq)];
-  });
-  return [...after(0), ...rows];
+/** @param {{message: Message, thread: Thread, isMatch: boolean}} props */
+function Row({ message, thread, isMatch }) {
+  const classes = [message.role, message.parentToolCallId && "nested", isMatch && "match"];
+  return html`<article class=${classes.filter(Boolean).join(" ")} aria-label=${message.role}>
+    <${Body} message=${message} thread=${thread} />
+  </article>`;
+}
+
+/**
+ * @param {object} props
+ * @param {Message[]} props.messages
+ * @param {number} [props.match] The seq of a search's hit.
+ * @param {(seq: number) => unknown[]} props.after The rows that follow an entry.
+ * @param {Address} props.address
+ * @param {SessionRow} [props.row]
+ * @param {Thread["onEdit"]} props.onEdit
+ */
+export function Transcript({ messages, match, after, address, row, onEdit }) {
+  const questions = messages.filter((message) => message.role === "user");
+  const askedAt = new Map(questions.map((message) => [message.__openclaw.runId, message.timestamp]));
+  const thread = { address, row, onEdit, askedAt, results: resultsOf(messages) };
+  const paired = new Set(thread.results.values());
+
+  const rows = [...after(0)];
+  for (const message of messages) {
+    const { id, seq } = message.__openclaw;
+    if (seq === match || hasRow(message, paired)) {
+      rows.push(html`<${Row} key=${id} message=${message} thread=${thread} isMatch=${seq === match} />`);
+    }
+    rows.push(...after(seq));
+  }
+  return rows;
 }

@@ -6,6 +6,7 @@
 export function titleOf(row) {
   const rest = row.key.replace(/^agent:[^:]+:/, "");
   if (row.label) return row.label;
+  if (row.forkedFrom) return `${row.derivedTitle ?? "New thread"} (fork)`;
   if (row.isMain) return "Home";
   if (row.kind === "group") return row.subject ?? rest;
   if (row.senderLabel && /(^|:)(direct|dm):/.test(rest)) return row.senderLabel;

@@ -22,6 +22,7 @@ const PATHS = {
   sessions: "M4 5h16v11H9l-5 4z",
   theme: "M20 14A8 8 0 0 1 10 4a8 8 0 1 0 10 10z",
   trash: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13M10 11v5M14 11v5",
+  thinking: "M9 16c0-2-3-3-3-7a6 6 0 0 1 12 0c0 4-3 5-3 7zM10 20h4",
   usage: "M6 19v-6M12 19V5M18 19V9",
 };
 
