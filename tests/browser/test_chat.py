@@ -120,7 +120,8 @@ def test_retry_sends_a_failed_message_again_once_with_its_attachments(app, model
     expect(answers(page)).to_have_text("re: at last")
     expect(button(page, "Retry")).to_have_count(0)
     expect(page.locator(".said img")).to_have_count(3)
-    assert len(model.requests) == 3 and "quokka" in str(model.requests[-1]["messages"][-1])
+    assert len(model.requests) == 3
+    assert "a.txt (text/plain, 6 bytes)" in model.requests[-1]["messages"][-1]["content"]
 
 
 def test_an_old_hit_pages_both_ways_up_to_the_live_end(app, state):
