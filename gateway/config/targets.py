@@ -13,7 +13,7 @@ class Target(msgspec.Struct, frozen=True):
     """The fields of a `Route` that a target gives. Parsing its `to` and `thread` again changes nothing."""
 
     to: str
-    """On Telegram a chat's id or `@name`. On Slack an id or `#name`. On Discord a channel's id or `user:<id>`.
+    """On Telegram a chat's id or `@name`. On Slack an id or a name. On Discord a channel's id or `user:<id>`.
     On Matrix `!room`, `@user:server` or `#alias:server`. Anywhere else, what was written."""
     thread: str = ""
     kind: str = ""
@@ -70,6 +70,8 @@ def _slack(to: str, thread: str) -> Target | None:
         bare = mention[1]
     elif bare != to and re.fullmatch(r"[cgduw][0-9][a-z0-9]*", bare):
         bare = bare.upper()  # As it stands in a session's key.
+    if re.fullmatch(r"[\w-]{1,80}", bare) and bare == bare.lower() == _without(to, "channel", "group"):
+        return Target(bare, thread, "channel")  # Slack takes a channel's name without its # too.
     if not re.fullmatch(r"@?[UW][A-Z0-9]+|[CGD][A-Z0-9]+|#[\w.-]{1,80}", bare):
         return None
     bare = bare.removeprefix("@")

@@ -92,15 +92,16 @@ def permits(settings: Settings, agent_id: str, name: str) -> bool:
     return _all_permit(_limits(settings, agent_id), name)
 
 
-def all_but(allowed: list[str], present: Iterable[str] = ()) -> tuple[str, ...]:
-    """What to deny so that only `allowed` is left, of the built-in tools and those `present`.
+def all_but(allowed: list[str], spec: actors.AgentSpec | None) -> tuple[str, ...]:
+    """What to deny so that only `allowed` is left, of the built-in tools and the agent's own.
 
     MCP tools come and go, so they are all denied unless they are all allowed.
     """
     globs = expanded(allowed)
     if "*" in globs:
         return ()
-    others = [name for name in set(present) - BUILT_IN if not fits(PYTHON_PREFIX + name, globs)]
+    present = {one.schema.name for one in (spec.fixed_tools if spec else ()) if isinstance(one, actors.Tool)}
+    others = [name for name in present - BUILT_IN if not fits(PYTHON_PREFIX + name, globs)]
     denied = sorted(name for name in (*BUILT_IN, *others) if not fits(name, globs))
     return (*denied, *(glob for glob in _MCP if glob not in globs))
 

@@ -192,7 +192,7 @@ class Conversion:
         self._set_schedule()
         self._set_session_and_route()
         self._set_model(spec)
-        self._set_tools()
+        self._set_tools(spec)
         self._set_alert()
         if self.job.enabled and not settings.config.cron.enabled:
             self._pause("OpenClaw did not run it, since cron.enabled is false. See that you want it.")
@@ -295,13 +295,14 @@ class Conversion:
             )
         else:
             self.job = replace(self.job, model=model or None)
-        with suppress(actors.Refused):
-            self.job = replace(self.job, thinking=actors.thinking_level(payload.thinking or "?"))
+        if payload.thinking:
+            with suppress(actors.Refused):
+                self.job = replace(self.job, thinking=actors.thinking_level(payload.thinking))
 
-    def _set_tools(self) -> None:
+    def _set_tools(self, spec: actors.AgentSpec | None) -> None:
         """Our jobs name the tools that they may not use."""
         allowed = self._written.payload.tools_allow
-        if allowed is None or not (denied := tools.all_but(allowed)):
+        if allowed is None or not (denied := tools.all_but(allowed, spec)):
             return
         if "*__*" in denied and any("__" in name for name in allowed):
             self._pause(

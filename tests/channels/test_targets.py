@@ -16,6 +16,7 @@ READ = [
     ("slack", "slack:channel:c2ab", Target("C2AB", "", "channel")),
     ("slack", "team:T1:user:W2", Target("W2", "", "direct")),
     ("slack", "<@U2|ann>", Target("U2", "", "direct")),
+    ("slack", "dev-team", Target("dev-team", "", "channel")),
     ("slack", "#general", Target("#general", "", "channel")),
     ("discord", "discord:channel:7", Target("7", "", "channel")),
     ("discord", "user:7", Target("user:7", "", "direct")),
@@ -38,7 +39,7 @@ def test_a_target_is_read_and_reading_it_again_changes_nothing():
 def test_what_can_name_no_chat_is_refused_with_the_right_form():
     wrong = {
         "telegram": ["", "Ann", "-1001:topic:", "channel:C2", "slack:42", "٤٢"],
-        "slack": ["42", "channel:", "the team", "@ann"],
+        "slack": ["user:ann", "channel:", "the team", "@ann"],
         "discord": ["#general", "user:ann", "7/../8"],
         "matrix": ["talk", "@ann", "room:"],
     }

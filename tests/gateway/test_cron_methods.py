@@ -130,6 +130,8 @@ async def test_a_job_has_only_the_tools_that_it_is_allowed_until_that_is_cleared
         assert await offered(message="b") == {"read"} and "exec" in job["payload"]["toolsDeny"]
         assert await offered(toolsAllow=[]) == set()
         assert await offered(toolsAllow=None) > {"read", "write"}
+        job = await client.call("cron.add", **HOURLY | {"payload": {"message": "a", "toolsAllow": "read"}})
+        assert await offered() == set() and "has no tools" in job["warning"]
 
 
 async def test_the_configs_alert_reaches_its_chat_and_the_list_counts_the_failures(
@@ -155,7 +157,8 @@ async def test_the_last_chat_is_looked_up_once_when_the_job_is_added(state):
     async with serve(state) as served, served.connect() as client:
         assert "no last chat" in (await client.call("cron.add", **last))["warning"]
         await tell(served.host, Inbound.to("main", "hi", route=Route("telegram", "42")))
-        job = await client.call("cron.add", **last)
+        assert (await client.call("cron.add", **last))["delivery"] == {"mode": "none"}
+        job = await client.call("cron.add", sessionKey="main", **last)
         await tell(served.host, Inbound.to("main", "hi", route=Route("telegram", "7")))
         edited = await client.call("cron.update", id=job["id"], patch={"delivery": {"mode": "announce"}})
     assert edited["delivery"]["to"] == "42"

@@ -41,7 +41,6 @@ _DISCONNECT_CURES = {
 _BAD_MARKUP = ("invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long")
 _NO_SUCH_THREAD = ("thread_not_found", "invalid_thread_ts", "cannot_reply_to_message")
 _TS = re.compile(r"\d+\.\d+")
-_NAME = re.compile(r"[a-z0-9_-]+")
 
 
 class Slack(Adapter):
@@ -124,10 +123,6 @@ class Slack(Adapter):
     def _holds(self, written: str) -> bool:
         """Slack counts the escapes too."""
         return markup.length(written) <= max(self.max_chars, layout.TEXT_MAX_CHARS)
-
-    def normalised(self, route: actors.Route) -> actors.Route:
-        """Slack takes a channel's bare name too, which a job stored before targets were checked may hold."""
-        return super().normalised(replace(route, to=f"#{route.to}") if _NAME.fullmatch(route.to) else route)
 
     async def post(self, message: actors.Outgoing) -> str:
         """A reply to a message goes into the thread under it."""

@@ -13,7 +13,7 @@ from gateway.access.scopes import ADMIN, READ
 from gateway.protocol.frames import RpcError
 from gateway.protocol.shapes import Json
 from gateway.rpc.methods import cron_shapes
-from gateway.rpc.methods.cron_edits import NewJob, Patch, given, new_job, not_served, patched
+from gateway.rpc.methods.cron_edits import Delivery, NewJob, Patch, given, new_job, not_served, patched
 from gateway.rpc.methods.system import ForAgent
 from gateway.rpc.registry import Call, Params, Whole, method
 
@@ -80,8 +80,12 @@ async def add(call: Call, params: NewJob) -> Json:
         job = replace(job, enabled=all(one.enabled for _, one in await _all(call, agent) if one.id == job_id))
     # A caller that gives these has always got its job.
     warnings += [f"Jobs here have no {field}, so it is left out." for field in not_served(params)]
-    if params.delivery is not None and params.delivery.mode == "announce" and job.route is None:
-        warnings.append("There is no last chat, so its replies go to none. Give both `channel` and `to`.")
+    delivery = params.delivery or Delivery()
+    wants_chat = delivery.mode == "announce" or (delivery.mode is None and delivery.channel == "last")
+    if wants_chat and job.route is None:
+        warnings.append(
+            "There is no last chat, so its replies go to none. Give both `channel` and `to`, or a `sessionKey`."
+        )
     [shape] = await _shown(call, _Found(agent, await call.host.schedule(agent).add(job)))
     return shape | ({"warning": " ".join(warnings)} if warnings else {})
 

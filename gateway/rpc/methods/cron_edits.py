@@ -81,6 +81,7 @@ class NewPayload(Payload, frozen=True):
     model: Any = None
     thinking: Any = None
     timeout_seconds: Any = None
+    tools_allow: Any = None
 
 
 class NewJob(Patch, frozen=True):
@@ -125,10 +126,11 @@ async def new_job(call: Call, agent: str, job_id: str, wanted: NewJob) -> tuple[
         "payload.model": payload.model,
         "payload.thinking": payload.thinking,
         "payload.timeoutSeconds": payload.timeout_seconds,
+        "payload.toolsAllow": payload.tools_allow,
     }
     bare = replace(
         wanted,
-        payload=replace(payload, model=None, thinking=None, timeout_seconds=None),
+        payload=replace(payload, model=None, thinking=None, timeout_seconds=None, tools_allow=None),
         description=None,
         display_name=None,
         delete_after_run=None,
@@ -146,6 +148,9 @@ async def new_job(call: Call, agent: str, job_id: str, wanted: NewJob) -> tuple[
             if wanted.strict:
                 raise actors.Refused(f"{path} is wrong. {error}") from None
             warnings.append(f"{path} is left out. {error}")
+            if name == "toolsAllow":  # A limit that cannot be read must not give the job every tool.
+                job = _with_tools(job, call.host.spec(agent), [])
+                warnings.append("The job has no tools until you give it a list of their names.")
     return job, warnings
 
 
@@ -206,8 +211,7 @@ def _with_payload(job: actors.Job, payload: Payload) -> actors.Job:
 
 
 def _with_tools(job: actors.Job, spec: actors.AgentSpec, allowed: list[str] | None) -> actors.Job:
-    present = [one.schema.name for one in spec.fixed_tools if isinstance(one, actors.Tool)]
-    denied = () if allowed is None else tools.all_but(allowed, present)
+    denied = () if allowed is None else tools.all_but(allowed, spec)
     if job.author is None:
         return replace(job, authority=actors.Authority("owner", denied) if denied else None)
     if denied:
@@ -245,7 +249,8 @@ async def _with_delivery(
     needs_one = wanted.mode == "announce" and not job.show_in
     if route is None and wanted.mode != "none" and (is_new or is_last or needs_one):
         # The route is fixed now, so that someone who writes to the session later cannot divert the job's replies.
-        key = job.notify or job.session or ("main" if is_last else "")
+        # A new job that names no session has always had no chat, and anyone may have been the last in the main one.
+        key = job.notify or job.session or ("main" if is_last and not is_new else "")
         row = await call.session(key, agent).row() if key else None
         route = row.route if row else None
         if route is None and not is_new:
