@@ -20,6 +20,7 @@ ANSWER_MAX_BYTES = 64 << 20
 """One answer may hold a hundred of the longest messages."""
 ERROR_MAX_BYTES = 16 << 10
 DEPTH_MAX = 100
+CHECK_TOKEN = " Check its token."
 
 OBJECT = msgspec.json.Decoder(Json, float_hook=float)
 """Without the hook, one number such as 1e999 would make all that surrounds it unreadable."""
@@ -127,7 +128,7 @@ def failure(
     elif status >= 500 or status < 300:
         kind = "unknown"
     reason = f": {actors.one_line(actors.without_secrets(str(detail)), 200).rstrip('.')}" if detail else ""
-    cure = " Check its token." if status == 401 else ""
+    cure = CHECK_TOKEN if status == 401 else ""
     return actors.DeliveryError(f"{service} answered HTTP {status}{reason}.{cure}", kind, retry_after_s)
 
 

@@ -16,7 +16,7 @@ from gateway.cli.status import probe
 from gateway.config.problems import ConfigError
 from gateway.config.settings import Settings, find_state_dir, load_settings
 from gateway.health.at_rest import report_at_rest, try_tokens
-from gateway.health.report import Report
+from gateway.health.report import Problem, Report
 from gateway.migrate import backup, doctor
 from gateway.migrate.found import Note
 from gateway.migrate.legacy import fix_command
@@ -84,8 +84,9 @@ def _check_health(settings: Settings, report: Report | None, *, ask_services: bo
         agents = [] if settings.config.cluster else list(settings.agents)
         report = report_at_rest(settings, {one: actors.StoreView(settings.state_dir, one) for one in agents})
         checked_already.add("agent")
-        for name, why in (trio.run(try_tokens, settings) if ask_services else {}).items():
-            yield doctor.Check("channel", not why, f"{name}: {why or 'The service takes its token.'}")
+        for name, problem in (trio.run(try_tokens, settings) if ask_services else {}).items():
+            taken = doctor.Check("channel", True, f"{name}: The service takes its token.")
+            yield _check_of(problem, report) if problem else taken
     for account in report.channels:
         if not account.problem:
             yield doctor.Check(
@@ -98,8 +99,18 @@ def _check_health(settings: Settings, report: Report | None, *, ask_services: bo
         yield doctor.Check("backlog", True, f"{backlog_line(report).capitalize()}.")
     for problem in report.problems:
         if problem.kind not in checked_already:
-            is_warning = problem.level == "warning"
-            yield doctor.Check(problem.kind, is_warning, described(problem), is_warning=is_warning)
+            yield _check_of(problem, report)
+
+
+def _check_of(problem: Problem, report: Report) -> doctor.Check:
+    """Scripts read the exit status, so only what is failing now counts.
+
+    An account that is off is a warning at the start too, and a model's last call may be long past.
+    """
+    off = [f"{one.channel}/{one.account_id}" for one in report.channels if one.state == "off"]
+    is_off = problem.kind == "channel" and problem.subject in off
+    is_warning = problem.level == "warning" or problem.kind == "model" or is_off
+    return doctor.Check(problem.kind, is_warning, described(problem), is_warning=is_warning)
 
 
 def _repair(state_dir: Path, checks: list[doctor.Check], notes: list[Note]) -> Path:

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 import actors
 from gateway.channels.adapter import Adapter
+from gateway.channels.calls import CHECK_TOKEN
 from gateway.channels.catalog import make_adapters
 from gateway.config.settings import Settings
 from gateway.health.gathering import agent_row, channels_off
-from gateway.health.report import Node, Part, Report
+from gateway.health.report import Node, Part, Problem, Report
 from gateway.health.verdict import judge
 
 TOKEN_WITHIN_S = 10
@@ -31,17 +32,18 @@ def _backlog_of(view: actors.StoreView) -> actors.Backlog | str:
         return str(error)
 
 
-async def try_tokens(settings: Settings) -> dict[str, str]:
-    """Ask each service once about its account's token. By account, why that failed, or nothing if it is taken."""
-    found: dict[str, str] = {}
+async def try_tokens(settings: Settings) -> dict[str, Problem | None]:
+    """Ask each service once about its account's token. A service that does not answer is only a warning."""
+    found: dict[str, Problem | None] = {}
 
     async def try_one(adapter: Adapter, name: str) -> None:
         try:
             with trio.move_on_after(TOKEN_WITHIN_S):
                 await adapter.check_token()
-                found[name] = ""
+                found[name] = None
         except actors.DeliveryError as error:
-            found[name] = str(error)
+            is_refused = error.kind == "permanent" or CHECK_TOKEN in str(error)
+            found[name] = Problem("error" if is_refused else "warning", "channel", name, str(error))
         finally:
             await adapter.aclose()
 
@@ -49,6 +51,8 @@ async def try_tokens(settings: Settings) -> dict[str, str]:
         for adapter in make_adapters(settings):
             if adapter.has_token:
                 name = f"{adapter.name}/{adapter.account}"
-                found[name] = f"The service did not answer in {TOKEN_WITHIN_S} s."
+                found[name] = Problem(
+                    "warning", "channel", name, f"The service did not answer in {TOKEN_WITHIN_S} s."
+                )
                 nursery.start_soon(try_one, adapter, name)
     return found

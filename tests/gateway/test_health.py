@@ -121,6 +121,11 @@ async def test_the_doctor_tries_the_tokens_of_a_stopped_gateway(state, http_serv
     assert "PROBLEM channel: telegram/default: Telegram answered HTTP 401" in (await command("doctor")).output
     await command("doctor", "--no-model")
     assert telegram.calls == ["getMe", "getMe"]
+    telegram.answer = lambda *_: (503, {}, {})
+    write_config(state, {"channels": telegram.config | {"slack": {}}, "gateway": {"port": 0}} | models)
+    (state / "openclaw.json").chmod(0o600)
+    done = await command("doctor")
+    assert (done.exit_code, done.output.count("WARNING channel")) == (0, 2), done.output
 
 
 async def test_accounts_that_a_mistake_keeps_off_are_named_and_disabled_ones_are_not(state, http_server):
