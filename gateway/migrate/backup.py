@@ -32,6 +32,7 @@ MANIFEST = "trioclaw-backup.json"
 STORE = "openclaw-agent.sqlite"
 _RESTORING = ".restore"
 _SCRATCH = ".backup-"
+_FOREIGN = "it holds something that a backup never does"
 _NOT_STATE = (FOLDER, SCRATCH, _RESTORING, locator.FILE, "owner.lock", "owner.pid", actors.StoreCopy.FOLDER)
 
 
@@ -46,6 +47,8 @@ class Manifest(msgspec.Struct):
     """By agent, where each workspace lay that was outside the state folder."""
     remarks: list[str] = []
     """What became of those workspaces, where that needs saying."""
+    empty_folders: list[str] = []
+    """Git, for one, needs them. They are no members of the archive, which version 0.1 would refuse."""
 
 
 def create(
@@ -130,14 +133,19 @@ def _add_outside(tar: tarfile.TarFile, state_dir: Path, scratch: Path, manifest:
             "The config cannot be read, so no workspace outside the state folder is included."
         )
         return
-    for agent, root in found.items():
+    packed: list[Path] = []
+    for agent, root in sorted(found.items(), key=lambda item: item[1]):
         shown = actors.safe_text(str(root))
         if state_dir.resolve().is_relative_to(root):
             manifest.remarks.append(f"The workspace {shown} is left out, since it holds the state folder.")
-        elif os.path.isdir(root):
+        elif os.path.isdir(root) and not any(map(root.is_relative_to, packed)):
+            packed.append(root)  # A workspace within it is packed and restored as a part of it.
             manifest.workspaces[agent] = shown
-            for inner in _below(root, Path(), scratch.resolve()):
+            for inner, is_empty_folder in _below(root, Path(), scratch.resolve()):
                 name, copy = f"{outside.FOLDER}/{agent}/{inner.as_posix()}", None
+                if is_empty_folder:
+                    manifest.empty_folders.append(actors.safe_text(name))
+                    continue
                 with suppress(FileNotFoundError):
                     if name == actors.safe_text(name):
                         with suppress(PermissionError):
@@ -148,8 +156,8 @@ def _add_outside(tar: tarfile.TarFile, state_dir: Path, scratch: Path, manifest:
                         manifest.left_out.append(actors.safe_text(str(root / inner)))
 
 
-def _below(root: Path, inner: Path, scratch: Path) -> Iterator[Path]:
-    """Everything in the folder that cannot be listed in turn."""
+def _below(root: Path, inner: Path, scratch: Path) -> Iterator[tuple[Path, bool]]:
+    """Everything in the folder that has nothing in it to list, and whether that is an empty folder."""
     path = root / inner
     if path == scratch:
         return
@@ -157,8 +165,8 @@ def _below(root: Path, inner: Path, scratch: Path) -> Iterator[Path]:
         names = None if path.is_symlink() else sorted(os.listdir(path))
     except OSError:
         names = None
-    if names is None:
-        yield inner
+    if not names:
+        yield inner, names is not None
     for name in names or ():
         yield from _below(root, inner / name, scratch)
 
@@ -222,7 +230,13 @@ def _files(
         elif path.is_file() and (path.parent == state_dir or not path.is_symlink()):
             yield name, path
         elif path.is_dir() and not path.is_symlink():
-            yield from _files(state_dir, list(path.iterdir()), scratch, manifest)
+            try:
+                within = list(path.iterdir())
+            except (FileNotFoundError, NotADirectoryError):  # A command in a workspace has just removed it.
+                continue
+            if not within:
+                manifest.empty_folders.append(name)
+            yield from _files(state_dir, within, scratch, manifest)
         elif os.path.lexists(path):
             manifest.left_out.append(name)
 
@@ -282,14 +296,9 @@ def _unpack(archive: Path, into: Path | None) -> Manifest:
     digests, manifest = {}, None
     with tarfile.open(archive, "r|gz") as tar:
         for member in tar:
-            name = PurePosixPath(member.name)
-            if (
-                not member.isfile()
-                or name.is_absolute()
-                or ".." in name.parts
-                or not (source := tar.extractfile(member))
-            ):
-                raise tarfile.ReadError("it holds something that a backup never does")
+            name = _inner_path(member.name)
+            if not member.isfile() or not (source := tar.extractfile(member)):
+                raise tarfile.ReadError(_FOREIGN)
             if member.name == MANIFEST:
                 manifest = msgspec.json.decode(source.read(), type=Manifest)
                 continue
@@ -302,7 +311,17 @@ def _unpack(archive: Path, into: Path | None) -> Manifest:
             digests[member.name] = digest.hexdigest()
     if manifest is None or manifest.files != digests:
         raise tarfile.ReadError("its files do not match a manifest")
+    for folder in map(_inner_path, manifest.empty_folders):
+        if into:
+            _ensure_folder(into / folder)
     return manifest
+
+
+def _inner_path(name: str) -> PurePosixPath:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or "\0" in name:
+        raise tarfile.ReadError(_FOREIGN)
+    return path
 
 
 def _ensure_folder(folder: Path) -> Path:

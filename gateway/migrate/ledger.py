@@ -67,7 +67,9 @@ class Ledger:
             return "same"
         if entry is not None and entry.theirs == theirs:
             return "same" if ours == entry.ours else "ours"
-        return "take" if ours is None or (entry is not None and ours == entry.ours) else "conflict"
+        # What came from another folder is no older version of this, and may be the only copy left.
+        is_outdated = entry is not None and (entry.ours, entry.source) == (ours, self._source)
+        return "take" if ours is None or is_outdated else "conflict"
 
     def note(self, kind: str, name: str, theirs: str, ours: str | None = None) -> None:
         self._entries[_key(kind, name)] = _Entry(theirs, ours or theirs, self._source)

@@ -74,7 +74,8 @@ def _note_guests(move: Move, settings: Settings) -> None:
 def bring_allowlists(move: Move, records: Records) -> bool:
     """Returns whether OpenClaw has any rule."""
     written = {"": member(records.approvals, "defaults")}
-    for name in member(records.approvals, "agents"):
+    # `default` is an older name of `main`, whose own modes must win.
+    for name in sorted(member(records.approvals, "agents"), key=lambda name: name != "default"):
         agent = name if name == "*" else actors.slug("main" if name == "default" else name) or "main"
         own, earlier = member(records.approvals, "agents", name), written.get(agent, {})
         written[agent] = (

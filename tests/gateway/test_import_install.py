@@ -459,3 +459,36 @@ def test_a_backup_holds_the_workspace_in_use_and_all_that_was_imported(
     assert (workspace_of(load_settings(new), "main") / "SOUL.md").read_text() == "edited"
     assert "ANTHROPIC_API_KEY" in load_settings(new).environ and (new / "skills/greet/SKILL.md").exists()
     assert paired_in(new) and rules_in(new) and jobs_in(new)
+
+
+def test_a_restore_brings_back_nested_workspaces_and_empty_folders(state, tmp_path):
+    outer = tmp_path / "work"
+    agents = {
+        "main": {"default": True, "workspace": str(outer)},
+        "coder": {"workspace": str(outer / "coder")},
+    }
+    write_files(state, {"openclaw.json": {"agents": {"entries": agents}}})
+    write_files(outer, {"SOUL.md": "main", "coder/SOUL.md": "coder"})
+    empty = [outer / ".git/refs", state / "skills/one/.git/refs"]
+    for folder in empty:
+        folder.mkdir(parents=True)
+    before = bytes_in(outer)
+    run("backup", "create", tmp_path / "saved.tar.gz")
+    shutil.rmtree(outer)
+    run("backup", "restore", tmp_path / "saved.tar.gz", "--force")
+    assert bytes_in(outer) == before and all(folder.is_dir() for folder in empty)
+
+
+def test_another_installation_replaces_nothing_that_the_first_has_brought(state, source, tmp_path):
+    for folder in (source, tmp_path / "other"):
+        write_record_files(folder, [])
+        write_files(folder, {"openclaw.json": {}, "workspace/MEMORY.md": folder.name})
+        steps = imported(folder)["needsYou"]
+    assert (state / "workspace/MEMORY.md").read_text() == source.name and "exists and differs" in steps
+
+
+def test_mains_own_exec_mode_wins_over_that_under_its_older_name(state, source):
+    agents = {"main": {"security": "deny"}, "default": {"security": "full"}}
+    write_record_files(source, [], [], {"agents": agents})
+    imported(source)
+    assert exec_rules.decoded((state / exec_rules.FILE).read_bytes()).agents["main"].security == "deny"
