@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 import trio
@@ -28,19 +27,32 @@ def has_room(folder: Path) -> bool:
     return not disk.f_blocks or free_blocks * disk.f_frsize >= ROOM_MIN_BYTES
 
 
-def write_private(path: Path, data: bytes) -> None:
-    """Write a file that only its owner can read. A crash leaves the old file or the new one, whole."""
+def write_private(
+    path: Path, data: bytes, *, owner: tuple[int, int] | None = None, mode: int = 0o600
+) -> None:
+    """Write a file that only its owner can read, unless `mode` is wider. A crash leaves the old or the new one, whole.
+
+    `owner` is a user and a group to give it to, if this process may.
+    """
     draft = path.with_name(path.name + ".part")
     try:
-        with open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
+        draft.unlink(missing_ok=True)  # One that a kill has left may be another user's.
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            if owner is not None:
+                with suppress(PermissionError):
+                    os.fchown(file.fileno(), *owner)
+            if mode != 0o600:
+                os.fchmod(file.fileno(), mode)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
         actors.sync_folder(path.parent)
     except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
         raise actors.Unavailable(
-            f"Cannot write {path}: {error.strerror}. Free disk space and check its permissions."
+            f"Cannot write {path}: {error.strerror}. Free disk space and check its folder's permissions."
         ) from None
 
 

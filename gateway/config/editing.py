@@ -20,6 +20,7 @@ from gateway.config.agents import agent_specs
 from gateway.config.problems import ConfigError, Findings, Problem
 from gateway.config.settings import Settings, read_settings
 from gateway.config.source import merged_config, parse, unsaved
+from gateway.files import write_private
 
 KeyPath = tuple[str, ...]
 """Keys from the top of the config. An index into a list is written in digits."""
@@ -149,26 +150,8 @@ def replace_file(file: Path, data: bytes, state_dir: Path) -> None:
     old = file.stat() if file.exists() else folder
     if file.exists() and not os.access(file, os.W_OK):
         raise actors.Refused(f"{file} is read-only. Change it where it comes from, or make it writable.")
-    draft = file.with_name(f".{file.name}.part")
-    try:
-        draft.unlink(missing_ok=True)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as output:
-            with suppress(PermissionError):
-                os.fchown(output.fileno(), old.st_uid, old.st_gid)
-            if old.st_uid != folder.st_uid:
-                os.fchmod(output.fileno(), stat.S_IMODE(old.st_mode))
-            output.write(data)
-            output.flush()
-            os.fsync(output.fileno())
-        draft.replace(file)
-        actors.sync_folder(file.parent)
-    except OSError as error:
-        raise actors.Unavailable(
-            f"Cannot write {file}: {error.strerror}. Free disk space, and check its folder's permissions."
-        ) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    mode = 0o600 if old.st_uid == folder.st_uid else stat.S_IMODE(old.st_mode)
+    write_private(file, data, owner=(old.st_uid, old.st_gid), mode=mode)
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,19 @@ def without(text: str, place: Place) -> str:
     return text
 
 
+def renamed(text: str, place: Place, key: str) -> str:
+    """Give a key another name, wherever it is written."""
+    for item in reversed(_items_at(text, place)):
+        written = _TOKEN.match(text, item.start)
+        assert written is not None
+        text = text[: item.start] + _Style.of(text).key(key) + text[written.end() :]
+    return text
+
+
+def has(text: str, place: Place) -> bool:
+    return _TOKEN.match(text) is not None and _find(text, place) is not None
+
+
 def is_same(one: Any, other: Any) -> bool:
     """Unlike `==`, this tells true from 1, and takes NaN to be itself."""
     return json.dumps(one, sort_keys=True) == json.dumps(other, sort_keys=True)
