@@ -1,5 +1,6 @@
 """`trioclaw config`."""
 
+import importlib.util
 import json
 import re
 import sys
@@ -54,6 +55,7 @@ def validate(file: Path | None, as_json: bool) -> None:
         settings = load_settings(file=file and file.absolute())
         make_adapters(settings)
         mcp_servers(settings)
+        _warn_of_missing_extras(settings)
         check_python_tools(settings)
         agent_specs(settings)
     except ConfigError as error:
@@ -172,6 +174,16 @@ def _check(settings: Settings) -> None:
     make_adapters(settings)
     mcp_servers(settings)
     agent_specs(settings)
+
+
+def _warn_of_missing_extras(settings: Settings) -> None:
+    """Only a warning, since the file may be meant for another machine."""
+    for path, is_used, extra, module in (
+        ("mcp.servers", mcp_servers(settings), "mcp", "mcp"),
+        ("cluster", settings.config.cluster, "cluster", "psycopg"),
+    ):
+        if is_used and importlib.util.find_spec(module) is None:
+            settings.findings.warn(path, f"It needs the {extra} extra. Run: pip install 'trioclaw[{extra}]'")
 
 
 def _not_set(data: Any, keys: KeyPath) -> actors.NotFound:

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -77,3 +78,12 @@ def test_get_shows_no_secret(state, monkeypatch):
         shown = config("get", path)
         assert "REDACTED" in shown and "s3cret" not in shown and "73313" not in shown
     assert json.loads(config("get", "a.plain")) == plain
+
+
+def test_validate_names_a_missing_extra(state, monkeypatch):
+    servers = {"files": {"command": "true"}}
+    write_config(state, {"mcp": {"servers": servers}, "cluster": {"postgres": "postgresql:///claw"}})
+    assert "extra" not in config("validate").replace(str(state), "")
+    for module in ("mcp", "psycopg"):
+        monkeypatch.setitem(sys.modules, module, None)
+    assert all(f"trioclaw[{extra}]" in config("validate") for extra in ("mcp", "cluster"))
