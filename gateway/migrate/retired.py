@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+import pyjson5
+
 from gateway.config import json5_text
 from gateway.config.editing import UNSET, KeyPath, value_at
 from gateway.config.source import files_of, merged_config
@@ -45,6 +47,6 @@ def _with_idle_reset(text: str, place: KeyPath, session: Any) -> str:
         return json5_text.with_value(text, place, {"mode": "idle", "idleMinutes": minutes})
     if not isinstance(reset, dict) or "idleMinutes" in reset:
         return text
-    if json5_text.has(text, place):
+    if isinstance(value_at(pyjson5.decode(text), place), dict):
         return json5_text.with_value(text, (*place, "idleMinutes"), minutes)
     return json5_text.with_value(text, place, {"idleMinutes": minutes})
