@@ -193,7 +193,7 @@ async def test_a_user_is_written_to_in_one_private_room_and_an_alias_is_resolved
 async def test_the_largest_parts_can_be_edited_until_they_are_deleted(synapse, matrix):
     room = synapse.room("ann")
     sent = await matrix.post(outgoing(room, "k", text="…"))
-    table = "|a" * 200 + "|\n" + "|-" * 200 + "|\n" + "|x|\n" * 36
+    table = "|a" * 100 + "|\n" + "|-" * 100 + "|\n" + ("|" * 101 + "\n") * 33
     assert len(table) < matrix.max_chars and not matrix.fits(table)
     for part in ("A", "B", "A", *matrix.split("&" + "\x01" * 3999)):
         await matrix.edit(sent, outgoing(room, "k", text=part))

@@ -1,14 +1,12 @@
 """A kill at any step of a sweep."""
 
 import itertools
-import subprocess
-import sys
 
 import pytest
 
 from actors import StoreView
 from actors.store.archives import zstd
-from tests.support.process import PATIENCE_S, ROOT
+from tests.support.process import run_module
 from tests.support.stores import fill, row
 
 
@@ -18,8 +16,7 @@ def test_every_session_is_whole_or_gone_with_its_archive_file(tmp_path):
     for fatal_step in itertools.count():
         state = tmp_path / str(fatal_step)
         fill(state, rows, lambda one: ["entry"] * 300)
-        command = [sys.executable, "-m", "tests.crash.dying_sweep", state, str(fatal_step)]
-        survived = subprocess.run(command, cwd=ROOT, timeout=PATIENCE_S).returncode == 0
+        survived = run_module("tests.crash.dying_sweep", state, fatal_step) == 0
         view = StoreView(state, "main")
         for one in rows:
             files = list(state.glob(f"agents/main/sessions/{one.session_id.replace(':', '_')}.*.zst"))

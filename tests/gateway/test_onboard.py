@@ -208,6 +208,8 @@ class Terminal:
             stderr=theirs,
             cwd=ROOT,
             start_new_session=True,
+            # A suite that runs in a shell's background ignores SIGINT, and its children would too.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
         os.close(theirs)
         self.shown, self._seen = "", 0

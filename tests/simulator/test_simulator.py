@@ -31,8 +31,9 @@ SEARCH_FROM = {
     "budget_refreshed_on_queueing": 64,
     "gate_opened_by_time": 210,
     "end_lost_with_its_actor": 32,
-    "send_in_doubt_repeated_for_ever": 80,
-    "report_never_run": 10,
+    "send_in_doubt_repeated_for_ever": 118,
+    "report_never_run": 12,
+    "stale_turn_writes": 28,
 }
 """Few seeds reach these bugs, so the search begins at one that did. If a change moves it, the search is only longer."""
 

@@ -53,6 +53,12 @@ def trioclaw(*args, input=None, patience_s=PATIENCE_S, state=None):
         return subprocess.CompletedProcess(args, code, stdout.read_text(), stderr.read_text())
 
 
+def run_module(name, *args):
+    """Run a program of the tests in a forked process, and return its exit code."""
+    program = f"import sys; sys.argv[1:] = {list(map(str, args))}; import {name}; sys.exit()"
+    return Forked([], os.environ, ROOT, [os.devnull] * 3, program).wait(PATIENCE_S)
+
+
 async def until(condition):
     """Another process or thread has no virtual clock, so it is polled."""
     with trio.fail_after(PATIENCE_S):
