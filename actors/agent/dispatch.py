@@ -128,7 +128,8 @@ async def _ask_agent(agent: Agent, key: str, command: Command[Any], current: Inc
     store = current.store_for(key)
     match command:
         case GetRow():
-            return (await store.read("describe", partial(sessions.by_keys, keys=[key]))).get(key)
+            row = (await store.read("describe", partial(sessions.by_keys, keys=[key]))).get(key)
+            return row and current.sessions.as_it_stands(row)
         case GetHistory():
             return await _history(current, key, command)
         case GetAttachment():
@@ -231,10 +232,12 @@ async def _history(current: Incarnation, key: str, wanted: GetHistory) -> Histor
         return History(row, page, total, pending, side_notes=notes)
 
     found = await current.store_for(key).read("history", read)
-    actor, turn = current.sessions.actors.get(key), found.row and found.row.turn
-    if turn and actor and actor.attempt and actor.attempt.turn_id == turn.id:
+    if found.row is None or found.row.turn is None:
+        return found
+    actor = current.sessions.actors.get(key)
+    if actor and actor.attempt and actor.attempt.turn_id == found.row.turn.id:
         return replace(found, streamed=actor.attempt.deltas.text)
-    return found
+    return replace(found, row=current.sessions.as_it_stands(found.row))
 
 
 async def _list_sessions(command: ListSessions, current: Incarnation) -> tuple[list[SessionRow], int]:
@@ -252,4 +255,4 @@ async def _list_sessions(command: ListSessions, current: Incarnation) -> tuple[l
         listed.clear()
     if not command.offset:
         listed[wanted] = (found[0].updated_at if found else -1, count)
-    return found, count
+    return [current.sessions.as_it_stands(row) for row in found], count

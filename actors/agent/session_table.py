@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import trio
+from msgspec.structs import replace
 
 from actors.agent.hub import Hub
 from actors.agent.services import SessionServices
@@ -59,6 +60,8 @@ class SessionTable:
         self._policy, self._tell_timers, self._admission_queue = policy, tell_timers, admission_queue
         self.max_waiting, self._live, self._all_started = max_waiting, live, all_started
         self._restarting: set[str] = set()
+        self._resumed: set[str] = set()
+        """The sessions that had unfinished work at the start, until their actors leave."""
         self._arriving: dict[str, list[Letter]] = {}
         """The messages that wait in the admission queue, by session."""
         self._arrivals = 0
@@ -94,7 +97,20 @@ class SessionTable:
 
     def resume(self, key: str) -> None:
         """Load a session that has unfinished work, when the admission queue lets it."""
+        self._resumed.add(key)
         self._admission_queue.enter((self._agent, True), partial(self._resume, key))
+
+    def as_it_stands(self, row: SessionRow) -> SessionRow:
+        """A stored row, for showing. A turn that a crash cut short is stored as live until its next change."""
+        if row.turn is None or not row.turn.live:
+            return row
+        actor = self.actors.get(row.key)
+        loaded = actor.session.row if actor else None
+        if loaded is None and row.key in self._resumed:
+            return replace(row, turn=replace(row.turn, live=False))
+        if loaded and loaded.turn and loaded.turn.id == row.turn.id and not loaded.turn.live:
+            return replace(row, turn=loaded.turn)
+        return row
 
     def fire(self, timer: Timer) -> None:
         """Post a timer that is due, when the admission queue lets it: a thousand may be due at once."""
@@ -158,6 +174,7 @@ class SessionTable:
     def _remove(self, actor: SessionActor) -> None:
         if self.actors.get(actor.address.key) is actor:
             del self.actors[actor.address.key]
+            self._resumed.discard(actor.address.key)
             self._live.decrement()
 
     def _let_leave(self, actor: SessionActor) -> None:

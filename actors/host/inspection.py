@@ -67,11 +67,14 @@ class HostState(Value, frozen=True):
 
 
 def host_state(shared: HostServices, agents: list[Agent]) -> HostState:
-    slots, states = shared.slots, [*map(_agent_state, agents)]
+    slots = shared.slots
+    # Whoever waits for one of these slots while some are free is kept out by the other agents' shares.
+    has_kept_slots = slots.waiting > 0 and slots.held < slots.size
+    states = [_agent_state(agent, has_kept_slots) for agent in agents]
     return HostState(slots.size, slots.held, slots.waiting, states, model_failures=shared.models.failures())
 
 
-def _agent_state(agent: Agent) -> AgentState:
+def _agent_state(agent: Agent, has_kept_slots: bool) -> AgentState:
     current = agent.incarnation
     if current is None:
         return AgentState(agent.id, False, 0, 0, 0, False, [], 0, False, 0, dict.fromkeys(STATES, 0))
@@ -80,7 +83,7 @@ def _agent_state(agent: Agent) -> AgentState:
         key: (row, machine.retrying(row.turn)) for key, row in current.sessions.dormant.items() if row.turn
     }
     live = {key: (row, actor.session.state) for key, actor in actors.items() if (row := actor.session.row)}
-    sessions = [_session_state(row, state) for row, state in (found | live).values()]
+    sessions = [_session_state(row, state, has_kept_slots) for row, state in (found | live).values()]
     busy = [session for session in sessions if session.state != "idle"]
     named = [session for session in busy if not is_incognito(session.key)]
     states = dict.fromkeys(STATES, 0) | Counter(session.state for session in sessions)
@@ -110,17 +113,19 @@ def _most_urgent(sessions: list[SessionState]) -> list[SessionState]:
     return listed
 
 
-def _words(row: SessionRow, state: State) -> str:
-    """These turns have limits of their own, so they may wait while the host has slots to spare."""
+def _words(row: SessionRow, state: State, has_kept_slots: bool) -> str:
+    """Says why a turn waits while the host has slots to spare."""
     if isinstance(state, Queued) and state.reason == "slot":
         if slot_for(row).quarantined:
             return "queued, waiting for a slot for turns that have crashed"
         if slot_for(row).subagent:
             return "queued, waiting for a slot for subagents"
+        if has_kept_slots:
+            return "queued, waiting for a slot, as the free ones are kept for other agents"
     return machine.describe(state)
 
 
-def _session_state(row: SessionRow, state: State) -> SessionState:
+def _session_state(row: SessionRow, state: State, has_kept_slots: bool) -> SessionState:
     return SessionState(
         key=row.key,
         running=isinstance(state, Running | Stopping),
@@ -129,5 +134,5 @@ def _session_state(row: SessionRow, state: State) -> SessionState:
         exhausted=row.exhausted,
         state=state.name,
         reason=state.reason if isinstance(state, Queued | Retrying) else "",
-        words=_words(row, state),
+        words=_words(row, state, has_kept_slots),
     )

@@ -3,9 +3,11 @@
 import pytest
 
 from actors import Address, Inbound, ModelError, TrioclawError, system_clock
+from actors.agent.turn import model_call
+from actors.core.session import recovery
 from actors.model.session import OpenTurn
 from tests.support.process import until
-from tests.support.rig import hang
+from tests.support.rig import call, hang
 from tests.support.served import next_event, serve, turn
 from tests.support.stores import bury, fill, interrupt, row
 
@@ -92,6 +94,50 @@ async def test_a_turn_that_waits_for_its_model_is_not_said_to_run(state):
         await served.host.send(Inbound.to("chat", "hi"))
         changed = await next_event(client, "sessions.changed", reason="wait")
         assert changed["session"]["activity"] == "waiting-for-model"
+
+
+async def test_a_turn_whose_model_is_back_is_said_to_run_again(state, monkeypatch):
+    monkeypatch.setattr(recovery, "OUTAGE_BACKOFF_S", (0.01,))
+    monkeypatch.setattr(model_call, "RETRY_AFTER_S", ())
+    away = ModelError("Busy.", "transient")
+    async with serve(state, None, away, call("session_status"), hang) as served, served.connect() as client:
+        await client.call("sessions.subscribe")
+        await served.host.send(Inbound.to("chat", "hi"))
+        await next_event(client, "sessions.changed", reason="wait")
+        changed = await next_event(client, "sessions.changed", reason="start")
+        await served.host.drain(0)
+    assert changed["session"]["activity"] == "running"
+
+
+async def test_a_turn_that_waits_for_a_slot_after_a_crash_is_not_said_to_run(state):
+    for name in "ab":
+        interrupt(state, name, OpenTurn((name,), 0))
+    config = {"agents": {"defaults": {"maxConcurrent": 1}}}
+    async with serve(state, config, hang) as served, served.connect() as client:
+        await until(lambda: served.host.inspect().agents[0].running_turns)
+        listed = {one["key"]: one["activity"] for one in (await client.call("sessions.list"))["sessions"]}
+        assert sorted(listed.values()) == ["retrying", "running"]
+        for key, activity in listed.items():
+            assert (await client.call("sessions.describe", key=key))["session"]["activity"] == activity
+            assert (await client.call("chat.history", sessionKey=key))["sessionInfo"]["activity"] == activity
+        await served.host.drain(0)
+
+
+async def test_a_turn_that_waits_while_slots_are_free_is_given_the_reason(state):
+    config = {"agents": TWO_AGENTS["agents"] | {"defaults": {"maxConcurrent": 2}}}
+    async with serve(state, config, hang) as served, served.connect() as client:
+        for name in "ab":
+            await served.host.send(Inbound.to(name, "hi"))
+        status = await client.call("runtime.status")
+        await served.host.drain(0)
+    assert (status["slotsHeld"], status["agentsElsewhere"]) == (1, 0)
+    assert status["agents"][0]["sessions"][1]["stateText"].endswith("kept for other agents")
+
+
+async def test_every_store_can_be_reached(state):
+    async with serve(state, TWO_AGENTS) as served, served.connect() as client:
+        page = await client.call("storage.status", limit=1, offset=1)
+        assert ([one["agentId"] for one in page["stores"]], page["totalCount"]) == (["ops"], 2)
 
 
 async def test_every_dead_letter_of_every_agent_can_be_reached(state):

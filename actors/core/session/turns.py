@@ -144,6 +144,7 @@ def record(draft: Draft, entry: Entry) -> Entry:
     turn = draft.turn
     if entry.role == "assistant" and not entry.parent_call and turn.outage is not None:
         draft.set_turn(outage=None)
+        draft.reason = "start"
     if entry.usage is not None and entry.role == "assistant":
         draft.set(context_tokens=entry.usage.input + entry.usage.output)
     if entry.calls:

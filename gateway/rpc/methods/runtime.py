@@ -1,14 +1,16 @@
 """The runtime's own state. It is for admins: its counts include incognito sessions."""
 
 from contextlib import suppress
+from typing import Annotated
 
+import msgspec
 import trio
 
 import actors
 from gateway.access.scopes import ADMIN
 from gateway.protocol.shapes import Json
 from gateway.rpc.methods.cleanup import storage
-from gateway.rpc.registry import Call, Params, method
+from gateway.rpc.registry import Call, Params, Whole, method
 
 STORES_LISTED = 100
 EXHAUSTED_LISTED = 100
@@ -61,6 +63,7 @@ async def runtime(call: Call, params: Params) -> Json:
         "slotsHeld": state.slots_held,
         "slotsWanted": state.slots_wanted,
         "agents": sorted(agents, key=_urgency, reverse=True),
+        "agentsElsewhere": len(call.host.agents) - len(agents),
         "connections": len(call.gateway.broadcast.subscribers),
         "samples": list(call.gateway.metrics.recent),
     }
@@ -103,11 +106,17 @@ def _urgency(agent: Json) -> tuple[bool, ...]:
     return not agent["ready"], states["exhausted"] > 0, states["running"] > 0, bool(agent["sessions"])
 
 
+class StorePage(Params, frozen=True):
+    limit: Annotated[int, msgspec.Meta(ge=1, le=STORES_LISTED)] = STORES_LISTED
+    offset: Whole = 0
+
+
 @method("storage.status", ADMIN)
-async def stores(call: Call, params: Params) -> Json:
+async def stores(call: Call, params: StorePage) -> Json:
     host = call.host
     readable = set(call.agents(None))
-    listed = [agent for agent in host.inspect().agents if agent.id in readable][:STORES_LISTED]
+    here = [agent for agent in host.inspect().agents if agent.id in readable]
+    listed = here[params.offset : params.offset + params.limit]
     deferred = {agent.id: agent.cleanup_deferred for agent in listed}
 
     def view(agent: str) -> actors.StoreView:
@@ -119,4 +128,4 @@ async def stores(call: Call, params: Params) -> Json:
             for agent, shut in deferred.items()
         ]
 
-    return {"stores": await trio.to_thread.run_sync(measure)}
+    return {"stores": await trio.to_thread.run_sync(measure), "totalCount": len(here)}

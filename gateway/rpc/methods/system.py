@@ -191,9 +191,16 @@ async def presence(call: Call, params: Params) -> list[Json]:
 
 @method("agents.list", READ)
 async def agents(call: Call, params: Params) -> Json:
-    configured = call.gateway.settings.agents
+    configured, damaged = call.gateway.settings.agents, call.host.damaged
     rows = [
-        shapes.present({"id": name, "name": configured[name].name, "model": {"primary": spec.backend.name}})
+        shapes.present(
+            {
+                "id": name,
+                "name": configured[name].name,
+                "model": {"primary": spec.backend.name},
+                "damaged": name in damaged or None,
+            }
+        )
         for name, spec in call.host.agents.items()
     ]
     return {
