@@ -140,6 +140,20 @@ async def test_applying_a_preview_takes_exactly_its_steps(autojump_clock, rig, s
     assert {step.target for step in report.steps} == {step.target for step in preview.steps}
 
 
+async def test_applying_a_preview_spares_the_sessions_that_were_used_or_pinned_since(autojump_clock, rig):
+    fill(rig.state, [*capped(2), *(row(f"s{number}", 100 - number) for number in range(6))], bulky)
+    rig.script("ok")
+    async with rig.open(policy=budget(0.3, max_entries=2, enforce=False)) as host:
+        preview = await host.cleanup("main", dry_run=True)
+        doomed = {step.name.removeprefix("agent:main:") for step in preview.steps if step.for_good}
+        await ask(host, "hi", "s0")
+        await host.session("s1").patch(pinned=True)
+        await host.session("c0").patch(archived=False)
+        await host.cleanup("main", enforce=True, only=[step.target for step in preview.steps])
+    assert doomed == {"c0", "c1", "s0", "s1", "s2", "s3"}
+    assert fates(rig.state) == dict.fromkeys(["c0", "s0", "s1", "s4", "s5"], "live")
+
+
 async def test_free_pages_are_reclaimed_before_any_history(autojump_clock, rig):
     fill(rig.state, [*capped(2), *(row(str(number)) for number in range(12))], bulky)
     async with rig.open(policy=SessionPolicy(retention=Retention(enforce=False))) as host:
