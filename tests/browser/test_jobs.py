@@ -5,8 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from actors import StoreView
 from tests.support.model import ModelServer, echo
 from tests.support.page import answers, button, look_again, rows_of
+from tests.support.stores import bury
 
 pytestmark = pytest.mark.long
 
@@ -125,8 +127,13 @@ def test_runs_show_their_failures_and_whether_the_reply_arrived(app, model, axe)
         expect(page.get_by_text("There is no such job")).to_be_visible()
 
 
-def test_every_job_can_be_reached_by_paging_or_searching(app):
+def test_every_job_can_be_reached_by_paging_or_searching_or_is_said_to_be_missing(app, state, axe):
+    bury(state, 0, "broken")
+    StoreView(state, "broken").path.write_bytes(b"not a database" * 100)
+    app.process.config["agents"] = {"entries": {"main": {"default": True}, "broken": {}}}
     page = open_jobs(app)
+    expect(page.get_by_role("alert")).to_contain_text("Agent broken has a damaged store.")
+    axe(page)
     page.evaluate(
         """async () => {
           const { call } = await import("/app/js/core/store.js");

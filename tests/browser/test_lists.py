@@ -132,6 +132,12 @@ def test_a_search_pages_both_ways_through_every_hit_and_finds_labels(app, state,
     page.go_back()
     button(page, "Previous page").click()
     expect(page.locator(".results a").last).to_contain_text("word 11")
+    page.get_by_label("Search messages").press("Enter")
+    expect(page.get_by_text("1–50", exact=True)).to_be_visible()
+    app.call("chat.send", sessionKey="later", message="a new word", idempotencyKey="later")
+    app.call("agent.wait", runId="later")
+    page.get_by_label("Search messages").press("Enter")
+    expect(page.locator(".found").last).to_contain_text("a new word")
 
 
 def test_runtime_lists_the_exhausted_and_running_first_and_every_dead_letter(app, model, state, axe):
@@ -155,6 +161,12 @@ def test_runtime_lists_the_exhausted_and_running_first_and_every_dead_letter(app
         page.keyboard.press("Enter")
         expect(page.locator(".pager")).to_contain_text(f"{first}–")
     expect(page.locator(".letter")).to_have_count(1)
+    button(page, "Discard").dblclick()
+    button(page.get_by_role("dialog"), "Discard").press("Enter")
+    expect(page.get_by_text("201–220 of 220")).to_be_visible()
+    count = app.call("deliveries.list", limit=1)["deadCount"]
+    button(page, "Send all again").click()
+    expect(page.locator(".toast")).to_contain_text(f"{count} dead letters will be tried again.")
 
 
 def test_a_cleanup_takes_the_steps_of_its_preview_and_marks_the_permanent(app, state, axe):

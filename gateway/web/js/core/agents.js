@@ -13,6 +13,7 @@ const agents = definePart(({ connection, changed }) => {
     changed();
   }
   connection.on("open", load);
+  connection.on("tick", load); // No event tells of a config's reload, or of a store that is damaged or restored.
   load();
   return part;
 });

@@ -10,7 +10,7 @@
  * @property {{sessionDefaults: {defaultAgentId: string, mainSessionKey: string, scope: string}}} snapshot
  */
 
-/** @typedef {{id: string, name?: string}} Agent */
+/** @typedef {{id: string, name?: string, damaged?: boolean}} Agent */
 
 /**
  * @typedef {object} SessionRow

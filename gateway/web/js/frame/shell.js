@@ -7,6 +7,7 @@ import { SCREENS } from "../screens.js";
 import { Header, menu, setMenu } from "../ui/header.js";
 import { html, useLayoutEffect, useRef } from "../ui/html.js";
 import { Toast } from "../ui/toast.js";
+import { DamageNotice } from "./damage.js";
 import { Navigation } from "./navigation.js";
 
 /** @import { Place } from "../core/place.js" */
@@ -80,6 +81,7 @@ export function Shell() {
     <aside onClick=${closeMenuOnClick}><${Navigation} screen=${screen} chat=${address} /></aside>
     <main tabindex="-1" inert=${isMenuOpen}>
       ${!isOpen() && html`<p class="offline" role="alert">Reconnecting… What you send is kept.</p>`}
+      <${DamageNotice} />
       <${View} key=${key} screen=${screen} place=${place} address=${address} />
     </main>
     <${Toast} />

@@ -7,15 +7,15 @@ import { dateAndTime } from "../ui/dates.js";
 import { Header } from "../ui/header.js";
 import { html, useState } from "../ui/html.js";
 import { LoadStatus, useLoad } from "../ui/load.js";
+import { loadPage, PagesLine } from "../ui/pager.js";
 import { JobActions, RemoveJob } from "./actions.js";
 import { EditJob } from "./editor.js";
 import { destinationText, nameOf, nextText, scheduleText } from "./job.js";
-import { Pages } from "./pages.js";
 import { Runs } from "./runs.js";
 
+/** @import { Page } from "../ui/pager.js" */
 /** @import { Asked } from "./actions.js" */
 /** @import { Job } from "./job.js" */
-/** @import { Paging } from "./pages.js" */
 /** @import { Run } from "./runs.js" */
 
 const PAGE_SIZE = 25;
@@ -24,12 +24,12 @@ const POLL_MS = 2000;
 /**
  * @param {{agentId: string, id: string}} which
  * @param {number} offset
- * @returns {Promise<{job: Job, runs: Paging & {entries: Run[]}} | {job: null}>}
+ * @returns {Promise<{job: Job, runs: Page & {entries: Run[]}} | {job: null}>}
  */
 async function loadJob(which, offset) {
   const runsPage = { ...which, limit: PAGE_SIZE, offset };
   try {
-    const [job, runs] = await Promise.all([call("cron.get", which), call("cron.runs", runsPage)]);
+    const [job, runs] = await Promise.all([call("cron.get", which), loadPage("cron.runs", runsPage)]);
     return { job, runs };
   } catch (error) {
     if (error instanceof GatewayError && error.details?.code === "CRON_JOB_NOT_FOUND") return { job: null };
@@ -95,7 +95,7 @@ export function JobDetail({ agentId, id }) {
       ${value?.job && html`
         <${Properties} job=${value.job} />
         <h2 class="heading">Runs</h2>
-        <${Pages} of=${value.runs} onOffset=${setOffset} />
+        <${PagesLine} page=${value.runs} onOffset=${setOffset} />
         <${Runs} key=${value.runs.offset} runs=${value.runs.entries} agentId=${agentId} reload=${reload} />`}
     </div></div>
     ${asked?.kind === "edit" && html`<${EditJob} job=${asked.job} onSaved=${reload} onClose=${close} />`}

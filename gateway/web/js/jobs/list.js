@@ -1,22 +1,22 @@
 // All jobs, by name.
 
 import { useAgents } from "../core/agents.js";
-import { call, may } from "../core/store.js";
+import { may } from "../core/store.js";
 import { Action } from "../ui/action.js";
 import { Header } from "../ui/header.js";
 import { html, useState } from "../ui/html.js";
 import { Listed } from "../ui/listing.js";
 import { LoadStatus, useLoad } from "../ui/load.js";
+import { loadPage, PagesLine } from "../ui/pager.js";
 import { useStill } from "../ui/still.js";
 import { JobActions, RemoveJob } from "./actions.js";
 import { AddJob, EditJob } from "./editor.js";
 import { jobUrl, lastText, nameOf, nextText, problemOf, scheduleText, toneOf } from "./job.js";
-import { Pages } from "./pages.js";
 
 /** @import { EventOn } from "../ui/html.js" */
+/** @import { Page } from "../ui/pager.js" */
 /** @import { Asked } from "./actions.js" */
 /** @import { Job } from "./job.js" */
-/** @import { Paging } from "./pages.js" */
 
 const PAGE_SIZE = 50;
 const POLL_MS = 3000;
@@ -26,16 +26,16 @@ const FILTERS = {
   All: {},
   Active: { enabled: "enabled" },
   "Paused or finished": { enabled: "disabled" },
-  Failing: { lastRunStatus: "error" },
+  "Last run failed": { lastRunStatus: "error" },
 };
 
 /**
  * @param {{query: string, filter: string, offset: number}} wanted
- * @returns {Promise<Paging & {jobs: Job[], view: string}>} `view` tells the answers to different questions apart.
+ * @returns {Promise<Page & {jobs: Job[], view: string}>} `view` tells the answers to different questions apart.
  */
 async function loadJobs({ query, filter, offset }) {
   const params = { enabled: "all", ...FILTERS[filter], query, sortBy: "name", limit: PAGE_SIZE, offset };
-  return { ...(await call("cron.list", params)), view: JSON.stringify(params) };
+  return { ...(await loadPage("cron.list", params)), view: JSON.stringify(params) };
 }
 
 /**
@@ -100,7 +100,7 @@ export function JobList() {
         </select>
       </div>
       <${LoadStatus} of=${found} />
-      ${page && html`<${Pages} of=${page} onOffset=${goTo} />`}
+      ${page && html`<${PagesLine} page=${page} onOffset=${goTo} />`}
       ${page && html`<${Rows} key=${page.view} jobs=${page.jobs} reload=${reload} onAsk=${setAsked} />`}
       ${page?.total === 0 && html`<${NoJobs} isFiltered=${wanted.query !== "" || wanted.filter !== "All"} />`}
     </div></div>

@@ -4,7 +4,7 @@ import { call } from "../core/store.js";
 import { Action } from "../ui/action.js";
 import { count } from "../ui/format.js";
 import { html, useState } from "../ui/html.js";
-import { Pager } from "../ui/pager.js";
+import { PagesLine } from "../ui/pager.js";
 
 /** @typedef {{action: string, reason: string, name: string, sessionId?: string, permanent?: boolean}} Step */
 /** @typedef {{actions: Step[], afterCount: number, deferredReason?: string}} Report */
@@ -30,10 +30,7 @@ function Steps({ steps, skipped }) {
   /** @param {Step} step */
   const weightOf = (step) => (skipped.has(step) ? 2 : Number(step.permanent ?? false));
   const shown = steps.toSorted((a, b) => weightOf(b) - weightOf(a)).slice(offset, offset + PAGE);
-  /** @param {number} direction */
-  const turn = (direction) => setOffset(offset + direction * PAGE);
-  return html`${steps.length > PAGE &&
-    html`<div class="toolbar"><${Pager} of="steps" offset=${offset} shown=${shown.length} total=${steps.length} onTurn=${turn} /></div>`}
+  return html`<${PagesLine} of="steps" page=${{ offset, limit: PAGE, total: steps.length }} onOffset=${setOffset} />
     <ul key=${offset} class="steps" aria-label="Steps" tabindex="0">
       ${shown.map((step) => html`<${StepLine} step=${step} isSkipped=${skipped.has(step)} />`)}
     </ul>`;

@@ -7,9 +7,11 @@ import { Dialog } from "../ui/dialog.js";
 import { ago, count } from "../ui/format.js";
 import { html, useState } from "../ui/html.js";
 import { LoadStatus, useLoad } from "../ui/load.js";
-import { offsetWithin, Pager } from "../ui/pager.js";
+import { loadPage, Pages } from "../ui/pager.js";
 import { useStill } from "../ui/still.js";
 import { toast } from "../ui/toast.js";
+
+/** @import { Page } from "../ui/pager.js" */
 
 /**
  * @typedef {object} Delivery
@@ -30,13 +32,9 @@ const EVERY_MS = 3000;
 
 /**
  * @param {number} offset
- * @returns {Promise<{deliveries: Delivery[], totalCount: number, deadCount: number, offset: number}>}
+ * @returns {Promise<Page & {deliveries: Delivery[], deadCount: number}>}
  */
-async function loadPage(offset) {
-  const page = await call("deliveries.list", { limit: PAGE, offset });
-  const within = offsetWithin(offset, page.totalCount, PAGE);
-  return within < offset ? loadPage(within) : { ...page, offset };
-}
+const loadDeliveries = (offset) => loadPage("deliveries.list", { limit: PAGE, offset });
 
 /** @param {Handlers & {one: Delivery, gone: boolean}} props */
 function Letter({ one, gone, onRetry, onDismiss }) {
@@ -76,7 +74,7 @@ function DiscardDialog({ one, onDone, onClose }) {
 export function Deliveries() {
   const [offset, setOffset] = useState(0);
   const [doomed, setDoomed] = useState(/** @type {Delivery | null} */ (null));
-  const list = useLoad(() => loadPage(offset), [offset], { everyMs: EVERY_MS, keep: true });
+  const list = useLoad(() => loadDeliveries(offset), [offset], { everyMs: EVERY_MS, keep: true });
   const page = list.value;
 
   /** @param {Delivery} [one] Without it, all. */
@@ -88,18 +86,16 @@ export function Deliveries() {
       await list.reload();
     }
   }
-  /** @param {number} direction */
-  const turn = (direction) => setOffset((page?.offset ?? 0) + direction * PAGE);
 
   return html`<section class="card deliveries">
     <h2>Dead letters and waiting replies</h2>
     <${LoadStatus} of=${list} />
-    ${page?.totalCount === 0 && html`<p><small>Every reply has been delivered.</small></p>`}
-    ${page && page.totalCount > 0 && html`
+    ${page?.total === 0 && html`<p><small>No reply is left to deliver.</small></p>`}
+    ${page && page.total > 0 && html`
       <div class="toolbar">
         <${Action} disabled=${page.deadCount === 0} act=${() => retry()}>Send all again<//>
-        <small>${count(page.deadCount, "dead letter")} · ${count(page.totalCount - page.deadCount)} being tried</small>
-        <${Pager} offset=${page.offset} shown=${page.deliveries.length} total=${page.totalCount} onTurn=${turn} />
+        <small>${count(page.deadCount, "dead letter")} · ${count(page.total - page.deadCount)} being tried</small>
+        <${Pages} page=${page} onOffset=${setOffset} />
       </div>
       <${Letters} key=${page.offset} deliveries=${page.deliveries} onRetry=${retry} onDismiss=${setDoomed} />`}
     ${doomed && html`<${DiscardDialog} one=${doomed} onDone=${list.reload} onClose=${() => setDoomed(null)} />`}

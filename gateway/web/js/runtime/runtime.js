@@ -1,6 +1,7 @@
 // The live state of the runtime: slots, the tree of actors, open waits, dead letters and the stores.
 
 import { call } from "../core/store.js";
+import { count } from "../ui/format.js";
 import { Header } from "../ui/header.js";
 import { html, useRef } from "../ui/html.js";
 import { LoadStatus, useLoad } from "../ui/load.js";
@@ -20,6 +21,7 @@ import { Waits } from "./waits.js";
  * @property {number} slotsWanted
  * @property {number} connections
  * @property {LiveAgent[]} agents
+ * @property {number} agentsElsewhere
  * @property {{turns: number, commitMs: number}[]} samples
  */
 
@@ -40,7 +42,10 @@ function Stack({ top, children }) {
 /** @param {{state: RuntimeState}} props */
 function Cards({ state }) {
   const parked = state.agents.reduce((sum, agent) => sum + agent.states.parked, 0);
-  return html`<${Figures} state=${state} />
+  return html`${state.agentsElsewhere > 0 && html`<p><small>
+      The slots, the tree and the stores are this node's. They leave out ${count(state.agentsElsewhere, "agent")} of the cluster.
+    </small></p>`}
+    <${Figures} state=${state} />
     <${Stack} top=${html`<${Tree} state=${state} />`}>
       <${Stack} top=${html`<${Waits} parked=${parked} />`}>
         <${Stack} top=${html`<${Deliveries} />`}><${Stores} /><//>

@@ -6,8 +6,10 @@ import { Bar } from "../ui/bar.js";
 import { ago, bytes } from "../ui/format.js";
 import { html, useState } from "../ui/html.js";
 import { LoadStatus, useLoad } from "../ui/load.js";
+import { loadPage, PagesLine } from "../ui/pager.js";
 import { Cleanup } from "./cleanup.js";
 
+/** @import { Page } from "../ui/pager.js" */
 /** @import { Report } from "./cleanup.js" */
 
 /**
@@ -21,6 +23,7 @@ import { Cleanup } from "./cleanup.js";
  * @property {{ts: number} | null} lastCleanup
  */
 
+const PAGE = 20;
 const EVERY_MS = 10_000;
 
 /** @param {{store: StoreState, onApplied: () => Promise<void>}} props */
@@ -49,14 +52,19 @@ function Store({ store, onApplied }) {
   </div>`;
 }
 
-/** @returns {Promise<{stores: StoreState[]}>} */
-const loadStores = () => call("storage.status");
+/**
+ * @param {number} offset
+ * @returns {Promise<Page & {stores: StoreState[]}>}
+ */
+const loadStores = (offset) => loadPage("storage.status", { limit: PAGE, offset });
 
 export function Stores() {
-  const list = useLoad(loadStores, [], { everyMs: EVERY_MS });
+  const [offset, setOffset] = useState(0);
+  const list = useLoad(() => loadStores(offset), [offset], { everyMs: EVERY_MS, keep: true });
   return html`<section class="card">
     <h2>Stores</h2>
     <${LoadStatus} of=${list} />
+    ${list.value && html`<${PagesLine} of="stores" page=${list.value} onOffset=${setOffset} />`}
     ${list.value?.stores.map((store) => html`<${Store} key=${store.agentId} store=${store} onApplied=${list.reload} />`)}
   </section>`;
 }

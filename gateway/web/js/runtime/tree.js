@@ -84,11 +84,12 @@ function Agent({ agent, isHeld }) {
     <span class="dot ${agent.ready ? "done" : "failed"}"></span>
     <b>Agent ${agent.id}</b> <small>${facts.filter(Boolean).join(" · ")}</small>
     <ul>
-      <li>Writer <small>${count(agent.walPages, "WAL page")}</small></li>
-      <li>Maintenance <small>checkpoint gate ${agent.cleanupDeferred ? "shut" : "open"}</small></li>
       ${!agent.storeAnswered && html`<li class="bad">Its store did not answer, so exhausted sessions may be missing.</li>`}
       ${sessions.map(({ key, row, gone }) => html`<${Session} key=${key} agentId=${agent.id} session=${row} gone=${gone} />`)}
       ${others.length > 0 && html`<li><small>Not listed: ${others.join(", ")}</small></li>`}
+      ${agent.ready && html`
+        <li>Writer <small>${count(agent.walPages, "WAL page")}</small></li>
+        <li>Maintenance <small>checkpoint gate ${agent.cleanupDeferred ? "shut" : "open"}</small></li>`}
     </ul>
   </li>`;
 }

@@ -5,7 +5,7 @@ import { call } from "../core/store.js";
 import { ago, titleOf } from "../ui/format.js";
 import { html, useState } from "../ui/html.js";
 import { LoadStatus, useLoad } from "../ui/load.js";
-import { Pager } from "../ui/pager.js";
+import { Pager, Pages } from "../ui/pager.js";
 import { useStill } from "../ui/still.js";
 import { idOf } from "./actions.js";
 import { originOf } from "./describe.js";
@@ -55,14 +55,11 @@ export function NamedSessions({ query, agentId }) {
   const [offset, setOffset] = useState(0);
   const list = useSessionPage({ search: query, agentId, archived: "all" }, NAMES_PAGE, offset);
   const page = list.value;
-  if (!page?.totalCount) return list.problem ? html`<${LoadStatus} of=${list} />` : null;
-
-  /** @param {number} direction */
-  const turn = (direction) => setOffset(page.offset + direction * NAMES_PAGE);
+  if (!page?.total) return list.problem ? html`<${LoadStatus} of=${list} />` : null;
   return html`<section class="found">
     <div class="toolbar">
       <h2>Names</h2>
-      <${Pager} of="names" offset=${page.offset} shown=${page.sessions.length} total=${page.totalCount} onTurn=${turn} />
+      <${Pages} of="names" page=${page} onOffset=${setOffset} />
     </div>
     <${LoadStatus} of=${list} />
     <${Names} key=${page.offset} sessions=${page.sessions} query=${query} />

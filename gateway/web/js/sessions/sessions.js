@@ -31,14 +31,15 @@ function go(wanted) {
   location.hash = query.size ? `#/sessions?${query}` : "#/sessions";
 }
 
-/** @param {{filters: Filters}} props */
-function FilterForm({ filters }) {
+/** @param {{filters: Filters, onRepeat: () => void}} props */
+function FilterForm({ filters, onRepeat }) {
   const [typed, setTyped] = useState(filters.q);
   useLayoutEffect(() => setTyped(filters.q), [filters.q]);
 
   /** @param {Event} event */
   function search(event) {
     event.preventDefault();
+    if (typed.trim() === filters.q) onRepeat(); // The address stays the same, but there may be new hits.
     go({ ...filters, q: typed.trim() });
   }
   /** @param {EventOn} event */
@@ -75,14 +76,15 @@ function Found({ filters, query }) {
 export function Sessions({ place: { query } }) {
   const selection = useSelection();
   const filters = { q: query.get("q") ?? "", agent: query.get("agent") ?? "", show: query.get("show") ?? "" };
-  const key = JSON.stringify(filters);
+  const [repeats, setRepeats] = useState(0);
+  const key = JSON.stringify([filters, repeats]);
   const filter = { ...VIEWS[filters.show], agentId: filters.agent };
   const offset = Number(query.get("offset")) || 0;
   /** @param {number} next */
   const onOffset = (next) => go({ ...filters, offset: next });
   return html`<${Header} title="Sessions" />
     <div class="scroll"><div class="page">
-      <${FilterForm} filters=${filters} />
+      <${FilterForm} filters=${filters} onRepeat=${() => setRepeats(repeats + 1)} />
       ${filters.q
         ? html`<${Found} key=${key} filters=${filters} query=${query} />`
         : html`<${SessionList} key=${key} ...${{ filter, offset, onOffset, selection }} />`}

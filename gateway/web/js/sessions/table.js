@@ -8,7 +8,7 @@ import { html, useState } from "../ui/html.js";
 import { IconButton } from "../ui/icons.js";
 import { LoadStatus } from "../ui/load.js";
 import { useNow } from "../ui/now.js";
-import { Pager } from "../ui/pager.js";
+import { Pages } from "../ui/pager.js";
 import { useStill } from "../ui/still.js";
 import { idOf } from "./actions.js";
 import { BulkActions, SelectionCount } from "./bulk.js";
@@ -37,11 +37,12 @@ function Row({ row, gone, selection, onRename }) {
   const title = titleOf(row);
   const status = gone ? { dot: "", words: "left this page" } : statusOf(row);
   const tokens = `${count(row.totalTokens)} of ${count(row.contextTokens)} tokens`;
+  const facts = [row.pinned && "pinned", originOf(row), row.key];
   return html`<tr class=${gone ? "gone" : ""}>
     ${may("write") && html`<td><${Tick} rows=${[row]} label="Select ${title}" selection=${selection} /></td>`}
     <td class="name">
       <a class="clip" href=${chatUrl(row.agentId, row.key)} title=${title}>${title}</a>
-      <small class="clip" title=${row.key}>${[originOf(row), row.key].filter(Boolean).join(" · ")}</small>
+      <small class="clip" title=${row.key}>${facts.filter(Boolean).join(" · ")}</small>
       <small class="clip narrow"><span class="dot ${status.dot}"></span>${status.words} · ${row.agentId} · ${row.model}</small>
     </td>
     <td class="wide"><span class="clip">${row.agentId}</span></td>
@@ -88,13 +89,10 @@ export function SessionList({ filter, offset, onOffset, selection }) {
   const list = useSessionPage(filter, PAGE, offset);
   const page = list.value;
   if (!page) return html`<${LoadStatus} of=${list} />`;
-
-  /** @param {number} direction */
-  const turn = (direction) => onOffset(page.offset + direction * PAGE);
   return html`<${LoadStatus} of=${list} />
     <div class="toolbar">
       ${may("write") && html`<${BulkActions} selection=${selection} showsArchived=${filter.archived} onDone=${list.reload} />`}
-      <${Pager} offset=${page.offset} shown=${page.sessions.length} total=${page.totalCount} onTurn=${turn} />
+      <${Pages} page=${page} onOffset=${onOffset} />
     </div>
     ${may("write") && html`<${SelectionCount} selection=${selection} shown=${page.sessions} />`}
     <${Table} key=${page.offset} sessions=${page.sessions} selection=${selection} onRename=${setRenamed} />

@@ -3,6 +3,7 @@
 import { sessionDefaults } from "../core/store.js";
 import { idOf } from "../sessions/actions.js";
 import { originOf } from "../sessions/describe.js";
+import { dateAndTime } from "../ui/dates.js";
 import { titleOf } from "../ui/format.js";
 import { useRef } from "../ui/html.js";
 import { useStillRows } from "../ui/still.js";
@@ -55,9 +56,7 @@ function noteOf(row, hasSeveralAgents, hasNamesake) {
   const parts = [originOf(row)];
   if (hasSeveralAgents && !row.isMain) parts.push(row.agentId);
   if (row.modelOverride) parts.push(row.model);
-  if (hasNamesake && !row.isMain) {
-    parts.push(new Date(row.createdAt).toLocaleString("en", { dateStyle: "medium", timeStyle: "short" }));
-  }
+  if (hasNamesake && !row.isMain) parts.push(dateAndTime(row.createdAt));
   return parts.filter(Boolean).join(" · ");
 }
 

@@ -3,14 +3,14 @@
 import { useAgents } from "../core/agents.js";
 import { idOf } from "../sessions/actions.js";
 import { RenameDialog } from "../sessions/rename.js";
-import { html, useState } from "../ui/html.js";
+import { html, useEffect, useRef, useState } from "../ui/html.js";
 import { LoadStatus } from "../ui/load.js";
 import { useHold } from "../ui/still.js";
 import { directory } from "./directory.js";
 import { Item } from "./item.js";
 import { outlineOf, SECTIONS, useStillOutline } from "./outline.js";
 
-/** @import { Address, SessionRow } from "../core/protocol.js" */
+/** @import { Address, Agent, SessionRow } from "../core/protocol.js" */
 /** @import { Entry } from "./outline.js" */
 
 /** @typedef {{entries: Entry[], currentId: string, onRename: (row: SessionRow) => void}} Shared */
@@ -41,11 +41,26 @@ function Sections({ outline, hasOlder, ...shared }) {
   </div>`;
 }
 
+/**
+ * No event announces the sessions of an agent that is added, removed, damaged or restored.
+ * @param {Agent[]} agents
+ * @param {() => unknown} reload
+ */
+function useReloadWith(agents, reload) {
+  const readable = agents.filter((agent) => !agent.damaged).map((agent) => agent.id).join();
+  const before = useRef("");
+  useEffect(() => {
+    if (before.current) reload();
+    before.current = readable;
+  }, [readable]);
+}
+
 /** @param {{current: Address | null}} props */
 export function Sidebar({ current }) {
   const [renamed, setRenamed] = useState(/** @type {SessionRow | null} */ (null));
   const { rows, isLoaded, hasOlder, problem, reload } = directory.use();
   const agents = useAgents();
+  useReloadWith(agents, reload);
   const currentId = current ? idOf({ agentId: current.agentId, key: current.sessionKey }) : "";
   const isReady = agents.length > 0 && (isLoaded || problem !== "");
   return html`<div class="lists">

@@ -1,5 +1,25 @@
+// Lists that the gateway gives a page at a time.
+
+import { call } from "../core/store.js";
 import { count } from "./format.js";
 import { html } from "./html.js";
+
+/** @typedef {{offset: number, limit: number, total: number}} Page */
+
+/**
+ * The method's answer, as a `Page`. If the list has become too short for `offset`, it is the last page.
+ * @param {string} method
+ * @param {{offset: number, limit: number, [name: string]: unknown}} params
+ * @returns {Promise<any>}
+ */
+export async function loadPage(method, params) {
+  const { offset, limit } = params;
+  const answer = await call(method, params);
+  const total = answer.totalCount ?? answer.total;
+  if (offset === 0 || offset < total) return { ...answer, offset, limit, total };
+  const last = Math.max(0, Math.ceil(total / limit) - 1) * limit;
+  return loadPage(method, { ...params, offset: last });
+}
 
 /**
  * Says which rows are shown, and leads to the pages on either side. Without a `total`, give `hasMore`.
@@ -23,13 +43,24 @@ export function Pager({ offset, shown, total, hasMore = offset + shown < (total 
   </span>`;
 }
 
+/** @typedef {{page: Page, of?: string, onOffset: (offset: number) => void}} PagesProps */
+
 /**
- * `offset`, or that of the last page if the list has since become too short for it.
- * @param {number} offset
- * @param {number} total
- * @param {number} size
+ * The pager of a `Page`, for a toolbar.
+ * @param {PagesProps} props
  */
-export function offsetWithin(offset, total, size) {
-  const last = Math.max(0, Math.ceil(total / size) - 1) * size;
-  return Math.min(offset, last);
+export function Pages({ page: { offset, limit, total }, of, onOffset }) {
+  const shown = Math.min(limit, total - offset);
+  /** @param {number} direction */
+  const turn = (direction) => onOffset(Math.max(0, offset + direction * limit));
+  return html`<${Pager} ...${{ offset, shown, total, of }} onTurn=${turn} />`;
+}
+
+/**
+ * The same on a line of its own, which a list of one page does without.
+ * @param {PagesProps} props
+ */
+export function PagesLine(props) {
+  if (props.page.total <= props.page.limit) return null;
+  return html`<div class="toolbar"><${Pages} ...${props} /></div>`;
 }
