@@ -14,9 +14,11 @@ from actors.store import blobs, entries, generations, sessions
 def read(db: apsw.Connection, key: str, wanted: GetAttachment) -> Attachment:
     session_id = _generation(db, key, wanted.session_id)
     found = entries.page(db, session_id, wanted.seq, wanted.seq, 0)
-    if not found or wanted.index >= len(found[0].attachments):
+    if not found or wanted.index >= len(found[0].files):
         raise NotFound(f"{key} has no such file. Load its history again.")
-    file = found[0].attachments[wanted.index]
+    file = found[0].files[wanted.index]
+    if file.data:
+        return replace(file, data=file.data[wanted.offset : wanted.offset + wanted.max_bytes])
     digest = _digest(db, session_id, found[0], wanted.index)
     part = blobs.part(db, session_id, digest, wanted.offset, wanted.max_bytes)
     if part is None:

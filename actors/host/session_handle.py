@@ -67,7 +67,7 @@ class SessionHandle:
         offset: int = 0,
         max_bytes: int = 16 << 20,
     ) -> Attachment:
-        """One of the `attachments` of the entry `seq`. `data` is its bytes from `offset`, and `size` that of all.
+        """One of the `files` of the entry `seq`. `data` is its bytes from `offset`, and `size` that of all.
 
         Raises `NotFound` if it was never received, or went to a chat in a reply.
         """

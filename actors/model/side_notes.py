@@ -26,6 +26,8 @@ class SideNote(Value, frozen=True):
     """A command's reply, or why the run has none."""
     text: str = ""
     sender: str = ""
+    source: str = ""
+    """For a message from a chat: who sent it and where, as in `Entry.source`."""
     images: tuple[Image, ...] = ()
     attachments: tuple[Attachment, ...] = ()
     """The message's files, without their data."""

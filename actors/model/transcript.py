@@ -135,6 +135,23 @@ class Entry(Value, frozen=True):
     """The files of a message or a reply, without their data. Of a message's, each gets a notice later."""
     quoted: tuple[Quoted, ...] = ()
     """For a message: others' words that came with it."""
+
+    @property
+    def files(self) -> tuple[Attachment, ...]:
+        """What `SessionHandle.attachment` counts: the `attachments`, or the `images` of a tool's result."""
+        if self.role != "tool":
+            return self.attachments
+        return tuple(
+            Attachment(
+                kind="image",
+                name=f"picture-{number}.{image.media_type.partition('/')[2]}",
+                media_type=image.media_type,
+                size=len(image.data),
+                data=image.data,
+            )
+            for number, image in enumerate(self.images, 1)
+        )
+
     reply_to: str = ""
     """The chat message that the model asked this to be a reply to: its id, or `current`."""
 

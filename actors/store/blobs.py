@@ -4,6 +4,7 @@ A fork, or a file that is sent twice, adds only a row to `files`. Bytes go with 
 """
 
 from collections.abc import Sequence
+from contextlib import closing
 
 import apsw
 
@@ -77,11 +78,15 @@ def part(
 ) -> tuple[int, bytes] | None:
     """The size of a file that `owner` keeps, and some of its bytes."""
     select = """
-    SELECT size, substr(data, ?3 + 1, ?4) FROM files JOIN blobs ON blobs.id = blob
+    SELECT blobs.rowid FROM files JOIN blobs ON blobs.id = blob
     WHERE owner = ?1 AND blob BETWEEN ?2 AND ?2 || 'g' LIMIT 1
     """
-    found = db.execute(select, [owner, digest_start, offset, length]).get
-    return None if found is None else (found[0], found[1] or b"")
+    if (rowid := db.execute(select, [owner, digest_start]).get) is None:
+        return None
+    # `substr` would load the whole file for each part.
+    with closing(db.blob_open("main", "blobs", "data", rowid, False)) as blob:
+        blob.seek(min(offset, blob.length()))
+        return blob.length(), blob.read(length)
 
 
 def has_unsent_before(db: apsw.Connection, before: int) -> bool:

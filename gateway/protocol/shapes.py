@@ -196,6 +196,7 @@ def message(entry: actors.Entry, session_id: str) -> Json:
     meta = {"id": message_id(session_id, entry.seq), "seq": entry.seq, "runId": entry.run_id or None}
     if entry.role == "user":
         body = _user(entry.text, entry.images, entry.sender) | {"idempotencyKey": f"{entry.run_id}:user"}
+        body["source"] = entry.source or None
         body["quotes"] = [_quote(one) for one in entry.quoted] or None
     elif entry.role == "assistant":
         calls = [
@@ -251,7 +252,8 @@ def pending_input(input: actors.Input, held: bool) -> Json:
 
 
 def side_note(note: actors.SideNote) -> Json:
-    sent = _user(note.text, note.images, note.sender) | {"attachments": _files(note.attachments)}
+    sent = _user(note.text, note.images, note.sender)
+    sent |= {"source": note.source or None, "attachments": _files(note.attachments)}
     fields = {
         "kind": note.kind,
         "runId": note.run_id,
@@ -272,9 +274,10 @@ def _files(files: tuple[actors.Attachment, ...]) -> list[Json] | None:
 
 
 def _stored_files(entry: actors.Entry, session_id: str) -> list[Json] | None:
-    if (shown := _files(entry.attachments)) is None:
+    files = entry.files
+    if (shown := _files(files)) is None:
         return None
-    for index, file in enumerate(entry.attachments):
+    for index, file in enumerate(files):
         if file.ref or entry.role != "assistant":  # What a reply has sent to a chat is not kept.
             shown[index]["artifactId"] = f"{message_id(session_id, entry.seq)}:{index}"
     return shown

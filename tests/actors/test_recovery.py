@@ -134,6 +134,27 @@ async def test_a_message_does_not_fail_with_a_turn_that_waits_for_its_model(auto
         assert (await second.result()).text == "re: second"
 
 
+@pytest.mark.parametrize("crashes", [False, True])
+async def test_a_held_correction_still_stops_the_tools_of_the_first_answer(autojump_clock, rig, crashes):
+    ran = []
+
+    async def act():
+        ran.append(1)
+
+    rig.options["policy"], rig.spec = queue("steer"), {"tools": [act]}
+    if crashes:
+        await crash_in_turn(rig, "do it")
+    rig.script(ModelError("away", "failed" if crashes else "transient"))
+    async with rig.open() as host:
+        if not crashes:
+            await say(host, "do it")
+        await trio.sleep(5 if crashes else 60)
+        correction = await say(host, "do not")
+        rig.script(call("act"), echo)
+        assert (await correction.result()).text == "re: do not"
+    assert not ran
+
+
 async def test_a_held_message_steers_the_recovered_turn_once_its_model_has_started(autojump_clock, rig):
     rig.options["policy"] = queue("steer")
     (run_id,) = await crash_in_turn(rig, "first")

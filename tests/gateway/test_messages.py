@@ -1,6 +1,8 @@
 """What a client can do with one message: go back to it, fork at it, and fetch its files."""
 
 import base64
+import hashlib
+import json
 
 import pytest
 
@@ -8,7 +10,7 @@ from actors import Inbound, Quoted
 from gateway.access.scopes import READ
 from gateway.protocol.frames import RpcError
 from tests.support.page import PNG
-from tests.support.rig import echo
+from tests.support.rig import call, echo, tell
 from tests.support.served import serve, transcript, turn
 
 
@@ -104,6 +106,23 @@ async def test_a_reply_keeps_its_files_through_a_change_a_restart_and_a_fork(sta
         await client.call("sessions.delete", key="a")
         [file] = (await messages(reader, fork["sessionKey"]))[1]["attachments"]
         assert await download(reader, fork["sessionKey"], file) == (b"a,b", None)
+
+
+async def test_a_chats_message_names_its_source_and_cannot_read_a_clients_files(state):
+    (state / "workspace").mkdir(parents=True)
+    (state / "workspace/report.csv").write_text("quokka")
+    path = f"/attachments/{hashlib.sha256(b'quokka').hexdigest()[:12]}/report.csv"
+    steps = ("MEDIA:report.csv", call("read", json.dumps({"path": path})), echo)
+    async with serve(state, {"session": {"dmScope": "main"}}, *steps) as served, served.connect() as client:
+        await turn(client, "main", "send it")
+        assert "MEDIA:<path" in served.backend.requests[0].system
+        for text in ("read it", "/status"):
+            await tell(served.host, Inbound.direct("chat", "ann", text))
+        page = await client.call("chat.history", sessionKey="main", sideNotes=True)
+        assert "another person's" in str(page) and "quokka" not in str(page)
+        own, hers = [one for one in page["messages"] if one["role"] == "user"]
+        assert "source" not in own and "chat:ann" in hers["source"]
+        assert page["sideNotes"][0]["message"]["source"] == hers["source"]
 
 
 async def test_a_message_comes_with_what_it_quotes(state):

@@ -2,6 +2,7 @@
 
 from actors.core import files
 from actors.core.session.draft import Draft
+from actors.core.turn.envelopes import source_of
 from actors.model.inputs import Input, Outcome
 from actors.model.side_notes import SideNote
 
@@ -43,6 +44,7 @@ def _note(draft: Draft, input: Input, outcome: Outcome, text: str) -> SideNote:
         result=outcome.text or outcome.error,
         text=text,
         sender=input.sender,
+        source=source_of(input),
         images=input.images if fits else (),
         attachments=files.described(input.attachments),
         abridged=not fits,
