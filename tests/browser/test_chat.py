@@ -69,7 +69,8 @@ def test_a_message_sent_during_a_failing_recovery_is_held_and_answered_later(app
 
 def test_a_commands_result_is_in_view_in_its_place_and_resume_restores_the_context(app, state):
     fill_lines(state, "long", 100)
-    page = open_chat(app, "long")
+    page = open_chat(app, "LONG")
+    expect(page).to_have_url(re.compile(":long$"))
     say(page, "hello")
     expect(answers(page)).to_have_text("re: hello")
     page.get_by_label("Conversation", exact=True).evaluate("pane => { pane.scrollTop = 500 }")

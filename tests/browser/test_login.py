@@ -63,6 +63,7 @@ def test_a_revoked_tab_never_comes_back_as_another_and_logging_out_ends_every_ta
     guest.reload()
     expect(answers(guest)).to_have_text("re: quokka")
     expect(guest.get_by_role("link", name="Runtime")).to_have_count(0)
+    assert guest.evaluate("sessionStorage.token") not in admin.evaluate(STORED)
 
     app.call("tokens.revoke", name="write")
     expect(guest.get_by_role("alert")).to_have_text("Your token was revoked.")
@@ -103,6 +104,7 @@ def test_each_thread_keeps_its_draft_and_an_incognito_one_is_never_stored(app):
     go(page, "New thread")
     expect(box(page)).to_have_value("")
     box(page).fill("quokka")
+    assert "quokka" not in page.evaluate(STORED)
     page.get_by_role("switch").check()
     box(page).fill("quokka one")
     go(page, "Home")
@@ -123,7 +125,17 @@ def test_each_thread_keeps_its_draft_and_an_incognito_one_is_never_stored(app):
     box(page).fill("quokka three")
     assert "quokka" not in page.evaluate(STORED)
 
+    app.call("sessions.delete", key=page.url.rpartition("/")[2])
+    page.locator("footer").get_by_role("link", name="New thread").click()
+    expect(page.get_by_role("switch")).to_be_checked()
+    expect(box(page)).to_have_value("quokka three")
+    page.get_by_role("switch").uncheck()
+    box(page).fill("for a new one")
+    asked = []
+    page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.accept()))
     page.reload()
+    assert asked == ["beforeunload"], "the files for Home would be lost"
+    expect(box(page)).to_have_value("for a new one")
     go(page, "Home")
     expect(box(page)).to_have_value("for home")
 

@@ -7,13 +7,21 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.model import delta, echo, streamed
+from tests.support.model import delta, echo, event, streamed
 from tests.support.page import PNG, answers, button, say
 
 pytestmark = pytest.mark.long
 
 SELECT = """(paragraph, [start, end]) =>
     getSelection().setBaseAndExtent(paragraph.firstChild, start, paragraph.firstChild, end)"""
+
+DEAF_AFTER_A_CUT = """() => {
+  const send = WebSocket.prototype.send;
+  WebSocket.prototype.send = function (frame) {
+    if (frame.includes("sessions.rewind")) this.onmessage = null;
+    send.call(this, frame);
+  };
+}"""
 
 
 def selected(page):
@@ -87,7 +95,9 @@ def test_files_of_a_message_and_a_reply_are_downloaded_and_an_edit_keeps_them(ap
     (state / "workspace").mkdir(parents=True)
     (state / "workspace/chart.png").write_bytes(PNG)
     notes = bytes(range(256)) * 13_000  # More than one part.
-    model.steps = [streamed("Here.\nMEDIA:chart.png"), streamed("Edited.")]
+    look = {"index": 0, "id": "c", "function": {"name": "read", "arguments": '{"path": "chart.png"}'}}
+    looking = [delta("tool_calls", tool_calls=[look]), event("[DONE]")]
+    model.steps = [looking, streamed("Here.\nMEDIA:chart.png"), streamed("Edited.")]
     page = app.open()
     page.locator("input[type=file]").set_input_files(
         {"name": "notes.bin", "mimeType": "application/octet-stream", "buffer": notes}
@@ -96,6 +106,9 @@ def test_files_of_a_message_and_a_reply_are_downloaded_and_an_edit_keeps_them(ap
     say(page, "first")
     expect(answers(page)).to_have_text("Here.")
     expect(page.get_by_role("img", name="chart.png")).to_have_js_property("naturalWidth", 1)
+    assert "MEDIA:<path" in model.requests[0]["messages"][0]["content"]
+    page.locator(".tool summary").click()
+    expect(page.locator(".tool img")).to_have_js_property("naturalWidth", 1)
 
     def downloaded(name):
         with page.expect_download() as download:
@@ -136,10 +149,19 @@ def test_a_writer_edits_only_in_a_fork_and_a_reader_is_offered_neither(app):
         expect(button(page, name)).to_have_count(0)
 
 
-def test_an_edit_keeps_its_text_when_the_thread_is_reset_under_it(app):
+def test_an_edit_keeps_its_text_when_the_tab_closes_at_the_cut_or_the_thread_is_reset(app):
     page = app.open()
-    say(page, "one")
-    expect(answers(page)).to_have_text("re: one")
+    say(page, "zero")
+    expect(answers(page)).to_have_text("re: zero")
+    page.evaluate(DEAF_AFTER_A_CUT)
+    button(page, "Edit message").click()
+    page.get_by_label("New text").fill("one")
+    page.get_by_role("dialog").get_by_role("button", name="Send").click()
+    expect(page.get_by_text("Sending…")).to_be_visible()
+    page.close()
+    page = app.open()
+    expect(answers(page)).to_have_text(["re: one"])
+
     button(page, "Edit message").click()
     page.get_by_label("New text").fill("carefully written")
     app.call("sessions.reset", key="main")

@@ -1,5 +1,6 @@
 // The chat screen.
 
+import { chatUrl, currentPlace } from "../core/place.js";
 import { call, may } from "../core/store.js";
 import { html, useEffect, useLayoutEffect, useMemo } from "../ui/html.js";
 import { Conversation } from "./conversation.js";
@@ -29,12 +30,24 @@ function useMarkingRead({ row, isLive }) {
   }, [row, isLive]);
 }
 
+/**
+ * An address may spell a key without its agent, or in capitals. Events name it only as the gateway does.
+ * @param {Conversation} chat
+ */
+function useTrueAddress({ address, row }) {
+  const isTrue = !row || (row.agentId === address.agentId && row.key === address.sessionKey);
+  useEffect(() => {
+    if (!isTrue) location.replace(chatUrl(row.agentId, row.key, Object.fromEntries(currentPlace().query)));
+  }, [isTrue]);
+}
+
 /** @param {{address: Address, hit: Hit | null}} props */
 function Chat({ address, hit }) {
   const chat = useMemo(() => new Conversation(address, hit), []);
   chat.signal.use();
   useLayoutEffect(() => chat.open(), []);
   useMarkingRead(chat);
+  useTrueAddress(chat);
   const scrolling = useScrolling(chat);
   return html`<${Heading} address=${address} row=${chat.row} />
     <div class="scroll conversation" role="region" tabindex="0" aria-label="Conversation"

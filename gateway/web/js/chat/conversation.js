@@ -19,6 +19,8 @@ const RETRY_MS = 1000;
 
 export class Conversation {
   signal = new Signal();
+  /** Tells of a `stream` that has only grown. Drawing a long transcript again at each delta would stall the page. */
+  streamSignal = new Signal();
   stretch = new Stretch();
   /** @type {SessionRow | undefined} */
   row;
@@ -95,8 +97,9 @@ export class Conversation {
 
   /** @param {string} text */
   #showStream(text) {
+    const signal = this.stream && text ? this.streamSignal : this.signal;
     this.stream = text;
-    this.signal.changed();
+    signal.changed();
   }
 
   /** @param {unknown} error */

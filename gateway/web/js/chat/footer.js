@@ -1,6 +1,7 @@
 // The bottom of the chat: the composer, and whatever stands in its way.
 
 import { Composer } from "../compose/composer.js";
+import { draftName, drafts, isEmpty, NEW_THREAD } from "../compose/drafts.js";
 import { chatUrl } from "../core/place.js";
 import { call, may } from "../core/store.js";
 import { Action } from "../ui/action.js";
@@ -15,6 +16,23 @@ function Banner({ text, children }) {
 
 /** @param {Conversation} chat */
 export const hasEnded = (chat) => chat.isLoaded && !chat.row && chat.address.sessionKey.includes(":incognito-");
+
+/**
+ * An ended thread has no composer, so its draft goes along to the next one.
+ * @param {{chat: Conversation}} props
+ */
+function EndBanner({ chat }) {
+  const all = drafts.use();
+  const name = draftName(chat.address);
+  const draft = all.get(name);
+  function carryOver() {
+    if (isEmpty(draft)) return;
+    all.prepend(NEW_THREAD, draft);
+    all.clear(name);
+  }
+  const text = `This incognito thread has ended.${isEmpty(draft) ? "" : " Your draft goes with you to a new one."}`;
+  return html`<${Banner} text=${text}><a href="#/new" onClick=${carryOver}>New thread</a><//>`;
+}
 
 /** @param {{chat: Conversation}} props */
 function HitBanner({ chat: { address, row, stretch } }) {
@@ -44,11 +62,7 @@ function Writing({ chat, onSent }) {
 
 /** @param {{chat: Conversation, onSent: () => void}} props */
 export function Footer({ chat, onSent }) {
-  if (hasEnded(chat)) {
-    return html`<footer class="column">
-      <${Banner} text="This incognito thread has ended."><a href="#/new">New thread</a><//>
-    </footer>`;
-  }
+  if (hasEnded(chat)) return html`<footer class="column"><${EndBanner} chat=${chat} /></footer>`;
   return html`<footer class="column">
     ${chat.problem && html`<${Banner} text=${chat.problem}><${Action} act=${chat.refresh}>Try again<//><//>`}
     ${chat.hit && html`<${HitBanner} chat=${chat} />`}

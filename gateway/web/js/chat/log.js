@@ -25,6 +25,13 @@ function knownRuns({ stretch, pending }) {
   return new Set([...stretch.messages.map((one) => one.__openclaw.runId ?? ""), ...others.map((one) => one.runId)]);
 }
 
+/** @param {{chat: Conversation}} props */
+function Stream({ chat }) {
+  chat.streamSignal.use();
+  if (!chat.stream) return null;
+  return html`<article class="streaming" aria-busy="true"><${Markdown} text=${chat.stream} /></article>`;
+}
+
 function Empty() {
   return html`<div class="empty">
     <h2>Say something</h2>
@@ -54,7 +61,7 @@ export function Log({ chat, isFollowing }) {
     ${chat.hasNewer && html`<${Action} class="more" act=${() => chat.loadMore("newer")}>Newer messages<//>`}
     ${chat.isLive &&
     html`<${Reasoning} address=${address} runId=${row?.activeRunIds[0]} isLive />
-      ${chat.stream && html`<article class="streaming" aria-busy="true"><${Markdown} text=${chat.stream} /></article>`}
+      <${Stream} chat=${chat} />
       <div aria-live="polite">${notesAfter(chat, stretch.total + 1)}</div>
       ${row && html`<${ChatWaits} address=${address} />`}
       ${row?.hasActiveRun && html`<${Working} chat=${chat} row=${row} />`}

@@ -3,7 +3,7 @@
 import { send } from "../compose/outbox.js";
 import { may } from "../core/store.js";
 import { enclosuresOf } from "../message/files.js";
-import { textOf } from "../message/parts.js";
+import { isFromChat, textOf } from "../message/parts.js";
 import { Action } from "../ui/action.js";
 import { html } from "../ui/html.js";
 import { seqOf } from "./stretch.js";
@@ -15,12 +15,11 @@ import { seqOf } from "./stretch.js";
 const RETRY_KEY = /^retry:.+:(\d+):\d+$/;
 
 /**
- * What someone wrote in a group is not offered: it would be sent in this login's name.
  * @param {Conversation} chat
  * @param {Message} [message]
  */
 export function maySend(chat, message) {
-  return may("write") && chat.isLive && !chat.row?.archived && !message?.senderLabel;
+  return may("write") && chat.isLive && !chat.row?.archived && !isFromChat(message);
 }
 
 /**
@@ -65,7 +64,7 @@ async function retry(chat, failure) {
     if (chat.stretch.first === first) throw new Error("The turn's message could not be loaded. Try again.");
   }
   const lead = leadOf(chat, failure);
-  if (!lead) throw new Error("No person's message began this turn, so there is nothing to send again.");
+  if (!lead || isFromChat(lead)) throw new Error("This turn was not begun from here, so it cannot be sent again.");
   const turn = chat.stretch.messages.filter((one) => seqOf(one) >= seqOf(lead) && seqOf(one) < seqOf(failure));
   for (const message of turn.filter((one) => one.role === "user" && maySend(chat, one))) {
     await sendAgain(chat.address, message, `retry:${failure.__openclaw.id}:${seqOf(message)}`);

@@ -6,7 +6,8 @@ import { Icon, IconButton } from "../ui/icons.js";
 
 /** @import { Attachment } from "../core/protocol.js" */
 
-const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+export const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+const TEXT_MAX_CHARS = 1 << 20;
 const FILES_MAX = 100;
 const TOTAL_MAX_BYTES = 16 << 20;
 
@@ -31,10 +32,21 @@ export function checkRoom(attached, files = []) {
 }
 
 /**
+ * Throws if the gateway would refuse the message for its size.
+ * @param {string} text
+ * @param {Attachment[]} attached
+ */
+export function checkSize(text, attached) {
+  if (text.length > TEXT_MAX_CHARS) throw new Error("That message is too long. Send it in parts.");
+  checkRoom(attached);
+}
+
+/**
  * @param {File} file
  * @returns {Promise<Attachment>}
  */
 export function readAttachment(file) {
+  if (!file.size) return Promise.reject(new Error(`${file.name} is empty, or a folder. Attach a file with content.`));
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => {

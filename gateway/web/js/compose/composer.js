@@ -5,14 +5,13 @@ import { Action } from "../ui/action.js";
 import { html, useLayoutEffect, useRef } from "../ui/html.js";
 import { Icon, IconButton } from "../ui/icons.js";
 import { complain } from "../ui/toast.js";
-import { Attached, checkRoom, readAttachment } from "./attachments.js";
+import { Attached, checkRoom, checkSize, readAttachment } from "./attachments.js";
 import { draftName, drafts, isEmpty } from "./drafts.js";
 import { send } from "./outbox.js";
 
 /** @import { Address, Attachment } from "../core/protocol.js" */
 /** @import { EventOn } from "../ui/html.js" */
 
-const TEXT_MAX_CHARS = 1 << 20;
 const COMPOSING_KEY_CODE = 229;
 
 /**
@@ -109,8 +108,7 @@ export function DraftForm({ name, onSend, onStop }) {
   function sendDraft() {
     const draft = all.get(name);
     if (isEmpty(draft) || all !== drafts.get()) return; // The login may have changed while a file was read.
-    if (draft.text.length > TEXT_MAX_CHARS) throw new Error("That message is too long. Send it in parts.");
-    checkRoom(draft.attachments);
+    checkSize(draft.text, draft.attachments);
     onSend(draft.text.trim(), draft.attachments);
     all.clear(name);
   }

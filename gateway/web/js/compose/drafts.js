@@ -32,6 +32,11 @@ class Drafts {
     this.#context = context;
   }
 
+  /** Files are not stored, so a reload would lose them. */
+  get hasFiles() {
+    return [...this.#drafts.values()].some((draft) => draft.attachments.length);
+  }
+
   /**
    * @param {string} name
    * @returns {Draft}
@@ -47,12 +52,17 @@ class Drafts {
    * @param {Partial<Draft>} changes
    */
   change(name, changes) {
-    const draft = { ...this.get(name), ...changes };
-    this.#drafts.set(name, draft);
+    this.#drafts.set(name, { ...this.get(name), ...changes });
     this.#context.changed();
     sessionStorage.removeItem(this.#storageKey(name));
-    // Only writing stores it. Turning Incognito off for a moment must not.
-    if (draft.incognito || !draft.text || "incognito" in changes) return;
+    // A new thread may yet be made incognito, so its text is stored only when the tab goes out of view.
+    if (name !== NEW_THREAD) this.store(name);
+  }
+
+  /** @param {string} name */
+  store(name) {
+    const draft = this.get(name);
+    if (draft.incognito || !draft.text) return;
     try {
       sessionStorage.setItem(this.#storageKey(name), draft.text);
     } catch {

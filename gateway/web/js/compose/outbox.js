@@ -25,6 +25,7 @@ import { isIncognito } from "./drafts.js";
  * @property {string} agentId
  * @property {string} sessionKey Empty until `thread` has been created.
  * @property {NewThread} [thread]
+ * @property {string} [replaces] The id of an edited message, until the thread has been rewound to it.
  * @property {string} message
  * @property {Attachment[]} attachments
  * @property {string} [delay] Why the gateway cannot take it yet.
@@ -119,6 +120,7 @@ class Outbox {
     this.#busy.add(item);
     try {
       if (!item.sessionKey && item.thread) await this.#create(item.agentId, item.thread);
+      if (item.replaces) await this.#rewind(item, item.replaces);
       const { agentId, sessionKey, message, attachments, idempotencyKey } = item;
       if (message.startsWith("/")) await this.#createIfMissing(agentId, sessionKey);
       await this.#context.connection.call("chat.send", { agentId, sessionKey, message, attachments, idempotencyKey });
@@ -143,6 +145,24 @@ class Outbox {
       this.#store(item);
     }
     this.#context.changed();
+  }
+
+  /**
+   * @param {Unsent} item
+   * @param {string} entryId
+   */
+  async #rewind(item, entryId) {
+    const { agentId, sessionKey } = item;
+    const { connection } = this.#context;
+    try {
+      await connection.call("sessions.rewind", { agentId, sessionKey, entryId });
+    } catch (error) {
+      // A try whose answer was lost may have cut the message already. Then only the sending is left.
+      const { session } = await connection.call("sessions.describe", { agentId, key: sessionKey });
+      if (!session || entryId.startsWith(`${session.sessionId}:`)) throw error;
+    }
+    item.replaces = undefined;
+    this.#store(item);
   }
 
   /**
@@ -184,6 +204,18 @@ export const outbox = definePart((context) => new Outbox(context));
  */
 export function send({ agentId, sessionKey }, message, attachments = [], idempotencyKey = newId()) {
   outbox.get().add({ agentId, sessionKey, message, attachments, idempotencyKey });
+}
+
+/**
+ * Sends a message in the place of a stored one. The cut waits in the outbox with it, so nothing can come between them
+ * and lose the text.
+ * @param {Address} address
+ * @param {string} replaces The stored message's id.
+ * @param {string} message
+ * @param {Attachment[]} attachments
+ */
+export function sendInstead({ agentId, sessionKey }, replaces, message, attachments) {
+  outbox.get().add({ agentId, sessionKey, replaces, message, attachments, idempotencyKey: newId() });
 }
 
 /**

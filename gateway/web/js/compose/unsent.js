@@ -14,17 +14,25 @@ export function useUnsent({ agentId, sessionKey }) {
   return outbox.use().items.filter((one) => one.agentId === agentId && one.sessionKey === sessionKey);
 }
 
-/** Starts the outbox, whichever screen shows, and has the browser ask before it closes on a message. */
-export function useOutbox() {
+/** Starts the outbox, whichever screen shows, and looks after what is only in memory when the page is left. */
+export function useSafekeeping() {
   const started = outbox.get();
+  const written = drafts.get();
   useEffect(() => {
     /** @param {Event} event */
     function warn(event) {
-      if (started.hasUnstored) event.preventDefault();
+      if (started.hasUnstored || written.hasFiles) event.preventDefault();
+    }
+    function storeIfHidden() {
+      if (document.hidden) written.store(NEW_THREAD);
     }
     addEventListener("beforeunload", warn);
-    return () => removeEventListener("beforeunload", warn);
-  }, [started]);
+    document.addEventListener("visibilitychange", storeIfHidden);
+    return () => {
+      removeEventListener("beforeunload", warn);
+      document.removeEventListener("visibilitychange", storeIfHidden);
+    };
+  }, [started, written]);
 }
 
 /** @param {Unsent} item */

@@ -1,38 +1,43 @@
 // Who is logged in, in this tab and in the browser's other tabs.
 //
-// localStorage has `login:<id>` with the token of each login, and `token`, the one that a new tab starts with.
-// A tab's sessionStorage names its own login, so that it never comes back as another tab's.
-// A login ends in every tab when its entry is removed. What it had not sent goes with it.
+// A tab's sessionStorage has its own `token`, so that it never comes back as another tab's. It is empty once that
+// login has ended. localStorage has only the latest `token`, which a new tab starts with, and a mark `login:<id>` for
+// each login. A login ends in every tab when its mark is removed. What it had not sent goes with it.
 
-import { newId } from "./ids.js";
 import { dropStore, openStore, Signal } from "./store.js";
 import { removeUnsent, storedUnsent } from "./unsent-storage.js";
 
-const PREFIX = "login:";
+const MARK = "login:";
 
 /** `id` is empty while nobody is logged in, and `problem` may then say why. */
 export const login = { id: "", problem: "", signal: new Signal() };
 
-function storedIds() {
-  const names = Object.keys(localStorage).filter((name) => name.startsWith(PREFIX));
-  return names.map((name) => name.slice(PREFIX.length));
+/**
+ * The same in every tab, and too short to give the token away. It is FNV-1a, since plain HTTP has no `crypto.subtle`.
+ * @param {string} token
+ */
+function idOf(token) {
+  let hash = 0x811c9dc5;
+  for (const byte of new TextEncoder().encode(token)) hash = Math.imul(hash ^ byte, 0x01000193);
+  return (hash >>> 0).toString(16);
 }
 
 /** @param {string} id */
-const tokenOf = (id) => localStorage.getItem(PREFIX + id);
+const hasEnded = (id) => localStorage.getItem(MARK + id) === null;
 
 /** @param {string} token */
 export function logIn(token) {
-  const id = storedIds().find((one) => tokenOf(one) === token) ?? newId();
-  localStorage.setItem(PREFIX + id, token);
+  localStorage.setItem(MARK + idOf(token), "open");
   localStorage.setItem("token", token);
-  if (id !== login.id) enter(id, token);
+  if (idOf(token) !== login.id) enter(token);
 }
 
 /** Logs out every tab, whichever token it has. */
 export function logOut() {
   localStorage.removeItem("token");
-  storedIds().forEach(forget);
+  for (const name of Object.keys(localStorage)) {
+    if (name.startsWith(MARK)) localStorage.removeItem(name);
+  }
   leave("");
 }
 
@@ -41,30 +46,33 @@ export function logOut() {
  * @param {string | null} linkToken
  */
 export function resume(linkToken) {
-  addEventListener("storage", leaveIfForgotten);
-  addEventListener("pageshow", leaveIfForgotten); // A page in the back-forward cache misses storage events.
-  const ownId = sessionStorage.getItem("login");
-  const token = ownId === null ? localStorage.getItem("token") : tokenOf(ownId);
+  addEventListener("storage", leaveIfEnded);
+  addEventListener("pageshow", leaveIfEnded); // A page in the back-forward cache misses storage events.
+  const own = sessionStorage.getItem("token");
+  const latest = localStorage.getItem("token");
   if (linkToken) logIn(linkToken);
-  else if (token && ownId) enter(ownId, token);
-  else if (token) logIn(token);
+  else if (own && !hasEnded(idOf(own))) enter(own);
+  else if (own === null && latest) logIn(latest);
   else leave("");
   if (login.id) discardOrphans();
 }
 
-/**
- * @param {string} id
- * @param {string} token
- */
-function enter(id, token) {
-  if (sessionStorage.getItem("login") !== id) sessionStorage.clear();
-  sessionStorage.setItem("login", id);
+/** @param {string} token */
+function enter(token) {
+  const id = idOf(token);
+  if (sessionStorage.getItem("token") !== token) sessionStorage.clear();
+  sessionStorage.setItem("token", token);
   const connection = openStore(id, token);
   connection.on("open", login.signal.changed);
   connection.on("lost", login.signal.changed);
-  connection.on("refused", leave);
+  // The token may still be good, as in a lockout, so the tab keeps it and its drafts for the next try.
+  connection.on("refused", (problem) => {
+    dropStore();
+    show("", problem);
+  });
   connection.on("revoked", (problem) => {
-    forget(id);
+    if (localStorage.getItem("token") === token) localStorage.removeItem("token");
+    localStorage.removeItem(MARK + id);
     leave(problem);
   });
   show(id, "");
@@ -72,10 +80,10 @@ function enter(id, token) {
 
 /** @param {string} problem */
 function leave(problem) {
-  const ownId = sessionStorage.getItem("login");
+  const hadLogin = sessionStorage.getItem("token") !== null;
   dropStore();
   sessionStorage.clear();
-  if (ownId) sessionStorage.setItem("login", ownId);
+  if (hadLogin) sessionStorage.setItem("token", "");
   show("", problem);
   discardOrphans().then((discarded) => {
     if (!discarded || login.id) return;
@@ -86,19 +94,14 @@ function leave(problem) {
 
 /** Removes the unsent messages of logins that have ended, and says how many there were. */
 async function discardOrphans() {
-  const orphans = (await storedUnsent()).filter((message) => tokenOf(message.loginId) === null);
+  const orphans = (await storedUnsent()).filter((message) => hasEnded(message.loginId));
   await Promise.all(orphans.map(removeUnsent));
   return orphans.length;
 }
 
-function leaveIfForgotten() {
-  if (login.id && tokenOf(login.id) === null) leave("You were logged out.");
-}
-
-/** @param {string} id */
-function forget(id) {
-  if (localStorage.getItem("token") === tokenOf(id)) localStorage.removeItem("token");
-  localStorage.removeItem(PREFIX + id);
+function leaveIfEnded() {
+  const own = sessionStorage.getItem("token");
+  if (own && hasEnded(idOf(own))) leave("You were logged out.");
 }
 
 /**

@@ -74,6 +74,7 @@
  * @property {number} timestamp
  * @property {{id: string, seq: number, runId?: string, kind?: string, aboutFile?: boolean}} __openclaw
  * @property {string} [senderLabel]
+ * @property {string} [source] Who wrote it in which chat, in words.
  * @property {StoredFile[]} [attachments]
  * @property {Quote[]} [quotes]
  * @property {string} [model]

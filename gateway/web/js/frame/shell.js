@@ -1,6 +1,6 @@
 // The page of someone who is logged in: the navigation, and the screen that the address names.
 
-import { useOutbox } from "../compose/unsent.js";
+import { useSafekeeping } from "../compose/unsent.js";
 import { currentPlace } from "../core/place.js";
 import { isOpen, may, sessionDefaults } from "../core/store.js";
 import { SCREENS } from "../screens.js";
@@ -66,7 +66,7 @@ function closeMenuOnEscape({ key }) {
 }
 
 export function Shell() {
-  useOutbox();
+  useSafekeeping();
   const isMenuOpen = useMenu();
   const place = currentPlace();
   const named = SCREENS.find((one) => one.name === place.name);

@@ -65,6 +65,6 @@ export function Answer({ message, thread }) {
   return html`${!calls.length && html`<${Reasoning} address=${address} runId=${message.__openclaw.runId} />`}
     ${words && html`<${Markdown} text=${words} />`}
     <${Files} message=${message} address=${address} />
-    ${calls.map((call) => html`<${Tool} call=${call} result=${results.get(call)} row=${row} />`)}
+    ${calls.map((call) => html`<${Tool} address=${address} call=${call} result=${results.get(call)} row=${row} />`)}
     ${!calls.length && html`<${Ending} message=${message} thread=${thread} />`}`;
 }

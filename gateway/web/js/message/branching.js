@@ -1,7 +1,7 @@
 // Going another way from a message: editing it, or forking the thread.
 
-import { checkRoom } from "../compose/attachments.js";
-import { send } from "../compose/outbox.js";
+import { checkSize } from "../compose/attachments.js";
+import { send, sendInstead } from "../compose/outbox.js";
 import { newId } from "../core/ids.js";
 import { chatUrl } from "../core/place.js";
 import { call, may } from "../core/store.js";
@@ -10,11 +10,9 @@ import { Dialog } from "../ui/dialog.js";
 import { html, useState } from "../ui/html.js";
 import { toast } from "../ui/toast.js";
 import { enclosuresOf } from "./files.js";
-import { isCurrent, textOf } from "./parts.js";
+import { isCurrent, isFromChat, textOf } from "./parts.js";
 
 /** @import { Address, Message, SessionRow } from "../core/protocol.js" */
-
-const TEXT_MAX_CHARS = 1 << 20;
 
 /** @param {SessionRow} row */
 const mayFork = (row) => may("write") && !row.incognito;
@@ -23,12 +21,11 @@ const mayFork = (row) => may("write") && !row.incognito;
 const mayRewind = (row) => may("admin") && !row.archived;
 
 /**
- * What someone else wrote in a group is not offered: it would be sent in this login's name.
  * @param {Message} message
  * @param {SessionRow | undefined} row
  */
 export function mayEdit(message, row) {
-  return Boolean(row && isCurrent(message, row) && !message.senderLabel && (mayFork(row) || mayRewind(row)));
+  return Boolean(row && isCurrent(message, row) && !isFromChat(message) && (mayFork(row) || mayRewind(row)));
 }
 
 /**
@@ -88,17 +85,16 @@ export function EditDialog({ address, message, row, onClose }) {
   /** @param {FormData} fields */
   async function submit(fields) {
     // All that can refuse the message comes before the cut.
-    const text = String(fields.get("text"));
+    const text = String(fields.get("text")).trim();
     const kept = enclosures.filter((_, index) => fields.has(`keep ${index}`));
-    if (!text.trim() && !kept.length) throw new Error("The message is empty. Write something, or cancel.");
-    if (text.length > TEXT_MAX_CHARS) throw new Error("The message is too long. Shorten it.");
+    if (!text && !kept.length) throw new Error("The message is empty. Write something, or cancel.");
     const attachments = await Promise.all(kept.map((one) => one.load()));
-    checkRoom(attachments);
+    checkSize(text, attachments);
 
     const where = fields.get("where");
-    if (where === "here") await call("sessions.rewind", { ...address, entryId: message.__openclaw.id });
     const destination = where === "fork" ? await fork(address, message, key) : address;
-    send(destination, text, attachments, key);
+    if (where === "here") sendInstead(address, message.__openclaw.id, text, attachments);
+    else send(destination, text, attachments);
     goTo(destination);
   }
 

@@ -1,5 +1,6 @@
 // The pictures and files of a message or a reply.
 
+import { PICTURE_TYPES } from "../compose/attachments.js";
 import { call } from "../core/store.js";
 import { useAction } from "../ui/action.js";
 import { bytes } from "../ui/format.js";
@@ -12,7 +13,6 @@ import { partsOf } from "./parts.js";
 
 const PART_BYTES = 3 << 20; // A multiple of 3, so that the parts' base64 can be joined.
 const PREVIEW_MAX_BYTES = 6 << 20;
-const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 const SAVING_MS = 60_000;
 
 /**

@@ -18,6 +18,12 @@ export function textOf(message) {
 }
 
 /**
+ * What came from a chat is never sent again from here. It would have this login's rights, and its writer no reply.
+ * @param {Message} [message]
+ */
+export const isFromChat = (message) => Boolean(message?.senderLabel || message?.source);
+
+/**
  * Whether the message is of the session's present generation. After a reset or a rewind it is not.
  * @param {Message} message
  * @param {{sessionId: string}} row

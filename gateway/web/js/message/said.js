@@ -36,8 +36,9 @@ function Quotes({ quotes = [] }) {
 
 /** @param {{message: Message, address?: Address, children?: unknown}} props With `address`, its files can be fetched. */
 export function Said({ message, address, children }) {
+  const sender = message.senderLabel ?? message.source;
   return html`<div class="said" dir="auto">
-    ${message.senderLabel && html`<small>${message.senderLabel}</small>`}
+    ${sender && html`<small>${sender}</small>`}
     <${Quotes} quotes=${message.quotes} />
     <${Pictures} message=${message} />
     <${Files} message=${message} address=${address} />

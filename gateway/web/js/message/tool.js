@@ -1,9 +1,10 @@
 // A tool's call, with its result.
 
-import { html } from "../ui/html.js";
+import { html, useState } from "../ui/html.js";
+import { Files } from "./files.js";
 import { partsOf, textOf } from "./parts.js";
 
-/** @import { Message, SessionRow, ToolCallPart } from "../core/protocol.js" */
+/** @import { Address, Message, SessionRow, ToolCallPart } from "../core/protocol.js" */
 
 const GIST_CHARS = 200;
 
@@ -35,16 +36,18 @@ function stateOf(result, row) {
   return row?.hasActiveRun ? "running" : "unknown";
 }
 
-/** @param {{call: ToolCallPart, result?: Message, row?: SessionRow}} props */
-export function Tool({ call, result, row }) {
+/** @param {{address: Address, call: ToolCallPart, result?: Message, row?: SessionRow}} props */
+export function Tool({ address, call, result, row }) {
+  const [wasOpened, setOpened] = useState(false); // A turn may take many pictures, so they are fetched only then.
   const state = stateOf(result, row);
   const gist = Object.values(call.arguments).map((value) => JSON.stringify(value)).join(" ");
-  return html`<details class="tool">
+  return html`<details class="tool" onToggle=${() => setOpened(true)}>
     <summary>
       <span class="dot ${state}" role="img" aria-label=${state}></span><b>${call.name}</b>
       <span class="clip">${gist.slice(0, GIST_CHARS)}</span>
     </summary>
     <pre class="verbatim" tabindex="0">${JSON.stringify(call.arguments, null, 2)}</pre>
     ${result && html`<pre class="verbatim" tabindex="0">${textOf(result)}</pre>`}
+    ${result && wasOpened && html`<${Files} message=${result} address=${address} />`}
   </details>`;
 }
