@@ -258,7 +258,7 @@ class Slack(StandIn):
 
     def _chat_postMessage(self, params):
         self._check_content(params)
-        chat = {"#room": "CROOM"}.get(params["channel"], params["channel"])
+        chat = {"#room": "CROOM", "room": "CROOM"}.get(params["channel"], params["channel"])
         if not (chat.isalnum() and chat.startswith(("C", "G", "D", "U", "W"))):
             raise Refusal("channel_not_found")
         chat = f"D{chat[1:]}" if chat.startswith(("U", "W")) else chat
