@@ -37,9 +37,7 @@ def check_later(section: type[S], data: Any, path: str, findings: Findings, *, o
     value = _BAD if data is None else _check(data, _kind_of(section), path, own)
     for problem in own.errors:
         (findings.warn if only_warn else findings.error)(problem.path, problem.message)
-    for problem in own.warnings:
-        findings.warn(problem.path, problem.message)
-    findings.ignored += [key for key in own.ignored if key not in findings.ignored]
+    findings.adopt(own)
     return section() if value is _BAD else msgspec.convert(value, section)
 
 
@@ -90,9 +88,7 @@ def _check_leniently(value: Any, expected: kinds.Type, path: str, findings: Find
     checked = _check(value, expected, path, own)
     for problem in own.errors:
         findings.warn(problem.path, f"{problem.message} Until then, {path} is ignored.")
-    for problem in own.warnings:
-        findings.warn(problem.path, problem.message)
-    findings.ignored += own.ignored
+    findings.adopt(own)
     return _BAD if own.errors else checked
 
 

@@ -40,6 +40,12 @@ class Findings:
         own.filled = self.filled
         return own
 
+    def adopt(self, own: "Findings") -> None:
+        """Take the warnings and ignored keys of findings that were kept `apart`. The caller weighs their errors."""
+        for problem in own.warnings:
+            self.warn(problem.path, problem.message)
+        self.ignored += [key for key in own.ignored if key not in self.ignored]
+
     def error(self, path: str, message: str) -> None:
         if (problem := Problem(path, message)) not in self.errors:
             self.errors.append(problem)

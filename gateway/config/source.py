@@ -45,10 +45,10 @@ def read_config(
     if data == {} and file.exists():
         findings.warn(file.name, "It sets nothing, so the defaults apply. Was it saved completely?")
     outer = environment.outer_variables(
-        state_dir, local_dotenv, environ, _part(data, "models", "providers"), findings
+        state_dir, local_dotenv, environ, member(data, "models", "providers"), findings
     )
     own = {}
-    for name, value in (_part(data, "env") | _part(data, "env", "vars")).items():
+    for name, value in (member(data, "env") | member(data, "env", "vars")).items():
         # A value that names an unset variable must not pass for a key. It is reported below, with its path.
         if type(value) in (str, int) and _are_set(str(value), outer):
             own[name] = _substitute(str(value), "", outer, findings)
@@ -56,14 +56,15 @@ def read_config(
     for dotenv, names in findings.from_dotenv.items():
         taken = {name: outer[name] for name in names}
         environment.warn_of_overrides(dotenv, taken, "the config's env", own, findings)
-    if _part(data, "env", "shellEnv").get("enabled"):
+    if member(data, "env", "shellEnv").get("enabled"):
         cure = f"Put the variables in {state_dir / environment.DOTENV}."
         findings.warn("env.shellEnv", f"The login shell's variables are not read. {cure}")
     variables = own | outer
     return _substitute(data, "", variables, findings), variables
 
 
-def _part(data: Any, *keys: str) -> dict[str, Any]:
+def member(data: Any, *keys: str) -> dict[str, Any]:
+    """The object at that place in plain data, or an empty one."""
     for key in keys:
         data = data.get(key) if isinstance(data, dict) else None
     return data if isinstance(data, dict) else {}

@@ -13,11 +13,11 @@ from gateway.config.channels import accounts
 from gateway.config.editing import Edited, KeyPath, NotSaved, edit_config, path_text, written_config
 from gateway.config.problems import ConfigError
 from gateway.config.settings import Settings, read_settings
-from gateway.config.source import files_of
+from gateway.config.source import files_of, member
 from gateway.files import write_private
 from gateway.migrate import moved, retired
 from gateway.migrate.copying import bring_file, bring_folder, make_parents
-from gateway.migrate.installation import config_in, items, located, member
+from gateway.migrate.installation import config_in, items, located
 from gateway.migrate.ledger import digest
 from gateway.migrate.move import Move
 

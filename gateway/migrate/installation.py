@@ -13,7 +13,7 @@ import pyjson5
 
 import actors
 from gateway.config.problems import ConfigError
-from gateway.config.source import merged_config
+from gateway.config.source import member, merged_config
 from gateway.migrate.current import has_column, snapshot
 from gateway.migrate.found import Notes, Unreadable
 
@@ -58,13 +58,6 @@ def located(source: Path, written: str) -> Path:
         if (is_source or was_source) and os.path.exists(inside):
             return inside
     return path
-
-
-def member(data: Any, *keys: str) -> Json:
-    """The object at that place in plain data, or an empty one."""
-    for key in keys:
-        data = data.get(key) if isinstance(data, dict) else None
-    return data if isinstance(data, dict) else {}
 
 
 def items(data: Any) -> list[Any]:

@@ -13,7 +13,8 @@ import actors
 from gateway.config import targets, tools
 from gateway.config.channels import accounts
 from gateway.config.settings import Settings
-from gateway.migrate.installation import NAMES, Json, member
+from gateway.config.source import member
+from gateway.migrate.installation import NAMES, Json
 from gateway.migrate.ledger import digest
 from gateway.migrate.rows import own_key
 

@@ -12,10 +12,11 @@ import actors
 from gateway.config.agents import agent_specs
 from gateway.config.problems import ConfigError, Findings
 from gateway.config.settings import Settings
+from gateway.config.source import member
 from gateway.logs import log
 from gateway.migrate.found import Notes
 from gateway.migrate.importing import Import, scratch_folder
-from gateway.migrate.installation import Records, member, read_records, their_config
+from gateway.migrate.installation import Records, read_records, their_config
 from gateway.migrate.job_shapes import Conversion, NoCounterpart, Written, id_of, parsed
 from gateway.migrate.ledger import Ledger, add_job_source, digest
 from gateway.migrate.move import Move

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.config.editing import UNSET, KeyPath, value_at
-from gateway.migrate.installation import member
+from gateway.config.source import member
 
 # A key stands before the section that holds it, since it goes elsewhere than the rest.
 _PLACES = {

@@ -13,9 +13,10 @@ from gateway.channels.pairing import book
 from gateway.config.channels import SERVICES, Account, Keys, accounts
 from gateway.config.exec import Rule, rule_problem
 from gateway.config.settings import Settings
+from gateway.config.source import member
 from gateway.files import read_private, write_private
 from gateway.migrate.copying import make_parents
-from gateway.migrate.installation import Records, items, member
+from gateway.migrate.installation import Records, items
 from gateway.migrate.ledger import digest
 from gateway.migrate.move import Move
 

@@ -15,10 +15,11 @@ from gateway.config.model_review import named_models, unserved
 from gateway.config.models import Catalog
 from gateway.config.problems import ConfigError
 from gateway.config.settings import Settings
+from gateway.config.source import member
 from gateway.demo import DemoBackend
 from gateway.migrate.config_copy import CONFIG, strings_in
 from gateway.migrate.importing import Import
-from gateway.migrate.installation import Records, member
+from gateway.migrate.installation import Records
 from gateway.migrate.move import Move
 from gateway.skills.status import skills_status
 

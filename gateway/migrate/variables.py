@@ -11,8 +11,9 @@ from gateway.config import providers
 from gateway.config.env_editing import set_variables
 from gateway.config.environment import DOTENV, read_dotenv
 from gateway.config.problems import Findings
+from gateway.config.source import member
 from gateway.migrate.found import Unreadable
-from gateway.migrate.installation import Json, items, member, read_json
+from gateway.migrate.installation import Json, items, read_json
 from gateway.migrate.ledger import digest
 from gateway.migrate.move import Move
 
